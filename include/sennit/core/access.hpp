@@ -1,0 +1,12 @@
+#pragma once
+
+namespace sennit::detail {
+
+/// The library's way into its own public classes, which keeps these calls out of the interface.
+struct Access {
+  static auto& runner(const auto& context) { return context.runner(); }
+  static auto workspace(const auto& plan) { return plan.workspace(); }
+  static auto rule(const auto& activation) { return activation.rule_; }
+};
+
+}  // namespace sennit::detail

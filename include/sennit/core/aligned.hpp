@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <new>
+#include <vector>
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
+namespace sennit::detail {
+
+inline constexpr std::int64_t cache_line_bytes = 64;
+
+/// Memory for packed weights and scratch: on cache lines, and on huge pages once it is large,
+/// since streaming weights otherwise misses the TLB and restarts the prefetcher every 4 KiB.
+template <class T>
+struct AlignedAllocator {
+  using value_type = T;
+
+  AlignedAllocator() = default;
+  template <class Other>
+  explicit AlignedAllocator(const AlignedAllocator<Other>& /*other*/) {}
+
+  T* allocate(std::size_t count) {
+    const std::size_t bytes = count * sizeof(T);
+    void* memory = ::operator new(bytes, alignment(count));
+#ifdef MADV_HUGEPAGE
+    if (bytes >= huge_page_bytes) madvise(memory, bytes, MADV_HUGEPAGE);  // only a hint
+#endif
+    return static_cast<T*>(memory);
+  }
+
+  void deallocate(T* memory, std::size_t count) noexcept {
+    ::operator delete(memory, alignment(count));
+  }
+
+  bool operator==(const AlignedAllocator&) const = default;
+
+ private:
+  static constexpr std::size_t huge_page_bytes = std::size_t{2} << 20U;
+
+  static std::align_val_t alignment(std::size_t count) {
+    return std::align_val_t{count * sizeof(T) >= huge_page_bytes ? huge_page_bytes
+                                                                 : std::size_t{cache_line_bytes}};
+  }
+};
+
+template <class T>
+using AlignedVector = std::vector<T, AlignedAllocator<T>>;
+
+}  // namespace sennit::detail

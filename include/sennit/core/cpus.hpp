@@ -1,0 +1,46 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <thread>
+
+#include <sennit/core/sizes.hpp>
+
+#ifdef __linux__
+#include <sched.h>
+#endif
+
+namespace sennit::detail {
+
+/// The first two numbers of a small text file; 0 for each that is missing or is a word.
+inline std::array<int64_t, 2> read_two_numbers(const char* path) {
+  std::array<char, 64> text{};
+  if (std::FILE* file = std::fopen(path, "r")) {
+    text[std::fread(text.data(), 1, text.size() - 1, file)] = '\0';
+    static_cast<void>(std::fclose(file));
+  }
+  char* rest = nullptr;
+  const int64_t first = std::strtoll(text.data(), &rest, 10);
+  return {first, std::strtoll(rest, nullptr, 10)};
+}
+
+/// How many threads can run at once, given the affinity mask and a container's CPU quota.
+inline int available_cpus() {
+  int64_t cpus = std::thread::hardware_concurrency();
+#ifdef __linux__
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cpus = CPU_COUNT(&allowed);
+  auto [quota, period] = read_two_numbers("/sys/fs/cgroup/cpu.max");
+  if (period <= 0) {
+    quota = read_two_numbers("/sys/fs/cgroup/cpu/cpu.cfs_quota_us")[0];
+    period = read_two_numbers("/sys/fs/cgroup/cpu/cpu.cfs_period_us")[0];
+  }
+  if (quota > 0 && period > 0) cpus = std::min(cpus, quota / period);
+#endif
+  return static_cast<int>(std::max<int64_t>(cpus, 1));
+}
+
+}  // namespace sennit::detail

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <sennit/core/sizes.hpp>
+#include <sennit/core/team.hpp>
+
+namespace sennit::detail {
+
+/// The scratch memory that a job needs.
+struct Workspace {
+  int64_t shared_bytes = 0;  ///< Once per running job; carries values from phase to phase.
+  int64_t worker_bytes = 0;  ///< Once per worker.
+
+  [[nodiscard]] int64_t bytes_for(int workers) const {
+    return shared_bytes + require_workers("workspace_bytes", workers) * worker_bytes;
+  }
+};
+
+/// What a tile gets from the worker that runs it. Both buffers start on a cache line.
+struct Worker {
+  static constexpr int64_t nothing = -1;
+
+  std::byte* shared = nullptr;
+  std::byte* scratch = nullptr;
+  /// The job's own name for what this worker's last tile left in `scratch`, so that neighbouring
+  /// tiles can share their preparation. It is `nothing` on entering a phase.
+  int64_t staged = nothing;
+};
+
+/// One run of a plan on given tensors: phases of independent tiles. It knows nothing of threads.
+///
+/// A tile may read all that earlier phases wrote. Its result must not depend on the worker that
+/// runs it, nor on the order of tiles; that makes the bits the same on every team. Workers take
+/// consecutive tiles, so those should share data.
+class Job {
+ public:
+  [[nodiscard]] virtual int64_t phases() const { return 1; }
+  [[nodiscard]] virtual int64_t tiles(int64_t phase) const = 0;
+  [[nodiscard]] virtual Workspace workspace() const { return {}; }
+  /// The estimated time on one worker, in the time of one vector multiply-add.
+  [[nodiscard]] virtual double cost() const = 0;
+  virtual void run(int64_t phase, int64_t tile, Worker& worker) const = 0;
+
+ protected:
+  ~Job() = default;
+};
+
+/// A job of one phase whose tiles are calls of `body(tile, worker)`.
+template <class Body>
+class SinglePhaseJob final : public Job {
+ public:
+  SinglePhaseJob(int64_t tiles, double cost, Workspace workspace, Body body)
+      : tiles_(tiles), cost_(cost), workspace_(workspace), body_(body) {}
+
+  [[nodiscard]] int64_t tiles(int64_t /*phase*/) const override { return tiles_; }
+  [[nodiscard]] Workspace workspace() const override { return workspace_; }
+  [[nodiscard]] double cost() const override { return tiles_ > 1 ? cost_ : 0; }
+  void run(int64_t /*phase*/, int64_t tile, Worker& worker) const override { body_(tile, worker); }
+
+ private:
+  int64_t tiles_;
+  double cost_;
+  Workspace workspace_;
+  Body body_;
+};
+
+/// A cheaper job ends sooner on the caller than a team can start and join: about 4 us on Zen 3.
+inline constexpr double least_shared_cost = 24'000;
+
+}  // namespace sennit::detail

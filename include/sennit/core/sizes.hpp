@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include <sennit/core/error.hpp>
+
+namespace sennit::detail {
+
+using std::int64_t;
+
+/// The most values in any tensor. It is far above any memory, and leaves the kernels' index
+/// arithmetic (bytes, rounding to vectors, tiles that overhang) room in 64 bits.
+inline constexpr int64_t max_values = int64_t{1} << 48;
+
+/// For `value >= 0` and `divisor > 0`.
+constexpr int64_t ceil_div(int64_t value, int64_t divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+constexpr int64_t round_up(int64_t value, int64_t multiple) {
+  return ceil_div(value, multiple) * multiple;
+}
+
+/// The size of the fewest, and most nearly equal, parts of at most `limit` that cover `total`.
+constexpr int64_t even_part(int64_t total, int64_t limit) {
+  return ceil_div(total, ceil_div(total, limit));
+}
+
+/// The half-open interval [begin, end).
+struct Range {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  [[nodiscard]] constexpr int64_t size() const { return end - begin; }
+  constexpr bool operator==(const Range&) const = default;
+};
+
+/// Part `index` of [0, total) cut into `parts` ranges whose sizes differ by one at most.
+constexpr Range share(int64_t total, int64_t parts, int64_t index) {
+  const int64_t size = total / parts;
+  const int64_t longer = total % parts;
+  const int64_t begin = index * size + (index < longer ? index : longer);
+  return {begin, begin + size + (index < longer ? 1 : 0)};
+}
+
+constexpr std::size_t to_size(int64_t count) { return static_cast<std::size_t>(count); }
+
+/// Names an argument in messages: "Conv2d" and "input".
+struct Subject {
+  std::string_view operation;
+  std::string_view name;
+};
+
+inline void require_in_range(Subject subject, int64_t value, int64_t least) {
+  if (value < least) {
+    fail({subject.operation, ": ", subject.name, " is ", value, ", but must be at least ", least,
+          "."});
+  }
+  if (value > max_values) {
+    fail({subject.operation, ": ", subject.name, " is ", value,
+          ", which overflows the limit of 2^48."});
+  }
+}
+
+/// The number of values in a tensor of this shape. Refuses negative extents and overflow.
+inline int64_t count_values(Subject subject, std::span<const int64_t> shape) {
+  int64_t count = 1;
+  bool empty = false;
+  for (const int64_t extent : shape) {
+    if (extent < 0) {
+      fail({subject.operation, ": the shape of ", subject.name, " is ", shape,
+            ", but no extent may be negative."});
+    }
+    if (extent == 0) {
+      empty = true;
+    } else if (__builtin_mul_overflow(count, extent, &count) || count > max_values) {
+      fail({subject.operation, ": the shape of ", subject.name, " is ", shape,
+            ", which overflows the limit of 2^48 values."});
+    }
+  }
+  return empty ? 0 : count;
+}
+
+/// Refuses a buffer of `size` values for a tensor of `shape`, whose axes `layout` names.
+inline void require_size(Subject subject, std::size_t size, std::span<const int64_t> shape,
+                         std::string_view layout) {
+  const int64_t needed = count_values(subject, shape);
+  if (size != to_size(needed)) {
+    fail({subject.operation, ": the buffer for ", subject.name, " holds ", size, " values, but ",
+          layout, " = ", shape, " needs ", needed, "."});
+  }
+}
+
+}  // namespace sennit::detail

@@ -1,0 +1,6 @@
+#pragma once
+
+// The build reads the package's version from these three lines.
+#define SENNIT_VERSION_MAJOR 0
+#define SENNIT_VERSION_MINOR 0
+#define SENNIT_VERSION_PATCH 1

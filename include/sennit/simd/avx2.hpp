@@ -1,0 +1,69 @@
+#pragma once
+
+// The vector vocabulary for AVX2 with FMA; portable.hpp documents each word.
+
+#ifdef __x86_64__
+
+#include <cstdint>
+
+#include <sennit/simd/intrinsics.hpp>
+#include <sennit/simd/target.hpp>
+
+SENNIT_BEGIN_TARGET(SENNIT_AVX2_FEATURES)
+namespace sennit::detail::inline SENNIT_BUILD::avx2 {
+
+inline constexpr Isa target_isa = Isa::avx2;
+inline constexpr std::int64_t lanes = 8;
+inline constexpr int registers = 16;
+inline constexpr bool has_every_kernel = true;
+inline constexpr bool masks_are_free = false;
+
+using Vec = float __attribute__((vector_size(32)));
+using Mask = __m256i;
+using Indices = __m256i;
+
+SENNIT_INLINE Vec broadcast(float value) { return _mm256_set1_ps(value); }
+SENNIT_INLINE Vec load(const float* from) { return _mm256_loadu_ps(from); }
+SENNIT_INLINE void store(float* to, Vec value) { _mm256_storeu_ps(to, value); }
+SENNIT_INLINE Vec in_register(Vec value) {
+  asm("" : "+x"(value));
+  return value;
+}
+
+SENNIT_INLINE Mask first_lanes(std::int64_t count) {
+  return _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count)),
+                            _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+SENNIT_INLINE Vec load(const float* from, Mask mask) { return _mm256_maskload_ps(from, mask); }
+SENNIT_INLINE void store_first(float* to, Vec value, std::int64_t count) {
+  // In pieces, since the masked store is microcoded on AMD's cores.
+  if (count == lanes) return store(to, value);
+  __m128 rest = _mm256_castps256_ps128(value);
+  if ((count & 4) != 0) {
+    _mm_storeu_ps(to, rest);
+    rest = _mm256_extractf128_ps(value, 1);
+    to += 4;
+  }
+  if ((count & 2) != 0) {
+    _mm_storeu_si64(to, _mm_castps_si128(rest));
+    rest = _mm_movehl_ps(rest, rest);
+    to += 2;
+  }
+  if ((count & 1) != 0) _mm_store_ss(to, rest);
+}
+
+SENNIT_INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
+SENNIT_INLINE Vec at_least(Vec value, Vec low) { return _mm256_max_ps(low, value); }
+SENNIT_INLINE Vec at_most(Vec value, Vec high) { return _mm256_min_ps(high, value); }
+
+SENNIT_INLINE Indices load_indices(const std::int32_t* from) {
+  return _mm256_loadu_si256(reinterpret_cast<const __m256i_u*>(from));
+}
+SENNIT_INLINE Vec permute(Vec value, Indices indices) {
+  return _mm256_permutevar8x32_ps(value, indices);
+}
+
+}  // namespace sennit::detail::inline SENNIT_BUILD::avx2
+SENNIT_END_TARGET
+
+#endif

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+
+#include <sennit/core/sizes.hpp>
+
+#if __has_include(<unistd.h>)
+#include <unistd.h>
+#endif
+
+namespace sennit::detail {
+
+/// One core's data caches. They decide the sizes of tiles, and never the order of a sum in one.
+/// The defaults stand in where the system does not tell.
+struct Caches {
+  int64_t l1_bytes = int64_t{32} << 10;
+  int64_t l2_bytes = int64_t{512} << 10;
+};
+
+inline const Caches& caches() {
+  static const Caches sizes = [] {
+    Caches read;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    // Virtual machines report 0, -1 and sizes that no core has.
+    const int64_t l1 = sysconf(_SC_LEVEL1_DCACHE_SIZE);
+    const int64_t l2 = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    if (l1 >= (16 << 10) && l1 <= (256 << 10)) read.l1_bytes = l1;
+    if (l2 >= (128 << 10) && l2 <= (4 << 20)) read.l2_bytes = l2;
+#endif
+    return read;
+  }();
+  return sizes;
+}
+
+}  // namespace sennit::detail

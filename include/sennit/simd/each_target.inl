@@ -1,0 +1,36 @@
+// Includes the file that SENNIT_KERNEL_TEXT names once per target, each time inside that target's
+// region and the namespace of its vocabulary. The text itself must include no header.
+
+#ifndef SENNIT_KERNEL_TEXT
+#error "Define SENNIT_KERNEL_TEXT as the file to include."
+#endif
+
+#include <sennit/simd/avx2.hpp>
+#include <sennit/simd/avx512.hpp>
+#include <sennit/simd/hints.hpp>
+#include <sennit/simd/portable.hpp>
+
+// GCC 12 takes an array bound that is a signed template parameter for a conversion.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wsign-conversion"
+
+#ifdef __x86_64__
+SENNIT_BEGIN_TARGET(SENNIT_AVX512_FEATURES)
+namespace sennit::detail::inline SENNIT_BUILD::avx512 {
+#include SENNIT_KERNEL_TEXT
+}
+SENNIT_END_TARGET
+
+SENNIT_BEGIN_TARGET(SENNIT_AVX2_FEATURES)
+namespace sennit::detail::inline SENNIT_BUILD::avx2 {
+#include SENNIT_KERNEL_TEXT
+}
+SENNIT_END_TARGET
+#endif
+
+namespace sennit::detail::inline SENNIT_BUILD::portable {
+#include SENNIT_KERNEL_TEXT
+}
+
+#pragma GCC diagnostic pop
+#undef SENNIT_KERNEL_TEXT

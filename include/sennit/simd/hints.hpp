@@ -1,0 +1,34 @@
+#pragma once
+
+// Words to the compiler and the cache that change no result, and are the same on every target.
+
+#include <cstdint>
+
+#include <sennit/simd/target.hpp>
+
+namespace sennit::detail {
+
+/// Returns `pointer`, but the optimiser no longer knows where it came from. That stops GCC from
+/// computing a kernel's addresses ahead, or carrying loaded values from one iteration to the next,
+/// and spilling both.
+template <class T>
+SENNIT_INLINE T* opaque(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
+/// Where `base[offset]` would be. Unlike a pointer, it may lie outside the buffer.
+SENNIT_INLINE std::uintptr_t address_of(const float* base, std::int64_t offset) {
+  return reinterpret_cast<std::uintptr_t>(base) +
+         static_cast<std::uintptr_t>(offset) * sizeof(float);
+}
+
+/// Starts to fetch a line into L2. Any address is harmless.
+SENNIT_INLINE void prefetch(std::uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(*-no-int-to-ptr)
+}
+SENNIT_INLINE void prefetch(const float* base, std::int64_t offset) {
+  prefetch(address_of(base, offset));
+}
+
+}  // namespace sennit::detail

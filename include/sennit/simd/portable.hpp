@@ -1,0 +1,65 @@
+#pragma once
+
+// The vector vocabulary in the compiler's generic vectors, which become SSE2 or NEON. Every target
+// defines the same words. `+ - *`, comparisons and `?:` are the compiler's own, lane by lane.
+
+#include <cstdint>
+
+#include <sennit/simd/target.hpp>
+
+namespace sennit::detail::inline SENNIT_BUILD::portable {
+
+inline constexpr Isa target_isa = Isa::portable;
+inline constexpr std::int64_t lanes = 4;
+#ifdef __aarch64__
+inline constexpr int registers = 32;
+#else
+inline constexpr int registers = 16;
+#endif
+/// SSE2 is the last resort of x86 programs, and not worth their compile time for every kernel.
+inline constexpr bool has_every_kernel = registers > 16;
+/// Whether a partial load or store is as fast as a whole one.
+inline constexpr bool masks_are_free = false;
+
+using Vec = float __attribute__((vector_size(16)));
+// NOLINTNEXTLINE(modernize-use-using): Clang lowers the alignment only in a typedef
+typedef float UnalignedVec __attribute__((vector_size(16), aligned(4), may_alias));
+using Mask = std::int64_t;
+using Indices = const std::int32_t*;
+
+SENNIT_INLINE Vec broadcast(float value) { return Vec{value, value, value, value}; }
+
+/// No load or store needs alignment.
+SENNIT_INLINE Vec load(const float* from) { return *reinterpret_cast<const UnalignedVec*>(from); }
+SENNIT_INLINE void store(float* to, Vec value) { *reinterpret_cast<UnalignedVec*>(to) = value; }
+
+/// Keeps the compiler from loading a value again for each instruction that uses it.
+SENNIT_INLINE Vec in_register(Vec value) { return value; }
+
+/// For `count` from 1 to `lanes`. The other lanes load as zero, and their memory is not touched.
+SENNIT_INLINE Mask first_lanes(std::int64_t count) { return count; }
+SENNIT_INLINE Vec load(const float* from, Mask mask) {
+  if (mask == lanes) return load(from);
+  return Vec{from[0], mask > 1 ? from[1] : 0.0F, mask > 2 ? from[2] : 0.0F, 0.0F};
+}
+SENNIT_INLINE void store_first(float* to, Vec value, std::int64_t count) {
+  if (count == lanes) return store(to, value);
+  to[0] = value[0];
+  if (count > 1) to[1] = value[1];
+  if (count > 2) to[2] = value[2];
+}
+
+/// `a * b + c`, rounded once where the target can.
+SENNIT_INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return a * b + c; }
+
+/// A NaN in `value` comes through both.
+SENNIT_INLINE Vec at_least(Vec value, Vec low) { return low > value ? low : value; }
+SENNIT_INLINE Vec at_most(Vec value, Vec high) { return high < value ? high : value; }
+
+/// Lane `i` of the result is lane `indices[i]` of `value`.
+SENNIT_INLINE Indices load_indices(const std::int32_t* from) { return from; }
+SENNIT_INLINE Vec permute(Vec value, Indices indices) {
+  return Vec{value[indices[0]], value[indices[1]], value[indices[2]], value[indices[3]]};
+}
+
+}  // namespace sennit::detail::inline SENNIT_BUILD::portable

@@ -1,0 +1,80 @@
+#pragma once
+
+// Kernels are compiled for each instruction set inside a target region, so that users pass no
+// -march. docs/architecture.md lists the rules for code in a region.
+
+#include <sennit/simd/isa.hpp>
+
+#define SENNIT_PRAGMA(text) _Pragma(#text)
+
+#ifdef __clang__
+#define SENNIT_BEGIN_TARGET(features) \
+  SENNIT_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
+#define SENNIT_END_TARGET SENNIT_PRAGMA(clang attribute pop)
+#else
+#define SENNIT_BEGIN_TARGET(features) \
+  SENNIT_PRAGMA(GCC push_options) SENNIT_PRAGMA(GCC target(features))
+#define SENNIT_END_TARGET SENNIT_PRAGMA(GCC pop_options)
+#endif
+
+#define SENNIT_AVX2_FEATURES "avx2,fma,f16c"
+#define SENNIT_AVX512_FEATURES "avx2,fma,f16c,avx512f,avx512vl,avx512bw,avx512dq"
+
+/// For all that takes or returns a vector: GCC 12 can lose the upper lanes across a real call.
+#define SENNIT_INLINE [[gnu::always_inline]] inline
+
+/// Unrolls a loop of constant length whole, which is what puts an array of vectors in registers.
+#define SENNIT_UNROLL SENNIT_PRAGMA(GCC unroll 32)
+
+// A file built with -mavx2 emits AVX2 copies of every inline function, the portable kernels too,
+// and the linker keeps one copy for the whole program. So the kernels' namespace is named after
+// the file's own baseline, and a plan takes the kernels of the file that constructs it.
+#if defined(SENNIT_PRECOMPILED)
+#define SENNIT_BUILD precompiled
+#elif defined(__AVX512VL__)
+#define SENNIT_BUILD built_for_avx512vl
+#elif defined(__AVX512F__)
+#define SENNIT_BUILD built_for_avx512f
+#elif defined(__AVX2__) && defined(__FMA__)
+#define SENNIT_BUILD built_for_avx2_fma
+#elif defined(__AVX2__)
+#define SENNIT_BUILD built_for_avx2
+#elif defined(__AVX__)
+#define SENNIT_BUILD built_for_avx
+#elif defined(__SSE3__)
+#define SENNIT_BUILD built_for_sse3
+#elif defined(__ARM_FEATURE_SVE)
+#define SENNIT_BUILD built_for_sve
+#else
+#define SENNIT_BUILD built_for_baseline
+#endif
+
+// With sennit::precompiled, only src/precompiled.cpp sees the built-in kernels' text.
+#if !defined(SENNIT_PRECOMPILED)
+#define SENNIT_HAS_KERNEL_TEXT 1
+#define SENNIT_KERNEL_TABLE inline
+#elif defined(SENNIT_PRECOMPILING)
+#define SENNIT_HAS_KERNEL_TEXT 1
+#define SENNIT_KERNEL_TABLE
+#else
+#define SENNIT_HAS_KERNEL_TEXT 0
+#define SENNIT_KERNEL_TABLE
+#endif
+
+/// The `name` of the target `isa`, which `choose_isa` must have given.
+#ifdef __x86_64__
+#define SENNIT_FOR_ISA(isa, name) \
+  ((isa) == Isa::avx512 ? avx512::name : (isa) == Isa::avx2 ? avx2::name : portable::name)
+#else
+#define SENNIT_FOR_ISA(isa, name) (static_cast<void>(isa), portable::name)
+#endif
+
+namespace sennit::detail {
+inline namespace SENNIT_BUILD {
+
+/// A constructor's default template argument: it leads to this file's kernels, and makes the
+/// constructor a function of its own for each baseline.
+struct ThisBuild {};
+
+}  // namespace SENNIT_BUILD
+}  // namespace sennit::detail
