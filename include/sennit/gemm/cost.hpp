@@ -1,0 +1,60 @@
+#pragma once
+
+// The terms of the cost rules. Their unit is the time of one vector multiply-add at the peak rate,
+// in which the same figures suit each vector width. They were fitted on Zen 3.
+
+#include <algorithm>
+#include <cstdint>
+
+#include <sennit/core/sizes.hpp>
+#include <sennit/gemm/product.hpp>
+#include <sennit/gemm/tiling.hpp>
+#include <sennit/simd/caches.hpp>
+
+namespace sennit::detail {
+
+constexpr double real(int64_t count) { return static_cast<double>(count); }
+
+/// The arithmetic of `rows` x `depth` times `depth` x `columns`, with its operands in the cache.
+inline double product_cost(const GemmKernels& kernels, int64_t rows, int64_t depth,
+                           int64_t columns) {
+  const int64_t panel_vectors = kernels.panel_columns / kernels.lanes;
+  const auto panel_cost = [&](int64_t vectors) {
+    const int64_t tiles = ceil_div(rows, tallest_tile(vectors, panel_vectors));
+    const int64_t height = kernel_height(ceil_div(rows, tiles), vectors, panel_vectors);
+    // Five to seven sums cannot hide the latency of a multiply-add, and fewer wait for their loads.
+    const int64_t sums = height * vectors;
+    const int64_t step = tiles > 1 && sums >= 8
+                             ? rows * vectors
+                             : tiles * (sums <= 4 ? 5 : std::max<int64_t>(sums, 8));
+    return real(depth + 2) * real(step) + 24 * real(tiles);
+  };
+  const int64_t vectors = ceil_div(columns, kernels.lanes);
+  const int64_t odd = odd_panel_vectors(vectors, panel_vectors);
+  const int64_t whole_panels = (vectors - odd) / panel_vectors;
+  const double partial_stores = columns % kernels.lanes != 0 ? 24 * real(rows) : 0;
+  return real(whole_panels) * panel_cost(panel_vectors) + (odd > 0 ? panel_cost(odd) : 0) +
+         partial_stores;
+}
+
+/// Arithmetic and the reading of its weights overlap, though not perfectly.
+inline double overlapped(double first, double second) {
+  return std::max(first, second) + 0.3 * std::min(first, second);
+}
+
+/// Getting from a plan into the micro-kernel and back.
+inline constexpr double product_call_cost = 300;
+
+/// Reading weights for the first time in a run. Timed alone, a layer finds them in L3, and inside
+/// a model in memory; the rate lies between the two.
+inline double first_read_cost(double floats) { return 1.3 * floats; }
+
+/// Reading them again from beyond L2.
+inline double reread_cost(double floats) { return 0.7 * floats; }
+
+/// How much of a working set that is used over and over misses L2.
+inline double share_beyond_l2(double floats) {
+  return std::clamp(floats * sizeof(float) / real(caches().l2_bytes) - 0.75, 0.0, 1.0);
+}
+
+}  // namespace sennit::detail

@@ -1,0 +1,138 @@
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include <sennit/core/context.hpp>
+#include <sennit/core/error.hpp>
+#include <sennit/core/job.hpp>
+#include <sennit/core/operands.hpp>
+#include <sennit/core/sizes.hpp>
+#include <sennit/core/view.hpp>
+#include <sennit/gemm/activation.hpp>
+#include <sennit/gemm/dense_job.hpp>
+#include <sennit/gemm/kernels.hpp>
+#include <sennit/gemm/packing.hpp>
+#include <sennit/gemm/tiling.hpp>
+#include <sennit/simd/isa.hpp>
+
+namespace sennit {
+
+struct DenseShape {
+  std::int64_t inputs = 1;
+  std::int64_t outputs = 1;
+
+  bool operator==(const DenseShape&) const = default;
+};
+
+struct DenseOptions {
+  Activation activation{};
+  std::optional<Isa> isa{};  ///< A cap: the plan uses no better instruction set than this.
+};
+
+/// A fully connected layer: `output = activation(input * transpose(weights) + bias + residual)`.
+///
+/// The layer keeps a packed copy of the weights, and takes any number of rows in each run. `run` is
+/// const, and threads that each have a context may call it at once. It gives the same bits on
+/// every team.
+template <class Precision = float>
+class Dense {
+  static_assert(std::same_as<Precision, float>, "Dense takes float weights.");
+
+ public:
+  /// `weights` is [outputs, inputs], as in PyTorch; `bias` is [outputs] or empty.
+  template <class Build = detail::ThisBuild>
+  Dense(const DenseShape& shape, std::span<const float> weights, std::span<const float> bias = {},
+        const DenseOptions& options = {})
+      : shape_(checked(shape, weights, bias)),
+        activation_(detail::Access::rule(options.activation)),
+        kernels_(&gemm_kernels(Build{}, detail::choose_isa(options.isa))),
+        layout_(*kernels_, {.depth = shape.inputs, .columns = shape.outputs},
+                detail::strip_columns_for(shape.inputs)),
+        packed_(layout_.allocate()) {
+    set_weights(weights, bias);
+  }
+
+  /// Repacks in place, with no allocation. No run of this layer may be under way.
+  void set_weights(std::span<const float> weights, std::span<const float> bias = {}) {
+    checked(shape_, weights, bias);
+    require_weights();
+    layout_.pack(weights.data(), 1, shape_.inputs, packed_);
+    layout_.pack_bias(bias, packed_);
+  }
+
+  /// `input` is [rows, inputs], and gives the number of rows. `output` is [rows, outputs] and must
+  /// not overlap it. `residual` is empty or like the output, and may be the output itself.
+  void run(Context& context, std::span<const float> input, std::span<float> output,
+           std::span<const float> residual = {}) const {
+    const std::int64_t rows = std::ssize(input) / shape_.inputs;
+    if (rows == 0 || std::ssize(input) % shape_.inputs != 0) {
+      detail::fail({"Dense: the buffer for input holds ", input.size(),
+                    " values, but needs one or more whole rows of inputs = ", shape_.inputs, "."});
+    }
+    const std::array extents{rows, shape_.outputs};
+    std::optional<View<const float, 2>> addend;
+    if (!residual.empty()) {
+      addend = detail::view_buffer({"Dense", "residual"}, residual, extents, output_axes);
+    }
+    run(context, View<const float, 2>{input, {rows, shape_.inputs}},
+        detail::view_buffer({"Dense", "output"}, output, extents, output_axes), addend);
+  }
+
+  /// The same on views, whose rows may lie any distance apart.
+  void run(Context& context, const View<const float, 2>& input, const View<float, 2>& output,
+           const std::optional<View<const float, 2>>& residual = {}) const {
+    require_weights();
+    const std::int64_t rows = input.shape()[0];
+    detail::require_in_range({"Dense", "the number of rows"}, rows, 1);
+    detail::require_operand({"Dense", "input"}, input, std::array{rows, shape_.inputs},
+                            "[rows, inputs]");
+    detail::require_output("Dense", input, output, residual, std::array{rows, shape_.outputs},
+                           output_axes);
+    detail::Access::runner(context).run(
+        detail::DenseJob{*kernels_, layout_, packed_, {input, output, residual, activation_}});
+  }
+
+  [[nodiscard]] const DenseShape& shape() const { return shape_; }
+
+  /// The instruction set whose kernels it runs.
+  [[nodiscard]] Isa isa() const { return kernels_->isa; }
+
+  /// The scratch memory that a run takes from a context of so many workers.
+  [[nodiscard]] std::int64_t workspace_bytes(int workers = 1) const {
+    return workspace().bytes_for(workers);
+  }
+
+ private:
+  friend detail::Access;
+  static constexpr const char* output_axes = "[rows, outputs]";
+
+  static DenseShape checked(const DenseShape& shape, std::span<const float> weights,
+                            std::span<const float> bias) {
+    detail::require_in_range({"Dense", "inputs"}, shape.inputs, 1);
+    detail::require_in_range({"Dense", "outputs"}, shape.outputs, 1);
+    detail::require_size({"Dense", "weights"}, weights.size(),
+                         std::array{shape.outputs, shape.inputs}, "[outputs, inputs]");
+    if (!bias.empty()) {
+      detail::require_size({"Dense", "bias"}, bias.size(), std::array{shape.outputs}, "[outputs]");
+    }
+    return shape;
+  }
+
+  void require_weights() const {
+    if (packed_.weights.empty()) detail::fail({"Dense: the layer has been moved from."});
+  }
+
+  [[nodiscard]] detail::Workspace workspace() const { return {}; }
+
+  DenseShape shape_;
+  detail::ActivationRule activation_;
+  const detail::GemmKernels* kernels_;
+  detail::PackedLayout layout_;
+  detail::PackedWeights packed_;
+};
+
+}  // namespace sennit

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include <sennit/core/job.hpp>
+#include <sennit/core/sizes.hpp>
+#include <sennit/gemm/cost.hpp>
+#include <sennit/gemm/layer_operands.hpp>
+#include <sennit/gemm/multiply.hpp>
+#include <sennit/gemm/packing.hpp>
+#include <sennit/gemm/product.hpp>
+#include <sennit/gemm/tiling.hpp>
+
+namespace sennit::detail {
+
+/// A strided matrix times packed weights.
+class DenseJob final : public Job {
+ public:
+  DenseJob(const GemmKernels& kernels, const PackedLayout& layout, const PackedWeights& packed,
+           const LayerOperands<2>& operands)
+      : kernels_(kernels),
+        layout_(layout),
+        packed_(packed),
+        operands_(operands),
+        rows_(operands.input.shape()[0]),
+        tiling_(layout, rows_, rows_ * layout.depth),
+        blocks_(tiling_.blocks(rows_)) {}
+
+  [[nodiscard]] int64_t tiles(int64_t /*phase*/) const override { return tiling_.tiles(blocks_); }
+
+  [[nodiscard]] double cost() const override {
+    return product_cost(kernels_, rows_, layout_.depth, layout_.columns);
+  }
+
+  void run(int64_t /*phase*/, int64_t index, Worker& /*worker*/) const override {
+    const auto& [input, output, residual, activation] = operands_;
+    const ProductTiling::Tile tile = tiling_.tile(blocks_, index);
+    const Range rows = tiling_.block(rows_, tile.block);
+    RowOffsets offsets;  // NOLINT(*-member-init): written before it is read
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      const std::size_t i = to_size(row - rows.begin);
+      offsets.input[i] = row * input.strides()[0];
+      offsets.output[i] = row * output.strides()[0];
+      if (residual) offsets.residual[i] = row * residual->strides()[0];
+    }
+    Product product = offsets.product(rows.size(), operands_);
+    product.upcoming = tiling_.upcoming(tile, product);
+    multiply_strips(kernels_, layout_, packed_, tile.strips, {.length = layout_.depth}, product, 0);
+  }
+
+ private:
+  const GemmKernels& kernels_;
+  const PackedLayout& layout_;
+  const PackedWeights& packed_;
+  LayerOperands<2> operands_;
+  int64_t rows_;
+  ProductTiling tiling_;
+  int64_t blocks_;
+};
+
+}  // namespace sennit::detail

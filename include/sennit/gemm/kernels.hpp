@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#include <sennit/core/aligned.hpp>
+#include <sennit/core/sizes.hpp>
+#include <sennit/gemm/activation.hpp>
+#include <sennit/gemm/product.hpp>
+#include <sennit/simd/target.hpp>
+
+namespace sennit::detail::inline SENNIT_BUILD {
+SENNIT_KERNEL_TABLE const GemmKernels& gemm_kernels(ThisBuild build, Isa isa);
+}
+
+#if SENNIT_HAS_KERNEL_TEXT
+
+#define SENNIT_KERNEL_TEXT <sennit/gemm/epilogue.inl>
+#include <sennit/simd/each_target.inl>
+#define SENNIT_KERNEL_TEXT <sennit/gemm/micro_kernel.inl>
+#include <sennit/simd/each_target.inl>
+
+namespace sennit::detail::inline SENNIT_BUILD {
+SENNIT_KERNEL_TABLE const GemmKernels& gemm_kernels(ThisBuild /*build*/, Isa isa) {
+  return SENNIT_FOR_ISA(isa, gemm_table);
+}
+}  // namespace sennit::detail::inline SENNIT_BUILD
+
+#endif

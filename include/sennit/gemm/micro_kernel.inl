@@ -1,0 +1,214 @@
+// Kernel text: the one micro-kernel, an outer-product loop over a tile of sums in registers.
+
+/// Six rows by this many vectors, with one row of B and one value of A, fill the register file.
+inline constexpr int panel_vectors = registers / 8;
+inline constexpr int64_t panel_columns = panel_vectors * lanes;
+
+/// A walk through memory that is needed next, one small step per step of the kernel. The hardware's
+/// prefetcher rests while a block is reused from the cache, and memory would rest with it.
+struct PrefetchWalk {
+  std::uintptr_t address;
+  std::uintptr_t step;
+};
+
+/// `sums[r] += a[r][k] * b` for one row of B.
+template <int Height, int Vectors>
+SENNIT_INLINE void add_outer_product(Vec (&sums)[Height][Vectors], const float* const (&a)[Height],
+                                     int64_t k, const float* b) {
+  Vec weights[Vectors];
+  SENNIT_UNROLL
+  for (int v = 0; v < Vectors; ++v) weights[v] = load(b + v * lanes);
+  SENNIT_UNROLL
+  for (int r = 0; r < Height; ++r) {
+    const Vec value = broadcast(a[r][k]);
+    SENNIT_UNROLL
+    for (int v = 0; v < Vectors; ++v) sums[r][v] = multiply_add(value, weights[v], sums[r][v]);
+  }
+}
+
+/// Adds the outer products for each k in [begin, end), which must not be empty; `b` is `begin`'s.
+template <int Height, int Vectors>
+SENNIT_INLINE void accumulate(Vec (&sums)[Height][Vectors], const float* const (&a)[Height],
+                              int64_t begin, int64_t end, const float* b, PrefetchWalk& walk) {
+  constexpr int64_t width = Vectors * lanes;
+  int64_t k = begin;
+  if constexpr (Height * Vectors <= 4) {
+    // So few sums would wait on each other, so every other k goes to a second set.
+    Vec odd[Height][Vectors] = {};
+    for (; k + 1 < end; k += 2, b += 2 * width) {
+      add_outer_product(sums, a, k, b);
+      add_outer_product(odd, a, k + 1, b + width);
+    }
+    if (k < end) add_outer_product(sums, a, k, b);
+    SENNIT_UNROLL
+    for (int i = 0; i < Height * Vectors; ++i)
+      sums[i / Vectors][i % Vectors] += odd[i / Vectors][i % Vectors];
+  } else {
+    do {
+      add_outer_product(sums, a, k, b);
+      prefetch(walk.address);
+      walk.address += walk.step;
+      b += width;
+    } while (++k != end);
+  }
+}
+
+/// Tiles of equal height, one below the other, by panels of equal width.
+struct TileGrid {
+  Range rows;
+  int64_t height;
+  Range columns;
+};
+
+/// The epilogue of a tile that has been spilled to `sums`, in rows of `width`.
+[[gnu::noinline]] inline void finish_tile(const float* sums, int64_t width, const Product& product,
+                                          Range rows, int64_t column) {
+  const int64_t count = product.columns - column < width ? product.columns - column : width;
+  const ActivationRule activation = product.activation;  // a copy, which the stores cannot alias
+  for (int64_t r = rows.begin; r < rows.end; ++r, sums += width) {
+    const float* addend = product.addend.base;
+    if (addend != nullptr) addend += product.addend.offsets[r] + column;
+    finish_values(sums, addend, product.c.base + product.c.offsets[r] + column, count, activation);
+  }
+}
+
+/// The epilogue of a whole tile, in registers. It takes no activation but a clamp.
+template <int Height, int Vectors>
+SENNIT_INLINE void store_tile(Vec (&sums)[Height][Vectors], const Product& product, int64_t row,
+                              int64_t column) {
+  if (product.addend.base != nullptr) {
+    const int64_t* offsets = product.addend.offsets + row;
+    const float* addend = product.addend.base + column;
+    SENNIT_UNROLL
+    for (int i = 0; i < Height * Vectors; ++i) {
+      sums[i / Vectors][i % Vectors] += load(addend + offsets[i / Vectors] + i % Vectors * lanes);
+    }
+  }
+  if (product.activation.kind == ActivationRule::Kind::clamp) {
+    const Vec low = broadcast(product.activation.low);
+    const Vec high = broadcast(product.activation.high);
+    SENNIT_UNROLL
+    for (int i = 0; i < Height * Vectors; ++i) {
+      Vec& sum = sums[i / Vectors][i % Vectors];
+      sum = at_most(at_least(sum, low), high);
+    }
+  }
+  const int64_t* offsets = product.c.offsets + row;
+  float* c = product.c.base + column;
+  SENNIT_UNROLL
+  for (int r = 0; r < Height; ++r) {
+    float* to = c + offsets[r];
+    SENNIT_UNROLL
+    for (int v = 0; v < Vectors; ++v) store(to + v * lanes, sums[r][v]);
+  }
+}
+
+/// The grid's panels are `Vectors` wide, and its tiles at most `Height` high.
+template <int Height, int Vectors>
+void multiply_tiles(const Product& product, const TileGrid& grid, PrefetchWalk& shared_walk) {
+  constexpr int64_t width = Vectors * lanes;
+  // Short tiles are rare, and not worth the compile time of an epilogue of their own.
+  constexpr bool usual =
+      Height >= tallest_tile(Vectors, panel_vectors) - (Vectors == panel_vectors ? 1 : 0);
+  const bool plain =
+      grid.height == Height && product.activation.kind != ActivationRule::Kind::leaky_relu;
+  const int64_t last_plain_column = plain ? product.columns - width : -1;
+  PrefetchWalk walk = shared_walk;
+
+  for (int64_t row = grid.rows.begin; row < grid.rows.end; row += grid.height) {
+    const int64_t* offsets = product.a.offsets + row;
+    const float* a[Height];
+    SENNIT_UNROLL
+    for (int r = 0; r < Height; ++r)
+      a[r] = opaque(product.a.base + offsets[r < grid.height ? r : 0]);
+    int64_t column = grid.columns.begin;
+    do {
+      Vec sums[Height][Vectors];
+      SENNIT_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        const Vec start = product.bias != nullptr ? load(product.bias + column + v * lanes) : Vec{};
+        SENNIT_UNROLL
+        for (int r = 0; r < Height; ++r) sums[r][v] = start;
+      }
+      const float* panel = product.b + column * product.b_depth;
+      for (const Run* run = product.runs; run != product.runs_end; ++run) {
+        accumulate(sums, a, run->offset, run->offset + run->length, panel + run->depth * width,
+                   walk);
+      }
+      if (usual && column <= last_plain_column) [[likely]] {
+        store_tile(sums, product, row, column);
+      } else {
+        alignas(Vec) float spilled[Height * width];
+        SENNIT_UNROLL
+        for (int i = 0; i < Height * Vectors; ++i) {
+          store(spilled + i * lanes, sums[i / Vectors][i % Vectors]);
+        }
+        finish_tile(spilled, width, product, {row, row + grid.height}, column);
+      }
+      column += width;
+    } while (column < grid.columns.end);
+  }
+  shared_walk.address = walk.address;
+}
+
+using TileKernel = void (*)(const Product&, const TileGrid&, PrefetchWalk&);
+
+/// The kernels for panels of one width, by the number of rows less one.
+struct PanelKernels {
+  int64_t tallest;
+  TileKernel by_height[tile_rows];
+};
+
+template <int Rows, int Vectors>
+inline constexpr TileKernel kernel_for = &multiply_tiles < has_every_kernel ||
+                                                 (Rows <= 2 && Vectors == panel_vectors)
+                                             ? kernel_height(Rows, Vectors, panel_vectors)
+                                             : tallest_tile(Vectors, panel_vectors),
+                            Vectors > ;
+
+template <int Vectors>
+inline constexpr PanelKernels panel_kernels{
+    tallest_tile(Vectors, panel_vectors),
+    {kernel_for<1, Vectors>, kernel_for<2, Vectors>, kernel_for<3, Vectors>, kernel_for<4, Vectors>,
+     kernel_for<5, Vectors>, kernel_for<6, Vectors>}};
+
+template <int... Index>
+inline constexpr PanelKernels kernels_by_width[] = {panel_kernels<Index + 1>...};
+
+template <int... Index>
+constexpr const PanelKernels* make_kernels(std::integer_sequence<int, Index...> /*widths*/) {
+  return kernels_by_width<Index...>;
+}
+
+/// All rows by the panels in `columns`, which are `vectors` wide.
+[[gnu::noinline]] inline void multiply_panels(const Product& product, Range columns,
+                                              int64_t vectors, PrefetchWalk& walk) {
+  const PanelKernels& kernels =
+      make_kernels(std::make_integer_sequence<int, panel_vectors + 1>{})[vectors - 1];
+  // Tiles of nearly equal height: a last one of a row or two would wait on its own sums.
+  const int64_t tiles = ceil_div(product.rows, kernels.tallest);
+  const int64_t height = ceil_div(product.rows, tiles);
+  const int64_t split = (product.rows - tiles * (height - 1)) * height;
+  kernels.by_height[height - 1](product, {{0, split}, height, columns}, walk);
+  if (split < product.rows) {
+    kernels.by_height[height - 2](product, {{split, product.rows}, height - 1, columns}, walk);
+  }
+}
+
+inline void multiply(const Product& product) {
+  const int64_t vectors = ceil_div(product.columns, lanes);
+  const int64_t last_vectors = odd_panel_vectors(vectors, panel_vectors);
+  const int64_t whole_columns = (vectors - last_vectors) * lanes;
+
+  const int64_t panels = (vectors - last_vectors) / panel_vectors + (last_vectors > 0 ? 1 : 0);
+  const int64_t steps = ceil_div(product.rows, tile_rows) * panels * product.b_depth;
+  const int64_t step = ceil_div(product.upcoming.floats * int64_t{sizeof(float)}, steps);
+  PrefetchWalk walk{address_of(product.upcoming.base, product.upcoming.offset),
+                    static_cast<std::uintptr_t>(step < cache_line_bytes ? step : cache_line_bytes)};
+
+  if (whole_columns > 0) multiply_panels(product, {0, whole_columns}, panel_vectors, walk);
+  if (last_vectors > 0)
+    multiply_panels(product, {whole_columns, product.columns}, last_vectors, walk);
+}
+
+inline constexpr GemmKernels gemm_table{target_isa, lanes, panel_columns, &multiply, &finish_row};

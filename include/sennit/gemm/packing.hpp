@@ -1,0 +1,143 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+
+#include <sennit/core/aligned.hpp>
+#include <sennit/core/sizes.hpp>
+#include <sennit/gemm/product.hpp>
+
+namespace sennit::detail {
+
+/// A layer's weights and bias in the order that its kernels read them. What the order is, the plan
+/// knows; plans that agree on it can share one of these.
+struct PackedWeights {
+  AlignedVector<float> weights;
+  AlignedVector<float> bias;
+};
+
+/// The most rows of B in a block. A longer sum is added up block by block, which bounds its
+/// rounding error, and keeps a tile's rows of A in L1. It is a constant so that a result does not
+/// depend on the caches.
+inline constexpr int64_t max_block_depth = 384;
+
+/// Where each value of `groups` x `layers` matrices of `depth` x `columns` lies once packed:
+///
+///     [group][strip of columns][layer][block of depth][panel of columns][depth][column]
+///
+/// That is the order in which they are multiplied, so weights stream through memory once, front to
+/// back. A group's last panel may differ in width from the others, and is padded with zeros to
+/// whole vectors. Layers are Winograd's points.
+struct PackedLayout {
+  int64_t groups = 1;
+  int64_t layers = 1;
+  int64_t depth = 1;
+  int64_t columns = 1;
+  int64_t lanes = 1;
+  int64_t panel_columns = 1;
+  int64_t block_depth = 1;
+  int64_t padded_columns = 1;
+  int64_t strip_columns = 1;  ///< Whole panels. The last strip may be a vector wider, or narrower.
+  int64_t strips_per_group = 1;
+
+  struct Matrices {
+    int64_t groups = 1;
+    int64_t layers = 1;
+    int64_t depth = 1;
+    int64_t columns = 1;
+  };
+
+  [[gnu::noinline]] PackedLayout(const GemmKernels& kernels, const Matrices& matrices,
+                                 int64_t usual_strip_columns)
+      : groups(matrices.groups),
+        layers(matrices.layers),
+        depth(matrices.depth),
+        columns(matrices.columns),
+        lanes(kernels.lanes),
+        panel_columns(kernels.panel_columns),
+        block_depth(even_part(depth, max_block_depth)),
+        padded_columns(round_up(columns, lanes)) {
+    const int64_t without_last_vector = std::max(padded_columns - lanes, lanes);
+    strip_columns = round_up(even_part(without_last_vector, usual_strip_columns), panel_columns);
+    strips_per_group = ceil_div(without_last_vector, strip_columns);
+  }
+
+  [[nodiscard]] int64_t floats() const { return groups * padded_columns * layers * depth; }
+  [[nodiscard]] int64_t strips() const { return groups * strips_per_group; }
+
+  [[nodiscard]] int64_t widest_strip() const {
+    return std::max(strip(0).padded_columns, strip(strips_per_group - 1).padded_columns);
+  }
+
+  /// One strip of one group.
+  struct Strip {
+    int64_t group;
+    int64_t first_column;  ///< Within the group.
+    int64_t columns;
+    int64_t padded_columns;
+    int64_t offset;       ///< Of its first layer; each takes `depth * padded_columns`.
+    int64_t bias_offset;  ///< In the packed bias, where each group is padded to whole vectors.
+  };
+
+  /// Strips are numbered through all groups.
+  [[nodiscard]] Strip strip(int64_t index) const {
+    const int64_t group = index / strips_per_group;
+    const int64_t place = index % strips_per_group;
+    const int64_t first = place * strip_columns;
+    const int64_t width = place + 1 < strips_per_group ? strip_columns : padded_columns - first;
+    const int64_t before = group * padded_columns + first;
+    return {group, first, std::min(width, columns - first), width, before * layers * depth, before};
+  }
+
+  /// Calls `visit(row, column, count, offset)` for each row of each panel, in the order of memory.
+  /// It holds `count` columns from `column`, which is numbered through all groups, and lies at
+  /// `offset` in the first layer; further layers follow at `layer_stride`, the last argument.
+  template <class Visit>
+  void for_each_panel_row(const Visit& visit) const {
+    for (int64_t index = 0; index < strips(); ++index) {
+      const Strip part = strip(index);
+      const int64_t odd =
+          odd_panel_vectors(part.padded_columns / lanes, panel_columns / lanes) * lanes;
+      int64_t offset = part.offset;
+      for (int64_t top = 0; top < depth; top += block_depth) {
+        for (int64_t left = 0, width = 0; left < part.columns; left += width) {
+          width = left + odd == part.padded_columns ? odd : panel_columns;
+          for (int64_t row = top; row < std::min(top + block_depth, depth);
+               ++row, offset += width) {
+            visit(row, part.group * columns + part.first_column + left,
+                  std::min(width, part.columns - left), offset, depth * part.padded_columns);
+          }
+        }
+      }
+    }
+  }
+
+  [[gnu::noinline]] [[nodiscard]] PackedWeights allocate() const {
+    return {AlignedVector<float>(to_size(floats())),
+            AlignedVector<float>(to_size(groups * padded_columns))};
+  }
+
+  /// Packs one layer whose value at (row, column) is `matrix[row * row_step + column *
+  /// column_step]`, with the groups' columns side by side.
+  void pack(const float* matrix, int64_t row_step, int64_t column_step,
+            PackedWeights& packed) const {
+    for_each_panel_row([&](int64_t row, int64_t column, int64_t count, int64_t offset, int64_t) {
+      const float* from = matrix + row * row_step + column * column_step;
+      float* to = packed.weights.data() + offset;
+      for (int64_t i = 0; i < count; ++i) to[i] = from[i * column_step];
+    });
+  }
+
+  /// An empty `bias` is zeros.
+  void pack_bias(std::span<const float> bias, PackedWeights& packed) const {
+    for (int64_t i = 0; i < groups * columns; ++i) {
+      packed.bias[to_size(i / columns * padded_columns + i % columns)] =
+          bias.empty() ? 0.0F : bias[to_size(i)];
+    }
+  }
+
+  bool operator==(const PackedLayout&) const = default;
+};
+
+}  // namespace sennit::detail
