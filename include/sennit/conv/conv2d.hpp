@@ -1,0 +1,126 @@
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include <sennit/conv/kernels.hpp>
+#include <sennit/conv/options.hpp>
+#include <sennit/conv/plan.hpp>
+#include <sennit/conv/planner.hpp>
+#include <sennit/conv/shape.hpp>
+#include <sennit/core/access.hpp>
+#include <sennit/core/context.hpp>
+#include <sennit/core/error.hpp>
+#include <sennit/core/operands.hpp>
+#include <sennit/core/view.hpp>
+#include <sennit/simd/isa.hpp>
+
+namespace sennit {
+
+/// A 2-D convolution (cross-correlation, as in PyTorch and ONNX), planned for one shape:
+///
+///     output[n, y, x, f] = activation(bias[f] + residual[n, y, x, f] + sum over i, j, c of
+///         weights[i, j, c, f] * input[n, y * stride.height + i * dilation.height - padding.top,
+///                                        x * stride.width + j * dilation.width - padding.left,
+///                                        group of f * channels / groups + c])
+///
+/// The constructor checks its arguments, picks the algorithm and keeps a packed copy of the
+/// weights. `run` is const, and threads that each have a context may call it at once. It gives the
+/// same bits on every team.
+template <class Precision = float>
+class Conv2d {
+  static_assert(std::same_as<Precision, float>, "Conv2d takes float weights.");
+
+ public:
+  /// `weights` is [kh, kw, channels / groups, filters]; `bias` is [filters] or empty.
+  template <class Build = detail::ThisBuild>
+  Conv2d(const Conv2dShape& shape, std::span<const float> weights, std::span<const float> bias = {},
+         const Conv2dOptions& options = {})
+      : shape_(shape),
+        geometry_(detail::check_shape(shape)),
+        activation_(detail::Access::rule(options.activation)) {
+    check_parameters(weights, bias);
+    plan_ = plan_conv(conv_kernels(Build{}, detail::choose_isa(options.isa)), geometry_, options);
+    packed_ = plan_->allocate();
+    plan_->pack(weights.data(), bias, packed_);
+  }
+
+  /// Repacks in place, with no allocation. No run of this layer may be under way.
+  void set_weights(std::span<const float> weights, std::span<const float> bias = {}) {
+    check_parameters(weights, bias);
+    plan().pack(weights.data(), bias, packed_);
+  }
+
+  /// NHWC to NHWC. The output must not overlap the input. `residual` is empty or like the output,
+  /// and may be the output itself.
+  void run(Context& context, std::span<const float> input, std::span<float> output,
+           std::span<const float> residual = {}) const {
+    const auto input_view =
+        detail::view_buffer({"Conv2d", "input"}, input, geometry_.input_shape(), input_axes);
+    const auto output_view =
+        detail::view_buffer({"Conv2d", "output"}, output, geometry_.output_shape(), output_axes);
+    std::optional<View<const float, 4>> addend;
+    if (!residual.empty()) {
+      addend = detail::view_buffer({"Conv2d", "residual"}, residual, geometry_.output_shape(),
+                                   output_axes);
+    }
+    run(context, input_view, output_view, addend);
+  }
+
+  /// The same on views, such as crops and channel slices of larger tensors. Channels must be
+  /// contiguous. Input and output may be disjoint slices of one tensor.
+  void run(Context& context, const View<const float, 4>& input, const View<float, 4>& output,
+           const std::optional<View<const float, 4>>& residual = {}) const {
+    detail::require_operand({"Conv2d", "input"}, input, geometry_.input_shape(), input_axes);
+    detail::require_output("Conv2d", input, output, residual, geometry_.output_shape(),
+                           output_axes);
+    plan().run(detail::Access::runner(context), packed_, {input, output, residual, activation_});
+  }
+
+  [[nodiscard]] const Conv2dShape& shape() const { return shape_; }
+
+  /// The algorithm that it runs; never `automatic`.
+  [[nodiscard]] ConvAlgorithm algorithm() const { return plan().algorithm(); }
+
+  /// The instruction set whose kernels it runs.
+  [[nodiscard]] Isa isa() const { return plan().isa(); }
+
+  /// The scratch memory that a run takes from a context of so many workers. It does not depend on
+  /// the batch.
+  [[nodiscard]] std::int64_t workspace_bytes(int workers = 1) const {
+    return workspace().bytes_for(workers);
+  }
+
+ private:
+  friend detail::Access;
+  static constexpr const char* input_axes = "[batch, height, width, channels]";
+  static constexpr const char* output_axes = "[batch, output height, output width, filters]";
+
+  void check_parameters(std::span<const float> weights, std::span<const float> bias) const {
+    detail::require_size({"Conv2d", "weights"}, weights.size(), geometry_.weights_shape(),
+                         "[kh, kw, channels / groups, filters]");
+    if (!bias.empty()) {
+      detail::require_size({"Conv2d", "bias"}, bias.size(), std::array{shape_.filters},
+                           "[filters]");
+    }
+  }
+
+  [[nodiscard]] const detail::ConvPlan& plan() const {
+    if (!plan_) detail::fail({"Conv2d: the layer has been moved from."});
+    return *plan_;
+  }
+
+  [[nodiscard]] detail::Workspace workspace() const { return plan().workspace(); }
+
+  Conv2dShape shape_;
+  detail::ConvGeometry geometry_;
+  detail::ActivationRule activation_;
+  std::shared_ptr<const detail::ConvPlan> plan_;
+  detail::PackedWeights packed_;
+};
+
+}  // namespace sennit

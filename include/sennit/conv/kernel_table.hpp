@@ -1,0 +1,128 @@
+#pragma once
+
+// What plans and the convolution kernels say to each other. Steps count floats.
+
+#include <array>
+#include <cstdint>
+#include <limits>
+
+#include <sennit/conv/winograd_points.hpp>
+#include <sennit/core/sizes.hpp>
+#include <sennit/gemm/activation.hpp>
+#include <sennit/gemm/product.hpp>
+
+namespace sennit::detail {
+
+/// Lines of a tile, each of some points, each of `channels` contiguous values. A 2-D transform is
+/// one pass down the columns and one along the rows.
+struct TransformPass {
+  struct Steps {
+    int64_t point;
+    int64_t line;
+  };
+
+  int64_t lines;
+  int64_t channels;
+  const float* from;  ///< The first point that is read.
+  Steps from_steps;
+  float* to;  ///< Written in whole vectors, even past `channels`.
+  Steps to_steps;
+  int64_t ahead =
+      0;  ///< From this tile to a later one, in the tensor that the pass reads or writes.
+};
+
+/// Which of a line's outputs the inverse transform stores, and what it does to them first.
+struct InverseOutputs {
+  int64_t last;
+  bool whole;  ///< `last` is the tile's own last output, which the point at infinity adds to.
+  const float* bias = nullptr;
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+};
+
+struct WinogradKernels {
+  /// B' d for each line. Points outside `live` are zeros, and are not read.
+  void (*forward)(const TransformPass& pass, Range live);
+  /// A' m for each line.
+  void (*inverse)(const TransformPass& pass, const InverseOutputs& outputs);
+};
+
+/// Consecutive filters, of one group or several, that share a vector.
+struct FilterVector {
+  int64_t first_filter;
+  int64_t filters;
+  int64_t first_channel;  ///< The first of the first filter's group.
+  int64_t channel_span;   ///< From there to the first channel of the last filter's group.
+  std::array<std::int32_t, 16> channel_of_lane;  ///< Each filter's first channel, within the span.
+};
+
+/// Marks a position that has no input.
+inline constexpr int64_t in_padding = -1;
+
+/// One axis of a depthwise tile. Tap t of output o reads position `o * pitch + t`.
+struct TileAxis {
+  const int64_t* offsets;  ///< Of each position in the input, or `in_padding`.
+  int64_t positions;       ///< Enough for whole blocks of outputs.
+  int64_t outputs;
+  int64_t pitch;
+  int64_t taps;
+  int64_t tap_offset;  ///< From one tap to the next, in the input.
+
+  /// The taps of `output` that miss the padding.
+  [[nodiscard]] Range live_taps(int64_t output) const {
+    const int64_t* window = offsets + output * pitch;
+    Range live{0, taps};
+    while (live.size() > 0 && window[live.begin] == in_padding) ++live.begin;
+    while (live.size() > 0 && window[live.end - 1] == in_padding) --live.end;
+    return live;
+  }
+};
+
+template <class T>
+struct PixelGrid {
+  T* first = nullptr;
+  int64_t row_step = 0;
+  int64_t column_step = 0;
+
+  [[nodiscard]] T* at(int64_t y, int64_t x) const { return first + y * row_step + x * column_step; }
+};
+
+/// A rectangle of output pixels, for some vectors of filters.
+struct DepthwiseTile {
+  const float* input;  ///< The image.
+  TileAxis y;
+  TileAxis x;
+  int64_t group_channels;
+
+  const FilterVector* vectors;
+  int64_t vector_count;
+  const float* weights;  ///< As `DepthwiseLayout` packs them.
+  const float* bias;     ///< [vector][lane]
+
+  PixelGrid<float> output;
+  PixelGrid<const float> residual;  ///< May be null.
+  ActivationRule activation;
+  bool far_from_core;  ///< The tensors are so large that they may well come from memory.
+
+  float* stage;  ///< For the staged kernel: the planes of `staged_vectors` vectors.
+  int64_t plane_floats;
+  int64_t staged_vectors;
+};
+
+using DepthwiseKernel = void (*)(const DepthwiseTile& tile);
+
+/// The pixels that the depthwise kernels keep in registers.
+inline constexpr int block_3x3_columns = 4;
+inline constexpr int staged_block_columns = 8;
+
+/// One target's convolution kernels.
+struct ConvKernels {
+  const GemmKernels& gemm;
+  bool masks_are_free;
+  std::array<WinogradKernels, max_points + 1> winograd;  ///< By points; some are null.
+  DepthwiseKernel depthwise_3x3;                         ///< May be null.
+  DepthwiseKernel depthwise_by_pixel;
+  DepthwiseKernel depthwise_staged;
+};
+
+}  // namespace sennit::detail

@@ -1,0 +1,172 @@
+#pragma once
+
+// Memory-efficient convolution (Cho and Brand, 2017), with its reads reordered until nothing is
+// left to lower.
+//
+// The paper copies each kernel row's `kw * channels` values into a matrix L, and multiplies
+// overlapping parts of L. In NHWC those values already lie side by side in the input, so the
+// micro-kernel walks them there, from one pointer per output pixel, and the kernel matrix is packed
+// in the order of that walk.
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include <sennit/conv/plan.hpp>
+#include <sennit/conv/regions.hpp>
+#include <sennit/conv/shape.hpp>
+#include <sennit/core/job.hpp>
+#include <sennit/core/sizes.hpp>
+#include <sennit/gemm/cost.hpp>
+#include <sennit/gemm/layer_operands.hpp>
+#include <sennit/gemm/multiply.hpp>
+#include <sennit/gemm/packing.hpp>
+#include <sennit/gemm/tiling.hpp>
+
+namespace sennit::detail {
+
+inline double mec_cost(const GemmKernels& kernels, const ConvGeometry& geometry) {
+  double arithmetic = 0;
+  for (const Region& region : regions_of(geometry)) {
+    // Starting a run costs about a step of the kernel, which shows when runs are short.
+    const bool by_tap = geometry.groups > 1 || geometry.x.dilation > 1;
+    const int64_t runs = by_tap ? region.taps() : region.y.taps.size();
+    arithmetic +=
+        product_cost(kernels, geometry.batch * region.pixels(),
+                     region.taps() * geometry.group_channels + runs, geometry.group_filters) +
+        product_call_cost * real(1 + region.taps() * geometry.group_channels / max_block_depth);
+  }
+  const double weights = real(geometry.y.taps * geometry.x.taps * geometry.group_channels) *
+                         real(round_up(geometry.group_filters, kernels.lanes));
+  return real(geometry.groups) * overlapped(1.05 * arithmetic, first_read_cost(weights));
+}
+
+class MecPlan final : public ConvPlan {
+ public:
+  MecPlan(const GemmKernels& kernels, const ConvGeometry& geometry)
+      : kernels_(kernels),
+        geometry_(geometry),
+        layout_(kernels,
+                {.groups = geometry.groups, .depth = depth(), .columns = geometry.group_filters},
+                strip_columns_for(depth())),
+        tiling_(layout_, rows(), input_floats()),
+        regions_(regions_of(geometry)),
+        first_blocks_{0},
+        cost_(mec_cost(kernels, geometry)) {
+    for (const Region& region : regions_) {
+      first_blocks_.push_back(first_blocks_.back() +
+                              tiling_.blocks(geometry.batch * region.pixels()));
+    }
+  }
+
+  [[nodiscard]] ConvAlgorithm algorithm() const override { return ConvAlgorithm::mec; }
+  [[nodiscard]] Isa isa() const override { return kernels_.isa; }
+  [[nodiscard]] PackedWeights allocate() const override { return layout_.allocate(); }
+
+  void pack(const float* weights, std::span<const float> bias,
+            PackedWeights& packed) const override {
+    layout_.pack(weights, geometry_.filters(), 1, packed);
+    layout_.pack_bias(bias, packed);
+  }
+
+  void run(Runner& runner, const PackedWeights& packed,
+           const LayerOperands<4>& operands) const override {
+    runner.run(
+        SinglePhaseJob{tiling_.tiles(first_blocks_.back()), cost_, {}, [&](int64_t tile, Worker&) {
+                         run_tile(tile, packed, operands);
+                       }});
+  }
+
+ private:
+  [[nodiscard]] int64_t depth() const {
+    return geometry_.y.taps * geometry_.x.taps * geometry_.group_channels;
+  }
+
+  [[nodiscard]] int64_t rows() const {
+    return geometry_.batch * geometry_.y.outputs * geometry_.x.outputs;
+  }
+
+  /// The input that is read: a stride may step over some of it.
+  [[nodiscard]] int64_t input_floats() const {
+    const auto read = [](const ConvAxis& axis) {
+      return axis.taps < axis.stride ? std::min(axis.inputs, axis.outputs * axis.taps)
+                                     : axis.inputs;
+    };
+    return geometry_.batch * read(geometry_.y) * read(geometry_.x) * geometry_.channels();
+  }
+
+  void run_tile(int64_t index, const PackedWeights& packed,
+                const LayerOperands<4>& operands) const {
+    const ProductTiling::Tile tile = tiling_.tile(first_blocks_.back(), index);
+    const auto after = std::upper_bound(first_blocks_.begin(), first_blocks_.end(), tile.block);
+    const Region& region = regions_[to_size(after - first_blocks_.begin() - 1)];
+    const Range pixels = tiling_.block(geometry_.batch * region.pixels(), tile.block - after[-1]);
+
+    RowOffsets offsets;  // NOLINT(*-member-init): written before it is read
+    locate(region, pixels, operands, offsets);
+    Product product = offsets.product(pixels.size(), operands);
+    product.upcoming = tiling_.upcoming(tile, product);
+    multiply_strips(kernels_, layout_, packed, tile.strips, runs_of(region, operands.input),
+                    product, geometry_.group_channels);
+  }
+
+  /// Finds each pixel's output and first live tap. A region's pixels are numbered through the
+  /// batch.
+  void locate(const Region& region, Range pixels, const LayerOperands<4>& operands,
+              RowOffsets& offsets) const {
+    const auto& [input, output, residual, activation] = operands;
+    const int64_t width = region.x.outputs.size();
+    const int64_t height = region.y.outputs.size();
+    const bool reads = region.taps() > 0;
+    std::size_t i = 0;
+    for (int64_t pixel = pixels.begin; pixel < pixels.end;) {
+      const int64_t image = pixel / width / height;
+      const int64_t y = region.y.outputs.begin + pixel / width % height;
+      const int64_t x = region.x.outputs.begin + pixel % width;
+      const int64_t count = std::min(region.x.outputs.end - x, pixels.end - pixel);
+      const auto fill = [&](int64_t* to, int64_t first, int64_t step) {
+        for (int64_t j = 0; j < count; ++j) to[j] = first + j * step;
+      };
+      fill(&offsets.input[i],
+           reads ? pixel_offset(input, image, geometry_.y.input_at(y, region.y.taps.begin),
+                                geometry_.x.input_at(x, region.x.taps.begin))
+                 : 0,
+           reads ? geometry_.x.stride * input.strides()[2] : 0);
+      fill(&offsets.output[i], pixel_offset(output, image, y, x), output.strides()[2]);
+      if (residual) {
+        fill(&offsets.residual[i], pixel_offset(*residual, image, y, x), residual->strides()[2]);
+      }
+      i += to_size(count);
+      pixel += count;
+    }
+  }
+
+  [[nodiscard]] RunGrid runs_of(const Region& region, const View<const float, 4>& input) const {
+    if (region.taps() == 0) return {};
+    const int64_t channels = geometry_.group_channels;
+    const int64_t row_depth = geometry_.x.taps * channels;
+    RunGrid grid{
+        .length = channels,
+        .first_depth = region.y.taps.begin * row_depth + region.x.taps.begin * channels,
+        .outer = {region.y.taps.size(), geometry_.y.dilation * input.strides()[1], row_depth},
+        .inner = {region.x.taps.size(), geometry_.x.dilation * input.strides()[2], channels}};
+    // Taps that touch in memory, as they do but for dilation, groups and slices, are one run.
+    for (RunGrid::Axis* axis : {&grid.inner, &grid.outer}) {
+      if (axis->offset_step == grid.length && axis->depth_step == grid.length) {
+        grid.length *= std::exchange(axis->count, 1);
+      }
+    }
+    return grid;
+  }
+
+  const GemmKernels& kernels_;
+  ConvGeometry geometry_;
+  PackedLayout layout_;
+  ProductTiling tiling_;
+  std::vector<Region> regions_;
+  std::vector<int64_t> first_blocks_;  ///< Of each region, and then the number of blocks.
+  double cost_;
+};
+
+}  // namespace sennit::detail

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <algorithm>
+#include <limits>
+#include <memory>
+#include <optional>
+
+#include <sennit/conv/depthwise.hpp>
+#include <sennit/conv/kernel_table.hpp>
+#include <sennit/conv/mec.hpp>
+#include <sennit/conv/options.hpp>
+#include <sennit/conv/plan.hpp>
+#include <sennit/conv/shape.hpp>
+#include <sennit/conv/winograd.hpp>
+#include <sennit/conv/winograd_choice.hpp>
+#include <sennit/core/error.hpp>
+
+namespace sennit::detail {
+
+inline ConvGeometry with_batch(ConvGeometry geometry, int64_t batch) {
+  geometry.batch = batch;
+  return geometry;
+}
+
+/// Compares the algorithms on one image, so that the choice, and with it the workspace, is the same
+/// for every batch.
+inline ConvAlgorithm cheapest_algorithm(const ConvKernels& kernels, const ConvGeometry& geometry,
+                                        int64_t max_bytes) {
+  const ConvGeometry image = with_batch(geometry, 1);
+  ConvAlgorithm best = ConvAlgorithm::mec;
+  double cost = mec_cost(kernels.gemm, image);
+  if (image.groups > 1) {
+    const DepthwiseLayout layout{image, kernels.gemm.lanes};
+    const auto scheme =
+        DepthwisePlanner{kernels, image, std::ssize(layout.vectors())}.cheapest(max_bytes);
+    if (scheme && scheme->cost < cost) {
+      best = ConvAlgorithm::depthwise;
+      cost = scheme->cost;
+    }
+  }
+  const auto winograd = cheapest_winograd(kernels, image, max_bytes);
+  return winograd && winograd->cost < cost ? ConvAlgorithm::winograd : best;
+}
+
+[[noreturn]] inline void refuse_cap(ConvAlgorithm algorithm, int64_t max_bytes) {
+  fail({"Conv2d: max_workspace_bytes is ", max_bytes, ", but ", to_string(algorithm),
+        " needs more for this shape; raise it, or let the algorithm be automatic."});
+}
+
+inline std::shared_ptr<const ConvPlan> plan_depthwise(const ConvKernels& kernels,
+                                                      const ConvGeometry& geometry,
+                                                      int64_t max_bytes) {
+  DepthwiseLayout layout{geometry, kernels.gemm.lanes};
+  const auto scheme =
+      DepthwisePlanner{kernels, geometry, std::ssize(layout.vectors())}.cheapest(max_bytes);
+  if (!scheme) refuse_cap(ConvAlgorithm::depthwise, max_bytes);
+  return std::make_shared<DepthwisePlan>(kernels, geometry, std::move(layout), *scheme);
+}
+
+/// The workspace is the larger of what one image and a typical batch would like. The tiles for the
+/// real batch are then chosen to fit in it.
+inline std::shared_ptr<const ConvPlan> plan_winograd(const ConvKernels& kernels,
+                                                     const ConvGeometry& geometry,
+                                                     int64_t max_bytes) {
+  int64_t bytes = 0;
+  for (const int64_t batch : {1, 8}) {
+    const auto choice = cheapest_winograd(kernels, with_batch(geometry, batch), max_bytes);
+    if (choice) bytes = std::max(bytes, choice->scheme.workspace_bytes());
+  }
+  const auto choice = cheapest_winograd(kernels, geometry, bytes);
+  if (!choice) refuse_cap(ConvAlgorithm::winograd, max_bytes);
+  return std::make_shared<WinogradPlan>(kernels, geometry, *choice, bytes);
+}
+
+inline std::shared_ptr<const ConvPlan> plan_conv(const ConvKernels& kernels,
+                                                 const ConvGeometry& geometry,
+                                                 const Conv2dOptions& options) {
+  const int64_t max_bytes =
+      options.max_workspace_bytes.value_or(std::numeric_limits<int64_t>::max());
+  if (max_bytes < 0) {
+    fail({"Conv2d: max_workspace_bytes is ", max_bytes, ", but must be at least 0."});
+  }
+  const ConvAlgorithm algorithm = options.algorithm == ConvAlgorithm::automatic
+                                      ? cheapest_algorithm(kernels, geometry, max_bytes)
+                                      : options.algorithm;
+  switch (algorithm) {
+    case ConvAlgorithm::mec: return std::make_shared<MecPlan>(kernels.gemm, geometry);
+    case ConvAlgorithm::winograd: return plan_winograd(kernels, geometry, max_bytes);
+    case ConvAlgorithm::depthwise: return plan_depthwise(kernels, geometry, max_bytes);
+    default:
+      fail({"Conv2d: algorithm is ", static_cast<int>(algorithm),
+            ", but must be a value of sennit::ConvAlgorithm."});
+  }
+}
+
+}  // namespace sennit::detail

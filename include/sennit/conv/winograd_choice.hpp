@@ -1,0 +1,105 @@
+#pragma once
+
+// The cost rule that picks Winograd's tile sizes and block size.
+
+#include <algorithm>
+#include <optional>
+#include <vector>
+
+#include <sennit/conv/kernel_table.hpp>
+#include <sennit/conv/shape.hpp>
+#include <sennit/conv/winograd_axis.hpp>
+#include <sennit/conv/winograd_points.hpp>
+#include <sennit/conv/winograd_scheme.hpp>
+#include <sennit/core/sizes.hpp>
+#include <sennit/gemm/cost.hpp>
+#include <sennit/gemm/packing.hpp>
+
+namespace sennit::detail {
+
+/// No transform; then each size of tile, with the taps in the fewest phases that it allows, and in
+/// a few more, which leaves the tile more outputs.
+inline std::vector<WinogradAxis> candidate_axes(const ConvKernels& kernels, const ConvAxis& axis) {
+  std::vector<WinogradAxis> candidates{{axis, 1, 1}};
+  const int64_t dense = ceil_div(axis.taps, candidates.front().tap_step());
+  for (int taps = 2; taps < max_points; ++taps) {
+    if (even_part(dense, taps) != taps) continue;
+    for (int points = taps + 1; points <= max_points; ++points) {
+      if (kernels.winograd[to_size(points)].forward != nullptr)
+        candidates.emplace_back(axis, points, taps);
+    }
+  }
+  return candidates;
+}
+
+inline double winograd_cost(const GemmKernels& kernels, const ConvGeometry& geometry,
+                            const WinogradScheme& scheme) {
+  const int64_t tiles = geometry.batch * scheme.image_tiles();
+  const int64_t blocks = scheme.blocks(tiles);
+  const int64_t depth = scheme.depth();
+  const int64_t filters = geometry.group_filters;
+  const double points = real(scheme.points());
+  const double filter_vectors = real(ceil_div(filters, kernels.lanes));
+  const double strips = real(ceil_div(filters, scheme.strip_columns));
+
+  // The transforms of one tile. Phases that lie side by side in the input share vectors.
+  const bool adjacent = geometry.groups == 1 && geometry.x.dilation == 1;
+  const int64_t together = adjacent ? std::min(scheme.x.phases(), scheme.x.tap_step()) : 1;
+  const double segments = real(scheme.y.phases() * ceil_div(scheme.x.phases(), together));
+  const double segment_vectors = real(ceil_div(together * geometry.group_channels, kernels.lanes));
+  const double transforms = segments * (14 * points * segment_vectors + 250) +
+                            8.5 * points * filter_vectors + 100 * strips +
+                            (filters % kernels.lanes != 0 ? 20 * points : 0);
+
+  // The products of one block.
+  const double products = points * (product_cost(kernels, ceil_div(tiles, blocks), depth,
+                                                 round_up(filters, kernels.lanes)) +
+                                    strips * product_call_cost);
+  const double weights = points * real(depth) * filter_vectors * real(kernels.lanes);
+
+  // How much of the weights, and of V and M, has left L2 by the time that it is used again.
+  const double scratch = real(scheme.v_floats() + scheme.m_floats());
+  const double reread = share_beyond_l2(scratch + weights) * reread_cost(weights);
+  const double spills =
+      share_beyond_l2(scratch + std::min(weights, scratch)) * 0.3 * points * real(depth + filters);
+
+  // Few tiles leave workers idle, and that is worth a little on one worker too.
+  const double imbalance = 1 + 0.2 / (real(geometry.groups * blocks) * strips);
+
+  return imbalance * real(geometry.groups) *
+         (real(tiles) * (transforms + spills) + overlapped(products, first_read_cost(weights)) +
+          real(blocks - 1) * overlapped(products, reread));
+}
+
+struct WinogradChoice {
+  WinogradScheme scheme;
+  double cost;
+};
+
+/// The cheapest scheme that needs at most `max_bytes` of workspace, if any does.
+inline std::optional<WinogradChoice> cheapest_winograd(const ConvKernels& kernels,
+                                                       const ConvGeometry& geometry,
+                                                       int64_t max_bytes) {
+  const int64_t strip_columns =
+      PackedLayout{
+          kernels.gemm, {.columns = geometry.group_filters}, WinogradScheme::usual_strip_columns}
+          .widest_strip();
+  const std::vector<WinogradAxis> columns = candidate_axes(kernels, geometry.x);
+  std::optional<WinogradChoice> best;
+  for (const WinogradAxis& y : candidate_axes(kernels, geometry.y)) {
+    for (const WinogradAxis& x : columns) {
+      const int64_t tiles = geometry.batch * y.tiles() * x.tiles();
+      for (const int64_t limit : {1, 6, 12, 18, 24, 36, 48}) {
+        const WinogradScheme scheme{y, x, geometry.group_channels, strip_columns,
+                                    std::min(tiles, limit)};
+        if (scheme.workspace_bytes() > max_bytes) break;
+        const double cost = winograd_cost(kernels.gemm, geometry, scheme);
+        if (!best || cost < best->cost) best = {scheme, cost};
+        if (limit >= tiles) break;
+      }
+    }
+  }
+  return best;
+}
+
+}  // namespace sennit::detail

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+
+#include <sennit/conv/shape.hpp>
+#include <sennit/conv/winograd_points.hpp>
+#include <sennit/conv/winograd_scheme.hpp>
+#include <sennit/core/sizes.hpp>
+#include <sennit/gemm/packing.hpp>
+
+namespace sennit::detail {
+
+/// Computes U = G g G' for every filter, channel and phase, in double precision.
+class WinogradWeightPacker {
+ public:
+  WinogradWeightPacker(const ConvGeometry& geometry, const WinogradScheme& scheme)
+      : geometry_(geometry),
+        y_(scheme.y),
+        x_(scheme.x),
+        g_y_(weight_transform(y_.points(), y_.taps())),
+        g_x_(weight_transform(x_.points(), x_.taps())) {}
+
+  /// A row of the packed matrices is one (vertical phase, horizontal phase, channel).
+  void pack(const float* weights, const PackedLayout& layout, PackedWeights& packed) const {
+    layout.for_each_panel_row(
+        [&](int64_t row, int64_t filter, int64_t count, int64_t offset, int64_t point_step) {
+          for (int64_t done = 0; done < count; done += batch) {
+            transform(weights + filter + done, row, std::min(batch, count - done),
+                      packed.weights.data() + offset + done, point_step);
+          }
+        });
+  }
+
+ private:
+  /// Filters go this many at a time, in loops of constant length that the compiler vectorises.
+  static constexpr int64_t batch = 16;
+  using Batch = std::array<double, batch>;
+
+  static void add_scaled(Batch& sum, double factor, const Batch& values) {
+    for (std::size_t i = 0; i < batch; ++i) sum[i] += factor * values[i];
+  }
+
+  void transform(const float* weights, int64_t row, int64_t count, float* to,
+                 int64_t point_step) const {
+    const int64_t channel = row % geometry_.group_channels;
+    const int64_t phase = row / geometry_.group_channels;
+    const int64_t top = y_.first_tap(phase / x_.phases());
+    const int64_t left = x_.first_tap(phase % x_.phases());
+    const std::size_t rows = live_taps(y_, top);
+    const std::size_t columns = live_taps(x_, left);
+
+    std::array<std::array<Batch, max_points>, max_points> half;  // NOLINT(*-member-init): g G'
+    for (std::size_t i = 0; i < rows; ++i) {
+      std::fill_n(half[i].begin(), x_.points(), Batch{});
+      for (std::size_t j = 0; j < columns; ++j) {
+        const int64_t tap = (top + static_cast<int64_t>(i) * y_.tap_step()) * geometry_.x.taps +
+                            left + static_cast<int64_t>(j) * x_.tap_step();
+        Batch values{};
+        std::copy_n(weights + (tap * geometry_.group_channels + channel) * geometry_.filters(),
+                    count, values.begin());
+        for (std::size_t q = 0; q < to_size(x_.points()); ++q) {
+          add_scaled(half[i][q], g_x_[q][j], values);
+        }
+      }
+    }
+    for (std::size_t p = 0; p < to_size(y_.points()); ++p) {
+      for (std::size_t q = 0; q < to_size(x_.points()); ++q, to += point_step) {
+        Batch sum{};
+        for (std::size_t i = 0; i < rows; ++i) add_scaled(sum, g_y_[p][i], half[i][q]);
+        std::array<float, batch> narrow{};
+        for (std::size_t i = 0; i < batch; ++i) narrow[i] = static_cast<float>(sum[i]);
+        std::copy_n(narrow.begin(), count, to);
+      }
+    }
+  }
+
+  static std::size_t live_taps(const WinogradAxis& axis, int64_t first) {
+    return to_size(
+        std::min<int64_t>(axis.taps(), ceil_div(axis.conv().taps - first, axis.tap_step())));
+  }
+
+  const ConvGeometry& geometry_;
+  const WinogradAxis& y_;
+  const WinogradAxis& x_;
+  WeightTransform g_y_;
+  WeightTransform g_x_;
+};
+
+}  // namespace sennit::detail
