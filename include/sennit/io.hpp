@@ -1,0 +1,12 @@
+#pragma once
+
+/// \file
+/// Tensors as other programs keep them: `.npy` files, and the NCHW and OIHW layouts.
+
+#include <sennit/core/hide_macros.inl>
+//
+#include <sennit/core.hpp>
+#include <sennit/io/layout.hpp>
+#include <sennit/io/npy.hpp>
+//
+#include <sennit/core/restore_macros.inl>
