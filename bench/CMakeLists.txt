@@ -1,0 +1,38 @@
+find_package(benchmark QUIET)
+find_package(CLI11 QUIET)
+find_package(nlohmann_json QUIET)
+if(NOT benchmark_FOUND OR NOT CLI11_FOUND OR NOT nlohmann_json_FOUND)
+  message(STATUS "Sennit: skipping the benchmarks, for want of Google Benchmark, CLI11 and "
+                 "nlohmann/json (scripts/install-peers)")
+  return()
+endif()
+
+sennit_add_program(conv
+  SOURCES conv/main.cpp conv/layers.cpp conv/contest.cpp conv/report.cpp support/machine.cpp
+  LIBRARIES sennit::precompiled benchmark::benchmark CLI11::CLI11 nlohmann_json::nlohmann_json)
+sennit_add_program(subnormals SOURCES conv/subnormals.cpp
+  LIBRARIES sennit::precompiled benchmark::benchmark)
+target_include_directories(conv PRIVATE . ../tests)
+
+set(SENNIT_PEERS ${PROJECT_SOURCE_DIR}/build/peers CACHE PATH "Where the peers are installed")
+
+# Adds `source` to the benchmark `target`, and defines `macro`, if the peer is in SENNIT_PEERS.
+# Nowhere else is searched: a system's copy may be old, or use other threads, and flatter us.
+function(sennit_add_peer target library header source macro)
+  find_library(${macro}_LIBRARY ${library} PATHS ${SENNIT_PEERS}/lib NO_DEFAULT_PATH)
+  if(NOT ${macro}_LIBRARY OR NOT EXISTS ${SENNIT_PEERS}/include/${header})
+    message(STATUS "Sennit: skipping the peer ${library} in ${target} (scripts/install-peers)")
+    return()
+  endif()
+  target_sources(${target} PRIVATE ${source})
+  target_compile_definitions(${target} PRIVATE ${macro})
+  target_include_directories(${target} SYSTEM PRIVATE ${SENNIT_PEERS}/include)
+  target_link_libraries(${target} PRIVATE ${${macro}_LIBRARY})
+  # The peers bring a newer C++ runtime than the compiler's, which the loader finds beside them.
+  target_link_options(${target} PRIVATE LINKER:--allow-shlib-undefined)
+endfunction()
+
+if(SENNIT_USE_OPENMP)
+  sennit_add_peer(conv dnnl oneapi/dnnl/dnnl.hpp conv/onednn.cpp SENNIT_BENCH_ONEDNN)
+  sennit_add_peer(conv openblas cblas.h conv/blas.cpp SENNIT_BENCH_BLAS)
+endif()

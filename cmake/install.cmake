@@ -1,0 +1,19 @@
+# Nothing that is installed has been compiled, so the package suits any compiler and architecture.
+
+include(CMakePackageConfigHelpers)
+
+set(sennit_package_dir ${CMAKE_INSTALL_DATADIR}/cmake/sennit)
+set(sennit_source_dir ${CMAKE_INSTALL_DATADIR}/sennit)
+
+configure_package_config_file(cmake/sennit-config.cmake.in sennit-config.cmake
+  INSTALL_DESTINATION ${sennit_package_dir} PATH_VARS sennit_source_dir)
+write_basic_package_version_file(sennit-config-version.cmake
+  COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
+
+install(DIRECTORY include/sennit DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(FILES src/precompiled.cpp LICENSE DESTINATION ${sennit_source_dir})
+install(TARGETS sennit EXPORT sennit-targets)
+install(EXPORT sennit-targets NAMESPACE sennit:: DESTINATION ${sennit_package_dir})
+install(FILES cmake/sennit-extras.cmake ${PROJECT_BINARY_DIR}/sennit-config.cmake
+              ${PROJECT_BINARY_DIR}/sennit-config-version.cmake
+        DESTINATION ${sennit_package_dir})

@@ -1,0 +1,30 @@
+# How Sennit's own examples, benchmarks and tests are built. A subproject includes none of this.
+
+option(SENNIT_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_EXTENSIONS OFF)
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+find_program(SENNIT_CCACHE ccache)
+if(SENNIT_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${SENNIT_CCACHE})
+  set_target_properties(sennit_precompiled PROPERTIES CXX_COMPILER_LAUNCHER ${SENNIT_CCACHE})
+elseif(NOT SENNIT_CCACHE)
+  message(STATUS "Sennit: skipping the compiler cache, for want of ccache")
+endif()
+
+# Users compile the headers under their own warnings, so source meets the strict set.
+set(sennit_test_warnings -Wall -Wextra $<$<BOOL:${SENNIT_WERROR}>:-Werror>)
+file(STRINGS ${PROJECT_SOURCE_DIR}/cmake/strict-warnings.txt sennit_strict_warnings)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cmake/strict-warnings.txt)
+list(APPEND sennit_strict_warnings ${sennit_test_warnings})
+target_compile_options(sennit_precompiled PRIVATE ${sennit_strict_warnings})
+
+function(sennit_add_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 program "" "" "SOURCES;LIBRARIES")
+  add_executable(${name} ${program_SOURCES})
+  target_link_libraries(${name} PRIVATE ${program_LIBRARIES})
+  target_compile_options(${name} PRIVATE ${sennit_strict_warnings})
+endfunction()

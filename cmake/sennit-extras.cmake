@@ -1,0 +1,28 @@
+# The parts of the package that depend on the user's compiler. They are worked out in the user's
+# project, whether it builds Sennit from source or finds it installed.
+
+option(SENNIT_USE_OPENMP "Link sennit::sennit to OpenMP where the compiler has it" ON)
+
+function(sennit_link_threads target)
+  find_package(Threads REQUIRED)
+  set(libraries Threads::Threads)
+  if(SENNIT_USE_OPENMP)
+    find_package(OpenMP QUIET COMPONENTS CXX)
+    if(OpenMP_CXX_FOUND)
+      list(APPEND libraries OpenMP::OpenMP_CXX)
+    else()
+      message(STATUS "Sennit: no OpenMP, so sennit::OpenMp has one worker; ThreadPool has many")
+    endif()
+  endif()
+  set_property(TARGET ${target} APPEND PROPERTY INTERFACE_LINK_LIBRARIES
+               "$<BUILD_INTERFACE:${libraries}>")
+endfunction()
+
+# It is built only if something links it.
+function(sennit_add_precompiled source)
+  add_library(sennit_precompiled STATIC EXCLUDE_FROM_ALL ${source})
+  add_library(sennit::precompiled ALIAS sennit_precompiled)
+  target_link_libraries(sennit_precompiled PUBLIC sennit::sennit)
+  target_compile_definitions(sennit_precompiled PUBLIC SENNIT_PRECOMPILED)
+  set_target_properties(sennit_precompiled PROPERTIES POSITION_INDEPENDENT_CODE ON)
+endfunction()

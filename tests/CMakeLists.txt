@@ -1,0 +1,75 @@
+find_package(Catch2 QUIET)
+if(NOT Catch2_FOUND)
+  message(STATUS "Sennit: skipping the tests, for want of Catch2 (scripts/test installs it)")
+  return()
+endif()
+
+if(Catch2_VERSION VERSION_GREATER_EQUAL 3)
+  add_library(catch_main INTERFACE)
+  target_link_libraries(catch_main INTERFACE Catch2::Catch2WithMain)
+else()
+  add_library(catch_main OBJECT support/main.cpp)
+  target_link_libraries(catch_main PUBLIC Catch2::Catch2)
+  target_compile_features(catch_main PUBLIC cxx_std_20)
+  target_compile_options(catch_main PRIVATE -O0 -fno-sanitize=undefined)
+endif()
+
+function(sennit_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "SOURCES;LIBRARIES")
+  add_executable(${name} ${test_SOURCES})
+  target_link_libraries(${name} PRIVATE catch_main ${test_LIBRARIES})
+  target_include_directories(${name} PRIVATE .)
+  target_compile_options(${name} PRIVATE ${sennit_test_warnings})
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 3000)
+endfunction()
+
+set(unit_test_sources
+  conv/edge_case_test.cpp conv/plan_test.cpp conv/property_test.cpp conv/refusal_test.cpp
+  core/half_test.cpp core/team_test.cpp core/view_test.cpp gemm/dense_test.cpp host/guest_test.cpp
+  io/layout_test.cpp io/npy_test.cpp simd/isa_test.cpp)
+set(SENNIT_TEST_FILES "." CACHE STRING "A regular expression for the files to build into unit_tests")
+list(FILTER unit_test_sources INCLUDE REGEX "${SENNIT_TEST_FILES}")
+sennit_add_test(unit_tests SOURCES ${unit_test_sources} LIBRARIES sennit::precompiled)
+set_source_files_properties(io/npy_test.cpp PROPERTIES
+  COMPILE_DEFINITIONS SENNIT_TEST_SOURCE_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
+
+# The rest replace the allocator, count threads or start compilers, and so need a plain native build.
+if(CMAKE_CROSSCOMPILING OR "${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_RELEASE}" MATCHES "-fsanitize"
+   OR NOT CMAKE_SYSTEM_NAME STREQUAL Linux)
+  return()
+endif()
+
+sennit_add_test(allocation_test SOURCES host/allocation_test.cpp LIBRARIES sennit::precompiled)
+
+# With default visibility, GCC's unique symbols keep any C++ plug-in from being unloaded.
+add_library(plugin MODULE host/plugin.cpp)
+target_link_libraries(plugin PRIVATE sennit::sennit)
+set_target_properties(plugin PROPERTIES CXX_VISIBILITY_PRESET hidden)
+target_compile_options(plugin PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
+target_link_options(plugin PRIVATE LINKER:--as-needed)
+sennit_add_test(plugin_test SOURCES host/plugin_test.cpp LIBRARIES ${CMAKE_DL_LIBS})
+target_compile_definitions(plugin_test PRIVATE SENNIT_TEST_PLUGIN="$<TARGET_FILE:plugin>")
+add_dependencies(plugin_test plugin)
+
+file(STRINGS /proc/cpuinfo has_avx2 REGEX "^flags.* fma .* avx2 " LIMIT_COUNT 1)
+if(has_avx2)
+  sennit_add_test(mixed_flags_test SOURCES host/mixed_flags_avx2.cpp host/mixed_flags_test.cpp
+                  LIBRARIES sennit::sennit)
+  set_source_files_properties(host/mixed_flags_avx2.cpp PROPERTIES
+    COMPILE_OPTIONS "-mavx2;-mfma;-O2")
+endif()
+
+add_test(NAME quickstart COMMAND quickstart)
+if(TARGET conv_layer)
+  foreach(script conv_layer trained_layers)
+    add_test(NAME ${script}
+             COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/examples/${script}.sh $<TARGET_FILE:conv_layer>)
+    set_tests_properties(${script} PROPERTIES SKIP_RETURN_CODE 77)
+  endforeach()
+endif()
+
+foreach(route include find_package fetch_content)
+  add_test(NAME package_${route} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/run.sh ${route})
+  set_tests_properties(package_${route} PROPERTIES ENVIRONMENT CXX=${CMAKE_CXX_COMPILER})
+endforeach()

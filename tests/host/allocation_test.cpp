@@ -1,0 +1,137 @@
+// A program of its own, since it replaces the C library's allocator to count the calls of every
+// thread and library, the OpenMP runtime's too.
+
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include <sennit/conv.hpp>
+#include <sennit/dense.hpp>
+
+#include "support/conv_problem.hpp"
+
+namespace {
+std::atomic<int> allocations{0};
+}
+
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-*)
+extern "C" {
+void* __libc_malloc(std::size_t);
+void* __libc_calloc(std::size_t, std::size_t);
+void* __libc_realloc(void*, std::size_t);
+void* __libc_memalign(std::size_t, std::size_t);
+
+void* malloc(std::size_t size) noexcept { return ++allocations, __libc_malloc(size); }
+void* calloc(std::size_t count, std::size_t size) noexcept {
+  return ++allocations, __libc_calloc(count, size);
+}
+void* realloc(void* old, std::size_t size) noexcept {
+  return ++allocations, __libc_realloc(old, size);
+}
+void* memalign(std::size_t alignment, std::size_t size) noexcept {
+  return ++allocations, __libc_memalign(alignment, size);
+}
+void* aligned_alloc(std::size_t alignment, std::size_t size) noexcept {
+  return memalign(alignment, size);
+}
+int posix_memalign(void** memory, std::size_t alignment, std::size_t size) noexcept {
+  *memory = memalign(alignment, size);
+  return *memory == nullptr ? ENOMEM : 0;
+}
+}
+// NOLINTEND(bugprone-reserved-identifier, readability-*)
+
+namespace sennit::test {
+namespace {
+
+template <class Body>
+int allocations_in(const Body& body) {
+  const int before = allocations;
+  body();
+  return allocations - before;
+}
+
+ConvProblem layer() {
+  Random random{1};
+  return random_conv({.batch = 2,
+                      .height = 20,
+                      .width = 20,
+                      .channels = 32,
+                      .filters = 32,
+                      .kernel = {3, 3},
+                      .padding = {1, 1, 1, 1},
+                      .groups = 2},
+                     random);
+}
+
+TEST_CASE("a run with no reserve allocates once, and is counted") {
+  const ConvProblem problem = layer();
+  const Conv2d<float> conv = problem.plan({.algorithm = ConvAlgorithm::winograd});
+  std::vector<float> output = problem.blank_output();
+  Context context;
+  CHECK(allocations_in([&] { conv.run(context, problem.input, output); }) == 1);
+  CHECK(allocations_in([&] { conv.run(context, problem.input, output); }) == 0);
+}
+
+TEST_CASE("after reserve, runs and new weights allocate nothing") {
+  const ConvProblem problem = layer();
+  std::vector<float> output = problem.blank_output();
+  const std::vector<float> matrix(std::size_t{32} * 32, 1);
+  for (const Isa isa : supported_isas()) {
+    for (const int team : {0, 1, 2}) {
+      Context context = team == 0   ? Context{}
+                        : team == 1 ? Context{OpenMp{2}}
+                                    : Context{ThreadPool{3}};
+      Dense<float> dense{{32, 32}, matrix, {}, {.isa = isa}};
+      std::vector<Conv2d<float>> layers;
+      for (const ConvAlgorithm algorithm : every_algorithm) {
+        context.reserve(layers.emplace_back(problem.plan({.algorithm = algorithm, .isa = isa})));
+      }
+      context.reserve(dense);
+      CAPTURE(team, to_string(isa));
+      CHECK(allocations_in([&] {
+              for (Conv2d<float>& conv : layers) {
+                conv.run(context, problem.input, output, output);
+                conv.set_weights(problem.weights);
+              }
+              dense.run(context, problem.input, output);
+              dense.set_weights(matrix);
+            }) == 0);
+    }
+  }
+}
+
+TEST_CASE("a serial run makes no system call") {
+  const ConvProblem problem = layer();
+  std::vector<float> output = problem.blank_output();
+  for (const ConvAlgorithm algorithm : every_algorithm) {
+    const Conv2d<float> conv = problem.plan({.algorithm = algorithm});
+    Context context;
+    context.reserve(conv);
+    const pid_t child = fork();
+    if (child == 0) {
+      // From here the kernel kills the child for any call but read, write and exit.
+      if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT) != 0) _exit(77);
+      conv.run(context, problem.input, output);
+      syscall(SYS_exit, 0);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    if (WIFEXITED(status) && WEXITSTATUS(status) == 77) {
+      WARN("skipped: this system has no strict seccomp mode");
+      return;
+    }
+    CHECK(status == 0);
+  }
+}
+
+}  // namespace
+}  // namespace sennit::test

@@ -1,0 +1,36 @@
+# A user's project. run.sh copies it out of the checkout, beside the quickstart.
+
+cmake_minimum_required(VERSION 3.21)
+project(user LANGUAGES CXX)
+enable_testing()
+
+function(record_settings variable)
+  get_directory_property(options COMPILE_OPTIONS)
+  get_directory_property(definitions COMPILE_DEFINITIONS)
+  set(${variable} "${options};${definitions};${CMAKE_CXX_FLAGS};${CMAKE_CXX_STANDARD}"
+      "${CMAKE_BUILD_TYPE};${CMAKE_CXX_COMPILER_LAUNCHER};${BUILD_TESTING}" PARENT_SCOPE)
+endfunction()
+
+record_settings(before)
+if(DEFINED URL)
+  include(FetchContent)
+  FetchContent_Declare(sennit GIT_REPOSITORY ${URL} GIT_TAG main)
+  FetchContent_MakeAvailable(sennit)
+  get_directory_property(targets DIRECTORY ${sennit_SOURCE_DIR} BUILDSYSTEM_TARGETS)
+  get_directory_property(folders DIRECTORY ${sennit_SOURCE_DIR} SUBDIRECTORIES)
+  if(NOT targets STREQUAL "sennit;sennit_precompiled" OR folders)
+    message(FATAL_ERROR "As a subproject Sennit added ${targets} ${folders}")
+  endif()
+else()
+  find_package(sennit 0.0 REQUIRED)
+  find_package(sennit REQUIRED)
+endif()
+record_settings(after)
+if(NOT before STREQUAL after)
+  message(FATAL_ERROR "Sennit changed the project's settings from ${before} to ${after}")
+endif()
+
+add_executable(header_only quickstart.cpp)
+target_link_libraries(header_only PRIVATE sennit::sennit)
+add_executable(precompiled quickstart.cpp)
+target_link_libraries(precompiled PRIVATE sennit::precompiled)
