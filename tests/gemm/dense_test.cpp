@@ -65,7 +65,8 @@ TEST_CASE("random dense layers match the reference on every target and team", "[
   }
 }
 
-TEST_CASE("131,072 equal terms, which one running sum gets wrong, stay within the tolerance", "[kernels][large]") {
+TEST_CASE("131,072 equal terms, which one running sum gets wrong, stay within the tolerance",
+          "[kernels][large]") {
   const Isa isa = GENERATE(from_range(supported_isas()));
   const std::vector<float> tenths(1 << 17, 0.1F);
   Context context;

@@ -8,7 +8,7 @@
 #include <sennit/gemm/kernels.hpp>
 #include <sennit/simd/target.hpp>
 
-namespace sennit::detail::inline SENNIT_BUILD {
+namespace SENNIT_KERNELS {
 SENNIT_KERNEL_TABLE const ConvKernels& conv_kernels(ThisBuild build, Isa isa);
 }
 
@@ -17,10 +17,10 @@ SENNIT_KERNEL_TABLE const ConvKernels& conv_kernels(ThisBuild build, Isa isa);
 #define SENNIT_KERNEL_TEXT <sennit/conv/kernels.inl>
 #include <sennit/simd/each_target.inl>
 
-namespace sennit::detail::inline SENNIT_BUILD {
+namespace SENNIT_KERNELS {
 SENNIT_KERNEL_TABLE const ConvKernels& conv_kernels(ThisBuild /*build*/, Isa isa) {
   return SENNIT_FOR_ISA(isa, conv_table);
 }
-}  // namespace sennit::detail::inline SENNIT_BUILD
+}  // namespace SENNIT_KERNELS
 
 #endif

@@ -9,7 +9,7 @@
 #include <sennit/gemm/product.hpp>
 #include <sennit/simd/target.hpp>
 
-namespace sennit::detail::inline SENNIT_BUILD {
+namespace SENNIT_KERNELS {
 SENNIT_KERNEL_TABLE const GemmKernels& gemm_kernels(ThisBuild build, Isa isa);
 }
 
@@ -20,10 +20,10 @@ SENNIT_KERNEL_TABLE const GemmKernels& gemm_kernels(ThisBuild build, Isa isa);
 #define SENNIT_KERNEL_TEXT <sennit/gemm/micro_kernel.inl>
 #include <sennit/simd/each_target.inl>
 
-namespace sennit::detail::inline SENNIT_BUILD {
+namespace SENNIT_KERNELS {
 SENNIT_KERNEL_TABLE const GemmKernels& gemm_kernels(ThisBuild /*build*/, Isa isa) {
   return SENNIT_FOR_ISA(isa, gemm_table);
 }
-}  // namespace sennit::detail::inline SENNIT_BUILD
+}  // namespace SENNIT_KERNELS
 
 #endif

@@ -10,7 +10,7 @@
 #include <sennit/simd/target.hpp>
 
 SENNIT_BEGIN_TARGET(SENNIT_AVX2_FEATURES)
-namespace sennit::detail::inline SENNIT_BUILD::avx2 {
+namespace SENNIT_KERNELS::avx2 {
 
 inline constexpr Isa target_isa = Isa::avx2;
 inline constexpr std::int64_t lanes = 8;
@@ -63,7 +63,7 @@ SENNIT_INLINE Vec permute(Vec value, Indices indices) {
   return _mm256_permutevar8x32_ps(value, indices);
 }
 
-}  // namespace sennit::detail::inline SENNIT_BUILD::avx2
+}  // namespace SENNIT_KERNELS::avx2
 SENNIT_END_TARGET
 
 #endif

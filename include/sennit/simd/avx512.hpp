@@ -13,7 +13,7 @@
 #include <sennit/simd/target.hpp>
 
 SENNIT_BEGIN_TARGET(SENNIT_AVX512_FEATURES)
-namespace sennit::detail::inline SENNIT_BUILD::avx512 {
+namespace SENNIT_KERNELS::avx512 {
 
 inline constexpr Isa target_isa = Isa::avx512;
 inline constexpr std::int64_t lanes = 16;
@@ -54,7 +54,7 @@ SENNIT_INLINE Vec permute(Vec value, Indices indices) {
   return _mm512_maskz_permutexvar_ps(all_lanes, indices, value);
 }
 
-}  // namespace sennit::detail::inline SENNIT_BUILD::avx512
+}  // namespace SENNIT_KERNELS::avx512
 SENNIT_END_TARGET
 
 #endif

@@ -16,19 +16,19 @@
 
 #ifdef __x86_64__
 SENNIT_BEGIN_TARGET(SENNIT_AVX512_FEATURES)
-namespace sennit::detail::inline SENNIT_BUILD::avx512 {
+namespace SENNIT_KERNELS::avx512 {
 #include SENNIT_KERNEL_TEXT
 }
 SENNIT_END_TARGET
 
 SENNIT_BEGIN_TARGET(SENNIT_AVX2_FEATURES)
-namespace sennit::detail::inline SENNIT_BUILD::avx2 {
+namespace SENNIT_KERNELS::avx2 {
 #include SENNIT_KERNEL_TEXT
 }
 SENNIT_END_TARGET
 #endif
 
-namespace sennit::detail::inline SENNIT_BUILD::portable {
+namespace SENNIT_KERNELS::portable {
 #include SENNIT_KERNEL_TEXT
 }
 

@@ -7,7 +7,7 @@
 
 #include <sennit/simd/target.hpp>
 
-namespace sennit::detail::inline SENNIT_BUILD::portable {
+namespace SENNIT_KERNELS::portable {
 
 inline constexpr Isa target_isa = Isa::portable;
 inline constexpr std::int64_t lanes = 4;
@@ -62,4 +62,4 @@ SENNIT_INLINE Vec permute(Vec value, Indices indices) {
   return Vec{value[indices[0]], value[indices[1]], value[indices[2]], value[indices[3]]};
 }
 
-}  // namespace sennit::detail::inline SENNIT_BUILD::portable
+}  // namespace SENNIT_KERNELS::portable

@@ -49,6 +49,9 @@
 #define SENNIT_BUILD built_for_baseline
 #endif
 
+/// The namespace of the kernels, with one inside it for each target.
+#define SENNIT_KERNELS sennit::detail::inline SENNIT_BUILD
+
 // With sennit::precompiled, only src/precompiled.cpp sees the built-in kernels' text.
 #if !defined(SENNIT_PRECOMPILED)
 #define SENNIT_HAS_KERNEL_TEXT 1
