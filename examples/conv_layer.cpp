@@ -170,7 +170,7 @@ void run_layer(const Arguments& arguments) {
                                     .max_workspace_bytes = arguments.max_workspace_bytes}};
   sennit::Context context{sennit::ThreadPool{arguments.threads}};
   context.reserve(conv);
-  Tensor output{{shape.batch, shape.output_height(), shape.output_width(), shape.filters}};
+  Tensor output{shape.output_shape()};
   const double time =
       median_milliseconds(arguments.repeat, [&] { conv.run(context, input, output); });
   if (arguments.nchw) output = sennit::nhwc_to_nchw(output);

@@ -40,7 +40,8 @@ if(CMAKE_CROSSCOMPILING OR "${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_RELEASE}" MATCH
   return()
 endif()
 
-sennit_add_test(allocation_test SOURCES host/allocation_test.cpp LIBRARIES sennit::precompiled)
+sennit_add_test(process_tests SOURCES host/allocation_test.cpp host/fork_test.cpp
+                LIBRARIES sennit::precompiled)
 
 # With default visibility, GCC's unique symbols keep any C++ plug-in from being unloaded.
 add_library(plugin MODULE host/plugin.cpp)

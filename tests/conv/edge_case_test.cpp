@@ -166,6 +166,12 @@ TEST_CASE("a layer appends its channels to the tensor that it reads") {
   std::vector<float> output = problem.blank_output();
   for (std::size_t i = 0; i < output.size(); ++i) output[i] = block[i / 12 * 32 + 20 + i % 12];
   CHECK_THAT(output, IsCloseTo(problem.reference()));
+
+  const Array<float> from_views = block;
+  block[20] = 0;
+  problem.plan({}).run(context, problem.input, block.view<4>().slice(3, 20, 12));
+  CHECK_THAT(std::vector<float>(block.begin(), block.end()),
+             IsCloseTo({from_views.begin(), from_views.end()}));
 }
 
 }  // namespace

@@ -88,7 +88,7 @@ TEST_CASE("new weights replace the old in one layer, and not in its copy", "[ker
   for (const ConvAlgorithm algorithm : every_algorithm) {
     Conv2d<float> conv = before.plan({.algorithm = algorithm});
     const Conv2d<float> copy = conv;
-    conv.set_weights(after.weights);
+    conv.set_weights(after.weights, {});
     CHECK_THAT(after.run(conv, context), IsCloseTo(after.reference()));
     CHECK_THAT(before.run(copy, context), IsCloseTo(before.reference()));
   }

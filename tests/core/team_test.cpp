@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <stdexcept>
+#include <string>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -156,6 +157,23 @@ TEST_CASE("a context that is in use refuses a second run") {
   const ScriptedJob outer{{1}, [&](int64_t, int64_t, Worker&) { inner.run_on(context); }};
   CHECK_REFUSED(outer.run_on(context), "in use");
   CHECK_NOTHROW(inner.run_on(context));
+}
+
+TEST_CASE("a pool that is in use, or has been moved from, says so") {
+  ThreadPool pool{std::size_t{1}};
+  std::string message;
+  const auto nothing = [](int) noexcept {};
+  const auto reenter = [&](int) noexcept {
+    try {
+      pool.run(Task{nothing});
+    } catch (const Error& error) {
+      message = error.what();
+    }
+  };
+  pool.run(Task{reenter});
+  CHECK(message.starts_with("ThreadPool: it is in use"));
+  const Context owner{std::move(pool)};
+  CHECK_REFUSED(pool.size(), "moved from");  // NOLINT(bugprone-use-after-move)
 }
 
 TEST_CASE("a team needs a sane number of workers") {

@@ -100,10 +100,10 @@ TEST_CASE("after reserve, runs and new weights allocate nothing") {
       CHECK(allocations_in([&] {
               for (Conv2d<float>& conv : layers) {
                 conv.run(context, problem.input, output, output);
-                conv.set_weights(problem.weights);
+                conv.set_weights(problem.weights, {});
               }
               dense.run(context, problem.input, output);
-              dense.set_weights(matrix);
+              dense.set_weights(matrix, {});
             }) == 0);
     }
   }

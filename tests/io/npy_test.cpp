@@ -160,8 +160,8 @@ TEST_CASE("a path that cannot be used is named", "[files]") {
 TEST_CASE("a write that fails leaves the old file whole, and a link stays a link", "[files]") {
   const TemporaryFolder folder;
   const fs::path path = folder.path / "kept.npy";
-  write_npy(path, Array<float>{{1}});
-  fs::create_symlink(path, folder.path / "link.npy");
+  fs::create_symlink("kept.npy", folder.path / "link.npy");
+  write_npy(folder.path / "link.npy", std::vector<float>(2), std::array<std::int64_t, 2>{1, 2});
   write_npy(folder.path / "link.npy", counting());
   CHECK(fs::is_symlink(folder.path / "link.npy"));
 

@@ -49,8 +49,9 @@ class Conv2d {
     plan_->pack(weights.data(), bias, packed_);
   }
 
-  /// Repacks in place, with no allocation. No run of this layer may be under way.
-  void set_weights(std::span<const float> weights, std::span<const float> bias = {}) {
+  /// Replaces the weights and the bias in place, with no allocation. No run of this layer may be
+  /// under way.
+  void set_weights(std::span<const float> weights, std::span<const float> bias) {
     check_parameters(weights, bias);
     plan().pack(weights.data(), bias, packed_);
   }
@@ -79,6 +80,14 @@ class Conv2d {
     detail::require_output("Conv2d", input, output, residual, geometry_.output_shape(),
                            output_axes);
     plan().run(detail::Access::runner(context), packed_, {input, output, residual, activation_});
+  }
+
+  /// From a whole buffer into a view.
+  void run(Context& context, std::span<const float> input, const View<float, 4>& output,
+           const std::optional<View<const float, 4>>& residual = {}) const {
+    run(context,
+        detail::view_buffer({"Conv2d", "input"}, input, geometry_.input_shape(), input_axes),
+        output, residual);
   }
 
   [[nodiscard]] const Conv2dShape& shape() const { return shape_; }

@@ -28,9 +28,7 @@ class DepthwisePlan final : public ConvPlan {
         layout_(std::move(layout)),
         scheme_(scheme),
         filter_tiles_(ceil_div(std::ssize(layout_.vectors()), scheme.tile_vectors)),
-        far_from_core_(geometry.batch * geometry.y.inputs * geometry.x.inputs *
-                           geometry.channels() * 4 >
-                       (12 << 20)) {}
+        far_from_core_(count_values({}, geometry.input_shape()) > far_floats) {}
 
   [[nodiscard]] ConvAlgorithm algorithm() const override { return ConvAlgorithm::depthwise; }
   [[nodiscard]] Isa isa() const override { return kernels_.gemm.isa; }
@@ -53,6 +51,9 @@ class DepthwisePlan final : public ConvPlan {
   }
 
  private:
+  /// With its output, an input of this size no longer fits one core's share of most L3 caches.
+  static constexpr int64_t far_floats = 3 << 20;
+
   void run_tile(int64_t index, const PackedWeights& packed, const LayerOperands<4>& operands,
                 const Worker& worker) const {
     const auto next = [&index](int64_t count) {

@@ -1,15 +1,12 @@
 #pragma once
 
 #include <algorithm>
-#include <optional>
 
 #include <sennit/conv/kernel_table.hpp>
 #include <sennit/conv/lattice.hpp>
 #include <sennit/conv/shape.hpp>
 #include <sennit/core/aligned.hpp>
 #include <sennit/core/sizes.hpp>
-#include <sennit/gemm/cost.hpp>
-#include <sennit/simd/caches.hpp>
 
 namespace sennit::detail {
 
@@ -76,109 +73,6 @@ struct DepthwiseScheme {
                         (y.most_positions() + x.most_positions()) * int64_t{sizeof(int64_t)},
                     cache_line_bytes);
   }
-};
-
-/// The cost rule that picks a scheme.
-class DepthwisePlanner {
- public:
-  DepthwisePlanner(const ConvKernels& kernels, const ConvGeometry& geometry, int64_t vectors)
-      : kernels_(kernels), geometry_(geometry), lanes_(kernels.gemm.lanes), vectors_(vectors) {}
-
-  [[nodiscard]] std::optional<DepthwiseScheme> cheapest(int64_t max_bytes) const {
-    std::optional<DepthwiseScheme> best;
-    const auto consider = [&](const DepthwiseScheme& scheme) {
-      if (scheme.workspace_bytes() <= max_bytes && (!best || scheme.cost < best->cost))
-        best = scheme;
-    };
-    consider(staged());
-    if (is_plain()) consider(by_pixel());
-    if (is_plain() && suits_3x3()) {
-      consider(direct(kernels_.depthwise_3x3, 2, block_3x3_columns, 17 * crowding()));
-    }
-    return best;
-  }
-
- private:
-  /// A job's tile should take a few microseconds.
-  static constexpr double tile_cost = 12'000;
-
-  [[nodiscard]] bool is_plain() const {
-    return geometry_.group_channels == 1 && geometry_.group_filters == 1;
-  }
-
-  [[nodiscard]] double taps() const { return real(geometry_.y.taps * geometry_.x.taps); }
-
-  [[nodiscard]] static int64_t at_least_one(double count) {
-    return static_cast<int64_t>(std::clamp(count, 1.0, 1e6));
-  }
-
-  [[nodiscard]] bool suits_3x3() const {
-    const auto suits = [](const ConvAxis& axis) {
-      return axis.taps == 3 && axis.dilation % axis.stride == 0;
-    };
-    return kernels_.depthwise_3x3 != nullptr && suits(geometry_.y) && suits(geometry_.x) &&
-           (kernels_.masks_are_free || geometry_.filters() >= lanes_);
-  }
-
-  /// Whole rows where they are short, and as many of them as make a tile.
-  [[gnu::noinline]] [[nodiscard]] DepthwiseScheme direct(DepthwiseKernel kernel, int64_t block_rows,
-                                                         int64_t block_columns,
-                                                         double vector_cost) const {
-    const double pixel_cost = vector_cost * real(vectors_);
-    const DepthwiseAxis x{geometry_.x, block_columns, 128};
-    const DepthwiseAxis y{geometry_.y, block_rows,
-                          at_least_one(tile_cost / pixel_cost / real(x.tile_outputs()))};
-    return {kernel, y, x, vectors_, pixel_cost * real(y.computed_outputs() * x.computed_outputs())};
-  }
-
-  /// A line of L1 has one set to go to. Pixels a multiple of its period apart evict each other.
-  [[nodiscard]] double crowding() const {
-    const int64_t bytes = geometry_.channels() * geometry_.x.dilation * 4;
-    return bytes % 4096 == 0 ? 2.5 : bytes % 2048 == 0 ? 1.6 : 1;
-  }
-
-  [[nodiscard]] DepthwiseScheme by_pixel() const {
-    const auto live = [](const ConvAxis& axis) {
-      return real(axis.live_taps(axis.outputs / 2).size());
-    };
-    const double live_taps = live(geometry_.y) * live(geometry_.x);
-    const bool weights_stay = taps() * real(geometry_.filters()) * 4 <= real(caches().l1_bytes) / 2;
-    return direct(
-        kernels_.depthwise_by_pixel, 1, 1,
-        (weights_stay ? 2.6 : 3.4) * live_taps + 4 + (8 * live_taps + 60) / real(vectors_));
-  }
-
-  [[nodiscard]] DepthwiseScheme staged() const {
-    const int64_t depth = geometry_.group_channels;
-    const int64_t budget = caches().l1_bytes * 7 / 8 / int64_t{sizeof(float)};
-    // Planes of at least a cache line of filters, and of four where they fit. If the layer has
-    // fewer, or just one row, the tile grows along the rows instead.
-    const DepthwiseAxis y{geometry_.y, 1,
-                          std::max<int64_t>(8 / LatticeTiling{geometry_.y, 1}.tap_step(), 1)};
-    const int64_t wanted = std::min(vectors_, ceil_div(64, lanes_ * depth));
-    const int64_t columns = budget / (wanted * depth * lanes_ * y.most_positions());
-    const int64_t pitch = DepthwiseAxis{geometry_.x, 1, 1}.pitch();
-    const int64_t blocks = ((columns - geometry_.x.taps) / pitch + 1) / staged_block_columns;
-    const DepthwiseAxis x{geometry_.x, staged_block_columns,
-                          std::clamp<int64_t>(blocks, 1, 16) * staged_block_columns};
-    const int64_t positions = y.most_positions() * x.most_positions();
-    const int64_t plane = (ceil_div(positions * lanes_, 16) | 1) * 16;  // an odd number of lines
-    const int64_t line = ceil_div(16, lanes_);
-    const int64_t staged =
-        std::min(vectors_, std::clamp(budget / (plane * depth) / line * line, line, 8 * line));
-
-    const double staging = real(y.tiles() * x.tiles() * positions * depth) * (is_plain() ? 4.5 : 6);
-    const double cost = staging + real(y.computed_outputs() * x.computed_outputs()) *
-                                      (real(depth) * (1.1 * taps() + real(geometry_.y.taps)) + 5);
-    const double group_cost = cost * real(staged) / real(y.tiles() * x.tiles());
-    return {kernels_.depthwise_staged, y,      x,     staged * at_least_one(tile_cost / group_cost),
-            cost * real(vectors_),     staged, plane, staged * depth * plane};
-  }
-
-  const ConvKernels& kernels_;
-  const ConvGeometry& geometry_;
-  int64_t lanes_;
-  int64_t vectors_;
 };
 
 }  // namespace sennit::detail

@@ -118,7 +118,6 @@ inline constexpr int staged_block_columns = 8;
 /// One target's convolution kernels.
 struct ConvKernels {
   const GemmKernels& gemm;
-  bool masks_are_free;
   std::array<WinogradKernels, max_points + 1> winograd;  ///< By points; some are null.
   DepthwiseKernel depthwise_3x3;                         ///< May be null.
   DepthwiseKernel depthwise_by_pixel;

@@ -18,7 +18,6 @@ constexpr WinogradKernels winograd_kernels() {
 
 inline constexpr ConvKernels conv_table{
     gemm_table,
-    masks_are_free,
     {WinogradKernels{}, winograd_kernels<1>(), winograd_kernels<2>(), winograd_kernels<3>(),
      winograd_kernels<4>(), winograd_kernels<5>(), winograd_kernels<6>(), winograd_kernels<7>(),
      winograd_kernels<8>()},

@@ -14,7 +14,7 @@ enum class ConvAlgorithm {
   automatic,  ///< The cheapest of the others by a cost rule, within the cap on workspace.
   mec,        ///< Matrix products that read the windows where they lie. Needs no workspace.
   winograd,   ///< Products of transformed tiles: far fewer multiplications, more rounding.
-  depthwise,  ///< Vectors that span groups, for groups of one or a few filters. No workspace.
+  depthwise,  ///< Vectors that span groups, for groups of one or a few filters.
 };
 
 [[nodiscard]] constexpr std::string_view to_string(ConvAlgorithm algorithm) {

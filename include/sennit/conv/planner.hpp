@@ -6,6 +6,7 @@
 #include <optional>
 
 #include <sennit/conv/depthwise.hpp>
+#include <sennit/conv/depthwise_choice.hpp>
 #include <sennit/conv/kernel_table.hpp>
 #include <sennit/conv/mec.hpp>
 #include <sennit/conv/options.hpp>

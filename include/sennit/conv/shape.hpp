@@ -21,7 +21,8 @@ struct Extent2d {
   bool operator==(const Extent2d&) const = default;
 };
 
-/// Rows and columns of zeros around the input.
+/// Rows and columns of zeros around the input. Name the sides: any that is left out is 0, so `{1,
+/// 1}` is not PyTorch's padding of one all round.
 struct Padding2d {
   std::int64_t top = 0;
   std::int64_t left = 0;

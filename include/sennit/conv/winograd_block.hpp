@@ -80,7 +80,9 @@ class WinogradBlock {
 
   /// Turns M into the strip's output channels, which start at `filter`.
   void transform_output(const PackedLayout::Strip& strip, int64_t filter, const float* bias) const {
-    const auto& [input, output, residual, activation] = operands_;
+    const View<float, 4>& output = operands_.output;
+    const auto& residual = operands_.residual;
+    const ActivationRule& activation = operands_.activation;
     const WinogradAxis& y_axis = scheme_.y;
     const WinogradAxis& x_axis = scheme_.x;
     const int64_t width = strip.padded_columns;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -25,6 +26,10 @@ class Array {
   explicit Array(std::vector<std::int64_t> shape)
       : shape_(std::move(shape)),
         values_(detail::to_size(detail::count_values({"Array", "the array"}, shape_))) {}
+
+  template <std::size_t Rank>
+  explicit Array(const std::array<std::int64_t, Rank>& shape)
+      : Array(std::vector<std::int64_t>(shape.begin(), shape.end())) {}
 
   Array(std::vector<std::int64_t> shape, std::vector<T> values)
       : shape_(std::move(shape)), values_(std::move(values)) {

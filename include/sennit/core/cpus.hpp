@@ -12,8 +12,19 @@
 #ifdef __linux__
 #include <sched.h>
 #endif
+#if __has_include(<unistd.h>)
+#include <unistd.h>
+#endif
 
 namespace sennit::detail {
+
+inline int64_t process_id() {
+#if __has_include(<unistd.h>)
+  return getpid();
+#else
+  return 0;
+#endif
+}
 
 /// The first two numbers of a small text file; 0 for each that is missing or is a word.
 inline std::array<int64_t, 2> read_two_numbers(const char* path) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <concepts>
+
 #include <sennit/core/team.hpp>
 
 #ifdef _OPENMP
@@ -20,7 +22,8 @@ class OpenMp {
  public:
   /// As many workers as a parallel region would get here.
   OpenMp() : OpenMp(omp_get_max_threads()) {}
-  explicit OpenMp(int workers) : workers_(detail::require_workers("OpenMp", workers)) {}
+  explicit OpenMp(std::integral auto workers)
+      : workers_(detail::require_workers("OpenMp", workers)) {}
 
   [[nodiscard]] int size() const { return workers_; }
 
@@ -41,7 +44,7 @@ inline namespace without_openmp {
 class OpenMp : public Serial {
  public:
   OpenMp() = default;
-  explicit OpenMp(int workers) { detail::require_workers("OpenMp", workers); }
+  explicit OpenMp(std::integral auto workers) { detail::require_workers("OpenMp", workers); }
 };
 
 }  // namespace without_openmp

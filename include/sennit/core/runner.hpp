@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <sennit/core/aligned.hpp>
+#include <sennit/core/claim.hpp>
 #include <sennit/core/error.hpp>
 #include <sennit/core/float_mode.hpp>
 #include <sennit/core/job.hpp>
@@ -29,7 +30,7 @@ class Runner {
   [[nodiscard]] std::span<std::byte> scratch() { return scratch_; }
 
   void reserve(Workspace workspace) {
-    const Claim claim{busy_};
+    const Claim claim{busy_, "Context"};
     grow(workspace);
     // OpenMP, for one, allocates and starts its threads when it is first entered.
     const auto nothing = [](int /*worker*/) noexcept {};
@@ -37,7 +38,7 @@ class Runner {
   }
 
   void run(const Job& job) {
-    const Claim claim{busy_};
+    const Claim claim{busy_, "Context"};
     grow(job.workspace());
     if (workers() == 1 || job.cost() < least_shared_cost) return run_alone(job);
     TileScheduler scheduler{job, slots_, scratch_.data()};
@@ -47,24 +48,6 @@ class Runner {
   }
 
  private:
-  /// Turns two runs at once, which would share scratch and both be wrong, into an error.
-  class Claim {
-   public:
-    explicit Claim(std::atomic<bool>& busy) : busy_(busy) {
-      if (busy.exchange(true, std::memory_order_acquire)) {
-        fail(
-            {"Context: it is in use by another run, but serves one at a time; give each thread a "
-             "context of its own."});
-      }
-    }
-    Claim(const Claim&) = delete;
-    Claim& operator=(const Claim&) = delete;
-    ~Claim() { busy_.store(false, std::memory_order_release); }
-
-   private:
-    std::atomic<bool>& busy_;
-  };
-
   virtual void enter_team(Task task) = 0;
 
   void grow(Workspace needed) {

@@ -3,6 +3,7 @@
 #include <concepts>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 
 #include <sennit/core/error.hpp>
 
@@ -34,10 +35,10 @@ class Task {
 /// distinct workers in [0, size()), on any threads, and returns once those calls have. Any one call
 /// would finish all the work alone, so a team may leave out workers that are busy or late.
 template <class T>
-concept Team = std::move_constructible<T> && requires(T team, const Task task) {
+concept Team = requires(T team, const Task task) {
   { team.size() } -> std::convertible_to<int>;
   team.run(task);
-};
+} && std::move_constructible<T>;  // last, or asking whether a `Context` moves would ask this again
 
 /// The calling thread alone.
 struct Serial {
@@ -49,12 +50,12 @@ namespace detail {
 
 inline constexpr int max_workers = 4096;
 
-inline int require_workers(std::string_view team, int workers) {
-  if (workers < 1 || workers > max_workers) {
+int require_workers(std::string_view team, std::integral auto workers) {
+  if (std::cmp_less(workers, 1) || std::cmp_greater(workers, max_workers)) {
     fail({team, ": the number of workers is ", workers, ", but must be from 1 to ", max_workers,
           "."});
   }
-  return workers;
+  return static_cast<int>(workers);
 }
 
 }  // namespace detail

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <concepts>
 #include <condition_variable>
 #include <cstdint>
 #include <memory>
@@ -11,6 +12,7 @@
 #include <thread>
 #include <vector>
 
+#include <sennit/core/claim.hpp>
 #include <sennit/core/cpus.hpp>
 #include <sennit/core/error.hpp>
 #include <sennit/core/team.hpp>
@@ -50,7 +52,11 @@ class PoolThreads {
 
   [[nodiscard]] int size() const { return static_cast<int>(threads_.size()) + 1; }
 
+  /// A forked child has none of the threads, and must neither wake nor join them.
+  [[nodiscard]] bool is_forked() const { return process_id() != process_; }
+
   void run(const Task& task) {
+    const Claim claim{busy_, "ThreadPool"};
     task_ = &task;
     announce(open);
     task(0);
@@ -68,7 +74,7 @@ class PoolThreads {
 
   void announce(std::uint64_t flag) {
     state_.fetch_add(one_run + flag);
-    if (sleepers_.load() == 0) return;
+    if (sleepers_.load() == 0 || is_forked()) return;
     // A sleeper holds the lock from its last look at the state until it waits.
     { const std::lock_guard lock{mutex_}; }
     wake_.notify_all();
@@ -101,7 +107,9 @@ class PoolThreads {
 
   std::atomic<std::uint64_t> state_{0};
   const Task* task_ = nullptr;
+  std::atomic<bool> busy_{false};
   std::atomic<int> sleepers_{0};
+  int64_t process_ = process_id();
   std::chrono::microseconds patience_;
   std::mutex mutex_;
   std::condition_variable wake_;
@@ -113,19 +121,34 @@ class PoolThreads {
 /// Threads of its own, which end with it. The caller of `run` is worker 0.
 ///
 /// An idle thread polls for 0.2 ms and then sleeps; with more workers than CPUs it sleeps at once.
-/// A run does not wait for a thread that has yet to wake. Affinity is left alone.
+/// A run does not wait for a thread that has yet to wake. Affinity is left alone. In a forked child
+/// the caller does all the work.
 class ThreadPool {
  public:
   /// By default, one worker for each CPU that the affinity mask and the container's quota allow.
-  template <class Threads = detail::PoolThreads<>>
-  explicit ThreadPool(int workers = std::min(detail::available_cpus(), detail::max_workers))
-      : threads_(std::make_unique<Threads>(detail::require_workers("ThreadPool", workers))) {}
+  template <std::integral Count = int>
+  explicit ThreadPool(Count workers = std::min(detail::available_cpus(), detail::max_workers))
+      : threads_(new Threads(detail::require_workers("ThreadPool", workers))) {}
 
-  [[nodiscard]] int size() const { return threads_->size(); }
-  void run(Task task) { threads_->run(task); }
+  [[nodiscard]] int size() const { return threads().size(); }
+  void run(Task task) { threads().run(task); }
 
  private:
-  std::unique_ptr<detail::PoolThreads<>> threads_;
+  using Threads = detail::PoolThreads<>;
+
+  struct Stop {
+    void operator()(auto* threads) const {
+      if (!threads->is_forked()) delete threads;
+    }
+  };
+
+  [[nodiscard]] Threads& threads() const {
+    if (!threads_)
+      detail::fail({"ThreadPool: it has been moved from; each context needs its own."});
+    return *threads_;
+  }
+
+  std::unique_ptr<Threads, Stop> threads_;
 };
 
 }  // namespace sennit

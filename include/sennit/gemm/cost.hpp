@@ -32,7 +32,8 @@ inline double product_cost(const GemmKernels& kernels, int64_t rows, int64_t dep
   const int64_t vectors = ceil_div(columns, kernels.lanes);
   const int64_t odd = odd_panel_vectors(vectors, panel_vectors);
   const int64_t whole_panels = (vectors - odd) / panel_vectors;
-  const double partial_stores = columns % kernels.lanes != 0 ? 24 * real(rows) : 0;
+  const double partial_stores =
+      !kernels.masks_are_free && columns % kernels.lanes != 0 ? 24 * real(rows) : 0;
   return real(whole_panels) * panel_cost(panel_vectors) + (odd > 0 ? panel_cost(odd) : 0) +
          partial_stores;
 }

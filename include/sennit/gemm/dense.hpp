@@ -56,8 +56,9 @@ class Dense {
     set_weights(weights, bias);
   }
 
-  /// Repacks in place, with no allocation. No run of this layer may be under way.
-  void set_weights(std::span<const float> weights, std::span<const float> bias = {}) {
+  /// Replaces the weights and the bias in place, with no allocation. No run of this layer may be
+  /// under way.
+  void set_weights(std::span<const float> weights, std::span<const float> bias) {
     checked(shape_, weights, bias);
     require_weights();
     layout_.pack(weights.data(), 1, shape_.inputs, packed_);

@@ -15,9 +15,7 @@ SENNIT_KERNEL_TABLE const GemmKernels& gemm_kernels(ThisBuild build, Isa isa);
 
 #if SENNIT_HAS_KERNEL_TEXT
 
-#define SENNIT_KERNEL_TEXT <sennit/gemm/epilogue.inl>
-#include <sennit/simd/each_target.inl>
-#define SENNIT_KERNEL_TEXT <sennit/gemm/micro_kernel.inl>
+#define SENNIT_KERNEL_TEXT <sennit/gemm/kernels.inl>
 #include <sennit/simd/each_target.inl>
 
 namespace SENNIT_KERNELS {

@@ -72,16 +72,22 @@ struct TileGrid {
   }
 }
 
-/// The epilogue of a whole tile, in registers. It takes no activation but a clamp.
+/// The epilogue of a tile, in registers. It takes no activation but a clamp, and a partial last
+/// vector only where masks are free.
 template <int Height, int Vectors>
 SENNIT_INLINE void store_tile(Vec (&sums)[Height][Vectors], const Product& product, int64_t row,
                               int64_t column) {
+  constexpr int last = Vectors - 1;
+  const int64_t left = product.columns - column - last * lanes;
+  const int64_t last_lanes = masks_are_free && left < lanes ? left : lanes;
   if (product.addend.base != nullptr) {
     const int64_t* offsets = product.addend.offsets + row;
     const float* addend = product.addend.base + column;
     SENNIT_UNROLL
     for (int i = 0; i < Height * Vectors; ++i) {
-      sums[i / Vectors][i % Vectors] += load(addend + offsets[i / Vectors] + i % Vectors * lanes);
+      const float* from = addend + offsets[i / Vectors] + i % Vectors * lanes;
+      const bool masked = masks_are_free && i % Vectors == last;
+      sums[i / Vectors][i % Vectors] += masked ? load(from, first_lanes(last_lanes)) : load(from);
     }
   }
   if (product.activation.kind == ActivationRule::Kind::clamp) {
@@ -99,7 +105,8 @@ SENNIT_INLINE void store_tile(Vec (&sums)[Height][Vectors], const Product& produ
   for (int r = 0; r < Height; ++r) {
     float* to = c + offsets[r];
     SENNIT_UNROLL
-    for (int v = 0; v < Vectors; ++v) store(to + v * lanes, sums[r][v]);
+    for (int v = 0; v < last; ++v) store(to + v * lanes, sums[r][v]);
+    store_first(to + last * lanes, sums[r][last], last_lanes);
   }
 }
 
@@ -112,7 +119,7 @@ void multiply_tiles(const Product& product, const TileGrid& grid, PrefetchWalk& 
       Height >= tallest_tile(Vectors, panel_vectors) - (Vectors == panel_vectors ? 1 : 0);
   const bool plain =
       grid.height == Height && product.activation.kind != ActivationRule::Kind::leaky_relu;
-  const int64_t last_plain_column = plain ? product.columns - width : -1;
+  const int64_t last_plain_column = plain ? product.columns - (masks_are_free ? 1 : width) : -1;
   PrefetchWalk walk = shared_walk;
 
   for (int64_t row = grid.rows.begin; row < grid.rows.end; row += grid.height) {
@@ -150,65 +157,3 @@ void multiply_tiles(const Product& product, const TileGrid& grid, PrefetchWalk& 
   }
   shared_walk.address = walk.address;
 }
-
-using TileKernel = void (*)(const Product&, const TileGrid&, PrefetchWalk&);
-
-/// The kernels for panels of one width, by the number of rows less one.
-struct PanelKernels {
-  int64_t tallest;
-  TileKernel by_height[tile_rows];
-};
-
-template <int Rows, int Vectors>
-inline constexpr TileKernel kernel_for = &multiply_tiles < has_every_kernel ||
-                                                 (Rows <= 2 && Vectors == panel_vectors)
-                                             ? kernel_height(Rows, Vectors, panel_vectors)
-                                             : tallest_tile(Vectors, panel_vectors),
-                            Vectors > ;
-
-template <int Vectors>
-inline constexpr PanelKernels panel_kernels{
-    tallest_tile(Vectors, panel_vectors),
-    {kernel_for<1, Vectors>, kernel_for<2, Vectors>, kernel_for<3, Vectors>, kernel_for<4, Vectors>,
-     kernel_for<5, Vectors>, kernel_for<6, Vectors>}};
-
-template <int... Index>
-inline constexpr PanelKernels kernels_by_width[] = {panel_kernels<Index + 1>...};
-
-template <int... Index>
-constexpr const PanelKernels* make_kernels(std::integer_sequence<int, Index...> /*widths*/) {
-  return kernels_by_width<Index...>;
-}
-
-/// All rows by the panels in `columns`, which are `vectors` wide.
-[[gnu::noinline]] inline void multiply_panels(const Product& product, Range columns,
-                                              int64_t vectors, PrefetchWalk& walk) {
-  const PanelKernels& kernels =
-      make_kernels(std::make_integer_sequence<int, panel_vectors + 1>{})[vectors - 1];
-  // Tiles of nearly equal height: a last one of a row or two would wait on its own sums.
-  const int64_t tiles = ceil_div(product.rows, kernels.tallest);
-  const int64_t height = ceil_div(product.rows, tiles);
-  const int64_t split = (product.rows - tiles * (height - 1)) * height;
-  kernels.by_height[height - 1](product, {{0, split}, height, columns}, walk);
-  if (split < product.rows) {
-    kernels.by_height[height - 2](product, {{split, product.rows}, height - 1, columns}, walk);
-  }
-}
-
-inline void multiply(const Product& product) {
-  const int64_t vectors = ceil_div(product.columns, lanes);
-  const int64_t last_vectors = odd_panel_vectors(vectors, panel_vectors);
-  const int64_t whole_columns = (vectors - last_vectors) * lanes;
-
-  const int64_t panels = (vectors - last_vectors) / panel_vectors + (last_vectors > 0 ? 1 : 0);
-  const int64_t steps = ceil_div(product.rows, tile_rows) * panels * product.b_depth;
-  const int64_t step = ceil_div(product.upcoming.floats * int64_t{sizeof(float)}, steps);
-  PrefetchWalk walk{address_of(product.upcoming.base, product.upcoming.offset),
-                    static_cast<std::uintptr_t>(step < cache_line_bytes ? step : cache_line_bytes)};
-
-  if (whole_columns > 0) multiply_panels(product, {0, whole_columns}, panel_vectors, walk);
-  if (last_vectors > 0)
-    multiply_panels(product, {whole_columns, product.columns}, last_vectors, walk);
-}
-
-inline constexpr GemmKernels gemm_table{target_isa, lanes, panel_columns, &multiply, &finish_row};

@@ -80,6 +80,7 @@ constexpr int kernel_height(int64_t rows, int64_t vectors, int64_t panel_vectors
 struct GemmKernels {
   Isa isa;
   int64_t lanes;
+  bool masks_are_free;
   int64_t panel_columns;
   void (*multiply)(const Product& product);
   /// `output = activation(sums + addend)` for `count` values. `sums` is padded to whole vectors.

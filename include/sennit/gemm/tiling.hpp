@@ -45,8 +45,8 @@ class ProductTiling {
     const int64_t row_cost = ceil_div(layout.floats() / layout.lanes, batches_);
     const int64_t balanced = std::max(
         {ceil_div(rows, ceil_div(32, batches_)), ceil_div(16'000, row_cost), 5 * tile_rows});
-    block_rows_ =
-        round_up(std::min({by_strips_ ? balanced : fitting, balanced, max_block_rows}), tile_rows);
+    block_rows_ = round_up(
+        std::min({by_strips_ ? max_block_rows : fitting, balanced, max_block_rows}), tile_rows);
   }
 
   /// Into how many blocks `rows` are cut.

@@ -76,8 +76,16 @@ inline void write_file(const std::filesystem::path& path, FileParts parts) {
     if (error) fail_on_file(path, "write", error);
     return;
   }
-  const fs::path target = fs::exists(old) ? fs::canonical(path, error) : path;
-  if (target.empty()) fail_on_file(path, "write", error);
+  // Renaming would replace a file that may not be written, and a link in place of its target.
+  if (fs::exists(old) && !File{std::fopen(path.string().c_str(), "ab")}) {
+    fail_on_file(path, "write", last_error());
+  }
+  fs::path target = path;
+  for (int links = 0; fs::is_symlink(target, error); ++links) {
+    if (links == 40)
+      fail_on_file(path, "write", std::make_error_code(std::errc::too_many_symbolic_link_levels));
+    target = target.parent_path() / fs::read_symlink(target, error);
+  }
 
   // The clock tells processes apart, and the count threads.
   static std::atomic<unsigned> count{0};

@@ -70,8 +70,7 @@ inline Array<float> reorder(const Reordering& how, const Array<float>& input) {
           "."});
   }
   const Shape4 shape = input.view<4>().shape();
-  const Shape4 result = how.apply(shape);
-  Array<float> output{{result[0], result[1], result[2], result[3]}};
+  Array<float> output{how.apply(shape)};
   reorder(how, shape, input, output);
   return output;
 }

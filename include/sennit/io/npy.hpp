@@ -4,10 +4,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <initializer_list>
 #include <ranges>
 #include <span>
 #include <string>
-#include <vector>
 
 #include <sennit/core/array.hpp>
 #include <sennit/core/error.hpp>
@@ -45,11 +45,11 @@ template <detail::NpyValue T = float>
   return detail::decode_npy<T>("parse_npy", bytes);
 }
 
-/// Writes row-major `values` of `shape`. If writing fails, a file already at `path` stays whole.
-template <std::ranges::contiguous_range Values>
+/// Writes row-major `values` of `shape`, a list, array or vector of `int64_t`. If writing fails, a
+/// file already at `path` stays whole.
+template <std::ranges::contiguous_range Values, class Shape = std::initializer_list<std::int64_t>>
   requires detail::NpyValue<std::ranges::range_value_t<Values>>
-void write_npy(const std::filesystem::path& path, const Values& values,
-               const std::vector<std::int64_t>& shape) {
+void write_npy(const std::filesystem::path& path, const Values& values, const Shape& shape) {
   using T = std::ranges::range_value_t<Values>;
   const std::span<const T> span{values};
   detail::require_size({"write_npy", "values"}, span.size(), shape, "shape");

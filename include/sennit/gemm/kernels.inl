@@ -1,0 +1,70 @@
+// Kernel text: covers a product with the micro-kernel's tiles, and makes the target's table.
+
+#include <sennit/gemm/epilogue.inl>
+#include <sennit/gemm/micro_kernel.inl>
+
+using TileKernel = void (*)(const Product&, const TileGrid&, PrefetchWalk&);
+
+/// The kernels for panels of one width, by the number of rows less one.
+struct PanelKernels {
+  int64_t tallest;
+  TileKernel by_height[tile_rows];
+};
+
+constexpr int compiled_height(int rows, int vectors) {
+  const bool compiled = has_every_kernel || (rows <= 2 && vectors == panel_vectors);
+  return compiled ? kernel_height(rows, vectors, panel_vectors)
+                  : tallest_tile(vectors, panel_vectors);
+}
+
+template <int Rows, int Vectors>
+inline constexpr TileKernel kernel_for = &multiply_tiles<compiled_height(Rows, Vectors), Vectors>;
+
+template <int Vectors>
+inline constexpr PanelKernels panel_kernels{
+    tallest_tile(Vectors, panel_vectors),
+    {kernel_for<1, Vectors>, kernel_for<2, Vectors>, kernel_for<3, Vectors>, kernel_for<4, Vectors>,
+     kernel_for<5, Vectors>, kernel_for<6, Vectors>}};
+
+template <int... Index>
+inline constexpr PanelKernels kernels_by_width[] = {panel_kernels<Index + 1>...};
+
+template <int... Index>
+constexpr const PanelKernels* make_kernels(std::integer_sequence<int, Index...> /*widths*/) {
+  return kernels_by_width<Index...>;
+}
+
+/// All rows by the panels in `columns`, which are `vectors` wide.
+[[gnu::noinline]] inline void multiply_panels(const Product& product, Range columns,
+                                              int64_t vectors, PrefetchWalk& walk) {
+  const PanelKernels& kernels =
+      make_kernels(std::make_integer_sequence<int, panel_vectors + 1>{})[vectors - 1];
+  // Tiles of nearly equal height: a last one of a row or two would wait on its own sums.
+  const int64_t tiles = ceil_div(product.rows, kernels.tallest);
+  const int64_t height = ceil_div(product.rows, tiles);
+  const int64_t split = (product.rows - tiles * (height - 1)) * height;
+  kernels.by_height[height - 1](product, {{0, split}, height, columns}, walk);
+  if (split < product.rows) {
+    kernels.by_height[height - 2](product, {{split, product.rows}, height - 1, columns}, walk);
+  }
+}
+
+inline void multiply(const Product& product) {
+  const int64_t vectors = ceil_div(product.columns, lanes);
+  const int64_t last_vectors = odd_panel_vectors(vectors, panel_vectors);
+  const int64_t whole_columns = (vectors - last_vectors) * lanes;
+
+  const int64_t panels = (vectors - last_vectors) / panel_vectors + (last_vectors > 0 ? 1 : 0);
+  const int64_t steps = ceil_div(product.rows, tile_rows) * panels * product.b_depth;
+  const int64_t step = ceil_div(product.upcoming.floats * int64_t{sizeof(float)}, steps);
+  PrefetchWalk walk{address_of(product.upcoming.base, product.upcoming.offset),
+                    static_cast<std::uintptr_t>(step < cache_line_bytes ? step : cache_line_bytes)};
+
+  if (whole_columns > 0) multiply_panels(product, {0, whole_columns}, panel_vectors, walk);
+  if (last_vectors > 0) {
+    multiply_panels(product, {whole_columns, product.columns}, last_vectors, walk);
+  }
+}
+
+inline constexpr GemmKernels gemm_table{target_isa,    lanes,     masks_are_free,
+                                        panel_columns, &multiply, &finish_row};
