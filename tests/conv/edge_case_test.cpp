@@ -6,6 +6,7 @@
 #include <sennit/conv.hpp>
 
 #include "support/conv_problem.hpp"
+#include "support/effort.hpp"
 #include "support/matchers.hpp"
 
 namespace sennit::test {
@@ -28,7 +29,7 @@ Conv2dShape turned(const Conv2dShape& s) {
 void check_along_both_axes(ConvProblem problem, const std::vector<double>& expected) {
   for (const Conv2dShape& shape : {problem.shape, turned(problem.shape)}) {
     problem.shape = shape;
-    for (const Isa isa : supported_isas()) {
+    for (const Isa isa : tested_isas()) {
       for (const ConvAlgorithm algorithm : every_algorithm) {
         INFO(describe(shape) << ", " << to_string(algorithm) << " on " << to_string(isa));
         CHECK_THAT(problem.run({.algorithm = algorithm, .isa = isa}), IsCloseTo(expected));
@@ -132,7 +133,7 @@ TEST_CASE("a NaN comes through every activation, and stays in its image and its 
   for (const Activation activation :
        {Activation::none, Activation::relu, Activation::clamp(0, 6), Activation::leaky_relu(0)}) {
     problem.epilogue.activation.activation = activation;
-    for (const Isa isa : supported_isas()) {
+    for (const Isa isa : tested_isas()) {
       for (const ConvAlgorithm algorithm : every_algorithm) {
         INFO(to_string(algorithm) << " on " << to_string(isa));
         const std::vector<float> output = problem.run({.algorithm = algorithm, .isa = isa});

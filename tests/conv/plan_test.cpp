@@ -6,6 +6,7 @@
 #include <sennit/conv.hpp>
 
 #include "support/conv_problem.hpp"
+#include "support/effort.hpp"
 #include "support/matchers.hpp"
 
 namespace sennit::test {
@@ -100,6 +101,7 @@ TEST_CASE("threads share a plan, each with its own context", "[threads]") {
   const Conv2d<float> conv = problem.plan({});
   std::vector<std::vector<float>> outputs(3);
   std::vector<std::thread> threads;
+  threads.reserve(outputs.size());
   for (std::vector<float>& output : outputs) {
     threads.emplace_back([&] {
       Context context{ThreadPool{2}};

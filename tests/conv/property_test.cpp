@@ -7,6 +7,7 @@
 #include <sennit/conv.hpp>
 
 #include "support/conv_problem.hpp"
+#include "support/effort.hpp"
 #include "support/fenced.hpp"
 #include "support/matchers.hpp"
 #include "support/teams.hpp"
@@ -58,7 +59,7 @@ TEST_CASE("random convolutions match the reference on every algorithm, target an
     const IsCloseTo is_right{problem.reference()};
     const Fenced input{problem.input, seed % 2 == 0};
     const Fenced residual{problem.epilogue.residual, seed % 2 == 0};
-    for (const Isa isa : supported_isas()) {
+    for (const Isa isa : tested_isas()) {
       for (const ConvAlgorithm algorithm : every_algorithm) {
         INFO("seed " << seed << ": " << describe(problem.shape) << ", " << to_string(algorithm)
                      << " on " << to_string(isa));
@@ -86,7 +87,7 @@ TEST_CASE("convolution reads and writes slices, and nothing around them", "[kern
     const Conv2dShape& shape = problem.shape;
     const Embedded input{shape.input_shape(), problem.input, random};
     const Embedded residual{shape.output_shape(), problem.epilogue.residual, random};
-    for (const Isa isa : supported_isas()) {
+    for (const Isa isa : tested_isas()) {
       for (const ConvAlgorithm algorithm : every_algorithm) {
         INFO("seed " << seed << ": " << describe(shape) << ", " << to_string(algorithm) << " on "
                      << to_string(isa));
@@ -143,7 +144,7 @@ TEST_CASE("networks' layers match the reference on inputs that are never negativ
   for (float& value : problem.input) value = 128 * (value + 1);
   const IsCloseTo is_right{problem.reference()};
   std::vector<Context> contexts = every_context();
-  for (const Isa isa : supported_isas()) {
+  for (const Isa isa : tested_isas()) {
     INFO(describe(shape) << " on " << to_string(isa));
     const Conv2d<float> conv = problem.plan({.isa = isa});
     const std::vector<float> serial = problem.run(conv, contexts.front());

@@ -12,6 +12,7 @@
 
 #include <sennit/core.hpp>
 
+#include "support/effort.hpp"
 #include "support/matchers.hpp"
 #include "support/random.hpp"
 #include "support/teams.hpp"
@@ -62,6 +63,7 @@ TEST_CASE("each tile runs once, after all of the phase before it", "[threads]") 
     for (int64_t& count : tiles) count = random.pick({0, 1, 2, 7, 64});
     for (Context& context : contexts) {
       std::vector<std::vector<int>> runs;
+      runs.reserve(tiles.size());
       for (const int64_t count : tiles) runs.emplace_back(count);
       std::atomic<int> faults{0};
       ScriptedJob{

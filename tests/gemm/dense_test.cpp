@@ -5,6 +5,7 @@
 
 #include <sennit/dense.hpp>
 
+#include "support/effort.hpp"
 #include "support/epilogue.hpp"
 #include "support/fenced.hpp"
 #include "support/matchers.hpp"
@@ -26,7 +27,7 @@ void check_dense(std::int64_t rows, const DenseShape& shape, Random& random, Con
     }
   }
 
-  for (const Isa isa : supported_isas()) {
+  for (const Isa isa : tested_isas()) {
     INFO(rows << 'x' << shape.inputs << " to " << shape.outputs << " on " << to_string(isa));
     const Dense<float> dense{shape, weights, epilogue.bias, {epilogue.activation.activation, isa}};
     REQUIRE(dense.isa() == isa);
@@ -67,7 +68,7 @@ TEST_CASE("random dense layers match the reference on every target and team", "[
 
 TEST_CASE("131,072 equal terms, which one running sum gets wrong, stay within the tolerance",
           "[kernels][large]") {
-  const Isa isa = GENERATE(from_range(supported_isas()));
+  const Isa isa = GENERATE(from_range(tested_isas()));
   const std::vector<float> tenths(1 << 17, 0.1F);
   Context context;
   std::vector<float> output(1);

@@ -15,6 +15,7 @@
 
 #include <sennit/io.hpp>
 
+#include "support/effort.hpp"
 #include "support/matchers.hpp"
 #include "support/random.hpp"
 

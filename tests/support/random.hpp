@@ -1,12 +1,11 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstdlib>
 #include <initializer_list>
 #include <limits>
 #include <random>
+#include <type_traits>
 #include <vector>
 
 namespace sennit::test {
@@ -40,13 +39,5 @@ class Random {
  private:
   std::mt19937_64 engine_;
 };
-
-/// How many cases a property test tries: `usual`, scaled by the percentage in SENNIT_TEST_EFFORT,
-/// which slow emulators lower and long runs raise.
-inline std::int64_t cases(std::int64_t usual) {
-  const char* effort = std::getenv("SENNIT_TEST_EFFORT");  // NOLINT(concurrency-mt-unsafe)
-  if (effort == nullptr) return usual;
-  return std::max<std::int64_t>(usual * std::strtol(effort, nullptr, 10) / 100, 1);
-}
 
 }  // namespace sennit::test
