@@ -1,5 +1,5 @@
 // The two baselines of the MEC paper. Both lower one image at a time on all threads, and leave the
-// products to OpenBLAS.
+// products to OpenBLAS, one call for each thread: its own threading can deadlock on this runtime.
 
 #include <omp.h>
 
@@ -40,16 +40,27 @@ class Lowering {
 
   /// L[y, x, i, :] = I[y * stride + i, x * stride ..., :], and one product.
   void im2col(int64_t image, float* lowered) const {
-    if (im2col_floats() == 0)
-      return multiply(rows_ * columns_, input(image), depth_, output(image));
-#pragma omp parallel for
-    for (int64_t pixel = 0; pixel < rows_ * columns_; ++pixel) {
-      for (int64_t i = 0; i < shape_.kernel.height; ++i) {
-        copy_run(image, pixel / columns_ * shape_.stride.height + i, pixel % columns_,
-                 lowered + pixel * depth_ + i * run_);
+    const int64_t pixels = rows_ * columns_;
+    const bool lowers = im2col_floats() > 0;
+    const float* a = lowers ? lowered : input(image);
+#pragma omp parallel
+    {
+#pragma omp for
+      for (int64_t pixel = 0; pixel < (lowers ? pixels : 0); ++pixel) {
+        for (int64_t i = 0; i < shape_.kernel.height; ++i) {
+          copy_run(image, pixel / columns_ * shape_.stride.height + i, pixel % columns_,
+                   lowered + pixel * depth_ + i * run_);
+        }
       }
+      // Each thread takes a part of the product's longer side.
+      const bool by_rows = pixels >= shape_.filters;
+      const detail::Range part = detail::share(by_rows ? pixels : shape_.filters,
+                                               omp_get_num_threads(), omp_get_thread_num());
+      const detail::Range rows = by_rows ? part : detail::Range{0, pixels};
+      multiply(rows.size(), a + rows.begin * depth_, depth_,
+               output(image) + rows.begin * shape_.filters,
+               by_rows ? detail::Range{0, shape_.filters} : part);
     }
-    multiply(rows_ * columns_, lowered, depth_, output(image));
   }
 
   /// L[x, h, :] = I[h, x * stride ..., :], and a product for each output row over a part of L.
@@ -65,7 +76,7 @@ class Lowering {
 #pragma omp for
       for (int64_t y = 0; y < rows_; ++y) {
         multiply(columns_, lowered + y * shape_.stride.height * run_, padded_rows_ * run_,
-                 output(image) + y * columns_ * shape_.filters);
+                 output(image) + y * columns_ * shape_.filters, {0, shape_.filters});
       }
     }
   }
@@ -90,14 +101,17 @@ class Lowering {
                 (end - begin) * shape_.channels, to + (begin - left) * shape_.channels);
   }
 
-  void multiply(int64_t rows, const float* a, int64_t a_stride, float* c) const {
+  void multiply(int64_t rows, const float* a, int64_t a_stride, float* c,
+                detail::Range filters) const {
     for (int64_t row = 0; row < rows; ++row) {
-      std::copy(problem_.bias.begin(), problem_.bias.end(), c + row * shape_.filters);
+      std::copy_n(problem_.bias.data() + filters.begin, filters.size(),
+                  c + row * shape_.filters + filters.begin);
     }
-    const auto filters = static_cast<blasint>(shape_.filters);
-    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, static_cast<blasint>(rows), filters,
-                static_cast<blasint>(depth_), 1, a, static_cast<blasint>(a_stride),
-                problem_.weights.data(), filters, 1, c, filters);
+    const auto stride = static_cast<blasint>(shape_.filters);
+    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, static_cast<blasint>(rows),
+                static_cast<blasint>(filters.size()), static_cast<blasint>(depth_), 1, a,
+                static_cast<blasint>(a_stride), problem_.weights.data() + filters.begin, stride, 1,
+                c + filters.begin, stride);
   }
 
   Problem problem_;
@@ -114,7 +128,6 @@ class Lowering {
 std::vector<Contender> blas_contenders(const Problem& problem) {
   if (problem.shape.groups > 1 || problem.shape.dilation != Extent2d{}) return {};
   omp_set_num_threads(problem.threads);
-  openblas_set_num_threads(problem.threads);
   const Lowering lowering{problem};
   const auto contender = [&](const char* name, int64_t floats, auto method) {
     const auto lowered = std::make_shared<std::vector<float>>(static_cast<std::size_t>(floats));
