@@ -27,9 +27,11 @@ function(sennit_add_peer target library header source macro)
   target_sources(${target} PRIVATE ${source})
   target_compile_definitions(${target} PRIVATE ${macro})
   target_include_directories(${target} SYSTEM PRIVATE ${SENNIT_PEERS}/include)
-  target_link_libraries(${target} PRIVATE ${${macro}_LIBRARY})
-  # The peers bring a newer C++ runtime than the compiler's, which the loader finds beside them.
-  target_link_options(${target} PRIVATE LINKER:--allow-shlib-undefined)
+  # The peers bring newer C++ and OpenMP runtimes than the compiler's, and the whole program uses
+  # those, so that every contender runs on the same threads.
+  target_link_libraries(${target} PRIVATE -L${SENNIT_PEERS}/lib -l${library})
+  target_link_options(${target} PRIVATE LINKER:--allow-shlib-undefined
+                      LINKER:-rpath,${SENNIT_PEERS}/lib)
 endfunction()
 
 if(SENNIT_USE_OPENMP)

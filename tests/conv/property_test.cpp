@@ -109,6 +109,35 @@ TEST_CASE("convolution reads and writes slices, and nothing around them", "[kern
   }
 }
 
+TEST_CASE("every small padded map matches the reference, depthwise or not", "[kernels]") {
+  Random random{3};
+  Context context;
+  for (const std::int64_t taps : {3, 5, 7}) {
+    for (std::int64_t size = 1; size <= 19; size += size < 5 ? 1 : 7) {
+      for (const std::int64_t stride : {1, 2}) {
+        for (const std::int64_t groups : {1, 40}) {
+          const Conv2dShape shape{.height = std::min<std::int64_t>(size, 6),
+                                  .width = size,
+                                  .channels = 40,
+                                  .filters = 40,
+                                  .kernel = {taps, taps},
+                                  .stride = {stride, stride},
+                                  .padding = {taps / 2, taps / 2, taps / 2, taps / 2},
+                                  .groups = groups};
+          ConvProblem problem = random_conv(shape, random);
+          problem.epilogue = random_epilogue(random, shape.filters, shape.output_size());
+          const auto algorithm = groups > 1 ? ConvAlgorithm::depthwise : ConvAlgorithm::mec;
+          for (const Isa isa : tested_isas()) {
+            INFO(describe(shape) << " on " << to_string(isa));
+            REQUIRE_THAT(problem.run(problem.plan({.algorithm = algorithm, .isa = isa}), context),
+                         IsCloseTo(problem.reference()));
+          }
+        }
+      }
+    }
+  }
+}
+
 TEST_CASE("networks' layers match the reference on inputs that are never negative",
           "[kernels][large]") {
   // Large enough for Winograd's widest tiles and several blocks, and for sums deeper than a block.

@@ -13,7 +13,7 @@
 
 namespace sennit::detail {
 
-/// The cost rule that picks a scheme. Its constants were measured on Zen 3.
+/// The cost rule that picks a scheme. Its constants were measured on Zen 3 and Ice Lake.
 class DepthwisePlanner {
  public:
   DepthwisePlanner(const ConvKernels& kernels, const ConvGeometry& geometry, int64_t vectors)
@@ -30,6 +30,13 @@ class DepthwisePlanner {
     if (is_plain() && suits_3x3()) {
       consider(direct(kernels_.depthwise_3x3, 2, block_3x3_columns, 17 * crowding()));
     }
+    const int64_t step = LatticeTiling{geometry_.x, 1}.tap_step();
+    if (is_plain() && kernels_.depthwise_by_row != nullptr &&
+        has_row_kernel(geometry_.x.taps, step)) {
+      const double row_cost = 1.1 * real(geometry_.x.taps) + 1.2 * real(step) + 1.5;
+      consider(direct(kernels_.depthwise_by_row, 1, row_block_columns,
+                      live(geometry_.y) * row_cost + 5));
+    }
     return best;
   }
 
@@ -42,6 +49,10 @@ class DepthwisePlanner {
   }
 
   [[nodiscard]] double taps() const { return real(geometry_.y.taps * geometry_.x.taps); }
+
+  [[nodiscard]] static double live(const ConvAxis& axis) {
+    return real(axis.live_taps(axis.outputs / 2).size());
+  }
 
   [[nodiscard]] static int64_t at_least_one(double count) {
     return static_cast<int64_t>(std::clamp(count, 1.0, 1e6));
@@ -73,9 +84,6 @@ class DepthwisePlanner {
   }
 
   [[nodiscard]] DepthwiseScheme by_pixel() const {
-    const auto live = [](const ConvAxis& axis) {
-      return real(axis.live_taps(axis.outputs / 2).size());
-    };
     const double live_taps = live(geometry_.y) * live(geometry_.x);
     const bool weights_stay = taps() * real(geometry_.filters()) * 4 <= real(caches().l1_bytes) / 2;
     return direct(
@@ -102,7 +110,8 @@ class DepthwisePlanner {
     const int64_t staged =
         std::min(vectors_, std::clamp(budget / (plane * depth) / line * line, line, 8 * line));
 
-    const double staging = real(y.tiles() * x.tiles() * positions * depth) * (is_plain() ? 4.5 : 6);
+    const double copy_cost = !is_plain() ? 6 : lanes_ == 16 ? 9 : 4.5;
+    const double staging = real(y.tiles() * x.tiles() * positions * depth) * copy_cost;
     const double cost = staging + real(y.computed_outputs() * x.computed_outputs()) *
                                       (real(depth) * (1.1 * taps() + real(geometry_.y.taps)) + 5);
     const double group_cost = cost * real(staged) / real(y.tiles() * x.tiles());

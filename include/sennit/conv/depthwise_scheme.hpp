@@ -56,7 +56,7 @@ class DepthwiseAxis : public LatticeTiling {
   int64_t block_;
 };
 
-/// One of the three depthwise kernels, with its tiles.
+/// One of the depthwise kernels, with its tiles.
 struct DepthwiseScheme {
   DepthwiseKernel kernel;
   DepthwiseAxis y;

@@ -113,15 +113,29 @@ using DepthwiseKernel = void (*)(const DepthwiseTile& tile);
 
 /// The pixels that the depthwise kernels keep in registers.
 inline constexpr int block_3x3_columns = 4;
+inline constexpr int row_block_columns = 8;
 inline constexpr int staged_block_columns = 8;
+
+/// Whether `depthwise_by_row` is compiled for windows of this width, so many taps apart.
+constexpr bool has_row_kernel(int64_t taps, int64_t tap_step) {
+  return taps == 7 ? tap_step == 1 : (taps == 3 || taps == 5) && tap_step <= 2;
+}
 
 /// One target's convolution kernels.
 struct ConvKernels {
   const GemmKernels& gemm;
   std::array<WinogradKernels, max_points + 1> winograd;  ///< By points; some are null.
-  DepthwiseKernel depthwise_3x3;                         ///< May be null.
-  DepthwiseKernel depthwise_by_pixel;
-  DepthwiseKernel depthwise_staged;
+  DepthwiseKernel depthwise_3x3 = nullptr;               ///< May be null.
+  DepthwiseKernel depthwise_by_row = nullptr;            ///< May be null.
+  DepthwiseKernel depthwise_by_pixel = nullptr;
+  DepthwiseKernel depthwise_staged = nullptr;
+  /// The same target's kernels on vectors of half the width, or null. They are never slower for a
+  /// product that would leave half of its lanes empty.
+  const ConvKernels* half_width = nullptr;
+
+  [[nodiscard]] const ConvKernels& for_columns(int64_t columns) const {
+    return half_width != nullptr && 2 * columns <= gemm.lanes ? *half_width : *this;
+  }
 };
 
 }  // namespace sennit::detail

@@ -4,6 +4,7 @@
 //
 #include <sennit/conv/depthwise_3x3.inl>
 #include <sennit/conv/depthwise_by_pixel.inl>
+#include <sennit/conv/depthwise_by_row.inl>
 #include <sennit/conv/depthwise_staged.inl>
 #include <sennit/conv/winograd_transforms.inl>
 
@@ -16,11 +17,18 @@ constexpr WinogradKernels winograd_kernels() {
   return {};
 }
 
+template <bool Compiled>
+constexpr DepthwiseKernel row_kernel() {
+  if constexpr (Compiled) return &depthwise_by_row<DepthwiseTile>;
+  return nullptr;
+}
+
 inline constexpr ConvKernels conv_table{
     gemm_table,
     {WinogradKernels{}, winograd_kernels<1>(), winograd_kernels<2>(), winograd_kernels<3>(),
      winograd_kernels<4>(), winograd_kernels<5>(), winograd_kernels<6>(), winograd_kernels<7>(),
      winograd_kernels<8>()},
     has_every_kernel ? &depthwise_3x3 : nullptr,
+    row_kernel<masks_are_free>(),
     &depthwise_by_pixel,
     &depthwise_staged};

@@ -13,6 +13,7 @@
 #include <span>
 #include <vector>
 
+#include <sennit/conv/mec_by_tap.hpp>
 #include <sennit/conv/plan.hpp>
 #include <sennit/conv/regions.hpp>
 #include <sennit/conv/shape.hpp>
@@ -26,7 +27,8 @@
 
 namespace sennit::detail {
 
-inline double mec_cost(const GemmKernels& kernels, const ConvGeometry& geometry) {
+/// The arithmetic of one group.
+inline double by_region_cost(const GemmKernels& kernels, const ConvGeometry& geometry) {
   double arithmetic = 0;
   for (const Region& region : regions_of(geometry)) {
     // Starting a run costs about a step of the kernel, which shows when runs are short.
@@ -37,6 +39,12 @@ inline double mec_cost(const GemmKernels& kernels, const ConvGeometry& geometry)
                      region.taps() * geometry.group_channels + runs, geometry.group_filters) +
         product_call_cost * real(1 + region.taps() * geometry.group_channels / max_block_depth);
   }
+  return arithmetic;
+}
+
+inline double mec_cost(const GemmKernels& kernels, const ConvGeometry& geometry) {
+  const double arithmetic =
+      std::min(by_region_cost(kernels, geometry), by_tap_cost(kernels, geometry));
   const double weights = real(geometry.y.taps * geometry.x.taps * geometry.group_channels) *
                          real(round_up(geometry.group_filters, kernels.lanes));
   return real(geometry.groups) * overlapped(1.05 * arithmetic, first_read_cost(weights));
@@ -53,7 +61,8 @@ class MecPlan final : public ConvPlan {
         tiling_(layout_, rows(), input_floats()),
         regions_(regions_of(geometry)),
         first_blocks_{0},
-        cost_(mec_cost(kernels, geometry)) {
+        cost_(mec_cost(kernels, geometry)),
+        by_tap_(by_tap_cost(kernels, geometry) < by_region_cost(kernels, geometry)) {
     for (const Region& region : regions_) {
       first_blocks_.push_back(first_blocks_.back() +
                               tiling_.blocks(geometry.batch * region.pixels()));
@@ -72,10 +81,9 @@ class MecPlan final : public ConvPlan {
 
   void run(Runner& runner, const PackedWeights& packed,
            const LayerOperands<4>& operands) const override {
-    runner.run(
-        SinglePhaseJob{tiling_.tiles(first_blocks_.back()), cost_, {}, [&](int64_t tile, Worker&) {
-                         run_tile(tile, packed, operands);
-                       }});
+    const int64_t tiles = tiling_.tiles(by_tap_ ? 1 : first_blocks_.back());
+    runner.run(SinglePhaseJob{
+        tiles, cost_, {}, [&](int64_t tile, Worker&) { run_tile(tile, packed, operands); }});
   }
 
  private:
@@ -98,6 +106,10 @@ class MecPlan final : public ConvPlan {
 
   void run_tile(int64_t index, const PackedWeights& packed,
                 const LayerOperands<4>& operands) const {
+    if (by_tap_) {
+      return convolve_by_tap(kernels_, geometry_, layout_, packed, tiling_.tile(1, index).strips,
+                             operands);
+    }
     const ProductTiling::Tile tile = tiling_.tile(first_blocks_.back(), index);
     const auto after = std::upper_bound(first_blocks_.begin(), first_blocks_.end(), tile.block);
     const Region& region = regions_[to_size(after - first_blocks_.begin() - 1)];
@@ -167,6 +179,7 @@ class MecPlan final : public ConvPlan {
   std::vector<Region> regions_;
   std::vector<int64_t> first_blocks_;  ///< Of each region, and then the number of blocks.
   double cost_;
+  bool by_tap_;
 };
 
 }  // namespace sennit::detail

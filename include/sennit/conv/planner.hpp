@@ -29,7 +29,8 @@ inline ConvAlgorithm cheapest_algorithm(const ConvKernels& kernels, const ConvGe
                                         int64_t max_bytes) {
   const ConvGeometry image = with_batch(geometry, 1);
   ConvAlgorithm best = ConvAlgorithm::mec;
-  double cost = mec_cost(kernels.gemm, image);
+  const ConvKernels& products = kernels.for_columns(image.group_filters);
+  double cost = mec_cost(products.gemm, image);
   if (image.groups > 1) {
     const DepthwiseLayout layout{image, kernels.gemm.lanes};
     const auto scheme =
@@ -39,7 +40,7 @@ inline ConvAlgorithm cheapest_algorithm(const ConvKernels& kernels, const ConvGe
       cost = scheme->cost;
     }
   }
-  const auto winograd = cheapest_winograd(kernels, image, max_bytes);
+  const auto winograd = cheapest_winograd(products, image, max_bytes);
   return winograd && winograd->cost < cost ? ConvAlgorithm::winograd : best;
 }
 
@@ -84,9 +85,10 @@ inline std::shared_ptr<const ConvPlan> plan_conv(const ConvKernels& kernels,
   const ConvAlgorithm algorithm = options.algorithm == ConvAlgorithm::automatic
                                       ? cheapest_algorithm(kernels, geometry, max_bytes)
                                       : options.algorithm;
+  const ConvKernels& products = kernels.for_columns(geometry.group_filters);
   switch (algorithm) {
-    case ConvAlgorithm::mec: return std::make_shared<MecPlan>(kernels.gemm, geometry);
-    case ConvAlgorithm::winograd: return plan_winograd(kernels, geometry, max_bytes);
+    case ConvAlgorithm::mec: return std::make_shared<MecPlan>(products.gemm, geometry);
+    case ConvAlgorithm::winograd: return plan_winograd(products, geometry, max_bytes);
     case ConvAlgorithm::depthwise: return plan_depthwise(kernels, geometry, max_bytes);
     default:
       fail({"Conv2d: algorithm is ", static_cast<int>(algorithm),

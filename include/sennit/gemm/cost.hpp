@@ -27,7 +27,9 @@ inline double product_cost(const GemmKernels& kernels, int64_t rows, int64_t dep
     const int64_t step = tiles > 1 && sums >= 8
                              ? rows * vectors
                              : tiles * (sums <= 4 ? 5 : std::max<int64_t>(sums, 8));
-    return real(depth + 2) * real(step) + 24 * real(tiles);
+    // So does a lone vector, which loads a value of A for each multiply-add.
+    const double loads = vectors == 1 ? 1.5 * real(rows) : 0;
+    return real(depth + 2) * std::max(real(step), loads) + 24 * real(tiles);
   };
   const int64_t vectors = ceil_div(columns, kernels.lanes);
   const int64_t odd = odd_panel_vectors(vectors, panel_vectors);

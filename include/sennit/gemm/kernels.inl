@@ -8,13 +8,13 @@ using TileKernel = void (*)(const Product&, const TileGrid&, PrefetchWalk&);
 /// The kernels for panels of one width, by the number of rows less one.
 struct PanelKernels {
   int64_t tallest;
-  TileKernel by_height[tile_rows];
+  TileKernel by_height[narrow_tile_rows];
 };
 
 constexpr int compiled_height(int rows, int vectors) {
   const bool compiled = has_every_kernel || (rows <= 2 && vectors == panel_vectors);
-  return compiled ? kernel_height(rows, vectors, panel_vectors)
-                  : tallest_tile(vectors, panel_vectors);
+  return compiled && rows <= tile_rows ? kernel_height(rows, vectors, panel_vectors)
+                                       : tallest_tile(vectors, panel_vectors);
 }
 
 template <int Rows, int Vectors>
@@ -24,7 +24,8 @@ template <int Vectors>
 inline constexpr PanelKernels panel_kernels{
     tallest_tile(Vectors, panel_vectors),
     {kernel_for<1, Vectors>, kernel_for<2, Vectors>, kernel_for<3, Vectors>, kernel_for<4, Vectors>,
-     kernel_for<5, Vectors>, kernel_for<6, Vectors>}};
+     kernel_for<5, Vectors>, kernel_for<6, Vectors>, kernel_for<7, Vectors>,
+     kernel_for<8, Vectors>}};
 
 template <int... Index>
 inline constexpr PanelKernels kernels_by_width[] = {panel_kernels<Index + 1>...};
@@ -39,13 +40,17 @@ constexpr const PanelKernels* make_kernels(std::integer_sequence<int, Index...> 
                                               int64_t vectors, PrefetchWalk& walk) {
   const PanelKernels& kernels =
       make_kernels(std::make_integer_sequence<int, panel_vectors + 1>{})[vectors - 1];
-  // Tiles of nearly equal height: a last one of a row or two would wait on its own sums.
+  // Tiles of nearly equal height, where there is a kernel for each: a last one of a row or two
+  // would wait on its own sums.
   const int64_t tiles = ceil_div(product.rows, kernels.tallest);
-  const int64_t height = ceil_div(product.rows, tiles);
-  const int64_t split = (product.rows - tiles * (height - 1)) * height;
+  const bool even = vectors == panel_vectors || tiles == 1;
+  const int64_t height = even ? ceil_div(product.rows, tiles) : kernels.tallest;
+  const int64_t split =
+      (even ? product.rows - tiles * (height - 1) : product.rows / height) * height;
   kernels.by_height[height - 1](product, {{0, split}, height, columns}, walk);
   if (split < product.rows) {
-    kernels.by_height[height - 2](product, {{split, product.rows}, height - 1, columns}, walk);
+    const int64_t rest = even ? height - 1 : product.rows - split;
+    kernels.by_height[rest - 1](product, {{split, product.rows}, rest, columns}, walk);
   }
 }
 

@@ -84,7 +84,7 @@ inline void multiply_strip(const GemmKernels& kernels, const PackedLayout& layou
 /// first column of the first group; A's rows move on by `a_group_step` from group to group.
 inline void multiply_strips(const GemmKernels& kernels, const PackedLayout& layout,
                             const PackedWeights& packed, Range strips, const RunGrid& grid,
-                            const Product& rows, int64_t a_group_step) {
+                            const Product& rows, int64_t a_group_step, bool biased = true) {
   for (int64_t index = strips.begin; index < strips.end; ++index) {
     const PackedLayout::Strip strip = layout.strip(index);
     const int64_t column = strip.group * layout.columns + strip.first_column;
@@ -93,7 +93,7 @@ inline void multiply_strips(const GemmKernels& kernels, const PackedLayout& layo
     product.a.base += strip.group * a_group_step;
     product.c.base += column;
     if (product.addend.base != nullptr) product.addend.base += column;
-    product.bias = packed.bias.data() + strip.bias_offset;
+    if (biased) product.bias = packed.bias.data() + strip.bias_offset;
     product.upcoming.offset += (index - strips.begin) * product.upcoming.floats;
     multiply_strip(kernels, layout, packed.weights.data() + strip.offset, grid, product);
   }

@@ -38,7 +38,7 @@ struct PackedLayout {
   int64_t panel_columns = 1;
   int64_t block_depth = 1;
   int64_t padded_columns = 1;
-  int64_t strip_columns = 1;  ///< Whole panels. The last strip may be a vector wider, or narrower.
+  int64_t strip_columns = 1;  ///< The last strip may be a vector wider, or narrower.
   int64_t strips_per_group = 1;
 
   struct Matrices {
@@ -60,6 +60,11 @@ struct PackedLayout {
         padded_columns(round_up(columns, lanes)) {
     const int64_t without_last_vector = std::max(padded_columns - lanes, lanes);
     strip_columns = round_up(even_part(without_last_vector, usual_strip_columns), panel_columns);
+    // A panel and a half are better as two equal ones: the half would be bound by its loads.
+    if (2 * padded_columns == 3 * panel_columns && strip_columns == panel_columns &&
+        panel_columns > 2 * lanes) {
+      strip_columns = padded_columns / 2;
+    }
     strips_per_group = ceil_div(without_last_vector, strip_columns);
   }
 

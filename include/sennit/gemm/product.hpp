@@ -51,6 +51,8 @@ struct Product {
 
 /// The micro-kernel's tile is up to this many rows by one panel of columns.
 inline constexpr int64_t tile_rows = 6;
+/// A narrower panel takes more rows: it is short of sums and bound by its loads.
+inline constexpr int64_t narrow_tile_rows = 8;
 
 /// The width of the last panel of so many vectors, or 0 if it is like the others. A single vector
 /// left over would have too few sums to keep the core busy, so it joins the panel before it.
@@ -61,6 +63,7 @@ constexpr int64_t odd_panel_vectors(int64_t vectors, int64_t panel_vectors) {
 
 /// That wider panel leaves registers for fewer rows.
 constexpr int tallest_tile(int64_t vectors, int64_t panel_vectors) {
+  if (vectors < panel_vectors) return narrow_tile_rows;
   return static_cast<int>(vectors <= panel_vectors ? tile_rows
                                                    : (8 * panel_vectors - 1) / vectors - 1);
 }

@@ -32,7 +32,8 @@ class ProductTiling {
       : strips_(layout.strips()),
         // Narrow groups come several to a tile, or finding the rows would cost as much as they do.
         strips_per_tile_(layout.groups > 1 ? ceil_div(64, layout.padded_columns) : 1),
-        batches_(ceil_div(strips_, strips_per_tile_)) {
+        batches_(ceil_div(strips_, strips_per_tile_)),
+        tile_rows_(layout.widest_strip() < layout.panel_columns ? narrow_tile_rows : tile_rows) {
     const int64_t half_l2 = caches().l2_bytes / 2 / int64_t{sizeof(float)};
     by_strips_ = layout.floats() > std::max(a_floats * 3 / 2, half_l2 / 2);
     b_stays_ = !by_strips_ && layout.floats() <= half_l2;
@@ -46,7 +47,7 @@ class ProductTiling {
     const int64_t balanced = std::max(
         {ceil_div(rows, ceil_div(32, batches_)), ceil_div(16'000, row_cost), 5 * tile_rows});
     block_rows_ = round_up(
-        std::min({by_strips_ ? max_block_rows : fitting, balanced, max_block_rows}), tile_rows);
+        std::min({by_strips_ ? max_block_rows : fitting, balanced, max_block_rows}), tile_rows_);
   }
 
   /// Into how many blocks `rows` are cut.
@@ -54,12 +55,13 @@ class ProductTiling {
     return even_out(ceil_div(rows, block_rows_), batches_);
   }
 
-  /// Many blocks are made of whole register tiles; for a few, being equal matters more.
+  /// Blocks are made of whole register tiles. For a few blocks being equal matters more, if the
+  /// panel has a kernel for each height.
   [[nodiscard]] Range block(int64_t rows, int64_t index) const {
     const int64_t count = blocks(rows);
-    if (count <= 8) return share(rows, count, index);
-    const Range tiles = share(ceil_div(rows, tile_rows), count, index);
-    return {tiles.begin * tile_rows, std::min(tiles.end * tile_rows, rows)};
+    if (count <= 8 && tile_rows_ == tile_rows) return share(rows, count, index);
+    const Range tiles = share(ceil_div(rows, tile_rows_), count, index);
+    return {tiles.begin * tile_rows_, std::min(tiles.end * tile_rows_, rows)};
   }
 
   struct Tile {
@@ -90,6 +92,7 @@ class ProductTiling {
   int64_t strips_;
   int64_t strips_per_tile_;
   int64_t batches_;
+  int64_t tile_rows_;
   bool by_strips_;
   bool b_stays_;
   bool a_stays_;

@@ -8,13 +8,13 @@
 
 namespace sennit::detail {
 
-/// Returns `pointer`, but the optimiser no longer knows where it came from. That stops GCC from
+/// Returns `value`, but the optimiser no longer knows where it came from. That stops GCC from
 /// computing a kernel's addresses ahead, or carrying loaded values from one iteration to the next,
 /// and spilling both.
 template <class T>
-SENNIT_INLINE T* opaque(T* pointer) {
-  asm("" : "+r"(pointer));
-  return pointer;
+SENNIT_INLINE T opaque(T value) {
+  asm("" : "+r"(value));
+  return value;
 }
 
 /// Where `base[offset]` would be. Unlike a pointer, it may lie outside the buffer.
