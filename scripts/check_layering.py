@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-LAYERS = ["core", "simd", "io", "gemm", "conv"]
+LAYERS = ["core", "simd", "io", "gemm", "conv", "rnn"]
 NAMED_FILE = re.compile(r'#\s*(?:include|define SENNIT_KERNEL_TEXT)\s*([<"])(.+?)[>"]')
 
 

@@ -4,3 +4,14 @@
 
 #include <sennit/conv/kernels.hpp>
 #include <sennit/gemm/kernels.hpp>
+#include <sennit/gemm/panel_kernels.hpp>
+
+namespace SENNIT_KERNELS {
+
+template const PanelKernels& panel_kernels<WeightFormat::f32>(ThisBuild, Isa);
+template const PanelKernels& panel_kernels<WeightFormat::bf16>(ThisBuild, Isa);
+template const PanelKernels& panel_kernels<WeightFormat::f16>(ThisBuild, Isa);
+template const PanelKernels& panel_kernels<WeightFormat::i8>(ThisBuild, Isa);
+template const PanelKernels& panel_kernels<WeightFormat::i4>(ThisBuild, Isa);
+
+}  // namespace SENNIT_KERNELS

@@ -26,12 +26,14 @@ endfunction()
 
 set(unit_test_sources
   conv/edge_case_test.cpp conv/plan_test.cpp conv/property_test.cpp conv/refusal_test.cpp
-  core/half_test.cpp core/team_test.cpp core/view_test.cpp gemm/dense_test.cpp host/guest_test.cpp
-  io/layout_test.cpp io/npy_test.cpp simd/isa_test.cpp)
+  core/half_test.cpp core/team_test.cpp core/view_test.cpp
+  gemm/dense_test.cpp gemm/precision_test.cpp host/guest_test.cpp
+  io/layout_test.cpp io/npy_test.cpp io/safetensors_test.cpp io/wav_test.cpp
+  rnn/behaviour_test.cpp rnn/cell_test.cpp rnn/engine_test.cpp rnn/torch_test.cpp simd/isa_test.cpp)
 set(SENNIT_TEST_FILES "." CACHE STRING "A regular expression for the files to build into unit_tests")
 list(FILTER unit_test_sources INCLUDE REGEX "${SENNIT_TEST_FILES}")
 sennit_add_test(unit_tests SOURCES ${unit_test_sources} LIBRARIES sennit::precompiled)
-set_source_files_properties(io/npy_test.cpp PROPERTIES
+set_source_files_properties(io/npy_test.cpp io/safetensors_test.cpp rnn/torch_test.cpp PROPERTIES
   COMPILE_DEFINITIONS SENNIT_TEST_SOURCE_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 
 # The rest replace the allocator, count threads or start compilers, and so need a plain native build.

@@ -1,12 +1,15 @@
 #pragma once
 
 /// \file
-/// Tensors as other programs keep them: `.npy` files, and the NCHW and OIHW layouts.
+/// Tensors as other programs keep them: `.npy`, safetensors and WAV files, and the NCHW and OIHW
+/// layouts.
 
 #include <sennit/core/hide_macros.inl>
 //
 #include <sennit/core.hpp>
 #include <sennit/io/layout.hpp>
 #include <sennit/io/npy.hpp>
+#include <sennit/io/safetensors.hpp>
+#include <sennit/io/wav.hpp>
 //
 #include <sennit/core/restore_macros.inl>

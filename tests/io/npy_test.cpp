@@ -16,19 +16,14 @@
 #include <sennit/io.hpp>
 
 #include "support/effort.hpp"
+#include "support/files.hpp"
 #include "support/matchers.hpp"
 #include "support/random.hpp"
 
 namespace sennit::test {
 namespace {
 
-namespace fs = std::filesystem;
 const fs::path samples = SENNIT_TEST_SOURCE_DIR "/io/samples";
-
-std::string contents(const fs::path& path) {
-  std::ifstream file{path, std::ios::binary};
-  return {std::istreambuf_iterator<char>{file}, {}};
-}
 
 template <class T = float>
 Array<T> parse(const std::string& bytes) {
@@ -44,17 +39,6 @@ std::string npy_of(const std::string& type, const std::string& shape,
                    const std::string& data = std::string(8, '\0')) {
   return npy("{'descr': " + type + ", 'fortran_order': False, 'shape': " + shape + "}", data);
 }
-
-struct TemporaryFolder {
-  fs::path path = fs::temp_directory_path() / ("sennit-npy-" + std::to_string(getpid()));
-  TemporaryFolder() { fs::create_directory(path); }
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder() {
-    std::error_code ignored;
-    fs::remove_all(path, ignored);
-  }
-};
 
 /// What make_samples.py stores in every form.
 Array<float> counting() {

@@ -14,16 +14,17 @@
 
 namespace sennit::test {
 
-/// Within the layer tolerance of the reference. A NaN fails.
+/// Within the layer tolerance of the reference, unless another is given. A NaN fails.
 class IsCloseTo : public MatcherBase<std::vector<float>> {
  public:
-  explicit IsCloseTo(std::vector<double> reference) : reference_(std::move(reference)) {}
+  explicit IsCloseTo(std::vector<double> reference, double tolerance = Deviation::layer_tolerance)
+      : reference_(std::move(reference)), tolerance_(tolerance) {}
 
   bool match(const std::vector<float>& values) const override {
     if (values.size() != reference_.size()) return false;
     deviation_ = {};
     for (std::size_t i = 0; i < values.size(); ++i) deviation_.add(values[i], reference_[i]);
-    return deviation_.within();
+    return deviation_.within(tolerance_);
   }
 
   std::string describe() const override {
@@ -33,6 +34,7 @@ class IsCloseTo : public MatcherBase<std::vector<float>> {
 
  private:
   std::vector<double> reference_;
+  double tolerance_;
   mutable Deviation deviation_;
 };
 
@@ -56,7 +58,8 @@ class Mentions : public MatcherBase<Error> {
 
 inline bool same_bits(const std::vector<float>& a, const std::vector<float>& b) {
   // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the bits are the point
-  return a.size() == b.size() && std::memcmp(a.data(), b.data(), a.size() * sizeof(float)) == 0;
+  return a.size() == b.size() &&
+         (a.empty() || std::memcmp(a.data(), b.data(), a.size() * sizeof(float)) == 0);
 }
 
 }  // namespace sennit::test

@@ -5,7 +5,12 @@ namespace sennit::detail {
 /// The library's way into its own public classes, which keeps these calls out of the interface.
 struct Access {
   static auto& runner(const auto& context) { return context.runner(); }
-  static auto workspace(const auto& plan) { return plan.workspace(); }
+  static auto workspace(const auto& plan, const auto&... bound) { return plan.workspace(bound...); }
+  static auto& data(auto& holder) { return holder.data_; }
+  template <class T>
+  static constexpr T make(const auto&... arguments) {
+    return T(arguments...);
+  }
   static auto rule(const auto& activation) { return activation.rule_; }
 };
 

@@ -35,6 +35,12 @@ class Context {
     runner().reserve(detail::Access::workspace(plan));
   }
 
+  /// The same for a recurrent layer, and every run of up to `{.steps, .batch}`.
+  template <class Plan>
+  void reserve(const Plan& plan, const typename Plan::Bound& bound) {
+    runner().reserve(detail::Access::workspace(plan, bound));
+  }
+
  private:
   friend detail::Access;
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -12,6 +13,11 @@ namespace sennit::detail {
 struct Workspace {
   int64_t shared_bytes = 0;  ///< Once per running job; carries values from phase to phase.
   int64_t worker_bytes = 0;  ///< Once per worker.
+
+  /// Enough for either.
+  [[nodiscard]] Workspace covering(const Workspace& other) const {
+    return {std::max(shared_bytes, other.shared_bytes), std::max(worker_bytes, other.worker_bytes)};
+  }
 
   [[nodiscard]] int64_t bytes_for(int workers) const {
     return shared_bytes + require_workers("workspace_bytes", workers) * worker_bytes;

@@ -40,15 +40,28 @@ class Runner {
   void run(const Job& job) {
     const Claim claim{busy_, "Context"};
     grow(job.workspace());
+    dispatch(job);
+  }
+
+  /// For a job that must lay things out in its shared scratch before it knows its phases:
+  /// `body(shared, execute)` makes it, and calls `execute(job)`.
+  template <class Body>
+  void run(Workspace workspace, const Body& body) {
+    const Claim claim{busy_, "Context"};
+    grow(workspace);
+    body(scratch_.data(), [this](const Job& job) { dispatch(job); });
+  }
+
+ private:
+  virtual void enter_team(Task task) = 0;
+
+  void dispatch(const Job& job) {
     if (workers() == 1 || job.cost() < least_shared_cost) return run_alone(job);
     TileScheduler scheduler{job, slots_, scratch_.data()};
     const auto work = [&scheduler](int worker) noexcept { scheduler.work_as(worker); };
     enter_team(Task{work});
     scheduler.finish();
   }
-
- private:
-  virtual void enter_team(Task task) = 0;
 
   void grow(Workspace needed) {
     if (needed.shared_bytes <= held_.shared_bytes && needed.worker_bytes <= held_.worker_bytes) {

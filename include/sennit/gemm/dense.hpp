@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <concepts>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -13,10 +12,9 @@
 #include <sennit/core/sizes.hpp>
 #include <sennit/core/view.hpp>
 #include <sennit/gemm/activation.hpp>
-#include <sennit/gemm/dense_job.hpp>
-#include <sennit/gemm/kernels.hpp>
-#include <sennit/gemm/packing.hpp>
-#include <sennit/gemm/tiling.hpp>
+#include <sennit/gemm/dense_weights.hpp>
+#include <sennit/gemm/precision.hpp>
+#include <sennit/gemm/rounding.hpp>
 #include <sennit/simd/isa.hpp>
 
 namespace sennit {
@@ -35,13 +33,11 @@ struct DenseOptions {
 
 /// A fully connected layer: `output = activation(input * transpose(weights) + bias + residual)`.
 ///
-/// The layer keeps a packed copy of the weights, and takes any number of rows in each run. `run` is
-/// const, and threads that each have a context may call it at once. It gives the same bits on
-/// every team.
-template <class Precision = float>
+/// The layer keeps a packed copy of the weights, rounded to `Precision`, and takes any number of
+/// rows in each run. `run` is const, and threads that each have a context may call it at once. It
+/// gives the same bits on every team.
+template <WeightPrecision Precision = float>
 class Dense {
-  static_assert(std::same_as<Precision, float>, "Dense takes float weights.");
-
  public:
   /// `weights` is [outputs, inputs], as in PyTorch; `bias` is [outputs] or empty.
   template <class Build = detail::ThisBuild>
@@ -49,11 +45,8 @@ class Dense {
         const DenseOptions& options = {})
       : shape_(checked(shape, weights, bias)),
         activation_(detail::Access::rule(options.activation)),
-        kernels_(&gemm_kernels(Build{}, detail::choose_isa(options.isa))),
-        layout_(*kernels_, {.depth = shape.inputs, .columns = shape.outputs},
-                detail::strip_columns_for(shape.inputs)),
-        packed_(layout_.allocate()) {
-    set_weights(weights, bias);
+        packed_(Build{}, detail::choose_isa(options.isa), shape.inputs, shape.outputs) {
+    packed_.pack(weights, bias);
   }
 
   /// Replaces the weights and the bias in place, with no allocation. No run of this layer may be
@@ -61,8 +54,7 @@ class Dense {
   void set_weights(std::span<const float> weights, std::span<const float> bias) {
     checked(shape_, weights, bias);
     require_weights();
-    layout_.pack(weights.data(), 1, shape_.inputs, packed_);
-    layout_.pack_bias(bias, packed_);
+    packed_.pack(weights, bias);
   }
 
   /// `input` is [rows, inputs], and gives the number of rows. `output` is [rows, outputs] and must
@@ -93,14 +85,16 @@ class Dense {
                             "[rows, inputs]");
     detail::require_output("Dense", input, output, residual, std::array{rows, shape_.outputs},
                            output_axes);
-    detail::Access::runner(context).run(
-        detail::DenseJob{*kernels_, layout_, packed_, {input, output, residual, activation_}});
+    packed_.run(detail::Access::runner(context), {input, output, residual, activation_});
   }
 
   [[nodiscard]] const DenseShape& shape() const { return shape_; }
 
   /// The instruction set whose kernels it runs.
-  [[nodiscard]] Isa isa() const { return kernels_->isa; }
+  [[nodiscard]] Isa isa() const { return packed_.isa(); }
+
+  /// The memory that the packed weights and bias take.
+  [[nodiscard]] std::int64_t weight_bytes() const { return packed_.bytes(); }
 
   /// The scratch memory that a run takes from a context of so many workers.
   [[nodiscard]] std::int64_t workspace_bytes(int workers = 1) const {
@@ -120,20 +114,19 @@ class Dense {
     if (!bias.empty()) {
       detail::require_size({"Dense", "bias"}, bias.size(), std::array{shape.outputs}, "[outputs]");
     }
+    detail::require_storable({"Dense", "weights"}, detail::format_of<Precision>, weights);
     return shape;
   }
 
   void require_weights() const {
-    if (packed_.weights.empty()) detail::fail({"Dense: the layer has been moved from."});
+    if (packed_.bytes() == 0) detail::fail({"Dense: the layer has been moved from."});
   }
 
-  [[nodiscard]] detail::Workspace workspace() const { return {}; }
+  [[nodiscard]] detail::Workspace workspace() const { return packed_.workspace(); }
 
   DenseShape shape_;
   detail::ActivationRule activation_;
-  const detail::GemmKernels* kernels_;
-  detail::PackedLayout layout_;
-  detail::PackedWeights packed_;
+  detail::DenseWeights<detail::format_of<Precision>> packed_;
 };
 
 }  // namespace sennit

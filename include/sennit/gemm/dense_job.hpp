@@ -14,6 +14,18 @@
 
 namespace sennit::detail {
 
+/// The product for some rows of a dense layer, which refers to `offsets`.
+inline Product locate_rows(Range rows, const LayerOperands<2>& operands, RowOffsets& offsets) {
+  const auto& [input, output, residual, activation] = operands;
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    const std::size_t i = to_size(row - rows.begin);
+    offsets.input[i] = row * input.strides()[0];
+    offsets.output[i] = row * output.strides()[0];
+    if (residual) offsets.residual[i] = row * residual->strides()[0];
+  }
+  return offsets.product(rows.size(), operands);
+}
+
 /// A strided matrix times packed weights.
 class DenseJob final : public Job {
  public:
@@ -34,17 +46,10 @@ class DenseJob final : public Job {
   }
 
   void run(int64_t /*phase*/, int64_t index, Worker& /*worker*/) const override {
-    const auto& [input, output, residual, activation] = operands_;
     const ProductTiling::Tile tile = tiling_.tile(blocks_, index);
     const Range rows = tiling_.block(rows_, tile.block);
     RowOffsets offsets;  // NOLINT(*-member-init): written before it is read
-    for (int64_t row = rows.begin; row < rows.end; ++row) {
-      const std::size_t i = to_size(row - rows.begin);
-      offsets.input[i] = row * input.strides()[0];
-      offsets.output[i] = row * output.strides()[0];
-      if (residual) offsets.residual[i] = row * residual->strides()[0];
-    }
-    Product product = offsets.product(rows.size(), operands_);
+    Product product = locate_rows(rows, operands_, offsets);
     product.upcoming = tiling_.upcoming(tile, product);
     multiply_strips(kernels_, layout_, packed_, tile.strips, {.length = layout_.depth}, product, 0);
   }

@@ -1,12 +1,11 @@
 // Kernel text: covers a product with the micro-kernel's tiles, and makes the target's table.
 
-#include <sennit/gemm/epilogue.inl>
 #include <sennit/gemm/micro_kernel.inl>
 
 using TileKernel = void (*)(const Product&, const TileGrid&, PrefetchWalk&);
 
 /// The kernels for panels of one width, by the number of rows less one.
-struct PanelKernels {
+struct HeightKernels {
   int64_t tallest;
   TileKernel by_height[narrow_tile_rows];
 };
@@ -21,24 +20,24 @@ template <int Rows, int Vectors>
 inline constexpr TileKernel kernel_for = &multiply_tiles<compiled_height(Rows, Vectors), Vectors>;
 
 template <int Vectors>
-inline constexpr PanelKernels panel_kernels{
+inline constexpr HeightKernels height_kernels{
     tallest_tile(Vectors, panel_vectors),
     {kernel_for<1, Vectors>, kernel_for<2, Vectors>, kernel_for<3, Vectors>, kernel_for<4, Vectors>,
      kernel_for<5, Vectors>, kernel_for<6, Vectors>, kernel_for<7, Vectors>,
      kernel_for<8, Vectors>}};
 
 template <int... Index>
-inline constexpr PanelKernels kernels_by_width[] = {panel_kernels<Index + 1>...};
+inline constexpr HeightKernels kernels_by_width[] = {height_kernels<Index + 1>...};
 
 template <int... Index>
-constexpr const PanelKernels* make_kernels(std::integer_sequence<int, Index...> /*widths*/) {
+constexpr const HeightKernels* make_kernels(std::integer_sequence<int, Index...> /*widths*/) {
   return kernels_by_width<Index...>;
 }
 
 /// All rows by the panels in `columns`, which are `vectors` wide.
-[[gnu::noinline]] inline void multiply_panels(const Product& product, Range columns,
-                                              int64_t vectors, PrefetchWalk& walk) {
-  const PanelKernels& kernels =
+[[gnu::noinline]] inline void multiply_columns(const Product& product, Range columns,
+                                               int64_t vectors, PrefetchWalk& walk) {
+  const HeightKernels& kernels =
       make_kernels(std::make_integer_sequence<int, panel_vectors + 1>{})[vectors - 1];
   // Tiles of nearly equal height, where there is a kernel for each: a last one of a row or two
   // would wait on its own sums.
@@ -65,9 +64,9 @@ inline void multiply(const Product& product) {
   PrefetchWalk walk{address_of(product.upcoming.base, product.upcoming.offset),
                     static_cast<std::uintptr_t>(step < cache_line_bytes ? step : cache_line_bytes)};
 
-  if (whole_columns > 0) multiply_panels(product, {0, whole_columns}, panel_vectors, walk);
+  if (whole_columns > 0) multiply_columns(product, {0, whole_columns}, panel_vectors, walk);
   if (last_vectors > 0) {
-    multiply_panels(product, {whole_columns, product.columns}, last_vectors, walk);
+    multiply_columns(product, {whole_columns, product.columns}, last_vectors, walk);
   }
 }
 

@@ -1,30 +1,8 @@
-// Kernel text: the one micro-kernel, an outer-product loop over a tile of sums in registers.
+// Kernel text: the micro-kernel over runs of fp32 values, with a layer's epilogue.
 
 /// Six rows by this many vectors, with one row of B and one value of A, fill the register file.
 inline constexpr int panel_vectors = registers / 8;
 inline constexpr int64_t panel_columns = panel_vectors * lanes;
-
-/// A walk through memory that is needed next, one small step per step of the kernel. The hardware's
-/// prefetcher rests while a block is reused from the cache, and memory would rest with it.
-struct PrefetchWalk {
-  std::uintptr_t address;
-  std::uintptr_t step;
-};
-
-/// `sums[r] += a[r][k] * b` for one row of B.
-template <int Height, int Vectors>
-SENNIT_INLINE void add_outer_product(Vec (&sums)[Height][Vectors], const float* const (&a)[Height],
-                                     int64_t k, const float* b) {
-  Vec weights[Vectors];
-  SENNIT_UNROLL
-  for (int v = 0; v < Vectors; ++v) weights[v] = load(b + v * lanes);
-  SENNIT_UNROLL
-  for (int r = 0; r < Height; ++r) {
-    const Vec value = broadcast(a[r][k]);
-    SENNIT_UNROLL
-    for (int v = 0; v < Vectors; ++v) sums[r][v] = multiply_add(value, weights[v], sums[r][v]);
-  }
-}
 
 /// Adds the outer products for each k in [begin, end), which must not be empty; `b` is `begin`'s.
 template <int Height, int Vectors>
@@ -36,16 +14,16 @@ SENNIT_INLINE void accumulate(Vec (&sums)[Height][Vectors], const float* const (
     // So few sums would wait on each other, so every other k goes to a second set.
     Vec odd[Height][Vectors] = {};
     for (; k + 1 < end; k += 2, b += 2 * width) {
-      add_outer_product(sums, a, k, b);
-      add_outer_product(odd, a, k + 1, b + width);
+      add_outer_product<FloatWeights>(sums, a, k, b, b);
+      add_outer_product<FloatWeights>(odd, a, k + 1, b + width, b);
     }
-    if (k < end) add_outer_product(sums, a, k, b);
+    if (k < end) add_outer_product<FloatWeights>(sums, a, k, b, b);
     SENNIT_UNROLL
     for (int i = 0; i < Height * Vectors; ++i)
       sums[i / Vectors][i % Vectors] += odd[i / Vectors][i % Vectors];
   } else {
     do {
-      add_outer_product(sums, a, k, b);
+      add_outer_product<FloatWeights>(sums, a, k, b, b);
       prefetch(walk.address);
       walk.address += walk.step;
       b += width;

@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <cstdio>
 #include <filesystem>
-#include <initializer_list>
 #include <memory>
 #include <span>
 #include <string>
@@ -50,7 +49,7 @@ inline std::vector<std::byte> read_file(const std::filesystem::path& path) {
   return bytes;
 }
 
-using FileParts = std::initializer_list<std::span<const std::byte>>;
+using FileParts = std::span<const std::span<const std::byte>>;
 
 inline std::error_code write_and_close(File file, FileParts parts, [[maybe_unused]] bool sync) {
   if (!file) return last_error();

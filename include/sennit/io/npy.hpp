@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -17,16 +18,6 @@
 #include <sennit/io/npy_values.hpp>
 
 namespace sennit {
-namespace detail {
-
-template <class T, class... Candidates>
-concept OneOf = (std::same_as<T, Candidates> || ...);
-
-template <class T>
-concept NpyValue = OneOf<T, float, double, std::int8_t, std::int16_t, std::int32_t, std::int64_t,
-                         std::uint8_t, std::uint16_t, std::uint32_t, std::uint64_t>;
-
-}  // namespace detail
 
 /// Reads a NumPy `.npy` file as a row-major array of `T`: `float`, `double` or a fixed-width
 /// integer.
@@ -34,13 +25,13 @@ concept NpyValue = OneOf<T, float, double, std::int8_t, std::int16_t, std::int32
 /// The file may be of version 1, 2 or 3, in either byte order and in C or Fortran order, and hold
 /// bools, integers or 16- to 64-bit floats. Values are converted, rounding if `T` is a narrower
 /// floating-point type. A value outside `T`'s range is refused, as are floats read as integers.
-template <detail::NpyValue T = float>
+template <detail::FileValue T = float>
 [[nodiscard]] Array<T> read_npy(const std::filesystem::path& path) {
   return detail::decode_npy<T>(path.string(), detail::read_file(path));
 }
 
 /// The same from a file's bytes.
-template <detail::NpyValue T = float>
+template <detail::FileValue T = float>
 [[nodiscard]] Array<T> parse_npy(std::span<const std::byte> bytes) {
   return detail::decode_npy<T>("parse_npy", bytes);
 }
@@ -48,7 +39,7 @@ template <detail::NpyValue T = float>
 /// Writes row-major `values` of `shape`, a list, array or vector of `int64_t`. If writing fails, a
 /// file already at `path` stays whole.
 template <std::ranges::contiguous_range Values, class Shape = std::initializer_list<std::int64_t>>
-  requires detail::NpyValue<std::ranges::range_value_t<Values>>
+  requires detail::FileValue<std::ranges::range_value_t<Values>>
 void write_npy(const std::filesystem::path& path, const Values& values, const Shape& shape) {
   using T = std::ranges::range_value_t<Values>;
   const std::span<const T> span{values};
@@ -58,10 +49,10 @@ void write_npy(const std::filesystem::path& path, const Values& values, const Sh
   }
   const char order = sizeof(T) == 1 ? '|' : detail::native_byte_order;
   const std::string header = detail::format_npy_header(order + detail::npy_type<T>(), shape);
-  detail::write_file(path, {std::as_bytes(std::span{header}), std::as_bytes(span)});
+  detail::write_file(path, std::array{std::as_bytes(std::span{header}), std::as_bytes(span)});
 }
 
-template <detail::NpyValue T>
+template <detail::FileValue T>
 void write_npy(const std::filesystem::path& path, const Array<T>& array) {
   write_npy(path, array, array.shape());
 }

@@ -16,6 +16,7 @@
 
 #include <sennit/core/error.hpp>
 #include <sennit/core/sizes.hpp>
+#include <sennit/io/sniff.hpp>
 
 namespace sennit::detail {
 
@@ -28,14 +29,6 @@ struct NpyHeader {
   std::vector<int64_t> shape;
   std::size_t data_offset = 0;
 };
-
-/// Some of a file's bytes, fit to stand in a message.
-inline std::string printable(std::string_view bytes) {
-  std::string text{bytes.substr(0, 24)};
-  std::replace_if(
-      text.begin(), text.end(), [](char c) { return c < ' ' || c > '~'; }, '?');
-  return text;
-}
 
 /// Reads the dictionary, with the freedom of spacing, quotes and order that Python allows.
 class NpyDictionaryParser {

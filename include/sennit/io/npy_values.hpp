@@ -19,6 +19,7 @@
 #include <sennit/core/half.hpp>
 #include <sennit/core/sizes.hpp>
 #include <sennit/io/npy_header.hpp>
+#include <sennit/io/values.hpp>
 
 namespace sennit::detail {
 
@@ -30,21 +31,6 @@ std::string npy_type() {
 }
 
 inline constexpr char native_byte_order = std::endian::native == std::endian::little ? '<' : '>';
-
-/// Whether `value` survives as a `To`: in range, that is, since floating-point types may round.
-template <class To, class From>
-bool fits(From value) {
-  if constexpr (std::integral<To>) {
-    return std::in_range<To>(value);
-  } else if constexpr (std::same_as<From, double> && std::same_as<To, float>) {
-    constexpr std::uint64_t infinity = 0x7ff0'0000'0000'0000;
-    constexpr std::uint64_t rounds_to_infinity = 0x47ef'ffff'f000'0000;
-    const std::uint64_t magnitude = std::bit_cast<std::uint64_t>(value) << 1U >> 1U;
-    return magnitude < rounds_to_infinity || magnitude >= infinity;
-  } else {
-    return true;
-  }
-}
 
 /// Counts through a row-major array in the order in which a column-major file stores it.
 class ColumnMajorWalk {

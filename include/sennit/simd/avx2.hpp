@@ -19,6 +19,9 @@ inline constexpr bool has_every_kernel = true;
 inline constexpr bool masks_are_free = false;
 
 using Vec = float __attribute__((vector_size(32)));
+using IntVec = std::int32_t __attribute__((vector_size(32)));
+using ShortVec = std::int16_t __attribute__((vector_size(32)));
+using ByteVec = std::int8_t __attribute__((vector_size(32)));
 using Mask = __m256i;
 using Indices = __m256i;
 
@@ -62,6 +65,38 @@ SENNIT_INLINE Indices load_indices(const std::int32_t* from) {
 SENNIT_INLINE Vec permute(Vec value, Indices indices) {
   return _mm256_permutevar8x32_ps(value, indices);
 }
+
+SENNIT_INLINE Vec reciprocal(Vec value) { return 1.0F / value; }
+
+SENNIT_INLINE Vec load_f16(const void* from) {
+  return _mm256_cvtph_ps(_mm_loadu_si128(static_cast<const __m128i_u*>(from)));
+}
+
+SENNIT_INLINE void store_low_bytes(void* to, IntVec value) {
+  const __m256i bytes =
+      _mm256_shuffle_epi8(reinterpret_cast<__m256i>(value), _mm256_set1_epi32(0x0c080400));
+  _mm_storeu_si64(
+      to, _mm_unpacklo_epi32(_mm256_castsi256_si128(bytes), _mm256_extracti128_si256(bytes, 1)));
+}
+
+SENNIT_INLINE IntVec add_byte_products(IntVec sum, Vec a, Vec b) {
+  // The instruction takes one side unsigned, so the signs of `a` move to `b`.
+  const __m256i signs = _mm256_castps_si256(a);
+  const __m256i pairs =
+      _mm256_maddubs_epi16(_mm256_abs_epi8(signs), _mm256_sign_epi8(_mm256_castps_si256(b), signs));
+  sum += reinterpret_cast<IntVec>(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+  asm("" : "+x"(sum));  // or GCC holds many products back, to add them in another order
+  return sum;
+}
+
+inline constexpr bool may_have_vnni = true;
+inline constexpr bool may_have_bf16 = false;
+
+SENNIT_INLINE IntVec vnni_products(IntVec sum, Vec a, Vec b) {
+  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+  return sum;
+}
+Vec bf16_products(Vec sum, Vec a, Vec b);
 
 }  // namespace SENNIT_KERNELS::avx2
 SENNIT_END_TARGET

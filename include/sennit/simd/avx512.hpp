@@ -22,6 +22,9 @@ inline constexpr bool has_every_kernel = true;
 inline constexpr bool masks_are_free = true;
 
 using Vec = float __attribute__((vector_size(64)));
+using IntVec = std::int32_t __attribute__((vector_size(64)));
+using ShortVec = std::int16_t __attribute__((vector_size(64)));
+using ByteVec = std::int8_t __attribute__((vector_size(64)));
 using Mask = __mmask16;
 using Indices = __m512i;
 
@@ -52,6 +55,43 @@ SENNIT_INLINE Vec at_most(Vec value, Vec high) {
 SENNIT_INLINE Indices load_indices(const std::int32_t* from) { return _mm512_loadu_si512(from); }
 SENNIT_INLINE Vec permute(Vec value, Indices indices) {
   return _mm512_maskz_permutexvar_ps(all_lanes, indices, value);
+}
+
+SENNIT_INLINE Vec reciprocal(Vec value) {
+  const Vec estimate = _mm512_maskz_rcp14_ps(all_lanes, value);
+  return multiply_add(estimate, _mm512_fnmadd_ps(value, estimate, broadcast(1)), estimate);
+}
+
+SENNIT_INLINE Vec load_f16(const void* from) {
+  return _mm512_maskz_cvtph_ps(all_lanes, _mm256_loadu_si256(static_cast<const __m256i_u*>(from)));
+}
+
+SENNIT_INLINE void store_low_bytes(void* to, IntVec value) {
+  _mm_storeu_si128(static_cast<__m128i_u*>(to),
+                   _mm512_maskz_cvtepi32_epi8(all_lanes, reinterpret_cast<__m512i>(value)));
+}
+
+SENNIT_INLINE IntVec add_byte_products(IntVec sum, Vec a, Vec b) {
+  // As for AVX2. Assembly spares every program the header of these two instructions.
+  const auto signs = reinterpret_cast<ByteVec>(a);
+  const auto bytes = reinterpret_cast<ByteVec>(b);
+  ByteVec products = signs < 0 ? -bytes : bytes;
+  asm("vpmaddubsw %1, %2, %1\n\tvpmaddwd %3, %1, %1\n\tvpaddd %1, %0, %0"
+      : "+v"(sum), "+&v"(products)
+      : "v"(signs < 0 ? -signs : signs), "v"(ShortVec{} + 1));
+  return sum;
+}
+
+inline constexpr bool may_have_vnni = true;
+inline constexpr bool may_have_bf16 = true;
+
+SENNIT_INLINE IntVec vnni_products(IntVec sum, Vec a, Vec b) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+}
+SENNIT_INLINE Vec bf16_products(Vec sum, Vec a, Vec b) {
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
 }
 
 }  // namespace SENNIT_KERNELS::avx512

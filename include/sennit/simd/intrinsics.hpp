@@ -14,6 +14,7 @@
 // These need its types.
 #include <avx2intrin.h>
 #include <avx512fintrin.h>
+#include <f16cintrin.h>
 #include <fmaintrin.h>
 #undef _IMMINTRIN_H_INCLUDED
 #else

@@ -24,6 +24,9 @@ inline constexpr bool masks_are_free = false;
 using Vec = float __attribute__((vector_size(16)));
 // NOLINTNEXTLINE(modernize-use-using): Clang lowers the alignment only in a typedef
 typedef float UnalignedVec __attribute__((vector_size(16), aligned(4), may_alias));
+using IntVec = std::int32_t __attribute__((vector_size(16)));
+using ShortVec = std::int16_t __attribute__((vector_size(16)));
+using ByteVec = std::int8_t __attribute__((vector_size(16)));
 using Mask = std::int64_t;
 using Indices = const std::int32_t*;
 
@@ -61,5 +64,47 @@ SENNIT_INLINE Indices load_indices(const std::int32_t* from) { return from; }
 SENNIT_INLINE Vec permute(Vec value, Indices indices) {
   return Vec{value[indices[0]], value[indices[1]], value[indices[2]], value[indices[3]]};
 }
+
+/// `1 / value` to about an ulp, for values that are finite and not zero.
+SENNIT_INLINE Vec reciprocal(Vec value) { return 1.0F / value; }
+
+/// `lanes` finite f16 values.
+SENNIT_INLINE Vec load_f16(const void* from) {
+  std::int16_t __attribute__((vector_size(8))) halves;
+  __builtin_memcpy(&halves, from, sizeof(halves));
+  const IntVec bits = __builtin_convertvector(halves, IntVec);
+  const IntVec magnitude = bits & 0x7fff;
+  const Vec subnormal = __builtin_convertvector(magnitude, Vec) * 0x1p-24F;
+  const IntVec wide =
+      magnitude < 0x400 ? reinterpret_cast<IntVec>(subnormal) : (magnitude << 13) + (112 << 23);
+  return reinterpret_cast<Vec>(wide | (bits & INT32_MIN));
+}
+
+/// Stores the lowest byte of each lane.
+SENNIT_INLINE void store_low_bytes(void* to, IntVec value) {
+  for (int i = 0; i < lanes; ++i)
+    static_cast<std::int8_t*>(to)[i] = static_cast<std::int8_t>(value[i]);
+}
+
+/// Adds to each lane of `sum` the four products of its bytes in `a` and `b`. They are signed and
+/// never -128, so two products fit in 16 bits and nothing saturates.
+SENNIT_INLINE IntVec add_byte_products(IntVec sum, Vec a, Vec b) {
+  using Unsigned = std::uint16_t __attribute__((vector_size(16)));
+  const ShortVec a_low = reinterpret_cast<ShortVec>(reinterpret_cast<Unsigned>(a) << 8) >> 8;
+  const ShortVec b_low = reinterpret_cast<ShortVec>(reinterpret_cast<Unsigned>(b) << 8) >> 8;
+  const auto pairs = reinterpret_cast<IntVec>(
+      a_low * b_low + (reinterpret_cast<ShortVec>(a) >> 8) * (reinterpret_cast<ShortVec>(b) >> 8));
+  return sum + (pairs << 16 >> 16) + (pairs >> 16);
+}
+
+// The last words are defined only where `Extensions` may offer them. They are assembly, so that an
+// extension needs no target region of its own.
+inline constexpr bool may_have_vnni = false;
+inline constexpr bool may_have_bf16 = false;
+
+/// `add_byte_products` in one instruction, but the bytes of `a` are unsigned.
+IntVec vnni_products(IntVec sum, Vec a, Vec b);
+/// Adds to each lane of `sum` the two products of its bf16 halves in `a` and `b`.
+Vec bf16_products(Vec sum, Vec a, Vec b);
 
 }  // namespace SENNIT_KERNELS::portable

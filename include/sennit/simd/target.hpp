@@ -29,24 +29,28 @@
 // A file built with -mavx2 emits AVX2 copies of every inline function, the portable kernels too,
 // and the linker keeps one copy for the whole program. So the kernels' namespace is named after
 // the file's own baseline, and a plan takes the kernels of the file that constructs it.
-#if defined(SENNIT_PRECOMPILED)
-#define SENNIT_BUILD precompiled
-#elif defined(__AVX512VL__)
-#define SENNIT_BUILD built_for_avx512vl
+#if defined(__AVX512VL__)
+#define SENNIT_BASELINE built_for_avx512vl
 #elif defined(__AVX512F__)
-#define SENNIT_BUILD built_for_avx512f
+#define SENNIT_BASELINE built_for_avx512f
 #elif defined(__AVX2__) && defined(__FMA__)
-#define SENNIT_BUILD built_for_avx2_fma
+#define SENNIT_BASELINE built_for_avx2_fma
 #elif defined(__AVX2__)
-#define SENNIT_BUILD built_for_avx2
+#define SENNIT_BASELINE built_for_avx2
 #elif defined(__AVX__)
-#define SENNIT_BUILD built_for_avx
+#define SENNIT_BASELINE built_for_avx
 #elif defined(__SSE3__)
-#define SENNIT_BUILD built_for_sse3
+#define SENNIT_BASELINE built_for_sse3
 #elif defined(__ARM_FEATURE_SVE)
-#define SENNIT_BUILD built_for_sve
+#define SENNIT_BASELINE built_for_sve
 #else
-#define SENNIT_BUILD built_for_baseline
+#define SENNIT_BASELINE built_for_baseline
+#endif
+
+#ifdef SENNIT_PRECOMPILED
+#define SENNIT_BUILD precompiled
+#else
+#define SENNIT_BUILD SENNIT_BASELINE
 #endif
 
 /// The namespace of the kernels, with one inside it for each target.
@@ -64,12 +68,14 @@
 #define SENNIT_KERNEL_TABLE
 #endif
 
-/// The `name` of the target `isa`, which `choose_isa` must have given.
+/// The named thing of the target `isa`, which `choose_isa` must have given.
 #ifdef __x86_64__
-#define SENNIT_FOR_ISA(isa, name) \
-  ((isa) == Isa::avx512 ? avx512::name : (isa) == Isa::avx2 ? avx2::name : portable::name)
+#define SENNIT_FOR_ISA(isa, ...)              \
+  ((isa) == Isa::avx512 ? avx512::__VA_ARGS__ \
+   : (isa) == Isa::avx2 ? avx2::__VA_ARGS__   \
+                        : portable::__VA_ARGS__)
 #else
-#define SENNIT_FOR_ISA(isa, name) (static_cast<void>(isa), portable::name)
+#define SENNIT_FOR_ISA(isa, ...) (static_cast<void>(isa), portable::__VA_ARGS__)
 #endif
 
 namespace sennit::detail {
@@ -80,4 +86,10 @@ inline namespace SENNIT_BUILD {
 struct ThisBuild {};
 
 }  // namespace SENNIT_BUILD
+inline namespace SENNIT_BASELINE {
+
+/// Keeps apart, in the same way, the kernels that even a precompiled build makes from headers.
+struct ThisBaseline {};
+
+}  // namespace SENNIT_BASELINE
 }  // namespace sennit::detail

@@ -1,0 +1,129 @@
+// Kernel text: how the micro-kernel multiplies each narrow format of weights, and how a row of
+// activations is converted to meet it. `FloatWeights` documents the members.
+
+/// Activations that stay floats. They are copied only to give an odd row its last zero.
+struct FloatActivations {
+  static constexpr int activation_zero = 0;
+
+  static float convert(const float* from, int64_t count, float* words) {
+    for (int64_t i = 0; i < count; i += lanes) {
+      store(words + i, load(from + i, first_lanes(count - i < lanes ? count - i : lanes)));
+    }
+    return 1;
+  }
+};
+
+/// Activations as bytes from -127 to 127, plus `Zero`. A NaN or an infinity makes the scale NaN.
+template <int Zero>
+struct ByteActivations {
+  static constexpr int activation_zero = Zero;
+
+  static float convert(const float* from, int64_t count, float* words) {
+    const int64_t whole = (count - 1) / lanes * lanes;
+    const Vec last = load(from + whole, first_lanes(count - whole));
+    IntVec tops = bits_of(magnitude(last));
+    for (int64_t i = 0; i < whole; i += lanes) {
+      const IntVec bits = bits_of(magnitude(load(from + i)));
+      tops = bits > tops ? bits : tops;
+    }
+    std::int32_t top = 0;
+    for (int i = 0; i < lanes; ++i) top = tops[i] > top ? tops[i] : top;
+    const float scale =
+        __builtin_bit_cast(float, top < 0x7f800000 ? top : 0x7fc00000) * (1.0F / 127);
+    const Vec inverse = broadcast(scale >= 0x1p-126F ? 1 / scale : 0);
+    auto* bytes = reinterpret_cast<std::byte*>(words);
+    for (int64_t i = 0; i < whole; i += lanes) {
+      store_low_bytes(bytes + i, rounded_product(load(from + i), inverse) + Zero);
+    }
+    store_low_bytes(bytes + whole, rounded_product(last, inverse) + Zero);
+    return scale;
+  }
+};
+
+struct F32Weights : FloatWeights, FloatActivations {
+  static constexpr WeightFormat format = WeightFormat::f32;
+};
+
+/// A word holds two steps of depth.
+struct WidenedBf16Weights : FloatWeights, FloatActivations {
+  static constexpr WeightFormat format = WeightFormat::bf16;
+  static constexpr int parts = 2;
+
+  SENNIT_INLINE static Vec weights(const float* b, int part, const float* /*group*/) {
+    return from_bits(part == 0 ? bits_of(load(b)) << 16 : bits_of(load(b)) & -0x10000);
+  }
+};
+
+/// The same words, with the activations rounded to bf16 too.
+struct DottedBf16Weights : FloatWeights {
+  static constexpr WeightFormat format = WeightFormat::bf16;
+  static constexpr int activation_zero = 0;
+
+  SENNIT_INLINE static Sum add_product(Sum sum, Vec a, Vec b) { return bf16_products(sum, a, b); }
+
+  static float convert(const float* from, int64_t count, float* words) {
+    using Halves = std::int16_t __attribute__((vector_size(sizeof(Vec) / 2)));
+    for (int64_t i = 0; i < count; i += lanes) {
+      const IntVec bits =
+          bits_of(load(from + i, first_lanes(count - i < lanes ? count - i : lanes)));
+      const IntVec size = bits & INT32_MAX;
+      const IntVec kept = size > 0x7f800000 ? IntVec{} + 0x7fc00000 : size;
+      const IntVec rounded = (kept + 0x7fff + (kept >> 16 & 1)) | (bits & INT32_MIN);
+      const Halves halves = __builtin_convertvector(rounded >> 16, Halves);
+      __builtin_memcpy(words + i / 2, &halves, sizeof(halves));
+    }
+    return 1;
+  }
+};
+
+/// The first half of a vector's words holds one step of depth, and the second half the next.
+struct F16Weights : FloatWeights, FloatActivations {
+  static constexpr WeightFormat format = WeightFormat::f16;
+  static constexpr int parts = 2;
+
+  SENNIT_INLINE static Vec weights(const float* b, int part, const float* /*group*/) {
+    return load_f16(b + part * lanes / 2);
+  }
+};
+
+/// A word holds four steps of depth.
+template <bool Vnni>
+struct I8Weights : ByteActivations<Vnni ? 128 : 0> {
+  using Sum = IntVec;
+  static constexpr WeightFormat format = WeightFormat::i8;
+  static constexpr int parts = 1;
+
+  SENNIT_INLINE static Vec weights(const float* b, int /*part*/, const float* /*group*/) {
+    return load(b);
+  }
+  SENNIT_INLINE static Sum add_product(Sum sum, Vec a, Vec b) {
+    if constexpr (Vnni) {
+      return vnni_products(sum, a, b);
+    } else {
+      return add_byte_products(sum, a, b);
+    }
+  }
+};
+
+/// A word holds eight codes plus 8: four steps in its low nibbles, and the next four in its high
+/// ones. The group's word has its multiplier in both halves.
+template <bool Vnni>
+struct I4Weights : I8Weights<Vnni> {
+  static constexpr WeightFormat format = WeightFormat::i4;
+  static constexpr int parts = 2;
+
+  SENNIT_INLINE static Vec weights(const float* b, int part, const float* group) {
+    using Pairs = std::uint16_t __attribute__((vector_size(sizeof(Vec))));
+    using Bytes = std::uint8_t __attribute__((vector_size(sizeof(Vec))));
+    // 15 * 17 is below 256, so two bytes are multiplied at once with no carry between them.
+    const auto multiplier = reinterpret_cast<Pairs>(load(group));
+    const Pairs codes = reinterpret_cast<Pairs>(load(b)) >> (4 * part) & 0x0f0f;
+    const Pairs eights = reinterpret_cast<Pairs>(in_register(from_bits(IntVec{} + 0x08080808)));
+    return reinterpret_cast<Vec>(reinterpret_cast<Bytes>(codes * multiplier) -
+                                 reinterpret_cast<Bytes>(eights * multiplier));
+  }
+};
+
+template <WeightFormat Format, bool Vnni>
+using IntegerWeights =
+    std::conditional_t<Format == WeightFormat::i8, I8Weights<Vnni>, I4Weights<Vnni>>;

@@ -1,0 +1,46 @@
+// Kernel text: the one micro-kernel's step, an outer product added to a tile of sums in registers.
+
+/// A walk through memory that is needed next, one small step per step of the kernel. The hardware's
+/// prefetcher rests while a block is reused from the cache, and memory would rest with it.
+struct PrefetchWalk {
+  std::uintptr_t address;
+  std::uintptr_t step;
+};
+
+/// How the kernel multiplies one format of weights. Both operands come as 32-bit words, which hold
+/// a float or several narrower numbers. formats.inl has the others.
+struct FloatWeights {
+  using Sum = Vec;
+  /// The words of A that meet one word of B.
+  static constexpr int parts = 1;
+
+  /// One part of a vector of B. `group` is its columns' place in the group's own words, if any.
+  SENNIT_INLINE static Vec weights(const float* b, int /*part*/, const float* /*group*/) {
+    return load(b);
+  }
+  SENNIT_INLINE static Sum add_product(Sum sum, Vec a, Vec b) { return multiply_add(a, b, sum); }
+};
+
+/// `sums[r] += a[r][k] * b` for one row of B.
+template <class Format, int Height, int Vectors>
+SENNIT_INLINE void add_outer_product(typename Format::Sum (&sums)[Height][Vectors],
+                                     const float* const (&a)[Height], int64_t k, const float* b,
+                                     const float* group) {
+  SENNIT_UNROLL
+  for (int part = 0; part < Format::parts; ++part) {
+    if (part > 0 && Height > 2) b = opaque(b);  // no register is free to keep the words
+    Vec weights[Vectors];
+    SENNIT_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      weights[v] = Format::weights(b + v * lanes, part, group + v * lanes);
+    }
+    SENNIT_UNROLL
+    for (int r = 0; r < Height; ++r) {
+      const Vec value = broadcast(a[r][k + part]);
+      SENNIT_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        sums[r][v] = Format::add_product(sums[r][v], value, weights[v]);
+      }
+    }
+  }
+}

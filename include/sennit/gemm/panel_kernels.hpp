@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include <sennit/core/aligned.hpp>
+#include <sennit/gemm/panel_product.hpp>
+#include <sennit/gemm/precision.hpp>
+#include <sennit/simd/extensions.hpp>
+#include <sennit/simd/target.hpp>
+
+namespace SENNIT_KERNELS {
+/// A template, so that a program compiles only the formats that it uses.
+template <WeightFormat Format>
+const PanelKernels& panel_kernels(ThisBuild build, Isa isa);
+}  // namespace SENNIT_KERNELS
+
+#if SENNIT_HAS_KERNEL_TEXT
+
+#include <sennit/gemm/outer_product.hpp>
+#include <sennit/simd/math.hpp>
+
+#define SENNIT_KERNEL_TEXT <sennit/gemm/panel_kernels.inl>
+#include <sennit/simd/each_target.inl>
+
+namespace SENNIT_KERNELS {
+template <WeightFormat Format>
+const PanelKernels& panel_kernels(ThisBuild /*build*/, Isa isa) {
+  return SENNIT_FOR_ISA(isa, choose_panel_kernels<Format>)(extensions());
+}
+}  // namespace SENNIT_KERNELS
+
+#endif

@@ -1,0 +1,161 @@
+// Kernel text: the micro-kernel over whole panels of any format, and the tables of each format.
+
+#include <sennit/gemm/formats.inl>
+
+inline constexpr int64_t panel_width = vectors_per_panel * lanes;
+alignas(Vec) inline constexpr float no_bias[panel_width] = {};
+
+/// Integer products need registers of their own.
+template <class Format>
+inline constexpr int tallest_panel_tile =
+    registers < 32 && is_integer(Format::format) ? 4 : tile_rows;
+
+/// Where one tile lies in its product.
+struct PanelTile {
+  int64_t row;
+  int64_t column;
+  const float* b;  ///< At the tile's first column.
+};
+
+/// Where a tile's sums of integers become floats, and are added to the start.
+template <int Height, int Vectors>
+SENNIT_INLINE void store_scaled(const IntVec (&sums)[Height][Vectors], const PanelProduct& product,
+                                const PanelTile& tile) {
+  const float* bias = product.bias;
+  const bool accumulates = product.accumulates;
+  SENNIT_UNROLL
+  for (int r = 0; r < Height; ++r) {
+    float* c = product.c.base + product.c.offsets[tile.row + r] + tile.column;
+    const Vec row_scale = broadcast(product.row_scales[tile.row + r]);
+    const float* start = accumulates ? c : bias != nullptr ? bias + tile.column : no_bias;
+    SENNIT_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      const Vec scaled = in_register(to_floats(sums[r][v]) * load(tile.b + v * lanes));
+      store(c + v * lanes, multiply_add(scaled, row_scale, load(start + v * lanes)));
+    }
+  }
+}
+
+template <class Format, int Height, int Vectors>
+SENNIT_INLINE void multiply_panel_tile(const PanelProduct& product, const PanelTile& tile,
+                                       PrefetchWalk& walk) {
+  constexpr bool integer = is_integer(Format::format);
+  const float* a[Height];
+  typename Format::Sum sums[Height][Vectors];
+  SENNIT_UNROLL
+  for (int r = 0; r < Height; ++r) {
+    a[r] = opaque(product.a.base + product.a.offsets[tile.row + r]);
+    const float* start = integer ? tile.b + panel_width
+                         : product.accumulates
+                             ? product.c.base + product.c.offsets[tile.row + r] + tile.column
+                         : product.bias != nullptr ? product.bias + tile.column
+                                                   : no_bias;
+    SENNIT_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      sums[r][v] = reinterpret_cast<typename Format::Sum>(load(start + v * lanes));
+    }
+  }
+
+  const float* first = tile.b + header_rows(Format::format, product.steps) * panel_width;
+  const float* end = first + product.steps * panel_width;
+  const int64_t a_step = Format::format == WeightFormat::f32 ? product.a_step : Format::parts;
+  int64_t k = 0;
+  for (const float* b = first; b != end; b += panel_width, k += a_step) {
+    const float* group = b;
+    if constexpr (Format::format == WeightFormat::i4) {
+      group = tile.b + (2 + (k >> 4)) * panel_width;  // 16 words of A to a group
+    }
+    add_outer_product<Format>(sums, a, k, b, group);
+    if constexpr (Height > 2) {
+      prefetch(walk.address);
+      walk.address += walk.step;
+    }
+  }
+
+  if constexpr (integer) {
+    store_scaled(sums, product, tile);
+  } else {
+    SENNIT_UNROLL
+    for (int r = 0; r < Height; ++r) {
+      float* c = product.c.base + product.c.offsets[tile.row + r] + tile.column;
+      SENNIT_UNROLL
+      for (int v = 0; v < Vectors; ++v) store(c + v * lanes, sums[r][v]);
+    }
+  }
+}
+
+/// Tiles of one height, by one panel. With 16 registers a tall tile takes the panel in two halves.
+template <class Format, int Height>
+[[gnu::noinline]] void multiply_panel_rows(const PanelProduct& product, Range rows, int64_t panel,
+                                           PrefetchWalk& shared_walk) {
+  constexpr bool whole = registers >= 32 || Height <= (is_integer(Format::format) ? 1 : 2);
+  constexpr int vectors = whole ? vectors_per_panel : vectors_per_panel / 2;
+  const float* b = product.b + panel * product.panel_step;
+  PrefetchWalk walk = shared_walk;
+  for (int64_t row = rows.begin; row < rows.end; row += Height) {
+    SENNIT_PRAGMA(GCC unroll 1)
+    for (int64_t half = 0; half < panel_width; half += vectors * lanes) {
+      multiply_panel_tile<Format, Height, vectors>(
+          product, {row, panel * panel_width + half, b + half}, walk);
+    }
+  }
+  shared_walk.address = walk.address;
+}
+
+using PanelRowsKernel = void (*)(const PanelProduct&, Range, int64_t, PrefetchWalk&);
+
+template <class Format, int Height>
+inline constexpr PanelRowsKernel panel_rows_kernel = &multiply_panel_rows<
+    Format, (Height < tallest_panel_tile<Format> ? Height : tallest_panel_tile<Format>)>;
+
+template <class Format>
+void multiply_panel_product(const PanelProduct& product) {
+  static constexpr PanelRowsKernel by_height[] = {
+      panel_rows_kernel<Format, 1>, panel_rows_kernel<Format, 2>, panel_rows_kernel<Format, 3>,
+      panel_rows_kernel<Format, 4>, panel_rows_kernel<Format, 5>, panel_rows_kernel<Format, 6>};
+  // Tiles of nearly equal height: a last one of a row or two would be bound by its loads.
+  const int64_t tiles = ceil_div(product.rows, tallest_panel_tile<Format>);
+  const int64_t height = tiles == 1 ? product.rows : ceil_div(product.rows, tiles);
+  const int64_t split = (product.rows - tiles * (height - 1)) * height;
+  constexpr int64_t row_bytes = (registers >= 32 ? panel_width : panel_width / 2) * sizeof(float);
+  const int64_t step =
+      tiles * cache_line_bytes <= row_bytes ? cache_line_bytes : ceil_div(row_bytes, tiles);
+
+  for (int64_t panel = 0; panel < product.panels; ++panel) {
+    const bool last = panel + 1 == product.panels;
+    PrefetchWalk walk{last ? address_of(product.b_after, 0)
+                           : address_of(product.b, (panel + 1) * product.panel_step),
+                      static_cast<std::uintptr_t>(step)};
+    by_height[height - 1](product, {0, split}, panel, walk);
+    if (split < product.rows) by_height[height - 2](product, {split, product.rows}, panel, walk);
+  }
+}
+
+template <class Format>
+inline constexpr PanelKernels panel_table{target_isa,
+                                          lanes,
+                                          Format::format,
+                                          Format::parts,
+                                          Format::activation_zero,
+                                          &multiply_panel_product<Format>,
+                                          &Format::convert,
+                                          &finish_row};
+
+template <WeightFormat Format>
+const PanelKernels& choose_panel_kernels(const Extensions& cpu) {
+  if constexpr (Format == WeightFormat::f32) {
+    return panel_table<F32Weights>;
+  } else if constexpr (Format == WeightFormat::f16) {
+    return panel_table<F16Weights>;
+  } else if constexpr (Format == WeightFormat::bf16) {
+    if constexpr (may_have_bf16) {
+      if (cpu.bf16(target_isa)) return panel_table<DottedBf16Weights>;
+    }
+    return panel_table<WidenedBf16Weights>;
+  } else {
+    if constexpr (may_have_vnni) {
+      if (cpu.vnni(target_isa)) return panel_table<IntegerWeights<Format, true>>;
+    }
+    return panel_table<IntegerWeights<Format, false>>;
+  }
+}

@@ -1,0 +1,148 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+
+#include <sennit/core/aligned.hpp>
+#include <sennit/core/half.hpp>
+#include <sennit/core/sizes.hpp>
+#include <sennit/gemm/packing.hpp>
+#include <sennit/gemm/panel_product.hpp>
+#include <sennit/gemm/rounding.hpp>
+
+namespace sennit::detail {
+
+/// Where the words of a `depth` x `columns` matrix lie for the panel kernels:
+///
+///     [panel][block of depth][header rows, then steps][column]
+///
+/// A step is the depth that one word holds. Columns are padded with zeros to whole panels.
+struct PanelLayout {
+  const PanelKernels* kernels = nullptr;
+  int64_t depth = 0;
+  int64_t columns = 0;
+  int64_t width = 1;  ///< Of a panel.
+  int64_t panels = 0;
+  int64_t steps = 0;
+  int64_t block_steps = 1;
+  int64_t block_words = 0;
+  int64_t panel_words = 0;
+
+  PanelLayout() = default;
+  [[gnu::noinline]] PanelLayout(const PanelKernels& table, int64_t rows, int64_t count)
+      : kernels(&table),
+        depth(rows),
+        columns(count),
+        width(table.panel_columns()),
+        panels(ceil_div(columns, width)),
+        steps(ceil_div(depth, weights_per_word(table.format))),
+        block_steps(round_up(even_part(std::max<int64_t>(steps, 1), max_block_depth), group_words)),
+        block_words((header_rows(table.format, block_steps) + block_steps) * width) {
+    const int64_t rest = steps % block_steps;
+    panel_words = steps / block_steps * block_words +
+                  (rest > 0 ? header_rows(table.format, rest) + rest : 0) * width;
+  }
+
+  [[nodiscard]] int64_t words() const { return panels * panel_words; }
+
+  /// In fp32 there are no headers, so the blocks of a panel are one array.
+  [[nodiscard]] int64_t float_at(int64_t row, int64_t column) const {
+    return column / width * panel_words + row * width + column % width;
+  }
+
+  /// Writes a row of an fp32 matrix.
+  void set_row(float* words, int64_t row, const float* values) const {
+    float* to = words + row * width;
+    for (int64_t column = 0; column < columns; column += width, to += panel_words) {
+      const int64_t count = std::min(width, columns - column);
+      std::copy_n(values + column, count, to);
+      std::fill(to + count, to + width, 0.0F);
+    }
+  }
+};
+
+/// Packed weights of any format, with their fp32 bias. All are zero at first.
+class PanelMatrix {
+ public:
+  PanelMatrix() = default;
+  PanelMatrix(const PanelKernels& kernels, int64_t depth, int64_t columns)
+      : layout_(kernels, depth, columns),
+        words_(to_size(layout_.words())),
+        bias_(to_size(layout_.panels * layout_.width)) {}
+
+  [[nodiscard]] const PanelLayout& layout() const { return layout_; }
+  [[nodiscard]] float* words() { return words_.data(); }
+  [[nodiscard]] const float* words() const { return words_.data(); }
+  [[nodiscard]] const float* bias() const { return bias_.data(); }
+  [[nodiscard]] int64_t bytes() const {
+    return (std::ssize(words_) + std::ssize(bias_)) * int64_t{sizeof(float)};
+  }
+
+  /// Rounds and packs one output's `depth` weights, which `require_storable` must have passed.
+  [[gnu::noinline]] void set_column(int64_t column, std::span<const float> weights, float bias) {
+    bias_[to_size(column)] = bias;
+    const WeightFormat format = layout_.kernels->format;
+    float* panel = words() + column / layout_.width * layout_.panel_words;
+    const int64_t place = column % layout_.width;
+    if (is_integer(format)) return set_integers(panel + place, IntegerRow{format, weights});
+    if (format != WeightFormat::f32) return set_halves(panel, place, weights);
+    for (int64_t k = 0; k < layout_.depth; ++k)
+      panel[k * layout_.width + place] = weights[to_size(k)];
+  }
+
+ private:
+  static void put(void* to, auto bits) { std::memcpy(to, &bits, sizeof(bits)); }
+
+  void set_halves(float* panel, int64_t place, std::span<const float> weights) const {
+    // In units of 16 bits: bf16 pairs two steps in a lane, and f16 in a vector.
+    const bool paired = layout_.kernels->format == WeightFormat::bf16;
+    const int64_t lanes = layout_.kernels->lanes;
+    const int64_t first = paired ? 2 * place : place + place / lanes * lanes;
+    for (int64_t k = 0; k < layout_.depth; ++k) {
+      const float value = weights[to_size(k)];
+      const int64_t at = k / 2 * 2 * layout_.width + first + k % 2 * (paired ? 1 : lanes);
+      put(reinterpret_cast<std::byte*>(panel) + 2 * at,
+          paired ? bf16{value}.bits() : f16{value}.bits());
+    }
+  }
+
+  void set_integers(float* block, const IntegerRow& row) const {
+    const WeightFormat format = layout_.kernels->format;
+    const int64_t width = layout_.width;
+    const int64_t per_word = weights_per_word(format);
+    for (int64_t top = 0; top < layout_.steps; top += layout_.block_steps) {
+      const int64_t steps = std::min(layout_.block_steps, layout_.steps - top);
+      float* word = block + header_rows(format, steps) * width;
+      int total = 0;
+      int multiplier = 1;
+      for (int64_t step = 0; step < steps; ++step, word += width) {
+        const int64_t first = (top + step) * per_word;
+        if (format == WeightFormat::i4 && step % group_words == 0) {
+          multiplier = row.multiplier(first);
+          put(block + (2 + step / group_words) * width, multiplier * 0x10001);
+        }
+        std::uint32_t bits = 0;
+        for (int64_t i = 0; i < per_word; ++i) {
+          const int code = row.code(first + i, multiplier);
+          total += code * multiplier;
+          const int stored = format == WeightFormat::i4 ? code + 8 : code & 0xff;
+          bits |= static_cast<std::uint32_t>(stored) << (i % 4 * 8 + i / 4 * 4);
+        }
+        put(word, bits);
+      }
+      block[0] = row.scale();
+      put(block + width, -total * layout_.kernels->activation_zero);
+      block = word;
+    }
+  }
+
+  PanelLayout layout_;
+  AlignedVector<float> words_;
+  AlignedVector<float> bias_;
+};
+
+}  // namespace sennit::detail

@@ -1,0 +1,181 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include <sennit/core/aligned.hpp>
+#include <sennit/core/sizes.hpp>
+#include <sennit/gemm/panel_matrix.hpp>
+#include <sennit/gemm/panel_product.hpp>
+#include <sennit/gemm/tiling.hpp>
+
+namespace sennit::detail {
+
+using BlockOffsets = std::array<int64_t, max_block_rows>;
+
+/// A distance between rows of at least so many floats: an odd number of cache lines, which spreads
+/// a column over all sets of the cache.
+constexpr int64_t spread_step(int64_t floats) { return (ceil_div(floats, 16) | 1) * 16; }
+
+/// Packed weights, wherever they are kept. The bias may be null.
+struct PanelView {
+  const PanelLayout& layout;
+  const float* words;
+  const float* bias;
+
+  PanelView(const PanelLayout& shape, const float* packed) : layout(shape), words(packed), bias() {}
+  PanelView(const PanelMatrix& matrix)
+      : layout(matrix.layout()), words(matrix.words()), bias(matrix.bias()) {}
+};
+
+/// A part of a product, while it is still in the cache.
+struct ProductPiece {
+  Range panels;
+  const float* sums;
+  int64_t row_step;
+};
+
+/// Multiplies a block of up to `max_block_rows` rows by packed weights.
+class RowBlockProduct {
+ public:
+  /// For rows of up to `depth` values, and pieces in multiples of `strip_panels`.
+  static int64_t scratch_bytes(const PanelKernels& kernels, int64_t rows, int64_t depth,
+                               int64_t strip_panels) {
+    rows = std::min(rows, max_block_rows);
+    const int64_t panels = round_up(deep_piece_panels, strip_panels);
+    const int64_t piece =
+        std::max(piece_floats, rows * panels * kernels.panel_columns()) + rows * 16;
+    const int64_t converted =
+        kernels.format == WeightFormat::f32 ? 0 : rows * spread_step(depth + 16);
+    return (piece + converted) * int64_t{sizeof(float)};
+  }
+
+  /// `a_step` is the distance between a row's values; only fp32 takes one other than 1.
+  RowBlockProduct(const PanelView& b, int64_t rows, Rows<const float> a, std::byte* scratch,
+                  int64_t a_step = 1)
+      : b_(b), rows_(rows), a_(a), a_step_(a_step), scratch_(reinterpret_cast<float*>(scratch)) {
+    const PanelKernels& kernels = *b.layout.kernels;
+    const bool floats = kernels.a_words == weights_per_word(kernels.format);
+    if (!floats || b.layout.steps * kernels.a_words != b.layout.depth) convert();
+  }
+
+  /// Writes the columns of `panels`, whole, to `c`, whose rows start at the first of them. `next`
+  /// is the panel that is wanted afterwards.
+  void multiply(Range panels, Rows<float> c, int64_t next) const {
+    const PanelLayout& layout = b_.layout;
+    const PanelKernels& kernels = *layout.kernels;
+    PanelProduct product{rows_,
+                         a_,
+                         a_step_,
+                         scales_.data(),
+                         0,
+                         panels.size(),
+                         b_.words + panels.begin * layout.panel_words,
+                         layout.panel_words,
+                         nullptr,
+                         c,
+                         b_.bias != nullptr ? b_.bias + panels.begin * layout.width : nullptr,
+                         false};
+    for (int64_t left = layout.steps; true; product.accumulates = true) {
+      product.steps = std::min(left, layout.block_steps);
+      left -= product.steps;
+      product.b_after =
+          left > 0 ? product.b + layout.block_words : b_.words + next * layout.panel_words;
+      kernels.multiply(product);
+      if (left == 0) return;
+      product.b = product.b_after;
+      product.a.base += product.steps * kernels.a_words * a_step_;
+    }
+  }
+
+  /// The same into rows that start at column 0, and have room for whole panels.
+  void multiply_in_place(Range panels, Rows<float> c) const {
+    for (int64_t first = panels.begin; first < panels.end; first += deep_piece_panels) {
+      const int64_t end = std::min(first + deep_piece_panels, panels.end);
+      multiply({first, end}, {c.base + first * b_.layout.width, c.offsets},
+               end < panels.end ? end : panels.begin);
+    }
+  }
+
+  /// Hands the columns of `panels` to `finish(ProductPiece)`, some strips at a time. Taking the
+  /// pieces `backwards` in every other pass begins with the weights that are still in the cache.
+  template <class Finish>
+  void for_each_piece(Range panels, int64_t strip_panels, bool backwards,
+                      const Finish& finish) const {
+    const int64_t width = b_.layout.width;
+    int64_t size = panels.size();
+    if (rows_ * size * width > piece_floats) {
+      const int64_t fitting = piece_floats / (rows_ * width * strip_panels) * strip_panels;
+      const bool deep = b_.layout.steps > b_.layout.block_steps;
+      size = std::max(fitting, round_up(deep ? deep_piece_panels : 1, strip_panels));
+    }
+    BlockOffsets offsets;  // NOLINT(*-member-init): written before it is read
+    const int64_t row_step = size * width + 16;
+    for (int64_t r = 0; r < rows_; ++r) offsets[to_size(r)] = r * row_step;
+
+    const int64_t step = backwards ? -size : size;
+    int64_t first = panels.begin;
+    if (backwards && size < panels.size()) first += (panels.size() - 1) / size * size;
+    for (; first >= panels.begin && first < panels.end; first += step) {
+      const Range piece{first, std::min(first + size, panels.end)};
+      multiply(piece, {scratch_, offsets.data()},
+               std::clamp(first + step, panels.begin, panels.end - 1));
+      finish(ProductPiece{piece, scratch_, row_step});
+    }
+  }
+
+  /// `c = activation(product + addend)` for the columns of `panels` that exist. The rows of both
+  /// start at column 0, and the addend may be null or `c`.
+  [[gnu::noinline]] void store(Range panels, Rows<float> c, Rows<const float> addend,
+                               const ActivationRule& activation = {},
+                               bool backwards = false) const {
+    const PanelLayout& layout = b_.layout;
+    for_each_piece(panels, 1, backwards, [&](const ProductPiece& piece) {
+      const int64_t column = piece.panels.begin * layout.width;
+      const int64_t count = std::min(piece.panels.end * layout.width, layout.columns) - column;
+      for (int64_t r = 0; r < rows_; ++r) {
+        layout.kernels->finish_row(
+            piece.sums + r * piece.row_step,
+            addend.base != nullptr ? addend.base + addend.offsets[r] + column : nullptr,
+            c.base + c.offsets[r] + column, count, activation);
+      }
+    });
+  }
+
+ private:
+  /// A piece should stay in L1 beside the operands.
+  static constexpr int64_t piece_floats = 2048;
+  /// With several blocks of depth, so many panels share each block of A.
+  static constexpr int64_t deep_piece_panels = 4;
+
+  [[gnu::noinline]] void convert() {
+    const PanelLayout& layout = b_.layout;
+    const int64_t row_step = spread_step(layout.steps * layout.kernels->a_words + 14);
+    for (int64_t r = 0; r < rows_; ++r) {
+      offsets_[to_size(r)] = r * row_step;
+      scales_[to_size(r)] =
+          layout.kernels->convert(a_.base + a_.offsets[r], layout.depth, scratch_ + r * row_step);
+    }
+    a_ = {scratch_, offsets_.data()};
+    scratch_ += rows_ * row_step;
+  }
+
+  PanelView b_;
+  int64_t rows_;
+  Rows<const float> a_;
+  int64_t a_step_;
+  float* scratch_;
+  // Written by `convert`, and read only after it.
+  BlockOffsets offsets_;
+  std::array<float, max_block_rows> scales_;
+};
+
+/// The time of `rows` by `panels`, in the unit of cost.hpp. A short tile is bound by its loads.
+inline double panel_cost(const PanelLayout& layout, int64_t rows, int64_t panels) {
+  return static_cast<double>(std::max<int64_t>(rows, 3)) * static_cast<double>(panels) *
+         static_cast<double>((layout.steps * layout.kernels->a_words + 4) * vectors_per_panel);
+}
+
+}  // namespace sennit::detail

@@ -1,0 +1,62 @@
+#pragma once
+
+// What plans and the panel kernels say to each other.
+//
+// These kernels serve every format of weights, and all recurrent layers. They have one width, and
+// add up each sum in one order whatever the height of its tile, so a row's bits do not depend on
+// the rows beside it.
+
+#include <cstdint>
+
+#include <sennit/core/sizes.hpp>
+#include <sennit/gemm/activation.hpp>
+#include <sennit/gemm/precision.hpp>
+#include <sennit/gemm/product.hpp>
+#include <sennit/simd/isa.hpp>
+
+namespace sennit::detail {
+
+/// On every target a panel is as wide as an LSTM's gates for one vector of units.
+inline constexpr int64_t vectors_per_panel = 4;
+
+/// C = A B + start, for one block of depth of some panels. Steps count 32-bit words.
+struct PanelProduct {
+  int64_t rows;
+  Rows<const float> a;
+  int64_t a_step;           ///< From one step of depth to the next.
+  const float* row_scales;  ///< For integers.
+  int64_t steps;
+  int64_t panels;
+  const float* b;  ///< The block of the first panel, as `PanelLayout` describes it.
+  int64_t panel_step;
+  const float* b_after;  ///< The block that is used after the last panel's.
+  Rows<float> c;         ///< Written in whole panels.
+  const float* bias;     ///< The start; null for zeros.
+  bool accumulates;      ///< The start is C itself.
+};
+
+/// One target's kernels for one format.
+struct PanelKernels {
+  Isa isa;
+  int64_t lanes;
+  WeightFormat format;
+  int64_t a_words;      ///< The words of A that meet one word of B.
+  int activation_zero;  ///< The code of an 8-bit activation of zero: 0 or 128.
+  void (*multiply)(const PanelProduct& product);
+  /// Writes a row of A as the kernel reads it, padded to whole vectors, and returns its scale.
+  float (*convert)(const float* from, int64_t count, float* words);
+  /// `output = activation(sums + addend)` for `count` values. `sums` is padded to whole vectors.
+  void (*finish_row)(const float* sums, const float* addend, float* output, int64_t count,
+                     const ActivationRule& activation);
+
+  [[nodiscard]] int64_t panel_columns() const { return vectors_per_panel * lanes; }
+};
+
+/// The rows of words before a block's weights. Integers have their columns' scales, then what their
+/// sums start from, to cancel `activation_zero`, then a row of multipliers for each 4-bit group.
+constexpr int64_t header_rows(WeightFormat format, int64_t steps) {
+  if (!is_integer(format)) return 0;
+  return 2 + (format == WeightFormat::i4 ? ceil_div(steps, group_words) : 0);
+}
+
+}  // namespace sennit::detail

@@ -1,0 +1,220 @@
+#pragma once
+
+// A safetensors file is the length of a JSON header in 8 bytes, that header, and the tensors' bytes
+// with no gap. All is little-endian.
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <sennit/core/error.hpp>
+#include <sennit/core/sizes.hpp>
+#include <sennit/io/file.hpp>
+#include <sennit/io/json.hpp>
+#include <sennit/io/sniff.hpp>
+#include <sennit/io/tensor_dict.hpp>
+
+namespace sennit {
+namespace detail {
+
+static_assert(std::endian::native == std::endian::little);
+
+inline constexpr std::string_view metadata_name = "__metadata__";
+
+/// 0 for a type that is not known. The 8-bit floats and the complex type are kept, but not
+/// converted.
+inline int64_t dtype_bytes(std::string_view dtype) {
+  const auto is = [&](std::initializer_list<std::string_view> names) {
+    return std::find(names.begin(), names.end(), dtype) != names.end();
+  };
+  if (is({"BOOL", "U8", "I8"}) || dtype.starts_with("F8_")) return 1;
+  if (is({"U16", "I16", "F16", "BF16"})) return 2;
+  if (is({"U32", "I32", "F32"})) return 4;
+  return is({"U64", "I64", "F64", "C64"}) ? 8 : 0;
+}
+
+class SafetensorsParser {
+ public:
+  SafetensorsParser(std::string source, std::span<const std::byte> bytes)
+      : source_(std::move(source)),
+        file_(reinterpret_cast<const char*>(bytes.data()), bytes.size()) {}
+
+  TensorDict parse() {
+    const Json header = JsonParser{source_ + ": the header", split_header()}.parse();
+    if (header.kind != Json::Kind::object) fail({source_, ": the header must be a JSON object."});
+    TensorDict dict;
+    std::vector<std::pair<Range, const Json*>> places;
+    for (const Json& entry : header.items) {
+      if (entry.key == metadata_name) {
+        read_metadata(entry, dict);
+      } else {
+        places.emplace_back(read_entry(entry, dict), &entry);
+      }
+    }
+    std::sort(places.begin(), places.end(), [](const auto& a, const auto& b) {
+      return std::pair{a.first.begin, a.first.end} < std::pair{b.first.begin, b.first.end};
+    });
+    int64_t end = 0;
+    for (const auto& [range, entry] : places) {
+      if (range.begin != end) {
+        refuse(*entry, "starts at byte " + std::to_string(range.begin) +
+                           ", but must follow the one before, at " + std::to_string(end));
+      }
+      const auto bytes =
+          std::as_bytes(std::span{data_.substr(to_size(range.begin), to_size(range.size()))});
+      Access::data(dict)[entry->key].bytes.assign(bytes.begin(), bytes.end());
+      end = range.end;
+    }
+    if (end != std::ssize(data_)) {
+      fail({source_, ": the tensors take ", end, " bytes, but the file has ", data_.size(),
+            " after its header."});
+    }
+    return dict;
+  }
+
+ private:
+  std::string_view split_header() {
+    std::uint64_t size = 0;
+    if (file_.size() >= sizeof(size)) std::memcpy(&size, file_.data(), sizeof(size));
+    if (size == 0 || size > file_.size() - sizeof(size)) {
+      const char* other = guess_other_format(file_);
+      if (other != nullptr)
+        fail({source_, ": this is ", other, ", but must be a safetensors file."});
+      fail({source_, ": the header's length is ", std::to_string(size), ", but the file has ",
+            file_.size(), " bytes; it was cut off, or is no safetensors file."});
+    }
+    data_ = file_.substr(sizeof(size) + size);
+    return file_.substr(sizeof(size), size);
+  }
+
+  [[noreturn]] void refuse(const Json& entry, std::string_view fault) const {
+    fail({source_, ": ", json_quoted(entry.key), " ", fault, "."});
+  }
+
+  void read_metadata(const Json& entry, TensorDict& dict) const {
+    if (entry.kind != Json::Kind::object && entry.kind != Json::Kind::null)
+      refuse(entry, "must be an object");
+    for (const Json& item : entry.items) {
+      if (item.kind != Json::Kind::string) refuse(item, "in the metadata must be a string");
+      if (!dict.metadata.emplace(item.key, item.text).second)
+        refuse(item, "comes twice in the metadata");
+    }
+  }
+
+  [[nodiscard]] std::vector<int64_t> counts(const Json& entry, const std::string& field) const {
+    const Json* list = entry.find(field);
+    if (list == nullptr || list->kind != Json::Kind::array)
+      refuse(entry, "must have the list " + field);
+    std::vector<int64_t> values;
+    for (const Json& item : list->items) {
+      values.push_back(item.integer().value_or(-1));
+      if (values.back() < 0)
+        refuse(entry, "must have only integers from 0 to 2^63 in its " + field);
+    }
+    return values;
+  }
+
+  /// Adds the tensor without its bytes, and tells where they are.
+  Range read_entry(const Json& entry, TensorDict& dict) const {
+    const Json* dtype = entry.find("dtype");
+    if (dtype == nullptr || dtype->kind != Json::Kind::string) refuse(entry, "must have a dtype");
+    if (dtype_bytes(dtype->text) == 0)
+      refuse(entry, "has the dtype " + json_quoted(dtype->text) + ", which is not supported");
+    const std::vector<int64_t> shape = counts(entry, "shape");
+    const std::vector<int64_t> offsets = counts(entry, "data_offsets");
+    if (offsets.size() != 2) refuse(entry, "must have two data_offsets");
+    const int64_t needed = count_values({source_, entry.key}, shape) * dtype_bytes(dtype->text);
+    if (offsets[1] - offsets[0] != needed) {
+      fail({source_,
+            ": ",
+            json_quoted(entry.key),
+            " has data_offsets ",
+            {offsets},
+            ", but shape ",
+            {shape},
+            " of ",
+            dtype->text,
+            " needs ",
+            needed,
+            " bytes."});
+    }
+    if (offsets[1] > std::ssize(data_)) {
+      refuse(entry, "ends at byte " + std::to_string(offsets[1]) + " of the data, but there are " +
+                        std::to_string(data_.size()) + "; the file may have been cut off");
+    }
+    if (!Access::data(dict).emplace(entry.key, StoredTensor{dtype->text, shape, {}}).second)
+      refuse(entry, "comes twice");
+    return {offsets[0], offsets[1]};
+  }
+
+  std::string source_;
+  std::string_view file_;
+  std::string_view data_;
+};
+
+inline std::string quoted_name(std::string_view text) {
+  if (!is_utf8(text))
+    fail({"write_safetensors: \"", printable(text), "\" is not UTF-8, but all text must be."});
+  return json_quoted(text);
+}
+
+}  // namespace detail
+
+/// Reads all of a safetensors file. Its header and its size must agree exactly.
+[[nodiscard]] inline TensorDict read_safetensors(const std::filesystem::path& path) {
+  return detail::SafetensorsParser{path.string(), detail::read_file(path)}.parse();
+}
+
+/// The same from a file's bytes.
+[[nodiscard]] inline TensorDict parse_safetensors(std::span<const std::byte> bytes) {
+  return detail::SafetensorsParser{"parse_safetensors", bytes}.parse();
+}
+
+/// If writing fails, a file already at `path` stays whole.
+inline void write_safetensors(const std::filesystem::path& path, const TensorDict& dict) {
+  using detail::quoted_name;
+  if (dict.contains(detail::metadata_name)) {
+    detail::fail(
+        {"write_safetensors: a tensor is named \"__metadata__\", but the format keeps that name."});
+  }
+  std::string header;
+  for (const auto& [key, value] : dict.metadata) {
+    header += (header.empty() ? "{\"__metadata__\":{" : ",") + quoted_name(key) + ':' +
+              quoted_name(value);
+  }
+  header += header.empty() ? '{' : '}';
+
+  std::vector<std::span<const std::byte>> parts(2);
+  std::size_t end = 0;
+  for (const std::int64_t width :
+       {8, 4, 2, 1}) {  // so each tensor is aligned, for readers that map the file
+    for (const auto& [name, tensor] : detail::Access::data(dict)) {
+      if (detail::dtype_bytes(tensor.dtype) != width) continue;
+      std::string shape;
+      for (const std::int64_t extent : tensor.shape)
+        shape += (shape.empty() ? "" : ",") + std::to_string(extent);
+      header += (header.size() > 1 ? "," : "") + quoted_name(name) +
+                ":{\"dtype\":" + quoted_name(tensor.dtype) + ",\"shape\":[" + shape +
+                "],\"data_offsets\":[" + std::to_string(end) + ',' +
+                std::to_string(end + tensor.bytes.size()) + "]}";
+      end += tensor.bytes.size();
+      parts.emplace_back(tensor.bytes);
+    }
+  }
+  header += '}';
+  header.append((8 - header.size() % 8) % 8, ' ');
+  const std::uint64_t size = header.size();
+  parts[0] = std::as_bytes(std::span{&size, 1});
+  parts[1] = std::as_bytes(std::span{header});
+  detail::write_file(path, parts);
+}
+
+}  // namespace sennit

@@ -1,0 +1,35 @@
+#pragma once
+
+// What a message can say of a file that is not what it should be.
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+
+namespace sennit::detail {
+
+/// Some of a file's bytes, fit to stand in a message.
+inline std::string printable(std::string_view bytes) {
+  std::string text{bytes.substr(0, 24)};
+  std::replace_if(
+      text.begin(), text.end(), [](char c) { return c < ' ' || c > '~'; }, '?');
+  return text;
+}
+
+/// What people often have in place of the file that they meant, or null.
+inline const char* guess_other_format(std::string_view file) {
+  if (file.empty()) return "an empty file";
+  if (file.starts_with("version https://git-lfs")) return "a Git LFS pointer (run git lfs pull)";
+  if (file.starts_with("PK\x03\x04"))
+    return "a zip archive, such as torch.save or numpy.savez writes";
+  if (file.starts_with("\x1f\x8b")) return "a gzip archive";
+  if (file.starts_with("\x93NUMPY")) return "a .npy file";
+  const std::string_view text =
+      file.substr(std::min(file.find_first_not_of(" \t\r\n"), file.size()));
+  for (const std::string_view tag : {"<!DOCTYPE", "<!doctype", "<html", "<HTML"}) {
+    if (text.starts_with(tag)) return "an HTML page";
+  }
+  return nullptr;
+}
+
+}  // namespace sennit::detail

@@ -1,0 +1,147 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+#include <initializer_list>
+#include <map>
+#include <ranges>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <sennit/core/access.hpp>
+#include <sennit/core/array.hpp>
+#include <sennit/core/error.hpp>
+#include <sennit/core/half.hpp>
+#include <sennit/core/sizes.hpp>
+#include <sennit/io/values.hpp>
+
+namespace sennit {
+namespace detail {
+
+template <class T>
+concept DictValue = FileValue<T> || OneOf<T, f16, bf16>;
+
+/// safetensors' name for `T`: "F32", "BF16", "U8".
+template <class T>
+std::string dtype_of() {
+  const char* kind = std::same_as<T, bf16>     ? "BF"
+                     : !std::integral<T>       ? "F"
+                     : std::signed_integral<T> ? "I"
+                                               : "U";
+  return kind + std::to_string(8 * sizeof(T));
+}
+
+struct StoredTensor {
+  std::string dtype;
+  std::vector<int64_t> shape;
+  std::vector<std::byte> bytes;
+
+  bool operator==(const StoredTensor&) const = default;
+};
+
+/// Converts from whichever of the listed types the tensor has.
+template <class T, class Stored, class... Others>
+Array<T> convert_tensor(std::string_view name, const StoredTensor& tensor) {
+  const std::string_view dtype = tensor.dtype == "BOOL" ? std::string_view{"U8"} : tensor.dtype;
+  if constexpr (std::same_as<T, Stored> || std::floating_point<T> ||
+                (std::integral<T> && std::integral<Stored>)) {
+    if (dtype == dtype_of<Stored>()) {
+      Array<T> array{tensor.shape};
+      for (std::size_t i = 0; i < array.size(); ++i) {
+        std::array<std::byte, sizeof(Stored)> bytes{};
+        std::memcpy(bytes.data(), tensor.bytes.data() + i * sizeof(Stored), sizeof(Stored));
+        const auto value = std::bit_cast<Stored>(bytes);
+        if (!fits<T>(value)) {
+          fail({"TensorDict: value ", i, " of \"", name, "\" is ", std::to_string(value),
+                ", but must be in the range of ", dtype_of<T>(), "; get it as a wider type."});
+        }
+        array[i] = static_cast<T>(value);  // NOLINT(bugprone-signed-char-misuse): a number
+      }
+      return array;
+    }
+  }
+  if constexpr (sizeof...(Others) > 0) {
+    return convert_tensor<T, Others...>(name, tensor);
+  } else {
+    fail({"TensorDict: \"", name, "\" has type ", tensor.dtype, ", which cannot be read as ",
+          dtype_of<T>(), "."});
+  }
+}
+
+}  // namespace detail
+
+/// Tensors by name, each in its own type: a PyTorch state dict, or a safetensors file in memory.
+class TensorDict {
+ public:
+  /// Free text that is stored with the tensors.
+  std::map<std::string, std::string> metadata;
+
+  /// In alphabetical order.
+  [[nodiscard]] std::vector<std::string> names() const {
+    std::vector<std::string> list;
+    list.reserve(data_.size());
+    for (const auto& entry : data_) list.push_back(entry.first);
+    return list;
+  }
+
+  [[nodiscard]] bool contains(std::string_view name) const {
+    return data_.find(name) != data_.end();
+  }
+  [[nodiscard]] const std::vector<std::int64_t>& shape(std::string_view name) const {
+    return at(name).shape;
+  }
+  /// As safetensors writes it: "F32", "BF16", "I8".
+  [[nodiscard]] const std::string& dtype(std::string_view name) const { return at(name).dtype; }
+
+  /// A copy of a tensor, converted as `read_npy` converts. `f16` and `bf16` read only themselves.
+  template <detail::DictValue T = float>
+  [[nodiscard]] Array<T> get(std::string_view name) const {
+    return detail::convert_tensor<T, float, double, f16, bf16, std::int8_t, std::int16_t,
+                                  std::int32_t, std::int64_t, std::uint8_t, std::uint16_t,
+                                  std::uint32_t, std::uint64_t>(name, at(name));
+  }
+
+  /// Adds or replaces a tensor: row-major `values` of `shape`, a list, array or vector of
+  /// `int64_t`.
+  template <std::ranges::contiguous_range Values, class Shape = std::initializer_list<std::int64_t>>
+    requires detail::DictValue<std::ranges::range_value_t<Values>>
+  void set(std::string_view name, const Values& values, const Shape& shape) {
+    using T = std::ranges::range_value_t<Values>;
+    const std::span<const T> span{values};
+    detail::require_size({"TensorDict", name}, span.size(), shape, "shape");
+    const std::span<const std::byte> bytes = std::as_bytes(span);
+    data_.insert_or_assign(std::string{name}, detail::StoredTensor{detail::dtype_of<T>(),
+                                                                   {shape.begin(), shape.end()},
+                                                                   {bytes.begin(), bytes.end()}});
+  }
+
+  template <detail::DictValue T>
+  void set(std::string_view name, const Array<T>& array) {
+    set(name, array, array.shape());
+  }
+
+  /// Tells whether it was there.
+  bool erase(std::string_view name) { return data_.erase(std::string{name}) > 0; }
+
+  bool operator==(const TensorDict&) const = default;
+
+ private:
+  friend detail::Access;
+
+  [[nodiscard]] const detail::StoredTensor& at(std::string_view name) const {
+    const auto found = data_.find(name);
+    if (found == data_.end()) detail::fail({"TensorDict: there is no tensor \"", name, "\"."});
+    return found->second;
+  }
+
+  std::map<std::string, detail::StoredTensor, std::less<>> data_;
+};
+
+}  // namespace sennit

@@ -1,0 +1,27 @@
+#pragma once
+
+// A cell's kernels are small, and are made from the headers even in a precompiled build.
+
+#include <cstdint>
+
+#include <sennit/rnn/cell.hpp>
+#include <sennit/rnn/cell_block.hpp>
+#include <sennit/rnn/formula.hpp>
+#include <sennit/simd/math.hpp>
+
+#define SENNIT_KERNEL_TEXT <sennit/rnn/cell_kernels.inl>
+#include <sennit/simd/each_target.inl>
+
+namespace SENNIT_KERNELS {
+
+template <class Cell, class Baseline>
+ForwardKernels forward_kernels_for(Isa isa) {
+  return SENNIT_FOR_ISA(isa, forward_table<Cell, Baseline>);
+}
+
+template <class Cell, class Baseline>
+BackwardKernels backward_kernels_for(Isa isa) {
+  return SENNIT_FOR_ISA(isa, backward_table<Cell, Baseline>);
+}
+
+}  // namespace SENNIT_KERNELS

@@ -1,0 +1,161 @@
+#pragma once
+
+// The checks on a recurrent layer's shape, weights and tensors.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+#include <sennit/core/access.hpp>
+#include <sennit/core/error.hpp>
+#include <sennit/core/operands.hpp>
+#include <sennit/core/sizes.hpp>
+#include <sennit/rnn/cell.hpp>
+#include <sennit/rnn/shape.hpp>
+
+namespace sennit::detail {
+
+/// A pass is one layer in one direction. They are numbered layer by layer.
+constexpr int64_t count_passes(const RecurrentShape& shape) {
+  return shape.layers * shape.directions();
+}
+
+constexpr int64_t inputs_of_pass(const RecurrentShape& shape, int64_t pass) {
+  return pass < shape.directions() ? shape.inputs : shape.outputs();
+}
+
+inline void require_valid(const CellTraits& cell, const RecurrentShape& shape) {
+  require_in_range({cell.name, "inputs"}, shape.inputs, 1);
+  require_in_range({cell.name, "hidden"}, shape.hidden, 1);
+  require_in_range({cell.name, "layers"}, shape.layers, 1);
+  require_in_range({cell.name, "projection"}, shape.projection, 0);
+  if (shape.direction < Direction::forward || shape.direction > Direction::both) {
+    fail({cell.name, ": direction is ", static_cast<int>(shape.direction),
+          ", but must be a value of sennit::Direction."});
+  }
+  if (shape.projection > 0 && (cell.reads_output || cell.late_gates > 0 || cell.segmented)) {
+    fail({cell.name, ": projection is ", shape.projection,
+          ", but must be 0 for a cell that reads h itself, or has late gates or a mask gate."});
+  }
+  count_values({cell.name, "the weights"},
+               std::array{count_passes(shape), (cell.gates + cell.unit_weights + 1) * shape.hidden,
+                          shape.inputs + 2 * shape.outputs()});
+}
+
+/// What one of a pass's tensors must be.
+struct TensorRule {
+  const char* name;
+  const char* axes;
+  std::array<int64_t, 2> shape;
+  bool is_bias = false;  ///< It has one axis, and may be left out.
+
+  [[nodiscard]] int64_t size() const { return shape[0] * shape[1]; }
+  [[nodiscard]] std::span<const int64_t> extents() const {
+    return std::span{shape}.first(is_bias ? 1 : 2);
+  }
+};
+
+inline constexpr std::size_t tensors_per_pass = 6;
+
+/// In the order of `RecurrentTensors`.
+inline std::array<TensorRule, tensors_per_pass> tensor_rules(const CellTraits& cell,
+                                                             const RecurrentShape& shape,
+                                                             int64_t pass) {
+  const int64_t rows = cell.gates * shape.hidden;
+  return {{{"input weights", "[gates * hidden, inputs]", {rows, inputs_of_pass(shape, pass)}},
+           {"recurrent weights",
+            shape.projection > 0 ? "[gates * hidden, projection]" : "[gates * hidden, hidden]",
+            {rows, shape.state_size()}},
+           {"input_bias", "[gates * hidden]", {rows, 1}, true},
+           {"recurrent_bias", "[gates * hidden]", {rows, 1}, true},
+           {"projection weights", "[projection, hidden]", {shape.projection, shape.hidden}},
+           {"unit_weights", "[unit_weights, hidden]", {cell.unit_weights, shape.hidden}}}};
+}
+
+template <class Tensors>
+auto list_tensors(Tensors& tensors) {
+  return std::array{&tensors.input,          &tensors.recurrent,  &tensors.input_bias,
+                    &tensors.recurrent_bias, &tensors.projection, &tensors.unit_weights};
+}
+
+inline std::string describe_pass(const RecurrentShape& shape, int64_t pass) {
+  return "layer " + std::to_string(pass / shape.directions()) +
+         (pass % shape.directions() == 1 ? " in reverse" : "");
+}
+
+/// Checks a layer's weights, or their gradients, of which any may be left out.
+template <class T>
+void require_tensors(const CellTraits& cell, const RecurrentShape& shape,
+                     std::span<const RecurrentTensors<T>> passes) {
+  constexpr bool gradients = !std::is_const_v<T>;
+  const int64_t needed = count_passes(shape);
+  if (std::ssize(passes) != needed) {
+    const bool unused = std::ssize(passes) > needed;
+    fail({cell.name, ": ", passes.size(), gradients ? " sets of gradients" : " sets of weights",
+          " are given, but layers * directions = ", needed, ", so those of ",
+          describe_pass(shape, unused ? needed : std::ssize(passes)),
+          unused ? " are unused." : " are missing."});
+  }
+  for (int64_t pass = 0; pass < needed; ++pass) {
+    const auto rules = tensor_rules(cell, shape, pass);
+    const auto tensors = list_tensors(passes[to_size(pass)]);
+    for (std::size_t i = 0; i < tensors_per_pass; ++i) {
+      const int64_t size = std::ssize(*tensors[i]);
+      if (size == rules[i].size() || (size == 0 && (gradients || rules[i].is_bias))) continue;
+      fail({cell.name, ": the buffer for ", gradients ? "the gradient of " : "", rules[i].name,
+            needed > 1 ? " of " + describe_pass(shape, pass) : "", " holds ", size, " values, but ",
+            rules[i].axes, " = ", rules[i].extents(), " needs ", rules[i].size(), "."});
+    }
+  }
+}
+
+inline void require_valid(std::string_view operation, const Sequences& sequences) {
+  require_in_range({operation, "steps"}, sequences.steps, 0);
+  require_in_range({operation, "batch"}, sequences.batch, 1);
+  if (std::max(sequences.steps, sequences.batch) >= std::numeric_limits<std::int32_t>::max()) {
+    fail({operation, ": steps is ", sequences.steps, " and batch is ", sequences.batch,
+          ", but each must be below 2^31 - 1."});
+  }
+  if (sequences.lengths.empty()) return;
+  require_size({operation, "lengths"}, sequences.lengths.size(), std::array{sequences.batch},
+               "[batch]");
+  for (std::size_t i = 0; i < sequences.lengths.size(); ++i) {
+    if (sequences.lengths[i] >= 0 && sequences.lengths[i] <= sequences.steps) continue;
+    fail({operation, ": lengths[", i, "] is ", sequences.lengths[i],
+          ", but must be from 0 to steps = ", sequences.steps, "."});
+  }
+}
+
+template <class T>
+bool is_given(const Frames<T>& frames) {
+  return Access::data(frames).view || !Access::data(frames).buffer.empty();
+}
+
+/// The view of a tensor, which must be [steps, batch, features].
+template <class T>
+View<T, 3> checked_view(Subject subject, const Frames<T>& frames, const Sequences& sequences,
+                        int64_t features) {
+  constexpr std::string_view axes = "[steps, batch, features]";
+  const std::array shape{sequences.steps, sequences.batch, features};
+  const auto& [buffer, view] = Access::data(frames);
+  if (!view) return view_buffer(subject, buffer, shape, axes);
+  require_operand(subject, *view, shape, axes);
+  if (!std::is_const_v<T> && sequences.steps > 0 && Footprint{*view}.may_repeat_values()) {
+    fail({subject.operation,
+          ": ",
+          subject.name,
+          " has shape ",
+          {shape},
+          " and strides ",
+          {view->strides()},
+          ", but its values must not overlap each other."});
+  }
+  return *view;
+}
+
+}  // namespace sennit::detail

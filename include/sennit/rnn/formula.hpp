@@ -1,0 +1,145 @@
+#pragma once
+
+// A cell's arithmetic as a list of operations, recorded at compile time by calling the cell on
+// `Symbol`s. Each target then spells the list out in its own vectors, forwards and in reverse. So
+// no cell depends on the compiler's vectoriser, and its gradient costs one sweep, not one per
+// input.
+
+#include <array>
+#include <cstddef>
+#include <type_traits>
+
+#include <sennit/core/error.hpp>
+
+namespace sennit::detail {
+
+enum class Op {
+  // Leaves; `a` is an index.
+  literal,
+  input,
+  recurrent,
+  sum,
+  state,
+  weight,
+  constant,
+  elapsed,
+  previous_duration,
+  // Of the nodes `a` and `b`.
+  add,
+  subtract,
+  multiply,
+  divide,
+  minimum,
+  maximum,
+  // Of the node `a`.
+  negate,
+  abs,
+  exp,
+  expm1,
+  log,
+  sigmoid,
+  tanh,
+  softplus,
+};
+
+struct Node {
+  Op op = Op::literal;
+  int a = 0;
+  int b = 0;
+  float value = 0;
+  bool varies = false;  ///< From frame to frame of a segment.
+
+  constexpr bool operator==(const Node&) const = default;
+};
+
+/// Reached only by a faulty cell, where it stops the compiler at a line that gives the reason.
+inline void faulty_cell(const char* reason) { fail({reason}); }
+
+inline constexpr int max_gates = 8;
+inline constexpr int max_states = 8;
+
+/// Each node comes after those that it reads.
+struct Formula {
+  static constexpr int capacity = 256;
+
+  Node nodes[capacity]{};
+  int size = 0;
+  int results[max_states]{};
+
+  constexpr int add(Node node) {
+    if (node.op >= Op::add) node.varies = nodes[node.a].varies || nodes[node.b].varies;
+    if (node.op == Op::elapsed) node.varies = true;
+    for (int i = 0; i < size; ++i) {
+      if (nodes[i] == node) return i;
+    }
+    if (size == capacity) faulty_cell("A cell may have at most 256 distinct operations.");
+    nodes[size] = node;
+    return size++;
+  }
+
+  /// Whether it has this leaf, at `index` or anywhere.
+  [[nodiscard]] constexpr bool reads(Op leaf, int index = -1) const {
+    for (int i = 0; i < size; ++i) {
+      if (nodes[i].op == leaf && (index < 0 || nodes[i].a == index)) return true;
+    }
+    return false;
+  }
+};
+
+/// The number type that cells are called with: a node of a formula, or a plain number.
+class Symbol {
+ public:
+  constexpr Symbol() = default;
+  template <class Number>
+    requires std::is_arithmetic_v<Number>
+  constexpr Symbol(Number number) : value_(static_cast<float>(number)) {}
+  constexpr Symbol(Formula& formula, const Node& node)
+      : formula_(&formula), node_(formula.add(node)) {}
+
+  constexpr int node_in(Formula& formula) const {
+    return formula_ != nullptr ? node_ : formula.add({.value = value_});
+  }
+
+  friend constexpr Symbol operator+(Symbol a, Symbol b) { return apply(Op::add, a, b); }
+  friend constexpr Symbol operator-(Symbol a, Symbol b) { return apply(Op::subtract, a, b); }
+  friend constexpr Symbol operator*(Symbol a, Symbol b) { return apply(Op::multiply, a, b); }
+  friend constexpr Symbol operator/(Symbol a, Symbol b) { return apply(Op::divide, a, b); }
+  friend constexpr Symbol operator-(Symbol a) { return apply(Op::negate, a, a); }
+  constexpr Symbol& operator+=(Symbol other) { return *this = *this + other; }
+  constexpr Symbol& operator-=(Symbol other) { return *this = *this - other; }
+  constexpr Symbol& operator*=(Symbol other) { return *this = *this * other; }
+  constexpr Symbol& operator/=(Symbol other) { return *this = *this / other; }
+
+  friend constexpr Symbol min(Symbol a, Symbol b) { return apply(Op::minimum, a, b); }
+  friend constexpr Symbol max(Symbol a, Symbol b) { return apply(Op::maximum, a, b); }
+  friend constexpr Symbol clamp(Symbol x, Symbol low, Symbol high) {
+    return min(max(x, low), high);
+  }
+  friend constexpr Symbol relu(Symbol x) { return max(x, 0); }
+  friend constexpr Symbol abs(Symbol x) { return apply(Op::abs, x, x); }
+  friend constexpr Symbol exp(Symbol x) { return apply(Op::exp, x, x); }
+  friend constexpr Symbol expm1(Symbol x) { return apply(Op::expm1, x, x); }
+  friend constexpr Symbol log(Symbol x) { return apply(Op::log, x, x); }
+  friend constexpr Symbol sigmoid(Symbol x) { return apply(Op::sigmoid, x, x); }
+  friend constexpr Symbol tanh(Symbol x) { return apply(Op::tanh, x, x); }
+  friend constexpr Symbol softplus(Symbol x) { return apply(Op::softplus, x, x); }
+
+ private:
+  static constexpr Symbol apply(Op op, Symbol a, Symbol b) {
+    if (Formula* formula = a.formula_ != nullptr ? a.formula_ : b.formula_) {
+      return {*formula, {op, a.node_in(*formula), b.node_in(*formula)}};
+    }
+    if (op == Op::add) return a.value_ + b.value_;
+    if (op == Op::subtract) return a.value_ - b.value_;
+    if (op == Op::multiply) return a.value_ * b.value_;
+    if (op == Op::divide) return a.value_ / b.value_;
+    if (op != Op::negate) faulty_cell("A function's argument must depend on the unit.");
+    return -a.value_;
+  }
+
+  Formula* formula_ = nullptr;
+  int node_ = 0;
+  float value_ = 0;
+};
+
+}  // namespace sennit::detail

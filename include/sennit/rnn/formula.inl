@@ -1,0 +1,124 @@
+// Kernel text: a cell's formula on a vector of units, and its gradient by one sweep in reverse.
+
+/// A formula's leaves, or their gradients. A cell that takes its sums together has them in `input`.
+template <class Cell>
+struct Leaves {
+  Vec input[Cell::gates];
+  Vec recurrent[Cell::gates];
+  Vec state[Cell::states];
+  Vec weight[counts_of<Cell>.unit_weights + 1];
+  Vec elapsed;
+  Vec previous_duration;
+  const float* constants;
+};
+
+template <Op Kind, class Cell>
+SENNIT_INLINE Vec leaf_value(const Leaves<Cell>& leaves, int index) {
+  if constexpr (Kind == Op::sum && traits_of<Cell>.sums_apart) {
+    return leaves.input[index] + leaves.recurrent[index];
+  }
+  if constexpr (Kind == Op::sum || Kind == Op::input) return leaves.input[index];
+  if constexpr (Kind == Op::recurrent) return leaves.recurrent[index];
+  if constexpr (Kind == Op::state) return leaves.state[index];
+  if constexpr (Kind == Op::weight) return leaves.weight[index];
+  if constexpr (Kind == Op::constant) return broadcast(leaves.constants[index]);
+  if constexpr (Kind == Op::elapsed) return leaves.elapsed;
+  if constexpr (Kind == Op::previous_duration) return leaves.previous_duration;
+}
+
+template <Op Kind, class Cell>
+SENNIT_INLINE void add_to_leaf(Leaves<Cell>& leaves, int index, Vec gradient) {
+  if constexpr (Kind == Op::sum || Kind == Op::input) leaves.input[index] += gradient;
+  if constexpr (Kind == Op::sum || Kind == Op::recurrent) leaves.recurrent[index] += gradient;
+  if constexpr (Kind == Op::state) leaves.state[index] += gradient;
+  if constexpr (Kind == Op::weight) leaves.weight[index] += gradient;
+}
+
+template <Op Kind>
+SENNIT_INLINE Vec result_of(Vec a, Vec b) {
+  if constexpr (Kind == Op::add) return a + b;
+  if constexpr (Kind == Op::subtract) return a - b;
+  if constexpr (Kind == Op::multiply) return a * b;
+  if constexpr (Kind == Op::divide) return a / b;
+  // The vocabulary passes on a NaN in `a` alone.
+  if constexpr (Kind == Op::minimum) return bits_of(magnitude(b)) > 0x7f800000 ? b : at_most(a, b);
+  if constexpr (Kind == Op::maximum) return bits_of(magnitude(b)) > 0x7f800000 ? b : at_least(a, b);
+  if constexpr (Kind == Op::negate) return -a;
+  if constexpr (Kind == Op::abs) return magnitude(a);
+  if constexpr (Kind == Op::exp) return exp_plus(a, 0);
+  if constexpr (Kind == Op::expm1) return exp_plus(a, -1);
+  if constexpr (Kind == Op::log) return log_of(a);
+  if constexpr (Kind == Op::sigmoid) return sigmoid_of(a);
+  if constexpr (Kind == Op::tanh) return tanh_of(a);
+  if constexpr (Kind == Op::softplus) return softplus_of(a);
+}
+
+/// Passes the gradient `d` of `y = Kind(a, b)` on to its arguments. A tie goes to `b`, so that
+/// `relu` and `clamp` pass nothing at their bounds.
+template <Op Kind>
+SENNIT_INLINE void pass_gradient(Vec a, Vec b, Vec y, Vec d, Vec& da, Vec& db) {
+  if constexpr (Kind == Op::add || Kind == Op::subtract) {
+    da += d;
+    db += Kind == Op::add ? d : -d;
+  } else if constexpr (Kind == Op::multiply) {
+    da += d * b;
+    db += d * a;
+  } else if constexpr (Kind == Op::divide) {
+    da += d / b;
+    db -= d / b * y;
+  } else if constexpr (Kind == Op::minimum || Kind == Op::maximum) {
+    const Vec lead = Kind == Op::maximum ? a - b : b - a;
+    da += lead > 0 ? d : Vec{};
+    db += lead > 0 ? Vec{} : d;
+  }
+  if constexpr (Kind == Op::negate) da -= d;
+  if constexpr (Kind == Op::abs) da += (a > 0 ? d : Vec{}) - (a < 0 ? d : Vec{});
+  if constexpr (Kind == Op::exp) da += d * y;
+  if constexpr (Kind == Op::expm1) da += d * (y + 1.0F);
+  if constexpr (Kind == Op::log) da += d / a;
+  if constexpr (Kind == Op::sigmoid) da += d * (y - y * y);
+  if constexpr (Kind == Op::tanh) da += d * (1.0F - y * y);
+  if constexpr (Kind == Op::softplus) da += d * sigmoid_of(a);
+}
+
+/// Computes the nodes from `Index` on that vary within a segment, or those that do not.
+template <const Formula& F, bool Varying, int Index = 0, class Cell>
+SENNIT_INLINE void evaluate(Vec (&values)[F.size], const Leaves<Cell>& leaves) {
+  constexpr Node node = F.nodes[Index];
+  if constexpr (node.varies != Varying) {
+  } else if constexpr (node.op == Op::literal) {
+    values[Index] = broadcast(node.value);
+  } else if constexpr (node.op < Op::add) {
+    values[Index] = leaf_value<node.op>(leaves, node.a);
+  } else {
+    values[Index] = result_of<node.op>(values[node.a], values[node.b]);
+  }
+  if constexpr (Index + 1 < F.size) evaluate<F, Varying, Index + 1>(values, leaves);
+}
+
+/// What a sum of gradients starts from. Adding to a negative zero changes nothing, so the compiler
+/// drops the first addition.
+SENNIT_INLINE Vec no_gradient() { return -Vec{}; }
+
+/// The same nodes in reverse. Each passes its gradient on, and forgets it.
+template <const Formula& F, bool Varying, int Index = F.size - 1, class Cell>
+SENNIT_INLINE void differentiate(const Vec (&values)[F.size], Vec (&gradients)[F.size],
+                                 Leaves<Cell>& leaves) {
+  constexpr Node node = F.nodes[Index];
+  if constexpr (node.varies == Varying) {
+    if constexpr (node.op < Op::add) {
+      add_to_leaf<node.op>(leaves, node.a, gradients[Index]);
+    } else {
+      pass_gradient<node.op>(values[node.a], values[node.b], values[Index], gradients[Index],
+                             gradients[node.a], gradients[node.b]);
+    }
+    gradients[Index] = no_gradient();
+  }
+  if constexpr (Index > 0) differentiate<F, Varying, Index - 1>(values, gradients, leaves);
+}
+
+template <int Count>
+SENNIT_INLINE void clear_gradients(Vec (&gradients)[Count]) {
+  SENNIT_PRAGMA(GCC unroll 256)
+  for (int i = 0; i < Count; ++i) gradients[i] = no_gradient();
+}

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <sennit/io/tensor_dict.hpp>
+#include <sennit/rnn/cell.hpp>
+#include <sennit/rnn/checks.hpp>
+#include <sennit/rnn/shape.hpp>
+#include <sennit/rnn/state_dict.hpp>
+
+namespace sennit {
+
+/// Owns all tensors of a recurrent stack, in one array: its weights, or their gradients.
+///
+/// In a `TensorDict` they have the names of PyTorch's `nn.LSTM`, `nn.GRU` and `nn.RNN`, after a
+/// prefix such as "encoder.lstm.": `weight_ih_l0`, `weight_hh_l0`, `bias_ih_l0`, `bias_hh_l0`,
+/// `weight_hr_l0`, and our own `weight_unit_l0`. A second direction adds `_reverse`.
+template <RecurrentCell Cell>
+class RecurrentParameters {
+ public:
+  /// Zeros.
+  explicit RecurrentParameters(const RecurrentShape& shape) : shape_(shape) {
+    detail::require_valid(traits, shape);
+    std::int64_t size = 0;
+    for (std::int64_t pass = 0; pass < detail::count_passes(shape); ++pass) {
+      for (const detail::TensorRule& rule : detail::tensor_rules(traits, shape, pass))
+        size += rule.size();
+    }
+    values_.resize(detail::to_size(size));
+  }
+
+  /// Loads them, with the shape that the dict's tensors have.
+  explicit RecurrentParameters(const TensorDict& dict, std::string_view prefix = {})
+      : RecurrentParameters(detail::shape_in(dict, prefix, traits), dict, prefix) {}
+
+  /// Loads them. Each tensor whose name starts with `prefix` must be used, and none may be missing,
+  /// but for all the biases together, which are then zero.
+  RecurrentParameters(const RecurrentShape& shape, const TensorDict& dict,
+                      std::string_view prefix = {})
+      : RecurrentParameters(detail::checked_in(dict, prefix, traits, shape)) {
+    auto to = values_.begin();
+    detail::for_each_named(traits, shape_, prefix,
+                           [&](const std::string& name, const detail::TensorRule& rule) {
+                             if (dict.contains(name)) std::ranges::copy(dict.get<float>(name), to);
+                             to += rule.size();
+                           });
+  }
+
+  /// Adds them to `dict`, as PyTorch's `load_state_dict` takes them.
+  void store(TensorDict& dict, std::string_view prefix = {}) const {
+    std::span<const float> rest = checked(values());
+    detail::for_each_named(
+        traits, shape_, prefix, [&](const std::string& name, const detail::TensorRule& rule) {
+          dict.set(name, rest.first(detail::to_size(rule.size())), rule.extents());
+          rest = rest.subspan(detail::to_size(rule.size()));
+        });
+  }
+
+  [[nodiscard]] const RecurrentShape& shape() const { return shape_; }
+
+  /// All values, for an optimiser: each layer and direction in turn, in the order of
+  /// `RecurrentTensors`.
+  [[nodiscard]] std::span<float> values() { return values_; }
+  [[nodiscard]] std::span<const float> values() const { return values_; }
+
+  /// For a layer's constructor and `set_weights`. Both lists refer to this object's values.
+  [[nodiscard]] std::vector<RecurrentWeights> weights() const { return cut(values()); }
+  /// To write to, as a layer's `backward` does.
+  [[nodiscard]] std::vector<RecurrentTensors<float>> tensors() { return cut(values()); }
+
+ private:
+  static constexpr const detail::CellTraits& traits = detail::traits_of<Cell>;
+
+  template <class T>
+  static std::span<T> checked(std::span<T> all) {
+    if (all.empty()) detail::fail({"RecurrentParameters: it has been moved from."});
+    return all;
+  }
+
+  template <class T>
+  [[nodiscard]] std::vector<RecurrentTensors<T>> cut(std::span<T> all) const {
+    std::span<T> rest = checked(all);
+    std::vector<RecurrentTensors<T>> passes(detail::to_size(detail::count_passes(shape_)));
+    for (std::size_t pass = 0; pass < passes.size(); ++pass) {
+      const auto rules = detail::tensor_rules(traits, shape_, static_cast<std::int64_t>(pass));
+      for (std::size_t i = 0; i < rules.size(); ++i) {
+        *detail::list_tensors(passes[pass])[i] = rest.first(detail::to_size(rules[i].size()));
+        rest = rest.subspan(detail::to_size(rules[i].size()));
+      }
+    }
+    return passes;
+  }
+
+  RecurrentShape shape_;
+  std::vector<float> values_;
+};
+
+}  // namespace sennit

@@ -1,0 +1,98 @@
+#pragma once
+
+// The plain values that describe a recurrent layer and its runs.
+
+#include <concepts>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include <sennit/core/access.hpp>
+#include <sennit/core/view.hpp>
+
+namespace sennit {
+
+/// `reverse` reads each sequence from its own last frame. With `both`, each layer's output is its
+/// forward half and then its reverse half.
+enum class Direction { forward, reverse, both };
+
+struct RecurrentShape {
+  std::int64_t inputs = 1;
+  std::int64_t hidden = 1;
+  std::int64_t layers = 1;
+  Direction direction = Direction::forward;
+  std::int64_t projection = 0;  ///< Unless 0, h is multiplied down to this size in each step.
+
+  [[nodiscard]] constexpr std::int64_t directions() const {
+    return direction == Direction::both ? 2 : 1;
+  }
+  /// The size of h in one direction.
+  [[nodiscard]] constexpr std::int64_t state_size() const {
+    return projection > 0 ? projection : hidden;
+  }
+  /// The size of an output frame.
+  [[nodiscard]] constexpr std::int64_t outputs() const { return directions() * state_size(); }
+
+  bool operator==(const RecurrentShape&) const = default;
+};
+
+/// The tensors of one layer in one direction, in PyTorch's layout. G is the cell's number of gates,
+/// H is `hidden`, P is `state_size()`, and I is `inputs`, or `outputs()` above the first layer.
+template <class T>
+struct RecurrentTensors {
+  std::span<T> input{};           ///< [G H, I]
+  std::span<T> recurrent{};       ///< [G H, P]
+  std::span<T> input_bias{};      ///< [G H], or empty
+  std::span<T> recurrent_bias{};  ///< [G H], or empty
+  std::span<T> projection{};      ///< [P, H], if the shape has a projection
+  std::span<T> unit_weights{};    ///< [the cell's `unit_weights`, H], if it has any
+};
+
+using RecurrentWeights = RecurrentTensors<const float>;
+
+/// Where a backward pass puts the weights' gradients. It skips those that are left empty.
+using RecurrentGradients = RecurrentTensors<float>;
+
+/// The extent of a run.
+struct Sequences {
+  std::int64_t steps = 1;
+  std::int64_t batch = 1;
+  /// Each sequence's frames, from 0 to `steps`, in any order. If empty, all have `steps`.
+  std::span<const std::int32_t> lengths{};
+};
+
+/// An argument of shape [steps, batch, features]: a buffer in that order, or a view.
+template <class T>
+class Frames {
+ public:
+  /// No tensor.
+  Frames() = default;
+
+  template <std::convertible_to<std::span<T>> Buffer>
+  Frames(Buffer&& buffer) : data_{std::forward<Buffer>(buffer), {}} {}  // NOLINT(*-forwarding-*)
+
+  template <class Value>
+    requires std::convertible_to<View<Value, 3>, View<T, 3>>
+  Frames(const View<Value, 3>& view) : data_{{}, view} {}
+
+ private:
+  friend detail::Access;
+
+  struct {
+    std::span<T> buffer;
+    std::optional<View<T, 3>> view;
+  } data_;
+};
+
+/// What a run did.
+struct RecurrentReport {
+  std::int64_t frames = 0;       ///< The sum of the lengths.
+  std::int64_t kept_frames = 0;  ///< Those that took a product: all, unless a mask gate skips some.
+
+  [[nodiscard]] double kept_share() const {
+    return frames > 0 ? static_cast<double>(kept_frames) / static_cast<double>(frames) : 1;
+  }
+};
+
+}  // namespace sennit

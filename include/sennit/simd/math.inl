@@ -1,0 +1,70 @@
+// Kernel text: elementary functions with no branch, good to a few ulps. A NaN comes through each.
+// No step overflows or relies on the order of a sum, so they also hold under -ffast-math.
+
+SENNIT_INLINE IntVec bits_of(Vec value) { return reinterpret_cast<IntVec>(value); }
+SENNIT_INLINE Vec from_bits(IntVec bits) { return reinterpret_cast<Vec>(bits); }
+SENNIT_INLINE Vec to_floats(IntVec value) { return __builtin_convertvector(value, Vec); }
+SENNIT_INLINE Vec magnitude(Vec value) { return from_bits(bits_of(value) & INT32_MAX); }
+
+/// `a * b` to the nearest integer, if that is below 2^22: adding 1.5 * 2^23 leaves it in the low
+/// bits.
+SENNIT_INLINE IntVec rounded_product(Vec a, Vec b) {
+  return (bits_of(multiply_add(a, b, broadcast(0x1.8p23F))) & 0x7fffff) - 0x400000;
+}
+
+/// exp(x) = power * (1 + rest), where `power` is a power of two. `x` is taken to lie within +-88.
+SENNIT_INLINE Vec split_exp(Vec x, Vec& power) {
+  x = at_most(at_least(x, broadcast(-88)), broadcast(88));
+  const IntVec n = rounded_product(x, broadcast(1.44269504F));
+  power = from_bits((n + 127) << 23);
+  const Vec r = multiply_add(to_floats(n), broadcast(-0.693147181F), x);
+  // A minimax fit of (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2, to 1.3e-8 of exp(r) - 1.
+  const Vec square = r * r;
+  const Vec low = multiply_add(r, broadcast(0.166665432F), broadcast(0.499999981F));
+  Vec high = multiply_add(r, broadcast(0.00836658047F), broadcast(0.0416672018F));
+  high = multiply_add(square, broadcast(0.00138825101F), high);
+  return multiply_add(multiply_add(high, square, low), square, r);
+}
+
+/// exp(x) + offset, with no loss where the offset is -1 and x is small.
+SENNIT_INLINE Vec exp_plus(Vec x, float offset) {
+  Vec power;
+  const Vec rest = split_exp(x, power);
+  return multiply_add(power, rest, in_register(power + offset));
+}
+
+SENNIT_INLINE Vec sigmoid_of(Vec x) { return reciprocal(exp_plus(-x, 1)); }
+
+SENNIT_INLINE Vec tanh_of(Vec x) {
+  // On the side where the exponential is below 1, the result cannot pass 1.
+  const Vec less_one = exp_plus(magnitude(x) * -2.0F, -1);
+  const Vec value = less_one * reciprocal(less_one + 2.0F);
+  return from_bits((bits_of(value) & INT32_MAX) | (bits_of(x) & INT32_MIN));
+}
+
+/// ln(1 + x) for x from -0.3 to 1, as 2 atanh(x / (2 + x)).
+SENNIT_INLINE Vec small_log1p(Vec x) {
+  const Vec s = x * reciprocal(x + 2.0F);
+  Vec series = broadcast(2.0F / 13);
+  SENNIT_UNROLL
+  for (int odd = 11; odd > 0; odd -= 2) {
+    series = multiply_add(series, s * s, broadcast(2.0F / static_cast<float>(odd)));
+  }
+  return series * s;
+}
+
+/// NaN unless `x` is positive and finite.
+SENNIT_INLINE Vec log_of(Vec x) {
+  const IntVec bits = bits_of(x);
+  const IntVec exponent = ((bits & INT32_MAX) - 0x3f3504f3) >> 23;  // leaves sqrt(1/2) to sqrt(2)
+  const Vec rest = from_bits((bits & INT32_MAX) - (exponent << 23)) - 1.0F;
+  const Vec value = multiply_add(to_floats(exponent), broadcast(0.693147181F), small_log1p(rest));
+  const Vec not_a_number = from_bits(IntVec{} + 0x7fc00000);
+  const Vec below_infinity = bits < 0x7f800000 ? value : not_a_number;
+  return bits >= 0x800000 ? below_infinity : not_a_number;
+}
+
+/// ln(1 + exp(x)).
+SENNIT_INLINE Vec softplus_of(Vec x) {
+  return at_least(x, Vec{}) + small_log1p(exp_plus(-magnitude(x), 0));
+}
