@@ -16,6 +16,16 @@ target_include_directories(conv PRIVATE . ../tests)
 
 set(SENNIT_PEERS ${PROJECT_SOURCE_DIR}/build/peers CACHE PATH "Where the peers are installed")
 
+sennit_add_program(rnn
+  SOURCES rnn/main.cpp rnn/python_peers.cpp rnn/report.cpp rnn/sennit.cpp rnn/suites.cpp
+          support/machine.cpp support/peer_process.cpp
+  LIBRARIES sennit::precompiled benchmark::benchmark CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_include_directories(rnn PRIVATE . ../tests)
+target_compile_definitions(rnn PRIVATE SENNIT_BENCH_PYTHON="${SENNIT_PEERS}-python/bin/python"
+                           SENNIT_BENCH_PEERS_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/rnn/peers.py")
+# The reference is the tests' own, and indexes with signed sizes.
+set_source_files_properties(rnn/suites.cpp PROPERTIES COMPILE_OPTIONS -Wno-sign-conversion)
+
 # Adds `source` to the benchmark `target`, and defines `macro`, if the peer is in SENNIT_PEERS.
 # Nowhere else is searched: a system's copy may be old, or use other threads, and flatter us.
 function(sennit_add_peer target library header source macro)
@@ -36,5 +46,6 @@ endfunction()
 
 if(SENNIT_USE_OPENMP)
   sennit_add_peer(conv dnnl oneapi/dnnl/dnnl.hpp conv/onednn.cpp SENNIT_BENCH_ONEDNN)
+  sennit_add_peer(rnn dnnl oneapi/dnnl/dnnl.hpp rnn/onednn.cpp SENNIT_BENCH_ONEDNN)
   sennit_add_peer(conv openblas cblas.h conv/blas.cpp SENNIT_BENCH_BLAS)
 endif()

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <cstddef>
 #include <limits>
 #include <memory>
@@ -15,22 +14,12 @@
 #include "support/deviation.hpp"
 #include "support/machine.hpp"
 #include "support/reference_conv.hpp"
+#include "support/timing.hpp"
 
 namespace sennit::bench {
 namespace {
 
 using detail::to_size;
-
-double median(std::vector<double> values) {
-  std::sort(values.begin(), values.end());
-  return values[values.size() / 2];
-}
-
-double time_runs(const Contender& contender, int runs) {
-  const auto start = std::chrono::steady_clock::now();
-  for (int run = 0; run < runs; ++run) contender.run();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / runs;
-}
 
 Contender sennit_contender(const Problem& problem, const char* name, ConvAlgorithm algorithm) {
   const auto conv = std::make_shared<const Conv2d<float>>(
@@ -93,7 +82,7 @@ void Contest::enter(const Contender& contender) {
   if (!deviation.within()) {
     throw std::runtime_error(contender.name + " is off by " + std::to_string(deviation.relative()));
   }
-  entries_.push_back({contender, deviation.relative(), time_runs(contender, 1)});
+  entries_.push_back({contender, deviation.relative(), time_runs(contender.run, 1)});
 }
 
 double Contest::take_turn(const Entry& entry) const {
@@ -106,12 +95,12 @@ double Contest::take_turn(const Entry& entry) const {
     } else {
       benchmark::DoNotOptimize(*std::max_element(input_.begin(), input_.end()));
     }
-    return time_runs(contender, 1);
+    return time_runs(contender.run, 1);
   }
   // The last contender left its own data in the caches. Beside a long run that does not show.
   const int runs = static_cast<int>(2e-3 / entry.first_seconds) + 1;
-  if (entry.first_seconds < 50e-3) time_runs(contender, runs + 1);
-  return time_runs(contender, runs);
+  if (entry.first_seconds < 50e-3) time_runs(contender.run, runs + 1);
+  return time_runs(contender.run, runs);
 }
 
 double Contest::play_round() {
