@@ -5,6 +5,7 @@ results. {"runs": N} answers with the mean seconds of N runs.
 """
 
 import json
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -14,6 +15,7 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 
 Tensors = dict[str, Any]
+CPUS = sorted(os.sched_getaffinity(0))
 
 
 class Peer(NamedTuple):
@@ -93,6 +95,10 @@ def onnxruntime_peer(tensors: Tensors, threads: int) -> Peer:
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 14)])
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    if 1 < threads <= len(CPUS):
+        os.sched_setaffinity(0, CPUS[:1])
+        others = ";".join(str(cpu + 1) for cpu in CPUS[1:threads])
+        options.add_session_config_entry("session.intra_op_thread_affinities", others)
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     binding = session.io_binding()
     binding.bind_cpu_input("X", frames)
@@ -119,6 +125,9 @@ def mean_seconds(run: Callable[[], object], runs: int) -> float:
 
 def main() -> None:
     variant, threads = sys.argv[1], int(sys.argv[2])
+    # After a stop the system may wake all threads on one core, and leave them there for a whole turn.
+    if threads > 1:
+        os.environ.update(OMP_PROC_BIND="spread", OMP_PLACES="cores")
     peer = Peer("", lambda: None, {})
     for line in sys.stdin:
         request = json.loads(line)

@@ -36,10 +36,12 @@ class DenseWeights {
   }
 
   void pack(std::span<const float> weights, std::span<const float> bias) {
-    const std::size_t depth = to_size(matrix_.layout().depth);
-    for (int64_t i = 0; i < matrix_.layout().columns; ++i) {
-      matrix_.set_column(i, weights.subspan(to_size(i) * depth, depth),
-                         bias.empty() ? 0.0F : bias[to_size(i)]);
+    const PanelLayout& layout = matrix_.layout();
+    for (int64_t first = 0; first < layout.columns; first += layout.width) {
+      const int64_t count = std::min(layout.width, layout.columns - first);
+      matrix_.set_columns(
+          first, weights.subspan(to_size(first * layout.depth), to_size(count * layout.depth)),
+          bias.empty() ? bias : bias.subspan(to_size(first)));
     }
   }
 

@@ -15,6 +15,10 @@ struct PanelTile {
   int64_t row;
   int64_t column;
   const float* b;  ///< At the tile's first column.
+
+  SENNIT_INLINE float* c(const PanelProduct& product, int r) const {
+    return product.c.base + product.c.offsets[row + r] + column;
+  }
 };
 
 /// Where a tile's sums of integers become floats, and are added to the start.
@@ -25,7 +29,7 @@ SENNIT_INLINE void store_scaled(const IntVec (&sums)[Height][Vectors], const Pan
   const bool accumulates = product.accumulates;
   SENNIT_UNROLL
   for (int r = 0; r < Height; ++r) {
-    float* c = product.c.base + product.c.offsets[tile.row + r] + tile.column;
+    float* c = tile.c(product, r);
     const Vec row_scale = broadcast(product.row_scales[tile.row + r]);
     const float* start = accumulates ? c : bias != nullptr ? bias + tile.column : no_bias;
     SENNIT_UNROLL
@@ -42,25 +46,29 @@ SENNIT_INLINE void multiply_panel_tile(const PanelProduct& product, const PanelT
   constexpr bool integer = is_integer(Format::format);
   const float* a[Height];
   typename Format::Sum sums[Height][Vectors];
+  const float* start = integer                   ? tile.b + panel_width
+                       : product.bias != nullptr ? product.bias + tile.column
+                                                 : no_bias;
   SENNIT_UNROLL
   for (int r = 0; r < Height; ++r) {
     a[r] = opaque(product.a.base + product.a.offsets[tile.row + r]);
-    const float* start = integer ? tile.b + panel_width
-                         : product.accumulates
-                             ? product.c.base + product.c.offsets[tile.row + r] + tile.column
-                         : product.bias != nullptr ? product.bias + tile.column
-                                                   : no_bias;
     SENNIT_UNROLL
     for (int v = 0; v < Vectors; ++v) {
       sums[r][v] = reinterpret_cast<typename Format::Sum>(load(start + v * lanes));
     }
+  }
+  // C is far away when it is a gradient or a whole chunk's sums. It has the loop's time to arrive.
+  for (int r = 0; product.c_is_far && r < Height; ++r) {
+    SENNIT_UNROLL
+    for (int64_t i = 0; i < Vectors * lanes; i += 16) prefetch(tile.c(product, r), i);
   }
 
   const float* first = tile.b + header_rows(Format::format, product.steps) * panel_width;
   const float* end = first + product.steps * panel_width;
   const int64_t a_step = Format::format == WeightFormat::f32 ? product.a_step : Format::parts;
   int64_t k = 0;
-  for (const float* b = first; b != end; b += panel_width, k += a_step) {
+  for (const float* b = first; b != end;
+       b += panel_width, k = opaque(k + a_step)) {  // or GCC gives each row a pointer to step
     const float* group = b;
     if constexpr (Format::format == WeightFormat::i4) {
       group = tile.b + (2 + (k >> 4)) * panel_width;  // 16 words of A to a group
@@ -75,9 +83,15 @@ SENNIT_INLINE void multiply_panel_tile(const PanelProduct& product, const PanelT
   if constexpr (integer) {
     store_scaled(sums, product, tile);
   } else {
+    if (product.accumulates) {
+      SENNIT_UNROLL
+      for (int i = 0; i < Height * Vectors; ++i) {
+        sums[i / Vectors][i % Vectors] += load(tile.c(product, i / Vectors) + i % Vectors * lanes);
+      }
+    }
     SENNIT_UNROLL
     for (int r = 0; r < Height; ++r) {
-      float* c = product.c.base + product.c.offsets[tile.row + r] + tile.column;
+      float* c = tile.c(product, r);
       SENNIT_UNROLL
       for (int v = 0; v < Vectors; ++v) store(c + v * lanes, sums[r][v]);
     }
@@ -86,8 +100,8 @@ SENNIT_INLINE void multiply_panel_tile(const PanelProduct& product, const PanelT
 
 /// Tiles of one height, by one panel. With 16 registers a tall tile takes the panel in two halves.
 template <class Format, int Height>
-[[gnu::noinline]] void multiply_panel_rows(const PanelProduct& product, Range rows, int64_t panel,
-                                           PrefetchWalk& shared_walk) {
+[[gnu::noinline]] void multiply_panel_rows(const PanelProduct& __restrict product, Range rows,
+                                           int64_t panel, PrefetchWalk& shared_walk) {
   constexpr bool whole = registers >= 32 || Height <= (is_integer(Format::format) ? 1 : 2);
   constexpr int vectors = whole ? vectors_per_panel : vectors_per_panel / 2;
   const float* b = product.b + panel * product.panel_step;
@@ -131,6 +145,18 @@ void multiply_panel_product(const PanelProduct& product) {
   }
 }
 
+inline void stage_columns(const float* from, int64_t row_step, int64_t rows, int64_t vectors,
+                          float* planes, float* sums) {
+  for (int64_t row = 0; row < rows; ++row, from += row_step) {
+    for (int64_t v = 0; v < vectors; ++v) {
+      prefetch(from, 8 * row_step + v * lanes);
+      const Vec value = load(from + v * lanes);
+      store(planes + v * plane_floats(rows, lanes) + row * lanes, value);
+      store(sums + v * lanes, load(sums + v * lanes) + value);
+    }
+  }
+}
+
 template <class Format>
 inline constexpr PanelKernels panel_table{target_isa,
                                           lanes,
@@ -139,6 +165,7 @@ inline constexpr PanelKernels panel_table{target_isa,
                                           Format::activation_zero,
                                           &multiply_panel_product<Format>,
                                           &Format::convert,
+                                          &stage_columns,
                                           &finish_row};
 
 template <WeightFormat Format>

@@ -13,6 +13,7 @@
 #include <sennit/gemm/packing.hpp>
 #include <sennit/gemm/panel_product.hpp>
 #include <sennit/gemm/rounding.hpp>
+#include <sennit/simd/transpose.hpp>
 
 namespace sennit::detail {
 
@@ -82,16 +83,26 @@ class PanelMatrix {
     return (std::ssize(words_) + std::ssize(bias_)) * int64_t{sizeof(float)};
   }
 
-  /// Rounds and packs one output's `depth` weights, which `require_storable` must have passed.
-  [[gnu::noinline]] void set_column(int64_t column, std::span<const float> weights, float bias) {
-    bias_[to_size(column)] = bias;
+  /// Rounds and packs the weights of some outputs, [count, depth], which `require_storable` must
+  /// have passed. They become columns of one panel. An empty `bias` is zeros.
+  [[gnu::noinline]] void set_columns(int64_t first, std::span<const float> weights,
+                                     std::span<const float> bias) {
     const WeightFormat format = layout_.kernels->format;
-    float* panel = words() + column / layout_.width * layout_.panel_words;
-    const int64_t place = column % layout_.width;
-    if (is_integer(format)) return set_integers(panel + place, IntegerRow{format, weights});
-    if (format != WeightFormat::f32) return set_halves(panel, place, weights);
-    for (int64_t k = 0; k < layout_.depth; ++k)
-      panel[k * layout_.width + place] = weights[to_size(k)];
+    const int64_t depth = layout_.depth;
+    const int64_t count = std::ssize(weights) / depth;
+    float* panel = words() + first / layout_.width * layout_.panel_words;
+    const int64_t place = first % layout_.width;
+    if (format == WeightFormat::f32)
+      transpose(weights.data(), count, depth, panel + place, layout_.width);
+    for (int64_t i = 0; i < count; ++i) {
+      bias_[to_size(first + i)] = bias.empty() ? 0.0F : bias[to_size(i)];
+      const auto row = weights.subspan(to_size(i * depth), to_size(depth));
+      if (is_integer(format)) {
+        set_integers(panel + place + i, IntegerRow{format, row});
+      } else if (format != WeightFormat::f32) {
+        set_halves(panel, place + i, row);
+      }
+    }
   }
 
  private:

@@ -15,10 +15,6 @@ namespace sennit::detail {
 
 using BlockOffsets = std::array<int64_t, max_block_rows>;
 
-/// A distance between rows of at least so many floats: an odd number of cache lines, which spreads
-/// a column over all sets of the cache.
-constexpr int64_t spread_step(int64_t floats) { return (ceil_div(floats, 16) | 1) * 16; }
-
 /// Packed weights, wherever they are kept. The bias may be null.
 struct PanelView {
   const PanelLayout& layout;
@@ -33,6 +29,7 @@ struct PanelView {
 /// A part of a product, while it is still in the cache.
 struct ProductPiece {
   Range panels;
+  int64_t next_panel;  ///< The first of the next piece; for the last piece, its own first.
   const float* sums;
   int64_t row_step;
 };
@@ -61,42 +58,21 @@ class RowBlockProduct {
     if (!floats || b.layout.steps * kernels.a_words != b.layout.depth) convert();
   }
 
-  /// Writes the columns of `panels`, whole, to `c`, whose rows start at the first of them. `next`
-  /// is the panel that is wanted afterwards.
-  void multiply(Range panels, Rows<float> c, int64_t next) const {
-    const PanelLayout& layout = b_.layout;
-    const PanelKernels& kernels = *layout.kernels;
-    PanelProduct product{rows_,
-                         a_,
-                         a_step_,
-                         scales_.data(),
-                         0,
-                         panels.size(),
-                         b_.words + panels.begin * layout.panel_words,
-                         layout.panel_words,
-                         nullptr,
-                         c,
-                         b_.bias != nullptr ? b_.bias + panels.begin * layout.width : nullptr,
-                         false};
-    for (int64_t left = layout.steps; true; product.accumulates = true) {
-      product.steps = std::min(left, layout.block_steps);
-      left -= product.steps;
-      product.b_after =
-          left > 0 ? product.b + layout.block_words : b_.words + next * layout.panel_words;
-      kernels.multiply(product);
-      if (left == 0) return;
-      product.b = product.b_after;
-      product.a.base += product.steps * kernels.a_words * a_step_;
-    }
+  /// Writes the columns of `panels`, whole, to rows that start at column 0; or adds them, with no
+  /// bias.
+  void write(Range panels, Rows<float> c, bool adds = false, bool backwards = false) const {
+    const int64_t batch = rows_ > tile_rows ? deep_piece_panels : fitting_panels(1);
+    for_each_batch(panels, batch, backwards, [&](Range some, int64_t next) {
+      multiply(some, {c.base + some.begin * b_.layout.width, c.offsets}, next, {adds, true});
+    });
   }
 
-  /// The same into rows that start at column 0, and have room for whole panels.
-  void multiply_in_place(Range panels, Rows<float> c) const {
-    for (int64_t first = panels.begin; first < panels.end; first += deep_piece_panels) {
-      const int64_t end = std::min(first + deep_piece_panels, panels.end);
-      multiply({first, end}, {c.base + first * b_.layout.width, c.offsets},
-               end < panels.end ? end : panels.begin);
-    }
+  /// The same for rows that end with the matrix's last column.
+  [[gnu::noinline]] void write_exactly(Range panels, Rows<float> c, bool adds,
+                                       bool backwards = false) const {
+    const int64_t whole = std::clamp(b_.layout.columns / b_.layout.width, panels.begin, panels.end);
+    write({panels.begin, whole}, c, adds, backwards);
+    if (whole < panels.end) store({whole, panels.end}, c, {adds ? c.base : nullptr, c.offsets});
   }
 
   /// Hands the columns of `panels` to `finish(ProductPiece)`, some strips at a time. Taking the
@@ -106,33 +82,27 @@ class RowBlockProduct {
                       const Finish& finish) const {
     const int64_t width = b_.layout.width;
     int64_t size = panels.size();
-    if (rows_ * size * width > piece_floats) {
-      const int64_t fitting = piece_floats / (rows_ * width * strip_panels) * strip_panels;
-      const bool deep = b_.layout.steps > b_.layout.block_steps;
-      size = std::max(fitting, round_up(deep ? deep_piece_panels : 1, strip_panels));
+    if (rows_ * size * width > piece_floats || size * b_.layout.panel_words > piece_weights) {
+      const bool deep = rows_ > tile_rows && b_.layout.steps > b_.layout.block_steps;
+      size = std::max(fitting_panels(strip_panels),
+                      round_up(deep ? deep_piece_panels : 1, strip_panels));
     }
     BlockOffsets offsets;  // NOLINT(*-member-init): written before it is read
     const int64_t row_step = size * width + 16;
     for (int64_t r = 0; r < rows_; ++r) offsets[to_size(r)] = r * row_step;
 
-    const int64_t step = backwards ? -size : size;
-    int64_t first = panels.begin;
-    if (backwards && size < panels.size()) first += (panels.size() - 1) / size * size;
-    for (; first >= panels.begin && first < panels.end; first += step) {
-      const Range piece{first, std::min(first + size, panels.end)};
-      multiply(piece, {scratch_, offsets.data()},
-               std::clamp(first + step, panels.begin, panels.end - 1));
-      finish(ProductPiece{piece, scratch_, row_step});
-    }
+    for_each_batch(panels, size, backwards, [&](Range piece, int64_t next) {
+      multiply(piece, {scratch_, offsets.data()}, next, {});
+      finish(ProductPiece{piece, next, scratch_, row_step});
+    });
   }
 
   /// `c = activation(product + addend)` for the columns of `panels` that exist. The rows of both
   /// start at column 0, and the addend may be null or `c`.
   [[gnu::noinline]] void store(Range panels, Rows<float> c, Rows<const float> addend,
-                               const ActivationRule& activation = {},
-                               bool backwards = false) const {
+                               const ActivationRule& activation = {}) const {
     const PanelLayout& layout = b_.layout;
-    for_each_piece(panels, 1, backwards, [&](const ProductPiece& piece) {
+    for_each_piece(panels, 1, false, [&](const ProductPiece& piece) {
       const int64_t column = piece.panels.begin * layout.width;
       const int64_t count = std::min(piece.panels.end * layout.width, layout.columns) - column;
       for (int64_t r = 0; r < rows_; ++r) {
@@ -147,8 +117,68 @@ class RowBlockProduct {
  private:
   /// A piece should stay in L1 beside the operands.
   static constexpr int64_t piece_floats = 2048;
+  /// And its weights should be a small part of L2, or going backwards would gain nothing.
+  static constexpr int64_t piece_weights = 32 << 10;
   /// With several blocks of depth, so many panels share each block of A.
   static constexpr int64_t deep_piece_panels = 4;
+
+  /// The most whole strips in a piece, or else one strip.
+  [[nodiscard]] int64_t fitting_panels(int64_t strip_panels) const {
+    const int64_t most = std::min(piece_floats / (rows_ * b_.layout.width),
+                                  piece_weights / (b_.layout.panel_words + 1));
+    return std::max<int64_t>(most / strip_panels, 1) * strip_panels;
+  }
+
+  /// Calls `visit(batch, next_panel)`.
+  template <class Visit>
+  static void for_each_batch(Range panels, int64_t size, bool backwards, const Visit& visit) {
+    const int64_t step = backwards ? -size : size;
+    const auto inside = [&](int64_t panel) { return panel >= panels.begin && panel < panels.end; };
+    int64_t first = panels.begin;
+    if (backwards && size < panels.size()) first += (panels.size() - 1) / size * size;
+    for (; inside(first); first += step) {
+      visit(Range{first, std::min(first + size, panels.end)},
+            inside(first + step) ? first + step : first);
+    }
+  }
+
+  struct Destination {
+    bool accumulates = false;
+    bool is_far = false;
+  };
+
+  /// The rows of `c` start at the first of `panels`.
+  [[gnu::noinline]] void multiply(Range panels, Rows<float> c, int64_t next_panel,
+                                  Destination destination) const {
+    const PanelLayout& layout = b_.layout;
+    const bool biased = b_.bias != nullptr && !destination.accumulates;
+    PanelProduct product{.rows = rows_,
+                         .a = a_,
+                         .a_step = a_step_,
+                         .row_scales = scales_.data(),
+                         .steps = 0,
+                         .panels = panels.size(),
+                         .b = b_.words + panels.begin * layout.panel_words,
+                         .panel_step = layout.panel_words,
+                         .b_after = nullptr,
+                         .c = c,
+                         .bias = biased ? b_.bias + panels.begin * layout.width : nullptr,
+                         .accumulates = destination.accumulates,
+                         .c_is_far = destination.is_far};
+    for (int64_t left = layout.steps; true;) {
+      product.steps = std::min(left, layout.block_steps);
+      left -= product.steps;
+      product.b_after =
+          left > 0 ? product.b + layout.block_words : b_.words + next_panel * layout.panel_words;
+      layout.kernels->multiply(product);
+      if (left == 0) return;
+      product.a.base += product.steps * layout.kernels->a_words * a_step_;
+      product.b = product.b_after;
+      product.bias = nullptr;
+      product.accumulates = true;
+      product.c_is_far = false;
+    }
+  }
 
   [[gnu::noinline]] void convert() {
     const PanelLayout& layout = b_.layout;

@@ -19,7 +19,13 @@ namespace sennit::detail {
 /// On every target a panel is as wide as an LSTM's gates for one vector of units.
 inline constexpr int64_t vectors_per_panel = 4;
 
-/// C = A B + start, for one block of depth of some panels. Steps count 32-bit words.
+/// A distance between rows of at least so many floats: an odd number of cache lines, which spreads
+/// a column over all sets of the cache.
+constexpr int64_t spread_step(int64_t floats) { return (ceil_div(floats, 16) | 1) * 16; }
+
+constexpr int64_t plane_floats(int64_t rows, int64_t lanes) { return spread_step(rows * lanes); }
+
+/// C = A B + bias, for one block of depth of some panels. Steps count 32-bit words.
 struct PanelProduct {
   int64_t rows;
   Rows<const float> a;
@@ -31,8 +37,9 @@ struct PanelProduct {
   int64_t panel_step;
   const float* b_after;  ///< The block that is used after the last panel's.
   Rows<float> c;         ///< Written in whole panels.
-  const float* bias;     ///< The start; null for zeros.
-  bool accumulates;      ///< The start is C itself.
+  const float* bias;     ///< May be null.
+  bool accumulates;      ///< Whether to add to C; then there is no bias.
+  bool c_is_far;
 };
 
 /// One target's kernels for one format.
@@ -45,6 +52,10 @@ struct PanelKernels {
   void (*multiply)(const PanelProduct& product);
   /// Writes a row of A as the kernel reads it, padded to whole vectors, and returns its scale.
   float (*convert)(const float* from, int64_t count, float* words);
+  /// Copies `vectors` vectors of each row into a plane each, [vector][row][lane], and adds them to
+  /// `sums`.
+  void (*stage_columns)(const float* from, int64_t row_step, int64_t rows, int64_t vectors,
+                        float* planes, float* sums);
   /// `output = activation(sums + addend)` for `count` values. `sums` is padded to whole vectors.
   void (*finish_row)(const float* sums, const float* addend, float* output, int64_t count,
                      const ActivationRule& activation);

@@ -58,7 +58,9 @@ inline Workspace backward_workspace(const RecurrentPlan& plan, int64_t steps, in
                                     MemoryReuse reuse) {
   Carver counter;
   static_cast<void>(BackwardScratch{counter, plan.geometry, steps, batch, reuse});
-  return {counter.bytes(), plan.worker_bytes(max_block_rows)};
+  return {counter.bytes(), plan.worker_bytes(max_block_rows) +
+                               ChunkGradients::staging_bytes(most_chunk_rows(steps, batch, true),
+                                                             plan.geometry.lanes)};
 }
 
 /// The passes from the last to the first, and each one's chunks likewise. A chunk has its sums

@@ -102,7 +102,7 @@ struct BackwardPass : Pass {
           matrix, count,
           from.from<const float>(deltas(rows.front()) + route.from, count, geometry.deltas_step),
           scratch}
-          .store(panels, c, {route.adds ? c.base : nullptr, c.offsets}, {}, t % 2 == 1);
+          .write_exactly(panels, c, route.adds, t % 2 == 1);
     });
   }
 

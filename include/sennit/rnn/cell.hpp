@@ -132,9 +132,8 @@ inline constexpr CellCounts counts_of = [] {
 template <class Cell>
 inline constexpr Formula step_formula = [] {
   Formula formula;
-  int index = 0;
   for (const Symbol& result : Cell::step(Access::make<Unit<Symbol>>(&formula, counts_of<Cell>))) {
-    formula.results[index++] = result.node_in(formula);
+    formula.results[formula.result_count++] = result.node_in(formula);
   }
   return formula;
 }();
@@ -147,7 +146,7 @@ inline constexpr Formula relay_formula = [] {
     CellCounts early = counts_of<Cell>;
     early.gates -= early.late_gates;
     const Symbol result = Cell::relay(Access::make<Unit<Symbol>>(&formula, early));
-    formula.results[0] = result.node_in(formula);
+    formula.results[formula.result_count++] = result.node_in(formula);
   }
   return formula;
 }();

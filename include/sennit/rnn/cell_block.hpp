@@ -40,6 +40,9 @@ struct ForwardBlock : CellBlock {
   float* after;
   float* output;  ///< May be null.
   bool saves;     ///< Whether to complete `sums` with the product.
+  // From this block's memory to the next one's, which is prefetched.
+  int64_t sums_ahead = 0;
+  int64_t output_ahead = 0;
 };
 
 struct BackwardBlock : CellBlock {
@@ -49,10 +52,18 @@ struct BackwardBlock : CellBlock {
   int64_t deltas_step;
 };
 
-/// The second of each pair is null unless the cell has late gates.
+/// The recurrent weights in fp32, as `PanelLayout` has them, and their bias.
+struct LoneProduct {
+  const float* weights;
+  const float* bias;
+};
+
+/// `relay` is null unless the cell has late gates.
 struct ForwardKernels {
   void (*step)(const ForwardBlock& block);
-  void (*relay)(const ForwardBlock& block);
+  void (*relay)(const ForwardBlock& block) = nullptr;
+  /// Null with late gates, or with too few gates to keep a core busy.
+  void (*alone)(const ForwardBlock& block, const LoneProduct& product) = nullptr;
 };
 struct BackwardKernels {
   void (*step)(const BackwardBlock& block);

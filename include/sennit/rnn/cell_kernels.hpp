@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include <sennit/gemm/outer_product.hpp>
+#include <sennit/gemm/panel_product.hpp>
 #include <sennit/rnn/cell.hpp>
 #include <sennit/rnn/cell_block.hpp>
 #include <sennit/rnn/formula.hpp>

@@ -5,12 +5,28 @@
 template <class Cell>
 inline constexpr int early_gates = Cell::gates - counts_of<Cell>.late_gates;
 
-/// Where a gate lies in a row of sums, for one vector of units.
+/// Where the gates of one vector of units lie in a row of sums or deltas.
 template <class Cell>
-SENNIT_INLINE int64_t gate_column(const CellBlock& block, int64_t vector, int gate) {
-  constexpr int early = early_gates<Cell>;
-  if (gate < early) return (vector * early + gate) * lanes;
-  return early * block.padded_hidden + (vector * (Cell::gates - early) + gate - early) * lanes;
+class GatePlaces {
+ public:
+  SENNIT_INLINE GatePlaces(const CellBlock& block, float* row, int64_t vector)
+      : early_(opaque(row + vector * early * lanes)),
+        late_(row + early * block.padded_hidden + vector * (Cell::gates - early) * lanes) {}
+
+  SENNIT_INLINE float* operator[](int gate) const {
+    return gate < early ? early_ + gate * lanes : late_ + (gate - early) * lanes;
+  }
+
+ private:
+  static constexpr int early = early_gates<Cell>;
+
+  float* early_;
+  float* late_;
+};
+
+template <class Cell>
+SENNIT_INLINE GatePlaces<Cell> sums_of(const CellBlock& block, int64_t row, int64_t vector) {
+  return {block, block.sums + row * block.sums_step, vector};
 }
 
 /// Loads a vector of units, with the first `Gates` gates as they stand in the row of sums. Those
@@ -18,10 +34,10 @@ SENNIT_INLINE int64_t gate_column(const CellBlock& block, int64_t vector, int ga
 template <int Gates, int Complete, class Cell>
 SENNIT_INLINE void load_leaves(Leaves<Cell>& leaves, const CellBlock& block, int64_t row,
                                int64_t vector) {
-  const float* sums = block.sums + row * block.sums_step;
+  const GatePlaces<Cell> sums = sums_of<Cell>(block, row, vector);
   SENNIT_UNROLL
   for (int g = 0; g < Gates; ++g) {
-    const float* gate = sums + gate_column<Cell>(block, vector, g);
+    const float* gate = sums[g];
     leaves.input[g] = load(gate);
     if (traits_of<Cell>.sums_apart && g < Complete) {
       leaves.recurrent[g] = load(gate + block.recurrent_slot);
@@ -39,26 +55,40 @@ SENNIT_INLINE void load_leaves(Leaves<Cell>& leaves, const CellBlock& block, int
   leaves.constants = block.constants;
 }
 
-/// Loads a vector of units, and completes the gates from `First` to `Last` with the product.
+/// Loads a vector of units, and completes the gates from `First` to `Last` with their `product`.
 template <int First, int Last, class Cell>
 SENNIT_INLINE void load_with_product(Leaves<Cell>& leaves, const ForwardBlock& block, int64_t row,
-                                     int64_t vector) {
+                                     int64_t vector, const Vec* product) {
   load_leaves<Last, First>(leaves, block, row, vector);
-  const float* product = block.product + row * block.product_step +
-                         (vector - block.vectors.begin) * (Last - First) * lanes;
   constexpr bool apart = traits_of<Cell>.sums_apart;
   SENNIT_UNROLL
   for (int g = First; g < Last; ++g) {
-    leaves.recurrent[g] = load(product + (g - First) * lanes);
+    leaves.recurrent[g] = product[g - First];
     if (!apart) leaves.input[g] += leaves.recurrent[g];
   }
   if (!block.saves) return;
-  float* saved = block.sums + row * block.sums_step + block.recurrent_slot;
+  const GatePlaces<Cell> saved = sums_of<Cell>(block, row, vector);
   SENNIT_UNROLL
   for (int g = First; g < Last; ++g) {
-    store(saved + gate_column<Cell>(block, vector, g),
+    store(saved[g] + (apart ? block.recurrent_slot : 0),
           apart ? leaves.recurrent[g] : leaves.input[g]);
   }
+}
+
+template <int First, int Last, class Cell>
+SENNIT_INLINE void load_with_product(Leaves<Cell>& leaves, const ForwardBlock& block, int64_t row,
+                                     int64_t vector) {
+  const float* from = opaque(block.product + row * block.product_step +
+                             (vector - block.vectors.begin) * (Last - First) * lanes);
+  const std::uintptr_t later =
+      opaque(address_of(sums_of<Cell>(block, row, vector)[First], block.sums_ahead));
+  Vec product[Last - First];
+  SENNIT_UNROLL
+  for (int g = First; g < Last; ++g) {
+    product[g - First] = load(from + (g - First) * lanes);
+    prefetch(later + (g - First) * sizeof(Vec));
+  }
+  load_with_product<First, Last>(leaves, block, row, vector, product);
 }
 
 /// The units of a vector that exist, which may be none.
@@ -67,33 +97,99 @@ SENNIT_INLINE int64_t live_lanes(const CellBlock& block, int64_t vector) {
   return left < lanes ? left : lanes;
 }
 
-template <class Cell, class Baseline>
-void step_cells(const ForwardBlock& shared) {
+/// A vector of units of one row. They are taken row by row.
+struct CellPlace {
+  int64_t row;
+  int64_t vector;
+
+  SENNIT_INLINE void advance(Range vectors) {
+    if (++vector < vectors.end) return;
+    vector = vectors.begin;
+    ++row;
+  }
+};
+
+/// From the values of the first stage to the frames' outputs and the new states.
+template <class Cell>
+SENNIT_INLINE void finish_units(const ForwardBlock& block, CellPlace at,
+                                Vec (&values)[step_formula<Cell>.size]) {
   constexpr const Formula& formula = step_formula<Cell>;
-  const ForwardBlock block = shared;  // a copy, which the stores cannot alias
-  for (int64_t row = 0; row < block.rows; ++row) {
-    const RowFrames frames = block.frames[row];
-    const int count = HasMaskGate<Cell> ? frames.count : 1;
-    for (int64_t vector = block.vectors.begin; vector < block.vectors.end; ++vector) {
+  const RowFrames frames = block.frames[at.row];
+  const int count = HasMaskGate<Cell> ? frames.count : 1;
+  Leaves<Cell> leaves;
+  evaluate<step_formula<Cell>, Stage::second>(values, leaves);
+  int frame = block.output != nullptr ? 0 : count - 1;
+  do {
+    leaves.elapsed =
+        broadcast(HasMaskGate<Cell> ? static_cast<float>(frames.elapsed + frame + 1) : 1);
+    evaluate<step_formula<Cell>, Stage::framewise>(values, leaves);
+    if (block.output == nullptr) break;
+    float* output = block.output + frames.offset + frame * block.frame_step + at.vector * lanes;
+    store_first(output, values[formula.results[0]], live_lanes(block, at.vector));
+    prefetch(output, block.output_ahead);
+  } while (++frame < count);
+  float* after = block.after + at.row * block.state_step + at.vector * lanes;
+  SENNIT_UNROLL
+  for (int s = 0; s < Cell::states; ++s)
+    store(after + s * block.padded_hidden, values[formula.results[s]]);
+}
+
+template <class Cell, class Baseline>
+void step_cells(const ForwardBlock& __restrict block) {
+  constexpr const Formula& formula = step_formula<Cell>;
+  constexpr int together = 16;
+  Vec held[together][formula.held_before(formula.size) + 1];
+  for (CellPlace next{0, block.vectors.begin}; next.row < block.rows;) {
+    CellPlace at = next;
+    int count = 0;
+    for (; count < together && next.row < block.rows; ++count, next.advance(block.vectors)) {
       Leaves<Cell> leaves;
-      load_with_product<early_gates<Cell> % Cell::gates, Cell::gates>(leaves, block, row, vector);
+      load_with_product<early_gates<Cell> % Cell::gates, Cell::gates>(leaves, block, next.row,
+                                                                      next.vector);
       Vec values[formula.size];
-      evaluate<step_formula<Cell>, false>(values, leaves);
-      int frame = block.output != nullptr ? 0 : count - 1;
-      do {
-        if (HasMaskGate<Cell>)
-          leaves.elapsed = broadcast(static_cast<float>(frames.elapsed + frame + 1));
-        evaluate<step_formula<Cell>, true>(values, leaves);
-        if (block.output == nullptr) break;
-        store_first(block.output + frames.offset + frame * block.frame_step + vector * lanes,
-                    values[formula.results[0]], live_lanes(block, vector));
-      } while (++frame < count);
-      float* after = block.after + row * block.state_step + vector * lanes;
-      SENNIT_UNROLL
-      for (int s = 0; s < Cell::states; ++s) {
-        store(after + s * block.padded_hidden, values[formula.results[s]]);
-      }
+      evaluate<step_formula<Cell>, Stage::first>(values, leaves);
+      hold<step_formula<Cell>, false>(values, held[count]);
     }
+    for (int i = 0; i < count; ++i, at.advance(block.vectors)) {
+      Vec values[formula.size];
+      hold<step_formula<Cell>, true>(values, held[i]);
+      finish_units<Cell>(block, at, values);
+    }
+  }
+}
+
+/// A whole step of one row, for which latency is all: the gates never leave their registers. The
+/// bits are those of the panel kernels and `step_cells`.
+template <class Cell, class Baseline>
+void step_alone(const ForwardBlock& __restrict block, const LoneProduct& __restrict product) {
+  constexpr const Formula& formula = step_formula<Cell>;
+  constexpr int64_t width = vectors_per_panel * lanes;
+  const float* const h[1] = {block.before};
+  for (int64_t vector = 0; vector < block.vectors.end; ++vector) {
+    Vec sums[Cell::gates][1][1];
+    const float* weights[Cell::gates];
+    SENNIT_UNROLL
+    for (int g = 0; g < Cell::gates; ++g) {
+      const auto column = static_cast<std::uint64_t>(vector * Cell::gates + g) * lanes;
+      sums[g][0][0] = load(product.bias + column);
+      weights[g] = product.weights + column / width * width * block.hidden + column % width;
+    }
+    int64_t k = 0;
+    do {
+      SENNIT_UNROLL
+      for (int g = 0; g < Cell::gates; ++g) {
+        add_outer_product<FloatWeights>(sums[g], h, k, weights[g] + k * width, weights[g]);
+      }
+    } while (++k < block.hidden);
+
+    Vec gates[Cell::gates];
+    SENNIT_UNROLL
+    for (int g = 0; g < Cell::gates; ++g) gates[g] = sums[g][0][0];
+    Leaves<Cell> leaves;
+    load_with_product<0, Cell::gates>(leaves, block, 0, vector, gates);
+    Vec values[formula.size];
+    evaluate<step_formula<Cell>, Stage::first>(values, leaves);
+    finish_units<Cell>(block, {0, vector}, values);
   }
 }
 
@@ -108,8 +204,7 @@ void relay_cells(const ForwardBlock& shared) {
       Leaves<Cell> leaves;
       load_with_product<0, early_gates<Cell>>(leaves, block, row, vector);
       Vec values[formula.size];
-      evaluate<relay_formula<Cell>, false>(values, leaves);
-      evaluate<relay_formula<Cell>, true>(values, leaves);
+      evaluate<relay_formula<Cell>, Stage::first, Stage::framewise>(values, leaves);
       store(relay + vector * lanes, values[formula.results[0]]);
     }
   }
@@ -133,7 +228,7 @@ SENNIT_INLINE void put_gradients(const Leaves<Cell>& gradients, const BackwardBl
   float* deltas = block.deltas + row * block.deltas_step;
   SENNIT_UNROLL
   for (int g = 0; g < Gates; ++g) {
-    float* gate = deltas + gate_column<Cell>(block, vector, g);
+    float* gate = GatePlaces<Cell>{block, deltas, vector}[g];
     put_gradient<Adds>(gate, gradients.input[g], live);
     if (apart) put_gradient<Adds>(gate + block.recurrent_slot, gradients.recurrent[g], live);
   }
@@ -161,7 +256,7 @@ void differentiate_cells(const BackwardBlock& shared) {
       Leaves<Cell> leaves;
       load_leaves<gates, gates>(leaves, block, row, vector);
       Vec values[F.size];
-      evaluate<F, false>(values, leaves);
+      evaluate<F, Stage::first, Stage::second>(values, leaves);
 
       Vec gradients[F.size];
       clear_gradients(gradients);
@@ -180,7 +275,7 @@ void differentiate_cells(const BackwardBlock& shared) {
       int frame = HasMaskGate<Cell> ? frames.count : 1;
       do {
         leaves.elapsed = broadcast(static_cast<float>(frame--));
-        evaluate<F, true>(values, leaves);
+        evaluate<F, Stage::framewise>(values, leaves);
         if (!Relay && block.output_gradient != nullptr && live > 0) {
           const int64_t at = frames.offset + frame * block.frame_step + vector * lanes;
           gradients[F.results[0]] += load(block.output_gradient + at, first_lanes(live));
@@ -195,8 +290,12 @@ void differentiate_cells(const BackwardBlock& shared) {
 
 template <class Cell, class Baseline>
 constexpr ForwardKernels forward_kernels() {
-  ForwardKernels kernels{&step_cells<Cell, Baseline>, nullptr};
-  if constexpr (early_gates<Cell> < Cell::gates) kernels.relay = &relay_cells<Cell, Baseline>;
+  ForwardKernels kernels{&step_cells<Cell, Baseline>};
+  if constexpr (early_gates<Cell> < Cell::gates) {
+    kernels.relay = &relay_cells<Cell, Baseline>;
+  } else if constexpr (Cell::gates > 2) {
+    kernels.alone = &step_alone<Cell, Baseline>;
+  }
   return kernels;
 }
 

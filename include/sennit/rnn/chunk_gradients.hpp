@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <span>
 
 #include <sennit/gemm/panel_multiply.hpp>
@@ -15,7 +16,8 @@ namespace sennit::detail {
 /// Turns one chunk's deltas into the gradients of the input and of the weights.
 ///
 /// A weight's gradient is a sum over the chunk's rows. So the values that the weights multiplied
-/// are first gathered into panels, and the deltas are then read down their columns, where they lie.
+/// are first gathered into panels. Each tile then copies its columns of the deltas into planes,
+/// which the kernel reads from top to bottom.
 class ChunkGradients {
  public:
   /// The input, h before the step, and the relay or the cell's output that is projected.
@@ -34,6 +36,11 @@ class ChunkGradients {
     const int64_t most_vectors = max_block_rows / (geometry.cell.gates * geometry.lanes);
     return std::min(round_up(ceil_div(geometry.vectors(), most_vectors), workers),
                     geometry.vectors());
+  }
+
+  /// What `add_weights` needs of a worker's scratch, before that of its products.
+  static int64_t staging_bytes(int64_t rows, int64_t lanes) {
+    return max_block_rows / lanes * plane_floats(rows, lanes) * int64_t{sizeof(float)};
   }
 
   /// Unless `adds`, the weights' gradients are overwritten.
@@ -80,59 +87,74 @@ class ChunkGradients {
         return gradient.at(frames.anchor, frames.sequence);
       });
       const auto deltas = [&](StepRow row) -> const float* { return pass_.deltas(row); };
-      RowBlockProduct{matrix, std::ssize(rows), from.of(rows, deltas), scratch}.store(
-          panels, c, {adds ? c.base : nullptr, c.offsets});
+      RowBlockProduct{matrix, std::ssize(rows), from.of(rows, deltas), scratch}.write_exactly(
+          panels, c, adds);
     });
   }
 
   void add_weights(Part part, std::byte* scratch) const {
+    const int64_t hidden = geometry_.shape.hidden;
+    const int64_t lanes = geometry_.lanes;
     const Range vectors = part.of(geometry_.vectors());
-    const Range units{vectors.begin * geometry_.lanes,
-                      std::min(vectors.end * geometry_.lanes, geometry_.shape.hidden)};
+    const Range units{vectors.begin * lanes, std::min(vectors.end * lanes, hidden)};
     for (std::size_t i = 0; i < geometry_.sections().size(); ++i) {
       const Section& section = geometry_.sections()[i];
-      Columns gates;
-      for (int64_t first = units.begin; first < units.end; first += geometry_.lanes) {
+      Columns gates{section.first_column + geometry_.column(section, 0, units.begin)};
+      for (int64_t first = units.begin; first < units.end; first += lanes) {
         for (int64_t gate = 0; gate < section.gates; ++gate) {
-          gates.add(section.first_column + geometry_.column(section, gate, first),
-                    (section.first_gate + gate) * geometry_.shape.hidden + first,
-                    std::min(geometry_.lanes, units.end - first));
+          add_vectors(gates, (section.first_gate + gate) * hidden + first,
+                      std::min(lanes, units.end - first));
         }
       }
-      sum(gates, 0, gradients_.input_bias);
-      multiply(gates, 0, 0, gradients_.input, scratch);
-      sum(gates, geometry_.recurrent_slot, gradients_.recurrent_bias);
-      multiply(gates, geometry_.recurrent_slot, 1 + i, gradients_.recurrent, scratch);
+      const Target input{gradients_.input, gradients_.input_bias, 0};
+      const Target recurrent{gradients_.recurrent, gradients_.recurrent_bias, 1 + i};
+      if (geometry_.cell.sums_apart) {
+        reduce(gates, 0, {input}, scratch);
+        reduce(gates, geometry_.recurrent_slot, {recurrent}, scratch);
+      } else {
+        reduce(gates, 0, {input, recurrent}, scratch);
+      }
     }
     for (int64_t i = 0; i < geometry_.cell.unit_weights; ++i) {
-      Columns own;
-      own.add(i * geometry_.padded_hidden + units.begin, i * geometry_.shape.hidden + units.begin,
-              units.size());
-      sum(own, geometry_.unit_weights_slot, gradients_.unit_weights);
+      Columns own{i * geometry_.padded_hidden + units.begin};
+      add_vectors(own, i * hidden + units.begin, units.size());
+      reduce(own, geometry_.unit_weights_slot, {{.sums = gradients_.unit_weights}}, scratch);
     }
-    const Range outputs = part.of(geometry_.shape.projection);
-    for (int64_t first = outputs.begin; first < outputs.end; first += max_block_rows) {
-      Columns block;
-      block.add(first, first, std::min(max_block_rows, outputs.end - first));
-      multiply(block, geometry_.projection_slot, 2, gradients_.projection, scratch);
+    const Range outputs = part.of(ceil_div(geometry_.shape.projection, lanes));
+    const int64_t end = std::min(outputs.end * lanes, geometry_.shape.projection);
+    for (int64_t first = outputs.begin * lanes; first < end; first += max_block_rows) {
+      Columns block{first};
+      add_vectors(block, first, std::min(max_block_rows, end - first));
+      reduce(block, geometry_.projection_slot, {{.matrix = gradients_.projection, .operand = 2}},
+             scratch);
     }
   }
 
  private:
-  /// Rising columns of the deltas, which span at most a block, and the row of a gradient that each
-  /// makes.
+  /// Adjacent vectors of the deltas' columns, at most a block, and the gradients' rows that they
+  /// make.
   struct Columns {
+    int64_t first;
+    int64_t vectors = 0;
     int64_t count = 0;
-    BlockOffsets columns;
-    BlockOffsets rows;
-
-    void add(int64_t column, int64_t row, int64_t run) {
-      for (int64_t i = 0; i < run; ++i, ++count) {
-        columns[to_size(count)] = column + i;
-        rows[to_size(count)] = row + i;
-      }
-    }
+    BlockOffsets places{};  ///< From `first`.
+    BlockOffsets rows{};
   };
+
+  /// Some gradients that the same deltas make. Either may be empty.
+  struct Target {
+    std::span<float> matrix{};  ///< Their product with an operand.
+    std::span<float> sums{};
+    std::size_t operand = 0;
+  };
+
+  void add_vectors(Columns& list, int64_t first_row, int64_t count) const {
+    for (int64_t i = 0; i < count; ++i, ++list.count) {
+      list.places[to_size(list.count)] = list.vectors * geometry_.lanes + i;
+      list.rows[to_size(list.count)] = first_row + i;
+    }
+    list.vectors += ceil_div(count, geometry_.lanes);
+  }
 
   [[nodiscard]] PanelLayout layout(std::size_t operand) const {
     return {*pass_.plan.float_kernels, rows_, operand_columns(geometry_, pass_.index, operand)};
@@ -149,35 +171,33 @@ class ChunkGradients {
                                   visit);
   }
 
-  [[gnu::noinline]] void multiply(const Columns& list, int64_t slot, std::size_t operand,
-                                  std::span<float> gradient, std::byte* scratch) const {
-    if (gradient.empty()) return;
-    const PanelLayout matrix = layout(operand);
-    BlockOffsets offsets;  // NOLINT(*-member-init): written before it is read
-    for (std::size_t i = 0; i < to_size(list.count); ++i)
-      offsets[i] = list.rows[i] * matrix.columns;
-    RowBlockProduct{{matrix, operands_[operand]},
-                    list.count,
-                    {pass_.chunk_deltas + slot, list.columns.data()},
-                    scratch,
-                    geometry_.deltas_step}
-        .store({0, matrix.panels}, {gradient.data(), offsets.data()},
-               {adds_ ? gradient.data() : nullptr, offsets.data()});
-  }
-
-  [[gnu::noinline]] void sum(const Columns& list, int64_t slot, std::span<float> gradient) const {
-    if (gradient.empty()) return;
-    const int64_t first = list.columns[0];
-    const int64_t span = list.columns[to_size(list.count - 1)] + 1 - first;
+  [[gnu::noinline]] void reduce(const Columns& list, int64_t slot,
+                                std::initializer_list<Target> targets, std::byte* scratch) const {
+    const int64_t lanes = geometry_.lanes;
+    const int64_t plane = plane_floats(rows_, lanes);
+    auto* planes = reinterpret_cast<float*>(scratch);
     std::array<float, max_block_rows> sums{};
-    for (int64_t row = 0; row < rows_; ++row) {
-      pass_.plan.float_kernels->finish_row(
-          sums.data(), pass_.chunk_deltas + row * geometry_.deltas_step + slot + first, sums.data(),
-          span, {});
-    }
-    for (std::size_t i = 0; i < to_size(list.count); ++i) {
-      float& total = gradient[to_size(list.rows[i])];
-      total = (adds_ ? total : 0.0F) + sums[to_size(list.columns[i] - first)];
+    pass_.plan.float_kernels->stage_columns(pass_.chunk_deltas + slot + list.first,
+                                            geometry_.deltas_step, rows_, list.vectors, planes,
+                                            sums.data());
+    for (const Target& target : targets) {
+      const PanelLayout matrix = layout(target.operand);
+      BlockOffsets from;  // NOLINT(*-member-init): written before it is read
+      BlockOffsets to;    // NOLINT(*-member-init): likewise
+      for (std::size_t i = 0; i < to_size(list.count); ++i) {
+        from[i] = list.places[i] / lanes * plane + list.places[i] % lanes;
+        to[i] = list.rows[i] * matrix.columns;
+        if (target.sums.empty()) continue;
+        float& total = target.sums[to_size(list.rows[i])];
+        total = (adds_ ? total : 0.0F) + sums[to_size(list.places[i])];
+      }
+      if (target.matrix.empty()) continue;
+      RowBlockProduct{{matrix, operands_[target.operand]},
+                      list.count,
+                      {planes, from.data()},
+                      scratch + staging_bytes(rows_, lanes),
+                      lanes}
+          .write_exactly({0, matrix.panels}, {target.matrix.data(), to.data()}, adds_);
     }
   }
 

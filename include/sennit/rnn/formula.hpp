@@ -5,6 +5,7 @@
 // no cell depends on the compiler's vectoriser, and its gradient costs one sweep, not one per
 // input.
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <type_traits>
@@ -42,12 +43,22 @@ enum class Op {
   softplus,
 };
 
+/// When a node is computed.
+enum class Stage {
+  first,
+  /// It waits for a function of a function, as tanh(c) does. In one loop with the first stage, that
+  /// long chain would fill the core's scheduler and keep the next units from starting.
+  second,
+  framewise,  ///< It changes from frame to frame of a segment.
+};
+
 struct Node {
   Op op = Op::literal;
   int a = 0;
   int b = 0;
   float value = 0;
-  bool varies = false;  ///< From frame to frame of a segment.
+  int functions = 0;  ///< The most on any path to it.
+  Stage stage = Stage::first;
 
   constexpr bool operator==(const Node&) const = default;
 };
@@ -65,16 +76,40 @@ struct Formula {
   Node nodes[capacity]{};
   int size = 0;
   int results[max_states]{};
+  int result_count = 0;
 
   constexpr int add(Node node) {
-    if (node.op >= Op::add) node.varies = nodes[node.a].varies || nodes[node.b].varies;
-    if (node.op == Op::elapsed) node.varies = true;
+    if (node.op >= Op::add) {
+      const Node& a = nodes[node.a];
+      const Node& b = nodes[node.b];
+      node.functions = std::max(a.functions, b.functions) + (node.op >= Op::exp ? 1 : 0);
+      node.stage = std::max({a.stage, b.stage, node.functions > 1 ? Stage::second : Stage::first});
+    }
+    if (node.op == Op::elapsed) node.stage = Stage::framewise;
     for (int i = 0; i < size; ++i) {
       if (nodes[i] == node) return i;
     }
     if (size == capacity) faulty_cell("A cell may have at most 256 distinct operations.");
     nodes[size] = node;
     return size++;
+  }
+
+  /// Whether a node of the first stage is needed after it.
+  [[nodiscard]] constexpr bool outlives_first_stage(int index) const {
+    bool needed = std::find(results, results + result_count, index) != results + result_count;
+    for (int i = index + 1; i < size; ++i) {
+      const Node& node = nodes[i];
+      needed |=
+          node.op >= Op::add && node.stage != Stage::first && (node.a == index || node.b == index);
+    }
+    return needed && nodes[index].stage == Stage::first;
+  }
+
+  /// How many such nodes come before `end`.
+  [[nodiscard]] constexpr int held_before(int end) const {
+    int count = 0;
+    for (int i = 0; i < end; ++i) count += outlives_first_stage(i) ? 1 : 0;
+    return count;
   }
 
   /// Whether it has this leaf, at `index` or anywhere.

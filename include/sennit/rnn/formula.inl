@@ -38,7 +38,8 @@ template <Op Kind>
 SENNIT_INLINE Vec result_of(Vec a, Vec b) {
   if constexpr (Kind == Op::add) return a + b;
   if constexpr (Kind == Op::subtract) return a - b;
-  if constexpr (Kind == Op::multiply) return a * b;
+  // Never fused with an addition, or two kernels of one cell might round differently.
+  if constexpr (Kind == Op::multiply) return in_register(a * b);
   if constexpr (Kind == Op::divide) return a / b;
   // The vocabulary passes on a NaN in `a` alone.
   if constexpr (Kind == Op::minimum) return bits_of(magnitude(b)) > 0x7f800000 ? b : at_most(a, b);
@@ -81,11 +82,11 @@ SENNIT_INLINE void pass_gradient(Vec a, Vec b, Vec y, Vec d, Vec& da, Vec& db) {
   if constexpr (Kind == Op::softplus) da += d * sigmoid_of(a);
 }
 
-/// Computes the nodes from `Index` on that vary within a segment, or those that do not.
-template <const Formula& F, bool Varying, int Index = 0, class Cell>
+/// Computes the nodes from `Index` on that belong to the stages from `First` to `Last`.
+template <const Formula& F, Stage First, Stage Last = First, int Index = 0, class Cell>
 SENNIT_INLINE void evaluate(Vec (&values)[F.size], const Leaves<Cell>& leaves) {
   constexpr Node node = F.nodes[Index];
-  if constexpr (node.varies != Varying) {
+  if constexpr (node.stage < First || node.stage > Last) {
   } else if constexpr (node.op == Op::literal) {
     values[Index] = broadcast(node.value);
   } else if constexpr (node.op < Op::add) {
@@ -93,19 +94,29 @@ SENNIT_INLINE void evaluate(Vec (&values)[F.size], const Leaves<Cell>& leaves) {
   } else {
     values[Index] = result_of<node.op>(values[node.a], values[node.b]);
   }
-  if constexpr (Index + 1 < F.size) evaluate<F, Varying, Index + 1>(values, leaves);
+  if constexpr (Index + 1 < F.size) evaluate<F, First, Last, Index + 1>(values, leaves);
+}
+
+/// Moves the values that outlive the first stage to `held`, or back.
+template <const Formula& F, bool Back, int Index = 0, int Slot = 0>
+SENNIT_INLINE void hold(Vec (&values)[F.size], Vec* held) {
+  constexpr bool needed = F.outlives_first_stage(Index);
+  if constexpr (needed && Back) values[Index] = held[Slot];
+  if constexpr (needed && !Back) held[Slot] = values[Index];
+  if constexpr (Index + 1 < F.size) hold<F, Back, Index + 1, Slot + (needed ? 1 : 0)>(values, held);
 }
 
 /// What a sum of gradients starts from. Adding to a negative zero changes nothing, so the compiler
 /// drops the first addition.
 SENNIT_INLINE Vec no_gradient() { return -Vec{}; }
 
-/// The same nodes in reverse. Each passes its gradient on, and forgets it.
-template <const Formula& F, bool Varying, int Index = F.size - 1, class Cell>
+/// The nodes that are framewise, or the others, in reverse. Each passes its gradient on, and
+/// forgets it.
+template <const Formula& F, bool Framewise, int Index = F.size - 1, class Cell>
 SENNIT_INLINE void differentiate(const Vec (&values)[F.size], Vec (&gradients)[F.size],
                                  Leaves<Cell>& leaves) {
   constexpr Node node = F.nodes[Index];
-  if constexpr (node.varies == Varying) {
+  if constexpr ((node.stage == Stage::framewise) == Framewise) {
     if constexpr (node.op < Op::add) {
       add_to_leaf<node.op>(leaves, node.a, gradients[Index]);
     } else {
@@ -114,7 +125,7 @@ SENNIT_INLINE void differentiate(const Vec (&values)[F.size], Vec (&gradients)[F
     }
     gradients[Index] = no_gradient();
   }
-  if constexpr (Index > 0) differentiate<F, Varying, Index - 1>(values, gradients, leaves);
+  if constexpr (Index > 0) differentiate<F, Framewise, Index - 1>(values, gradients, leaves);
 }
 
 template <int Count>

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <utility>
 
 #include <sennit/gemm/panel_multiply.hpp>
 #include <sennit/rnn/pass.hpp>
@@ -41,6 +42,9 @@ struct ForwardPass : Pass {
     const Range ranks = Part{tile, std::min(split.parts, active)}.of(active);
     multiply_inputs(ranks, {}, scratch);
     for (int64_t t = chunk.begin; t < chunk.end && schedule.active(t) > ranks.begin; ++t) {
+      if (std::min(schedule.active(t), ranks.end) == ranks.begin + 1 && suits_lone_kernel()) {
+        return run_alone(t, ranks.begin);
+      }
       for (int64_t stage = 0; stage < stages; ++stage) step(t, stage, ranks, {}, scratch);
     }
   }
@@ -59,12 +63,43 @@ struct ForwardPass : Pass {
       for (const Section& section : geometry.sections()) {
         const Range own = section.panels_of(part);
         const int64_t before = section.first_column / geometry.panel_columns();
-        product.multiply_in_place({before + own.begin, before + own.end}, c);
+        product.write({before + own.begin, before + own.end}, c);
       }
     });
   }
 
  private:
+  /// Weights beyond L2 are better read by the panel kernels, which go back and forth; and they add
+  /// a longer sum up in blocks.
+  [[nodiscard]] bool suits_lone_kernel() const {
+    return plan.cell.alone != nullptr && plan.kernels->format == WeightFormat::f32 &&
+           !geometry.projects() && geometry.shape.hidden <= max_block_depth &&
+           weights.forward.recurrent[0].bytes() <= caches().l2_bytes / 2;
+  }
+
+  /// The rest of the chunk, for a sequence that has no other beside it.
+  [[gnu::noinline]] void run_alone(int64_t first_step, int64_t rank) const {
+    const int64_t end = std::min(chunk.end, schedule.steps(schedule.sequence(rank)));
+    const LoneProduct product{weights.forward.recurrent[0].words(),
+                              weights.forward.recurrent[0].bias()};
+    StepRow row{static_cast<std::int32_t>(first_step), static_cast<std::int32_t>(rank)};
+    RowFrames frames{};
+    ForwardBlock block{cells(1, &frames, output.frame_step, nullptr, nullptr),
+                       nullptr,
+                       0,
+                       states(row.step, rank),
+                       output.data,
+                       store.saves || open != nullptr};
+    for (; row.step < end; ++row.step) {
+      frames = frames_of(row, output);
+      block.sums = sums(row);
+      block.before = std::exchange(block.after, states(row.step + 1, rank));
+      plan.cell.alone(block, product);
+    }
+    --row.step;
+    if (open != nullptr) keep_last_sums({&row, 1}, geometry.section_list[0].panels_of({}));
+  }
+
   [[gnu::noinline]] void step(int64_t t, int64_t stage, Range ranks, Part part,
                               std::byte* scratch) const {
     schedule.for_each_block({t, t + 1}, ranks, [&](std::span<const StepRow> rows) {
@@ -96,6 +131,13 @@ struct ForwardPass : Pass {
         panels, section.strip_panels, first.step % 2 == 1, [&](const ProductPiece& piece) {
           block.vectors = {section.vector_at(piece.panels.begin),
                            std::min(section.vector_at(piece.panels.end), vectors)};
+          // After the last piece comes the next step, which starts with the same units.
+          const int64_t columns =
+              (piece.next_panel - piece.panels.begin) * geometry.panel_columns();
+          block.sums_ahead =
+              columns != 0 ? columns : schedule.active(first.step) * geometry.sums_step;
+          block.output_ahead =
+              columns != 0 ? columns / section.gates : frames[0].count * block.frame_step;
           block.product = piece.sums;
           block.product_step = piece.row_step;
           (relays ? plan.cell.relay : plan.cell.step)(block);

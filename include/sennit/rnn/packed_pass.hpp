@@ -57,21 +57,24 @@ struct PackedPass {
 
   void pack(const RecurrentGeometry& geometry, const RecurrentWeights& weights) {
     const int64_t hidden = geometry.shape.hidden;
+    const int64_t lanes = geometry.lanes;
     for (std::size_t i = 0; i < geometry.sections().size(); ++i) {
       const Section& section = geometry.sections()[i];
-      for (int64_t gate = 0; gate < section.gates; ++gate) {
-        for (int64_t unit = 0; unit < hidden; ++unit) {
-          const int64_t row = (section.first_gate + gate) * hidden + unit;
+      for (int64_t unit = 0; unit < hidden; unit += lanes) {
+        for (int64_t gate = 0; gate < section.gates; ++gate) {
+          const int64_t first = (section.first_gate + gate) * hidden + unit;
+          const Range rows{first, first + std::min(lanes, hidden - unit)};
           const int64_t column = geometry.column(section, gate, unit);
-          pack_row(weights.input, weights.input_bias, row, forward.input, transposed.input,
-                   section.first_column + column);
-          pack_row(weights.recurrent, weights.recurrent_bias, row, forward.recurrent[i],
-                   transposed.recurrent[i], column);
+          pack_rows(weights.input, weights.input_bias, rows, forward.input, transposed.input,
+                    section.first_column + column);
+          pack_rows(weights.recurrent, weights.recurrent_bias, rows, forward.recurrent[i],
+                    transposed.recurrent[i], column);
         }
       }
     }
-    for (int64_t row = 0; row < geometry.shape.projection; ++row) {
-      pack_row(weights.projection, {}, row, forward.projection, transposed.projection, row);
+    for (int64_t row = 0; row < geometry.shape.projection; row += lanes) {
+      pack_rows(weights.projection, {}, {row, std::min(row + lanes, geometry.shape.projection)},
+                forward.projection, transposed.projection, row);
     }
     for (int64_t i = 0; i < geometry.cell.unit_weights; ++i) {
       std::copy_n(weights.unit_weights.data() + i * hidden, hidden,
@@ -80,19 +83,23 @@ struct PackedPass {
   }
 
  private:
-  [[gnu::noinline]] static void pack_row(std::span<const float> weights,
-                                         std::span<const float> bias, int64_t row,
-                                         PanelMatrix& matrix, PanelMatrix& back, int64_t column) {
+  [[gnu::noinline]] static void pack_rows(std::span<const float> weights,
+                                          std::span<const float> bias, Range rows,
+                                          PanelMatrix& matrix, PanelMatrix& back, int64_t column) {
     const int64_t depth = matrix.layout().depth;
-    const auto values = weights.subspan(to_size(row * depth), to_size(depth));
-    matrix.set_column(column, values, bias.empty() ? 0.0F : bias[to_size(row)]);
-    if (back.bytes() == 0) return;
+    const auto values = weights.subspan(to_size(rows.begin * depth), to_size(rows.size() * depth));
+    matrix.set_columns(column, values, bias.empty() ? bias : bias.subspan(to_size(rows.begin)));
     const WeightFormat format = matrix.layout().kernels->format;
-    if (format == WeightFormat::f32)
-      return back.layout().set_row(back.words(), column, values.data());
-    for_each_rounded(format, values, [&](int64_t index, float value) {
-      back.words()[back.layout().float_at(column, index)] = value;
-    });
+    for (int64_t i = 0; back.bytes() > 0 && i < rows.size(); ++i) {
+      const auto row = values.subspan(to_size(i * depth), to_size(depth));
+      if (format == WeightFormat::f32) {
+        back.layout().set_row(back.words(), column + i, row.data());
+        continue;
+      }
+      for_each_rounded(format, row, [&](int64_t index, float value) {
+        back.words()[back.layout().float_at(column + i, index)] = value;
+      });
+    }
   }
 };
 

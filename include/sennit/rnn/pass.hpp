@@ -80,16 +80,18 @@ struct Pass {
     return schedule.segment(row.step, row.rank, reverse);
   }
 
+  template <class T>
+  [[nodiscard]] RowFrames frames_of(StepRow row, const FrameGrid<T>& grid) const {
+    const Segment part = segment(row);
+    return {grid.offset(reverse ? part.anchor + part.frames - 1 : part.anchor, part.sequence),
+            part.frames, 0, static_cast<float>(part.previous_duration)};
+  }
+
   /// The block of some rows of one step, whose frames lie in `grid`. It refers to `frames`.
   template <class T>
   [[nodiscard]] CellBlock cells(std::span<const StepRow> rows, const FrameGrid<T>& grid,
                                 std::array<RowFrames, max_block_rows>& frames) const {
-    for (std::size_t i = 0; i < rows.size(); ++i) {
-      const Segment part = segment(rows[i]);
-      frames[i] = {
-          grid.offset(reverse ? part.anchor + part.frames - 1 : part.anchor, part.sequence),
-          part.frames, 0, static_cast<float>(part.previous_duration)};
-    }
+    for (std::size_t i = 0; i < rows.size(); ++i) frames[i] = frames_of(rows[i], grid);
     return cells(std::ssize(rows), frames.data(), grid.frame_step,
                  states(rows.front().step, rows.front().rank), sums(rows.front()));
   }

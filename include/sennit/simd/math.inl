@@ -1,5 +1,6 @@
-// Kernel text: elementary functions with no branch, good to a few ulps. A NaN comes through each.
-// No step overflows or relies on the order of a sum, so they also hold under -ffast-math.
+// Kernel text: elementary functions with no branch, good to 1e-6 of their value or better. A NaN
+// comes through each. No step overflows or relies on the order of a sum, so they also hold under
+// -ffast-math.
 
 SENNIT_INLINE IntVec bits_of(Vec value) { return reinterpret_cast<IntVec>(value); }
 SENNIT_INLINE Vec from_bits(IntVec bits) { return reinterpret_cast<Vec>(bits); }
@@ -12,32 +13,32 @@ SENNIT_INLINE IntVec rounded_product(Vec a, Vec b) {
   return (bits_of(multiply_add(a, b, broadcast(0x1.8p23F))) & 0x7fffff) - 0x400000;
 }
 
-/// exp(x) = power * (1 + rest), where `power` is a power of two. `x` is taken to lie within +-88.
-SENNIT_INLINE Vec split_exp(Vec x, Vec& power) {
-  x = at_most(at_least(x, broadcast(-88)), broadcast(88));
-  const IntVec n = rounded_product(x, broadcast(1.44269504F));
-  power = from_bits((n + 127) << 23);
-  const Vec r = multiply_add(to_floats(n), broadcast(-0.693147181F), x);
-  // A minimax fit of (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2, to 1.3e-8 of exp(r) - 1.
+/// exp(x) + offset for x within +-88, with no loss where the offset is -1 and x is small.
+SENNIT_INLINE Vec bounded_exp_plus(Vec x, float offset) {
+  // x = n ln 2 + r. Adding 1.5 * 2^23 rounds n, and leaves the exponent of 2^n in the low bits.
+  constexpr float shift = 0x1.8p23F + 127;
+  const Vec shifted = in_register(multiply_add(x, broadcast(1.44269504F), broadcast(shift)));
+  const Vec power = from_bits(bits_of(shifted) << 23);
+  const Vec r = multiply_add(in_register(shifted - shift), broadcast(-0.693147181F), x);
+  // A minimax fit of (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2, to 4.5e-7 of exp(r) - 1.
   const Vec square = r * r;
-  const Vec low = multiply_add(r, broadcast(0.166665432F), broadcast(0.499999981F));
-  Vec high = multiply_add(r, broadcast(0.00836658047F), broadcast(0.0416672018F));
-  high = multiply_add(square, broadcast(0.00138825101F), high);
-  return multiply_add(multiply_add(high, square, low), square, r);
+  const Vec low = multiply_add(r, broadcast(0.166668316F), broadcast(0.499994003F));
+  const Vec high = multiply_add(r, broadcast(0.00833808053F), broadcast(0.0418729769F));
+  const Vec rest = multiply_add(multiply_add(high, square, low), square, r);
+  return multiply_add(power, rest, in_register(power + offset));
 }
 
-/// exp(x) + offset, with no loss where the offset is -1 and x is small.
+/// The same for any x, which it takes to lie within +-88: the result is always finite.
 SENNIT_INLINE Vec exp_plus(Vec x, float offset) {
-  Vec power;
-  const Vec rest = split_exp(x, power);
-  return multiply_add(power, rest, in_register(power + offset));
+  return bounded_exp_plus(at_most(at_least(x, broadcast(-88)), broadcast(88)), offset);
 }
 
 SENNIT_INLINE Vec sigmoid_of(Vec x) { return reciprocal(exp_plus(-x, 1)); }
 
 SENNIT_INLINE Vec tanh_of(Vec x) {
   // On the side where the exponential is below 1, the result cannot pass 1.
-  const Vec less_one = exp_plus(magnitude(x) * -2.0F, -1);
+  const Vec minus_twice = from_bits(bits_of(x + x) | INT32_MIN);
+  const Vec less_one = bounded_exp_plus(at_least(minus_twice, broadcast(-88)), -1);
   const Vec value = less_one * reciprocal(less_one + 2.0F);
   return from_bits((bits_of(value) & INT32_MAX) | (bits_of(x) & INT32_MIN));
 }

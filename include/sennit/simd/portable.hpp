@@ -36,8 +36,18 @@ SENNIT_INLINE Vec broadcast(float value) { return Vec{value, value, value, value
 SENNIT_INLINE Vec load(const float* from) { return *reinterpret_cast<const UnalignedVec*>(from); }
 SENNIT_INLINE void store(float* to, Vec value) { *reinterpret_cast<UnalignedVec*>(to) = value; }
 
-/// Keeps the compiler from loading a value again for each instruction that uses it.
-SENNIT_INLINE Vec in_register(Vec value) { return value; }
+/// Keeps the compiler from loading a value again for each instruction that uses it, and from
+/// rearranging the arithmetic around it.
+SENNIT_INLINE Vec in_register(Vec value) {
+#if defined(__x86_64__)
+  asm("" : "+x"(value));
+#elif defined(__aarch64__)
+  asm("" : "+w"(value));
+#else
+  asm("" : "+m"(value));
+#endif
+  return value;
+}
 
 /// For `count` from 1 to `lanes`. The other lanes load as zero, and their memory is not touched.
 SENNIT_INLINE Mask first_lanes(std::int64_t count) { return count; }
