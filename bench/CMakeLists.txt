@@ -10,7 +10,7 @@ endif()
 sennit_add_program(conv
   SOURCES conv/main.cpp conv/layers.cpp conv/contest.cpp conv/report.cpp support/machine.cpp
   LIBRARIES sennit::precompiled benchmark::benchmark CLI11::CLI11 nlohmann_json::nlohmann_json)
-sennit_add_program(subnormals SOURCES conv/subnormals.cpp
+sennit_add_program(subnormals SOURCES core/subnormals.cpp
   LIBRARIES sennit::precompiled benchmark::benchmark)
 target_include_directories(conv PRIVATE . ../tests)
 

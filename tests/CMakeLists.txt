@@ -29,7 +29,8 @@ set(unit_test_sources
   core/half_test.cpp core/team_test.cpp core/view_test.cpp
   gemm/dense_test.cpp gemm/precision_test.cpp host/guest_test.cpp
   io/layout_test.cpp io/npy_test.cpp io/safetensors_test.cpp io/wav_test.cpp
-  rnn/behaviour_test.cpp rnn/cell_test.cpp rnn/engine_test.cpp rnn/torch_test.cpp simd/isa_test.cpp)
+  rnn/behaviour_test.cpp rnn/cell_test.cpp rnn/d_lstm_test.cpp rnn/engine_test.cpp
+  rnn/refusal_test.cpp rnn/torch_test.cpp simd/isa_test.cpp)
 set(SENNIT_TEST_FILES "." CACHE STRING "A regular expression for the files to build into unit_tests")
 list(FILTER unit_test_sources INCLUDE REGEX "${SENNIT_TEST_FILES}")
 sennit_add_test(unit_tests SOURCES ${unit_test_sources} LIBRARIES sennit::precompiled)
@@ -44,6 +45,9 @@ endif()
 
 sennit_add_test(process_tests SOURCES host/allocation_test.cpp host/fork_test.cpp
                 LIBRARIES sennit::precompiled)
+
+sennit_add_test(fast_math_test SOURCES rnn/cell_test.cpp LIBRARIES sennit::precompiled)
+target_compile_options(fast_math_test PRIVATE -Ofast)
 
 # With default visibility, GCC's unique symbols keep any C++ plug-in from being unloaded.
 add_library(plugin MODULE host/plugin.cpp)
@@ -64,7 +68,10 @@ if(has_avx2)
 endif()
 
 add_test(NAME quickstart COMMAND quickstart)
+add_test(NAME custom_cell COMMAND custom_cell)
 if(TARGET conv_layer)
+  add_test(NAME stream_lstm
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/examples/stream_lstm.sh $<TARGET_FILE:stream_lstm>)
   foreach(script conv_layer trained_layers)
     add_test(NAME ${script}
              COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/examples/${script}.sh $<TARGET_FILE:conv_layer>)

@@ -2,23 +2,10 @@
 # conv_layer's files, messages and exit codes.
 # Usage: conv_layer.sh CONV_LAYER
 set -euo pipefail
-program=$1
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
+# shellcheck source=tests/examples/expect.sh
+source "$(dirname "$0")/expect.sh"
 cd "$(dirname "$0")/../io/samples"
 layer=(--input nchw_input.npy --weights oihw_weights.npy --nchw --stride '2,1' --padding '0,1,2,0')
-
-# expect STATUS TEXT ARGUMENT...: the program exits so, and says so on the right stream.
-expect() {
-  local status=0 stream=$work/err
-  "$program" "${@:3}" >"$work/out" 2>"$work/err" || status=$?
-  (($1 == 0)) && stream=$work/out
-  if ((status != $1)) || ! grep -qF -- "$2" "$stream"; then
-    echo "conv_layer ${*:3}: wanted status $1 and '$2', but got $status and:"
-    cat "$work/out" "$work/err"
-    exit 1
-  fi
-}
 
 expect 0 --weights --help
 expect 0 'matches: true' "${layer[@]}" --expected nchw_output.npy --output "$work/y.npy"

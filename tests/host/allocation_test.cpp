@@ -15,8 +15,10 @@
 
 #include <sennit/conv.hpp>
 #include <sennit/dense.hpp>
+#include <sennit/rnn.hpp>
 
 #include "support/conv_problem.hpp"
+#include "support/rnn_problem.hpp"
 
 namespace {
 std::atomic<int> allocations{0};
@@ -109,28 +111,66 @@ TEST_CASE("after reserve, runs and new weights allocate nothing") {
   }
 }
 
+TEST_CASE(
+    "after reserve, a recurrent layer allocates nothing in any smaller run, nor in training") {
+  Random random{1};
+  const RecurrentShape shape{.inputs = 9, .hidden = 150, .layers = 2};
+  const RecurrentParameters<DLstmCell> parameters{shape};
+  const std::vector<RecurrentWeights> weights = parameters.weights();
+  RecurrentParameters<DLstmCell> gradients{shape};
+  const std::vector<RecurrentGradients> targets = gradients.tensors();
+  DLstm<i8> layer{shape, weights, {.trainable = true}};
+  for (const MemoryReuse reuse :
+       {MemoryReuse::keep_all, MemoryReuse::recompute, MemoryReuse::checkpoints}) {
+    Context context{OpenMp{2}};
+    context.reserve(layer, {.steps = 40, .batch = 12});
+    RecurrentTape tape = layer.make_tape(reuse, {.steps = 40, .batch = 12});
+    for (const Sequences& sequences : {Sequences{40, 12}, {40, 11}, {39, 9}, {1, 1}}) {
+      const RnnProblem problem = random_rnn(d_lstm_cell, shape, sequences, random);
+      Floats output = problem.blank_output();
+      RecurrentState state = layer.make_state(sequences.batch);
+      CHECK(allocations_in([&] {
+              layer.run(context, sequences, problem.input, output, state);
+              layer.forward(context, sequences, problem.input, output, state, tape);
+              layer.backward(context, tape, {problem.input, problem.output_gradient}, targets);
+              layer.set_weights(weights);
+              state.reset();
+            }) == 0);
+    }
+  }
+}
+
+template <class Run>
+void check_no_system_call(const Run& run) {
+  const pid_t child = fork();
+  if (child == 0) {
+    // From here the kernel kills the child for any call but read, write and exit.
+    if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT) != 0) _exit(77);
+    run();
+    syscall(SYS_exit, 0);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  if (WIFEXITED(status) && WEXITSTATUS(status) == 77) {
+    WARN("skipped: this system has no strict seccomp mode");
+    return;
+  }
+  CHECK(status == 0);
+}
+
 TEST_CASE("a serial run makes no system call") {
   const ConvProblem problem = layer();
   std::vector<float> output = problem.blank_output();
+  Context context;
   for (const ConvAlgorithm algorithm : every_algorithm) {
     const Conv2d<float> conv = problem.plan({.algorithm = algorithm});
-    Context context;
     context.reserve(conv);
-    const pid_t child = fork();
-    if (child == 0) {
-      // From here the kernel kills the child for any call but read, write and exit.
-      if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT) != 0) _exit(77);
-      conv.run(context, problem.input, output);
-      syscall(SYS_exit, 0);
-    }
-    int status = -1;
-    waitpid(child, &status, 0);
-    if (WIFEXITED(status) && WEXITSTATUS(status) == 77) {
-      WARN("skipped: this system has no strict seccomp mode");
-      return;
-    }
-    CHECK(status == 0);
+    check_no_system_call([&] { conv.run(context, problem.input, output); });
   }
+  const RecurrentParameters<DLstmCell> parameters{{32, 32}};
+  const DLstm<i8> recurrent{parameters.shape(), parameters.weights()};
+  context.reserve(recurrent, {400, 2});
+  check_no_system_call([&] { recurrent.run(context, {400, 2}, problem.input, output); });
 }
 
 }  // namespace

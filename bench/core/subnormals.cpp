@@ -1,6 +1,7 @@
 // Subnormal weights and inputs beside ordinary ones: many CPUs take a hundred cycles over each such
 // operation unless it is flushed to zero. The slowdowns should stay under 1.5.
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -9,6 +10,7 @@
 #include <benchmark/benchmark.h>
 
 #include <sennit/conv.hpp>
+#include <sennit/rnn.hpp>
 
 namespace {
 
@@ -44,6 +46,34 @@ void subnormals(benchmark::State& state, sennit::ConvAlgorithm algorithm, int gr
   state.counters["slowdown_input"] = with_input / plain;
 }
 
+/// With no bias and no input, the state halves in each step, and passes through the subnormals.
+void lstm_in_silence(benchmark::State& state) {
+  constexpr std::int64_t steps = 160;
+  const std::vector<float> weights(std::size_t{4} * 32 * 32, 0.001F);
+  const sennit::Lstm<float> lstm{{.inputs = 32, .hidden = 32},
+                                 {.input = weights, .recurrent = weights}};
+  const std::vector<float> sound(steps * 32, 0.5F);
+  const std::vector<float> silence(sound.size());
+  std::vector<float> output(sound.size());
+  sennit::RecurrentState carried = lstm.make_state();
+  sennit::Context context;
+
+  const auto seconds = [&](const std::vector<float>& input) {
+    std::fill_n(carried.cell().data(), 32, 1.0F);
+    const auto start = std::chrono::steady_clock::now();
+    lstm.run(context, {.steps = steps}, input, output, carried);
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  };
+  double plain = 0;
+  double decaying = 0;
+  while (state.KeepRunning()) {
+    plain += seconds(sound);
+    decaying += seconds(silence);
+  }
+  state.counters["slowdown"] = decaying / plain;
+}
+
+BENCHMARK(lstm_in_silence);
 BENCHMARK_CAPTURE(subnormals, mec, sennit::ConvAlgorithm::mec, 1);
 BENCHMARK_CAPTURE(subnormals, winograd, sennit::ConvAlgorithm::winograd, 1);
 BENCHMARK_CAPTURE(subnormals, depthwise, sennit::ConvAlgorithm::depthwise, 64);
