@@ -172,9 +172,13 @@ bool is_gru(const sennit::TensorDict& dict, const std::string& prefix) {
 }
 
 void run(const Arguments& arguments) {
-  const sennit::TensorDict dict = sennit::read_safetensors(arguments.weights);
+  sennit::TensorDict dict = sennit::read_safetensors(arguments.weights);
   const std::string prefix =
       arguments.prefix ? *arguments.prefix : only_prefix(dict, arguments.weights);
+  for (const std::string& name :
+       dict.names()) {  // other modules, beside a layer that has no prefix
+    if (prefix.empty() && name.find('.') != std::string::npos) dict.erase(name);
+  }
   const Report report = is_gru(dict, prefix) ? stream<sennit::GruCell>(dict, prefix, arguments)
                                              : stream<sennit::LstmCell>(dict, prefix, arguments);
   if (arguments.json) {

@@ -18,6 +18,7 @@
 #include "conv/layers.hpp"
 #include "conv/report.hpp"
 #include "support/machine.hpp"
+#include "support/program.hpp"
 
 namespace sennit::bench {
 namespace {
@@ -101,20 +102,9 @@ void run(const Settings& settings) {
 }  // namespace
 }  // namespace sennit::bench
 
-int main(int argc, char** argv) try {
-  sennit::bench::Settings settings;
-  CLI::App app{"Times convolution layers beside their peers, and prints tables of speed-ups."};
-  describe_options(app, settings);
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
-  }
-  int only_the_name = 1;
-  benchmark::Initialize(&only_the_name, argv);
-  run(settings);
-  return 0;
-} catch (const std::exception& error) {
-  std::cerr << "conv: " << error.what() << '\n';
-  return 1;
+int main(int argc, char** argv) {
+  using namespace sennit::bench;
+  return run_program(argc, argv,
+                     "Times convolution layers beside their peers, and prints tables of speed-ups.",
+                     describe_options, run);
 }

@@ -16,6 +16,7 @@
 #include "rnn/report.hpp"
 #include "rnn/suites.hpp"
 #include "support/machine.hpp"
+#include "support/program.hpp"
 #include "support/timing.hpp"
 
 namespace sennit::bench {
@@ -140,20 +141,9 @@ void run(const Settings& settings) {
 }  // namespace
 }  // namespace sennit::bench
 
-int main(int argc, char** argv) try {
-  sennit::bench::Settings settings;
-  CLI::App app{"Times recurrent layers beside their peers, and prints tables of speed-ups."};
-  describe_options(app, settings);
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
-  }
-  int only_the_name = 1;
-  benchmark::Initialize(&only_the_name, argv);
-  run(settings);
-  return 0;
-} catch (const std::exception& error) {
-  std::cerr << "rnn: " << error.what() << '\n';
-  return 1;
+int main(int argc, char** argv) {
+  using namespace sennit::bench;
+  return run_program(argc, argv,
+                     "Times recurrent layers beside their peers, and prints tables of speed-ups.",
+                     describe_options, run);
 }

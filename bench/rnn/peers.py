@@ -125,7 +125,7 @@ def mean_seconds(run: Callable[[], object], runs: int) -> float:
 
 def main() -> None:
     variant, threads = sys.argv[1], int(sys.argv[2])
-    # After a stop the system may wake all threads on one core, and leave them there for a whole turn.
+    # After a stop the system may wake all threads on one core, and leave them there for a turn.
     if threads > 1:
         os.environ.update(OMP_PROC_BIND="spread", OMP_PLACES="cores")
     peer = Peer("", lambda: None, {})

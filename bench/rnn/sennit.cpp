@@ -24,8 +24,6 @@ RnnContender make_contender(const std::string& name, const RnnProblem& problem,
     std::vector<float> output;
     std::vector<float> input_gradient;
     RecurrentParameters<Cell> gradients{parameters.shape()};
-    std::vector<RecurrentWeights> weights = parameters.weights();
-    std::vector<RecurrentGradients> targets = gradients.tensors();
     RecurrentReport report{};
   };
   const auto own = std::shared_ptr<Trainer>(new Trainer{
@@ -41,18 +39,18 @@ RnnContender make_contender(const std::string& name, const RnnProblem& problem,
       own->report = own->layer.run(own->context, problem.sequences(), problem.input, own->output);
       return;
     }
-    if (variant.repacks) own->layer.set_weights(own->weights);
+    if (variant.repacks) own->layer.set_weights(own->parameters.weights());
     own->report = own->layer.forward(own->context, problem.sequences(), problem.input, own->output,
                                      own->tape);
     own->layer.backward(own->context, own->tape,
                         {.input = problem.input,
                          .output_gradient = problem.output_gradient,
                          .input_gradient = own->input_gradient},
-                        own->targets);
+                        own->gradients.tensors());
   };
   run();
   const std::span<const float> gradient =
-      problem.training ? own->targets[0].recurrent : std::span<float>{};
+      problem.training ? own->gradients.tensors()[0].recurrent : std::span<float>{};
   return {name,
           timed(run),
           own->output,

@@ -116,10 +116,8 @@ TEST_CASE(
   Random random{1};
   const RecurrentShape shape{.inputs = 9, .hidden = 150, .layers = 2};
   const RecurrentParameters<DLstmCell> parameters{shape};
-  const std::vector<RecurrentWeights> weights = parameters.weights();
   RecurrentParameters<DLstmCell> gradients{shape};
-  const std::vector<RecurrentGradients> targets = gradients.tensors();
-  DLstm<i8> layer{shape, weights, {.trainable = true}};
+  DLstm<i8> layer{shape, parameters.weights(), {.trainable = true}};
   for (const MemoryReuse reuse :
        {MemoryReuse::keep_all, MemoryReuse::recompute, MemoryReuse::checkpoints}) {
     Context context{OpenMp{2}};
@@ -132,8 +130,9 @@ TEST_CASE(
       CHECK(allocations_in([&] {
               layer.run(context, sequences, problem.input, output, state);
               layer.forward(context, sequences, problem.input, output, state, tape);
-              layer.backward(context, tape, {problem.input, problem.output_gradient}, targets);
-              layer.set_weights(weights);
+              layer.backward(context, tape, {problem.input, problem.output_gradient},
+                             gradients.tensors());
+              layer.set_weights(parameters.weights());
               state.reset();
             }) == 0);
     }

@@ -173,6 +173,39 @@ TEST_CASE("new weights replace the old, and threads share a layer", "[threads]")
   for (const Floats& output : outputs) CHECK_THAT(output, IsCloseTo(problem.reference().output));
 }
 
+TEST_CASE("a state moves between layers of any target and precision", "[kernels]") {
+  Random random{7};
+  const RnnProblem problem =
+      random_rnn(lstm_cell, {.inputs = 2, .hidden = 3, .projection = 2}, {3, 2}, random);
+  const RecurrentParameters<LstmCell> parameters = problem.parameters<LstmCell>();
+  Context context;
+  Floats output = problem.blank_output();
+  for (const Isa maker : tested_isas()) {
+    for (const Isa runner : tested_isas()) {
+      RecurrentState state =
+          Lstm<i8>{problem.shape, parameters.weights(), {.isa = maker}}.make_state(2);
+      assign(state, problem.state);
+      Lstm<float>{problem.shape, parameters.weights(), {.isa = runner}}.run(
+          context, problem.sequences(), problem.input, output, state);
+      CHECK_THAT(flat(state, 2), IsCloseTo(problem.reference().state));
+    }
+  }
+}
+
+TEST_CASE("parameters keep their lists on their own values through copies") {
+  RecurrentParameters<GruCell> first{{2, 1}};
+  for (float& weight : first.tensors()[0].recurrent) weight = 1;
+  RecurrentParameters<GruCell> copy = first;
+  RecurrentParameters<GruCell> assigned{{5, 5}};
+  assigned = first;
+  std::ranges::fill(first.values(), 2);
+  CHECK(copy.weights()[0].recurrent[2] == 1);
+  CHECK(assigned.tensors()[0].recurrent[2] == 1);
+  const std::span<const RecurrentWeights> list = copy.weights();
+  copy = first;
+  CHECK(list[0].recurrent[2] == 2);
+}
+
 TEST_CASE("a reserve holds for every smaller run, and the policies hold less in turn") {
   Random random{6};
   const RecurrentParameters<DLstmCell> parameters{{8, 24, 2}};

@@ -42,7 +42,7 @@ TEST_CASE("with max_duration 1 a D-LSTM is an LSTM", "[kernels]") {
   const RnnProblem problem =
       random_rnn(d_lstm_cell, {6, 21, 2, Direction::both}, {9, 4, std::vector{9, 3, 0, 7}}, random);
   const RecurrentParameters<DLstmCell> parameters = problem.parameters<DLstmCell>();
-  std::vector<RecurrentWeights> plain = parameters.weights();
+  std::vector<RecurrentWeights> plain{parameters.weights().begin(), parameters.weights().end()};
   for (RecurrentWeights& pass : plain) pass.unit_weights = {};
   Context context;
   Floats expected = problem.blank_output();
@@ -109,6 +109,18 @@ TEST_CASE("a stream keeps its open segment until it is reset, or trained on") {
   CHECK(output[0] > first[0]);
   RecurrentTape tape;
   CHECK(layer.forward(context, {.batch = 2}, input, output, state, tape).kept_frames == 2);
+}
+
+TEST_CASE("new weights never continue a segment of the old ones") {
+  DLstm<float> layer = OneUnit{{1, 1, 1, 1}, Floats(5)}.layer({});
+  RecurrentState state = layer.make_state(2);
+  Context context;
+  const Floats input(2);
+  Floats output(2);
+  layer.run(context, {.batch = 2}, input, output, state);
+  layer.set_weights(RecurrentParameters<DLstmCell>{layer.shape()}.weights());
+  CHECK(layer.run(context, {1, 2, std::vector{1, 0}}, input, output, state).kept_frames == 1);
+  CHECK(layer.run(context, {.batch = 2}, input, output, state).kept_frames == 1);
 }
 
 TEST_CASE("calibration finds the threshold that keeps the wanted share") {

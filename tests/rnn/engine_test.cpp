@@ -37,6 +37,16 @@ struct OddCell {
   }
 };
 
+/// Two late gates, whose pieces can be all padding, with their sums apart.
+struct LateCell : ResetBeforeGruCell {
+  static constexpr int late_gates = 2;
+
+  template <class T>
+  static constexpr std::array<T, 1> step(const Unit<T>& unit) {
+    return {sigmoid(unit.sum(1)) * tanh(unit.input(2) - unit.recurrent(2) * unit.sum(0))};
+  }
+};
+
 struct Trial {
   Isa isa;
   Context& context;
@@ -135,7 +145,7 @@ struct CellCase {
   bool projects = false;
 };
 
-const std::array<CellCase, 9> cell_cases{{
+const std::array<CellCase, 10> cell_cases{{
     {lstm_cell, run_layer<LstmCell>, true},
     {{.kind = CellKind::clipped_lstm, .gate_clip = 1.25, .cell_clip = 0.75},
      run_layer<ClippedLstmCell>,
@@ -155,6 +165,7 @@ const std::array<CellCase, 9> cell_cases{{
       .threshold = RnnProblem::jump_threshold,
       .max_duration = 3},
      run_layer<OddCell>},
+    {{CellKind::late, 3, 1}, run_layer<LateCell>},
 }};
 
 /// Tiny, or wide enough to be split by unit, or with the rows for several chunks and blocks.
@@ -295,7 +306,7 @@ TEST_CASE(
     "under every memory policy and in a stream",
     "[kernels][threads]") {
   std::vector<Context> teams = every_context();
-  for (std::int64_t seed = 0; seed < std::max<std::int64_t>(cases(135), 9); ++seed) {
+  for (std::int64_t seed = 0; seed < std::max<std::int64_t>(cases(150), 10); ++seed) {
     Random random{seed};
     CAPTURE(seed);
     const CellCase& kind = cell_cases[seed % cell_cases.size()];
@@ -312,6 +323,17 @@ TEST_CASE("layers that are split by unit over several chunks match the reference
     const std::vector<std::int32_t> lengths{45, 0, 44, 13, 45, 2, 45, 43, 40, 45};
     check_cell(cell_cases[index],
                random_rnn(cell_cases[index].cell, shape, {45, 10, lengths}, random), teams, random);
+  }
+}
+
+TEST_CASE("late gates match the reference where a tall block leaves whole panels empty",
+          "[kernels]") {
+  std::vector<Context> teams = every_context();
+  Random random{2};
+  for (const std::int64_t hidden : {1, 17, 65}) {
+    for (const CellCase& kind : {cell_cases[4], cell_cases[9]}) {
+      check_cell(kind, random_rnn(kind.cell, {2, hidden}, {2, 64}, random), teams, random);
+    }
   }
 }
 

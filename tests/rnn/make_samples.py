@@ -27,7 +27,12 @@ class DLstm(nn.LSTM):
         outputs, anchor, duration = [], None, 1
         for x in frames:
             if anchor is None or duration == 3 or (x - anchor).square().mean() > 0.5:
-                z = self.weight_ih_l0 @ x + self.bias_ih_l0 + self.weight_hh_l0 @ h + self.bias_hh_l0
+                z = (
+                    self.weight_ih_l0 @ x
+                    + self.bias_ih_l0
+                    + self.weight_hh_l0 @ h
+                    + self.bias_hh_l0
+                )
                 i, f, g, o = z.view(4, -1) + self.weight_unit_l0[:4] * torch.tensor(duration).log()
                 anchor, duration, start = x, 0, c
             duration += 1
@@ -74,7 +79,11 @@ def every_type():
     counting = torch.arange(6).view(2, 3)
     types = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 float8_e4m3fn"
     tensors = {name: counting.to(getattr(torch, name)).clone() for name in types.split()}
-    return tensors | {"scalar": torch.tensor(2.5), "empty": torch.zeros(0, 3), 'é "😀"\n': -counting}
+    return tensors | {
+        "scalar": torch.tensor(2.5),
+        "empty": torch.zeros(0, 3),
+        'é "😀"\n': -counting,
+    }
 
 
 torch.manual_seed(1)

@@ -86,6 +86,11 @@ TEST_CASE("a refused run leaves the output and the state as they were") {
   CHECK_REFUSED(Gru<>(shape, RecurrentParameters<GruCell>{shape}.weights())
                     .run(context, {4, 2}, input, output, state),
                 "Gru: the state", "another kind of cell (Lstm)");
+  const RecurrentParameters<RnnCell> plain{shape};
+  RecurrentState of_tanh = Rnn<>(shape, plain.weights()).make_state(2);
+  CHECK_REFUSED(
+      Recurrent<ReluRnnCell>(shape, plain.weights()).run(context, {4, 2}, input, output, of_tanh),
+      "another kind of cell");
   RecurrentTape tape;
   CHECK_REFUSED(lstm.forward(context, {4, 2}, input, output, state, tape), "not trainable");
   CHECK_REFUSED(lstm.make_state(0), "batch is 0");

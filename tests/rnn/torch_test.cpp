@@ -1,5 +1,6 @@
 // State dicts, and runs that PyTorch made of them (make_samples.py).
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -94,6 +95,18 @@ TEST_CASE("a state dict tells its shape, and is stored as it was loaded", "[file
   TensorDict stored;
   parameters.store(stored, "rnn.");
   CHECK(stored == dict);
+}
+
+TEST_CASE("a reverse layer is still one when it is loaded again", "[files]") {
+  const RecurrentShape shape{
+      .inputs = 3, .hidden = 6, .layers = 2, .direction = Direction::reverse, .projection = 4};
+  const RecurrentParameters<LstmCell> turned{shape, sample("projected_lstm"), "rnn."};
+  TensorDict stored;
+  turned.store(stored);
+  const RecurrentParameters<LstmCell> loaded{stored};
+  CHECK(loaded.shape() == shape);
+  CHECK(std::ranges::equal(
+      loaded.values(), RecurrentParameters<LstmCell>{sample("projected_lstm"), "rnn."}.values()));
 }
 
 TEST_CASE("missing, unused and misshapen tensors are refused by name", "[files]") {

@@ -24,7 +24,8 @@ enum class CellKind {
   rnn,
   relu_rnn,
   d_lstm,
-  odd
+  odd,
+  late
 };
 
 struct ReferenceCell {
@@ -151,12 +152,13 @@ class ReferenceRnn {
       const std::size_t k = reverse ? starts.size() - 2 - step : step;
       const Doubles x = affine(w.input, w.input_bias, cell_.gates * hidden, frames[starts[k]]);
       Doubles r = affine(w.recurrent, w.recurrent_bias, cell_.gates * hidden, state[0]);
-      if (cell_.kind == CellKind::reset_before_gru) {
+      if (cell_.kind == CellKind::reset_before_gru || cell_.kind == CellKind::late) {
         Doubles reset = state[0];
         for (std::int64_t u = 0; u < hidden; ++u) reset[u] *= sigmoid(x[u] + r[u]);
-        std::ranges::copy(
-            affine(w.recurrent + 2 * hidden * hidden, w.recurrent_bias + 2 * hidden, hidden, reset),
-            &r[2 * hidden]);
+        const std::int64_t first = (cell_.kind == CellKind::late ? 1 : 2) * hidden;
+        std::ranges::copy(affine(w.recurrent + first * hidden, w.recurrent_bias + first,
+                                 3 * hidden - first, reset),
+                          &r[first]);
       }
       const std::vector<Doubles> before = state;
       const std::size_t duration = starts[k + 1] - starts[k];
@@ -195,6 +197,9 @@ class ReferenceRnn {
     switch (cell_.kind) {
       case CellKind::rnn: h = std::tanh(s.z(0)); return;
       case CellKind::relu_rnn: h = std::max(s.z(0), 0.0); return;
+      case CellKind::late:
+        h = sigmoid(s.z(1)) * std::tanh(s.input(2) - s.recurrent(2) * s.z(0));
+        return;
       case CellKind::gru:
       case CellKind::reset_before_gru: {
         const double reset = cell_.kind == CellKind::gru ? sigmoid(s.z(0)) : 1;

@@ -206,8 +206,8 @@ class BackwardJob final : public Job {
   void end(const BackwardPass& pass, Part part) const {
     const Range ranks = part.of(schedule_.batch());
     for (int64_t rank = ranks.begin; call_.state_gradient != nullptr && rank < ranks.end; ++rank) {
-      store_state(pass.carried + rank * geometry_.state_step, *call_.state_gradient, pass.index,
-                  schedule_.sequence(rank));
+      store_state(geometry_, pass.carried + rank * geometry_.state_step, *call_.state_gradient,
+                  pass.index, schedule_.sequence(rank));
     }
   }
 

@@ -157,6 +157,7 @@ struct CellTraits : CellCounts {
   bool sums_apart = false;    ///< It reads a gate's two sums separately.
   bool reads_output = false;  ///< It reads h itself, so h cannot be projected.
   bool segmented = false;
+  std::uint64_t fingerprint = 0;
 
   constexpr bool operator==(const CellTraits&) const = default;
 };
@@ -169,6 +170,7 @@ inline constexpr CellTraits traits_of = [] {
     traits.sums_apart |= formula->reads(Op::input) || formula->reads(Op::recurrent);
     traits.reads_output |= formula->reads(Op::state, 0);
   }
+  traits.fingerprint = step_formula<Cell>.fingerprint();
   traits.segmented = HasMaskGate<Cell>;
   return traits;
 }();

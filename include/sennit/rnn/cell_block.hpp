@@ -20,7 +20,7 @@ struct RowFrames {
 /// `RecurrentGeometry` says what lies where in a row.
 struct CellBlock {
   int64_t rows;
-  Range vectors;
+  Range vectors;  ///< Not empty.
   int64_t hidden;
   int64_t padded_hidden;
   int64_t recurrent_slot;

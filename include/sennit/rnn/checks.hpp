@@ -25,6 +25,10 @@ constexpr int64_t count_passes(const RecurrentShape& shape) {
   return shape.layers * shape.directions();
 }
 
+constexpr bool is_reverse(const RecurrentShape& shape, int64_t pass) {
+  return shape.direction == Direction::both ? pass % 2 == 1 : shape.direction == Direction::reverse;
+}
+
 constexpr int64_t inputs_of_pass(const RecurrentShape& shape, int64_t pass) {
   return pass < shape.directions() ? shape.inputs : shape.outputs();
 }

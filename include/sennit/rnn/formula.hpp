@@ -7,7 +7,9 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstddef>
+#include <cstdint>
 #include <type_traits>
 
 #include <sennit/core/error.hpp>
@@ -110,6 +112,18 @@ struct Formula {
     int count = 0;
     for (int i = 0; i < end; ++i) count += outlives_first_stage(i) ? 1 : 0;
     return count;
+  }
+
+  /// Tells formulas apart, with all but certainty.
+  [[nodiscard]] constexpr std::uint64_t fingerprint() const {
+    std::uint64_t hash = 0;
+    for (int i = 0; i < size; ++i) {
+      for (const int word : {static_cast<int>(nodes[i].op), nodes[i].a, nodes[i].b,
+                             std::bit_cast<int>(nodes[i].value)}) {
+        hash = (hash + static_cast<std::uint32_t>(word) + 1) * 0x100000001b3U;
+      }
+    }
+    return hash;
   }
 
   /// Whether it has this leaf, at `index` or anywhere.

@@ -127,7 +127,8 @@ class ForwardJob final : public Job {
     const RecurrentShape& shape = plan_.geometry.shape;
     const int64_t sequence = schedule_.sequence(rank);
     if (call_.state != nullptr) {
-      store_state(pass.states(schedule_.steps(sequence), rank), *call_.state, pass.index, sequence);
+      store_state(plan_.geometry, pass.states(schedule_.steps(sequence), rank), *call_.state,
+                  pass.index, sequence);
     }
     if (pass.open != nullptr) keep_segment_start(pass, rank);
     if (pass.index / shape.directions() < shape.layers - 1) return;
@@ -154,27 +155,29 @@ class ForwardJob final : public Job {
   const int64_t batch = call.sequences.batch;
   TapeData* tape = call.tape;
   RecurrentReport report;
-  runner.run(forward_workspace(plan, steps, batch, tape != nullptr), [&](std::byte* shared,
-                                                                         const auto& execute) {
-    Carver memory{shared};
-    ForwardScratch scratch{memory, geometry, steps, batch, tape != nullptr};
-    if (tape != nullptr) tape->hold_schedule(geometry, steps, batch);
-    Schedule& schedule = tape != nullptr ? tape->schedule : scratch.schedule;
-    schedule.set_lengths(call.sequences.lengths);
-    if (geometry.cell.segmented) {
-      const KernelFloatMode mode;
-      // Training starts a segment: a gradient could not reach the sums of an earlier run.
-      schedule.cut(plan.gate, call.input, geometry.shape.inputs, call.state, tape == nullptr);
-    }
-    schedule.rank();
-    if (tape != nullptr) tape->hold_values(geometry, steps, batch, schedule.rows());
+  runner.run(forward_workspace(plan, steps, batch, tape != nullptr),
+             [&](std::byte* shared, const auto& execute) {
+               Carver memory{shared};
+               ForwardScratch scratch{memory, geometry, steps, batch, tape != nullptr};
+               if (tape != nullptr) tape->hold_schedule(geometry, steps, batch);
+               Schedule& schedule = tape != nullptr ? tape->schedule : scratch.schedule;
+               schedule.set_lengths(call.sequences.lengths);
+               if (geometry.cell.segmented) {
+                 const KernelFloatMode mode;
+                 // Training starts a segment: a gradient could not reach the sums of an earlier
+                 // run.
+                 schedule.cut(plan.gate, call.input, geometry.shape.inputs, call.state,
+                              tape == nullptr ? plan.stamp : 0);
+               }
+               schedule.rank();
+               if (tape != nullptr) tape->hold_values(geometry, steps, batch, schedule.rows());
 
-    execute(ForwardJob{plan, call, schedule, scratch, runner.workers()});
-    if (call.state != nullptr && !call.state->segments.empty())
-      advance_segments(schedule, call.input, *call.state);
-    if (tape != nullptr) tape->stamp = plan.stamp;
-    report = schedule.report();
-  });
+               execute(ForwardJob{plan, call, schedule, scratch, runner.workers()});
+               if (call.state != nullptr && !call.state->segments.empty())
+                 advance_segments(schedule, call.input, plan.stamp, *call.state);
+               if (tape != nullptr) tape->stamp = plan.stamp;
+               report = schedule.report();
+             });
   return report;
 }
 

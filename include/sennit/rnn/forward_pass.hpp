@@ -140,7 +140,8 @@ struct ForwardPass : Pass {
               columns != 0 ? columns / section.gates : frames[0].count * block.frame_step;
           block.product = piece.sums;
           block.product_step = piece.row_step;
-          (relays ? plan.cell.relay : plan.cell.step)(block);
+          if (block.vectors.size() > 0)
+            (relays ? plan.cell.relay : plan.cell.step)(block);  // or padding
         });
     if (open != nullptr) keep_last_sums(rows, panels);
   }

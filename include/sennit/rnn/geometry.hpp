@@ -99,11 +99,6 @@ struct RecurrentGeometry {
   /// The products of one step, each of which needs all of the one before.
   [[nodiscard]] int64_t stages() const { return cell.late_gates > 0 || projects() ? 2 : 1; }
 
-  [[nodiscard]] bool is_reverse(int64_t pass) const {
-    return shape.direction == Direction::both ? pass % 2 == 1
-                                              : shape.direction == Direction::reverse;
-  }
-
   /// Where in a row of states the caller's state `index` lies.
   [[nodiscard]] Range state_slot(int64_t index) const {
     if (index == 0) return {output_slot, output_slot + shape.state_size()};

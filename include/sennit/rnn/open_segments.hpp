@@ -46,7 +46,7 @@ inline void keep_segment_start(const ForwardPass& pass, int64_t rank) {
 
 /// After all passes: moves the mask gate's own part of the state on.
 inline void advance_segments(const Schedule& schedule, const FrameGrid<const float>& input,
-                             StateData& state) {
+                             std::uint64_t stamp, StateData& state) {
   const int64_t inputs = state.geometry.shape.inputs;
   for (int64_t rank = 0; rank < schedule.batch(); ++rank) {
     const int64_t sequence = schedule.sequence(rank);
@@ -56,7 +56,7 @@ inline void advance_segments(const Schedule& schedule, const FrameGrid<const flo
       continue;
     }
     const Segment last = schedule.segment(schedule.steps(sequence) - 1, rank, false);
-    open = {last.frames, last.previous_duration};
+    open = {last.frames, last.previous_duration, stamp};
     std::copy_n(input.at(last.anchor, sequence), inputs,
                 &state.anchors[to_size(sequence * inputs)]);
   }

@@ -21,7 +21,7 @@ namespace sennit {
 ///
 /// In a `TensorDict` they have the names of PyTorch's `nn.LSTM`, `nn.GRU` and `nn.RNN`, after a
 /// prefix such as "encoder.lstm.": `weight_ih_l0`, `weight_hh_l0`, `bias_ih_l0`, `bias_hh_l0`,
-/// `weight_hr_l0`, and our own `weight_unit_l0`. A second direction adds `_reverse`.
+/// `weight_hr_l0`, and our own `weight_unit_l0`. The reverse direction adds `_reverse`.
 template <RecurrentCell Cell>
 class RecurrentParameters {
  public:
@@ -34,7 +34,23 @@ class RecurrentParameters {
         size += rule.size();
     }
     values_.resize(detail::to_size(size));
+    weights_ = cut<const float>();
+    tensors_ = cut<float>();
   }
+
+  RecurrentParameters(const RecurrentParameters& other) : RecurrentParameters(other.shape_) {
+    std::ranges::copy(checked(other.values()), values_.begin());
+  }
+  RecurrentParameters& operator=(const RecurrentParameters& other) {
+    if (this == &other) return *this;
+    if (values_.empty() || shape_ != other.shape_) return *this = RecurrentParameters{other};
+    std::ranges::copy(checked(other.values()),
+                      values_.begin());  // in place, so the lists stay valid
+    return *this;
+  }
+  RecurrentParameters(RecurrentParameters&&) noexcept = default;
+  RecurrentParameters& operator=(RecurrentParameters&&) noexcept = default;
+  ~RecurrentParameters() = default;
 
   /// Loads them, with the shape that the dict's tensors have.
   explicit RecurrentParameters(const TensorDict& dict, std::string_view prefix = {})
@@ -46,7 +62,7 @@ class RecurrentParameters {
                       std::string_view prefix = {})
       : RecurrentParameters(detail::checked_in(dict, prefix, traits, shape)) {
     auto to = values_.begin();
-    detail::for_each_named(traits, shape_, prefix,
+    detail::for_each_named(traits, detail::as_named(dict, prefix, shape_), prefix,
                            [&](const std::string& name, const detail::TensorRule& rule) {
                              if (dict.contains(name)) std::ranges::copy(dict.get<float>(name), to);
                              to += rule.size();
@@ -70,10 +86,14 @@ class RecurrentParameters {
   [[nodiscard]] std::span<float> values() { return values_; }
   [[nodiscard]] std::span<const float> values() const { return values_; }
 
-  /// For a layer's constructor and `set_weights`. Both lists refer to this object's values.
-  [[nodiscard]] std::vector<RecurrentWeights> weights() const { return cut(values()); }
+  /// For a layer's constructor and `set_weights`. Both lists live as long as this object.
+  [[nodiscard]] std::span<const RecurrentWeights> weights() const {
+    return checked(std::span{weights_});
+  }
   /// To write to, as a layer's `backward` does.
-  [[nodiscard]] std::vector<RecurrentTensors<float>> tensors() { return cut(values()); }
+  [[nodiscard]] std::span<const RecurrentTensors<float>> tensors() {
+    return checked(std::span{tensors_});
+  }
 
  private:
   static constexpr const detail::CellTraits& traits = detail::traits_of<Cell>;
@@ -85,8 +105,8 @@ class RecurrentParameters {
   }
 
   template <class T>
-  [[nodiscard]] std::vector<RecurrentTensors<T>> cut(std::span<T> all) const {
-    std::span<T> rest = checked(all);
+  [[nodiscard]] std::vector<RecurrentTensors<T>> cut() {
+    std::span<T> rest{values_};
     std::vector<RecurrentTensors<T>> passes(detail::to_size(detail::count_passes(shape_)));
     for (std::size_t pass = 0; pass < passes.size(); ++pass) {
       const auto rules = detail::tensor_rules(traits, shape_, static_cast<std::int64_t>(pass));
@@ -100,6 +120,8 @@ class RecurrentParameters {
 
   RecurrentShape shape_;
   std::vector<float> values_;
+  std::vector<RecurrentWeights> weights_;
+  std::vector<RecurrentTensors<float>> tensors_;
 };
 
 }  // namespace sennit

@@ -40,7 +40,7 @@ struct Pass {
 
   const RecurrentGeometry& geometry = plan.geometry;
   const PackedPass& weights = plan.passes[to_size(index)];
-  bool reverse = geometry.is_reverse(index);
+  bool reverse = is_reverse(geometry.shape, index);
 
   /// The row's number within the chunk.
   [[nodiscard]] int64_t chunk_row(StepRow row) const {

@@ -79,13 +79,14 @@ class Schedule {
     }
   }
 
-  /// Makes each segment a step instead. If `continues`, the first frames may belong to the segments
-  /// that `state` has open, and then to no step.
+  /// Makes each segment a step instead. If `state` has a segment open under `stamp`, the first
+  /// frames may belong to it, and then to no step.
   void cut(const MaskGate& gate, const FrameGrid<const float>& input, int64_t inputs,
-           const StateData* state, bool continues) {
+           const StateData* state, std::uint64_t stamp) {
     for (int64_t i = 0; i < batch_; ++i) {
       const bool carries = state != nullptr && !state->segments.empty();
       const std::int32_t elapsed = carries ? state->segments[to_size(i)].elapsed : 0;
+      const bool continues = carries && state->segments[to_size(i)].stamp == stamp;
       Entry& entry = entries_[i];
       std::int32_t* anchors = anchors_of(i);
       entry.steps = 0;

@@ -19,6 +19,7 @@ namespace detail {
 struct OpenSegment {
   std::int32_t elapsed = 0;  ///< 0 if it has none.
   std::int32_t previous_duration = 1;
+  std::uint64_t stamp = 0;  ///< Of the weights that its sums came from; no others continue it.
 };
 
 struct StateData {
@@ -103,9 +104,10 @@ inline void load_state(const RecurrentGeometry& geometry, StateData* state, int6
   }
 }
 
-inline void store_state(const float* row, StateData& state, int64_t pass, int64_t sequence) {
-  for (int64_t i = 0; i < state.geometry.cell.states; ++i) {
-    const Range slot = state.geometry.state_slot(i);
+inline void store_state(const RecurrentGeometry& geometry, const float* row, StateData& state,
+                        int64_t pass, int64_t sequence) {
+  for (int64_t i = 0; i < geometry.cell.states; ++i) {
+    const Range slot = geometry.state_slot(i);
     std::copy_n(row + slot.begin, slot.size(), state.at(i, pass, sequence));
   }
 }

@@ -27,10 +27,21 @@ void for_each_named(const CellTraits& cell, const RecurrentShape& shape, std::st
     for (std::size_t i = 0; i < tensors_per_pass; ++i) {
       if (rules[i].size() == 0) continue;
       visit(std::string{prefix} + stems[i] + std::to_string(pass / shape.directions()) +
-                (pass % shape.directions() == 1 ? "_reverse" : ""),
+                (is_reverse(shape, pass) ? "_reverse" : ""),
             rules[i]);
     }
   }
+}
+
+/// Weights that PyTorch ran forward may be asked to run in reverse, and then have their plain
+/// names.
+inline RecurrentShape as_named(const TensorDict& dict, std::string_view prefix,
+                               RecurrentShape shape) {
+  if (shape.direction == Direction::reverse &&
+      dict.contains(std::string{prefix} + "weight_ih_l0")) {
+    shape.direction = Direction::forward;
+  }
+  return shape;
 }
 
 /// The first few of some names, in quotes.
@@ -46,7 +57,12 @@ inline std::string list_names(const std::vector<std::string>& names) {
 /// The shape that the names, and the first layer's tensors, tell.
 inline RecurrentShape shape_in(const TensorDict& dict, std::string_view prefix,
                                const CellTraits& cell) {
-  const auto named = [&](std::string_view name) { return std::string{prefix}.append(name); };
+  const auto plain = [&](std::string_view name) { return std::string{prefix}.append(name); };
+  const bool has_reverse = dict.contains(plain("weight_ih_l0_reverse"));
+  const bool only_reverse = has_reverse && !dict.contains(plain("weight_ih_l0"));
+  const auto named = [&](std::string_view name) {
+    return plain(name) + (only_reverse ? "_reverse" : "");
+  };
   const auto matrix = [&](std::string_view stem) {
     const std::string name = named(stem);
     if (!dict.contains(name)) {
@@ -66,7 +82,7 @@ inline RecurrentShape shape_in(const TensorDict& dict, std::string_view prefix,
     shape.projection = matrix("weight_hr_l0")[0];
     shape.hidden = matrix("weight_hr_l0")[1];
   }
-  if (dict.contains(named("weight_ih_l0_reverse"))) shape.direction = Direction::both;
+  if (has_reverse) shape.direction = only_reverse ? Direction::reverse : Direction::both;
   while (dict.contains(named("weight_ih_l" + std::to_string(shape.layers)))) ++shape.layers;
   return shape;
 }
@@ -78,31 +94,33 @@ inline RecurrentShape checked_in(const TensorDict& dict, std::string_view prefix
   std::vector<std::string> unused = dict.names();
   std::erase_if(unused, [&](const std::string& name) { return !name.starts_with(prefix); });
   bool has_bias = false;
-  for_each_named(cell, shape, prefix, [&](const std::string& name, const TensorRule& rule) {
-    has_bias |= rule.is_bias && dict.contains(name);
-  });
+  for_each_named(cell, as_named(dict, prefix, shape), prefix,
+                 [&](const std::string& name, const TensorRule& rule) {
+                   has_bias |= rule.is_bias && dict.contains(name);
+                 });
   std::vector<std::string> missing;
-  for_each_named(cell, shape, prefix, [&](const std::string& name, const TensorRule& rule) {
-    if (std::erase(unused, name) == 0) {
-      if (has_bias || !rule.is_bias) missing.push_back(name);
-    } else if (!std::ranges::equal(dict.shape(name), rule.extents())) {
-      fail({cell.name,
-            ": \"",
-            name,
-            "\" has shape ",
-            {dict.shape(name)},
-            ", but must have ",
-            rule.axes,
-            " = ",
-            rule.extents(),
-            ", with gates = ",
-            cell.gates,
-            "."});
-    } else if (dict.dtype(name).find('F') == std::string::npos) {
-      fail({cell.name, ": \"", name, "\" has type ", dict.dtype(name),
-            ", but must be of a floating-point type."});
-    }
-  });
+  for_each_named(cell, as_named(dict, prefix, shape), prefix,
+                 [&](const std::string& name, const TensorRule& rule) {
+                   if (std::erase(unused, name) == 0) {
+                     if (has_bias || !rule.is_bias) missing.push_back(name);
+                   } else if (!std::ranges::equal(dict.shape(name), rule.extents())) {
+                     fail({cell.name,
+                           ": \"",
+                           name,
+                           "\" has shape ",
+                           {dict.shape(name)},
+                           ", but must have ",
+                           rule.axes,
+                           " = ",
+                           rule.extents(),
+                           ", with gates = ",
+                           cell.gates,
+                           "."});
+                   } else if (dict.dtype(name).find('F') == std::string::npos) {
+                     fail({cell.name, ": \"", name, "\" has type ", dict.dtype(name),
+                           ", but must be of a floating-point type."});
+                   }
+                 });
   if (missing.empty() && unused.empty()) return shape;
   fail({cell.name, ": with layers = ", shape.layers, " and ",
         shape.directions() == 2 ? "two directions" : "one direction",
@@ -110,7 +128,7 @@ inline RecurrentShape checked_in(const TensorDict& dict, std::string_view prefix
         unused.empty()    ? ""
         : missing.empty() ? ", these tensors are unused: "
                           : "; and these are unused: ",
-        list_names(unused), "."});
+        list_names(unused), unused.empty() ? "." : "; erase those that belong to other layers."});
 }
 
 }  // namespace sennit::detail
