@@ -128,7 +128,7 @@ void run(const Settings& settings) {
   benchmark::RunSpecifiedBenchmarks(&progress, settings.filter);
   if (report.results.empty()) throw std::runtime_error("no problem matches " + settings.filter);
   for (const auto& [name, version] : python.versions())
-    report.peers.push_back(name + (' ' + version));
+    report.peers.emplace_back(name).append(" ").append(version);
   if (report.peers.empty())
     std::cerr
         << "PyTorch and ONNX Runtime did not run; scripts/install-peers --python installs them.\n";

@@ -60,7 +60,7 @@ TEST_CASE("a written safetensors file reads back whole, and has the format's own
   const TemporaryFolder folder;
   const fs::path path = folder.path / "a.safetensors";
   TensorDict dict = read_safetensors(sample);
-  dict.metadata["a \"b\"\\"] = "\x01\t";
+  dict.metadata[R"(a "b"\)"] = "\x01\t";
   dict.set("halves", std::vector{f16{1}, f16{-2}}, {2});
   write_safetensors(path, dict);
   CHECK(read_safetensors(path) == dict);
@@ -100,7 +100,7 @@ TEST_CASE("a damaged safetensors file is refused with the reason") {
   CHECK_REFUSED(parse(file("[]")), "must be a JSON object");
   for (const char* header :
        {"{", "{} x", "{\"a\":1,}", "{a:1}", "{\"a\" 1}", "{\"a\":01}", "{\"a\":1.}", "{\"a\":[1,]}",
-        "{\"a\":NaN}", "{\"\\x\":1}", "{\"\\ud800\":1}", "{\"\\u12\":1}", "{\"\n\":1}",
+        "{\"a\":NaN}", R"({"\x":1})", R"({"\ud800":1})", R"({"\u12":1})", "{\"\n\":1}",
         "{\"\xc0\x80\":1}", "{\"a"}) {
     CHECK_REFUSED(parse(file(header)), "not valid JSON");
   }

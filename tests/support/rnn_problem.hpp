@@ -52,7 +52,10 @@ struct RnnProblem {
   Floats state_gradient{};
 
   [[nodiscard]] Sequences sequences() const { return {steps, batch, lengths}; }
-  [[nodiscard]] Floats blank_output() const { return Floats(output_gradient.size(), not_a_number); }
+  [[nodiscard]] Floats blank_output() const {
+    Floats blank(output_gradient.size(), not_a_number);
+    return blank;
+  }
 
   /// Half of the frames are nearly the one before, and the others far from it, so that a threshold
   /// of `jump_threshold` cuts alike in fp32 and fp64.

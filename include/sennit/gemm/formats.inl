@@ -118,7 +118,7 @@ struct I4Weights : I8Weights<Vnni> {
     // 15 * 17 is below 256, so two bytes are multiplied at once with no carry between them.
     const auto multiplier = reinterpret_cast<Pairs>(load(group));
     const Pairs codes = reinterpret_cast<Pairs>(load(b)) >> (4 * part) & 0x0f0f;
-    const Pairs eights = reinterpret_cast<Pairs>(in_register(from_bits(IntVec{} + 0x08080808)));
+    const auto eights = reinterpret_cast<Pairs>(in_register(from_bits(IntVec{} + 0x08080808)));
     return reinterpret_cast<Vec>(reinterpret_cast<Bytes>(codes * multiplier) -
                                  reinterpret_cast<Bytes>(eights * multiplier));
   }

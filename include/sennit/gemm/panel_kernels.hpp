@@ -27,7 +27,7 @@ const PanelKernels& panel_kernels(ThisBuild build, Isa isa);
 namespace SENNIT_KERNELS {
 template <WeightFormat Format>
 const PanelKernels& panel_kernels(ThisBuild /*build*/, Isa isa) {
-  return SENNIT_FOR_ISA(isa, choose_panel_kernels<Format>)(extensions());
+  return SENNIT_FOR_ISA(isa, choose_panel_kernels<Format>(extensions()));
 }
 }  // namespace SENNIT_KERNELS
 

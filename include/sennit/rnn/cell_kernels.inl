@@ -116,7 +116,7 @@ SENNIT_INLINE void finish_units(const ForwardBlock& block, CellPlace at,
   constexpr const Formula& formula = step_formula<Cell>;
   const RowFrames frames = block.frames[at.row];
   const int count = HasMaskGate<Cell> ? frames.count : 1;
-  Leaves<Cell> leaves;
+  Leaves<Cell> leaves{};
   evaluate<step_formula<Cell>, Stage::second>(values, leaves);
   int frame = block.output != nullptr ? 0 : count - 1;
   do {
