@@ -310,7 +310,10 @@ TEST_CASE(
     Random random{seed};
     CAPTURE(seed);
     const CellCase& kind = cell_cases[seed % cell_cases.size()];
-    check_cell(kind, random_problem(kind, random), teams, random);
+    // Within fp32's rounding of a corner, the two sides' gradients are equally right.
+    RnnProblem problem = random_problem(kind, random);
+    while (problem.reference().kink_margin < 1e-6) problem = random_problem(kind, random);
+    check_cell(kind, problem, teams, random);
   }
 }
 

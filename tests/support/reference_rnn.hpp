@@ -51,6 +51,7 @@ struct ReferenceOutputs {
   Doubles output;
   Doubles state;
   std::int64_t kept_frames = 0;
+  double kink_margin = 0;  ///< How near any value came to a corner of a clip, a ReLU or the like.
 };
 
 class ReferenceRnn {
@@ -89,6 +90,7 @@ class ReferenceRnn {
       for (std::size_t t = 0; t < frames.size(); ++t)
         std::ranges::copy(frames[t], &out.output[(t * batch + b) * shape_.outputs()]);
     }
+    out.kink_margin = margin_;
     return out;
   }
 
@@ -139,6 +141,14 @@ class ReferenceRnn {
       y[row] = sum;
     }
     return y;
+  }
+
+  double larger(double a, double b) const {
+    margin_ = std::min(margin_, std::abs(a - b));
+    return std::max(a, b);
+  }
+  [[nodiscard]] double clipped(double x, double bound) const {
+    return larger(-larger(-x, -bound), -bound);
   }
 
   static double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
@@ -196,7 +206,7 @@ class ReferenceRnn {
     double& h = state[0][s.u];
     switch (cell_.kind) {
       case CellKind::rnn: h = std::tanh(s.z(0)); return;
-      case CellKind::relu_rnn: h = std::max(s.z(0), 0.0); return;
+      case CellKind::relu_rnn: h = larger(s.z(0), 0); return;
       case CellKind::late:
         h = sigmoid(s.z(1)) * std::tanh(s.input(2) - s.recurrent(2) * s.z(0));
         return;
@@ -217,19 +227,18 @@ class ReferenceRnn {
         return;
       }
       case CellKind::odd: {
-        const double rate = std::exp(-std::abs(s.z(0))) / (1 + std::log1p(std::exp(s.input(1))));
+        const double rate =
+            std::exp(-larger(s.z(0), -s.z(0))) / (1 + std::log1p(std::exp(s.input(1))));
         state[1][s.u] = rate * s.old(1) + std::log(2 + std::tanh(s.recurrent(2))) / s.frame;
-        state[2][s.u] = std::min(s.old(2) * 0.5 + s.p(0), std::expm1(sigmoid(s.z(3))));
+        state[2][s.u] = -larger(-s.old(2) * 0.5 - s.p(0), -std::expm1(sigmoid(s.z(3))));
         h = std::tanh(state[1][s.u] - state[2][s.u] + s.z(4) * s.old(0) / s.previous);
         return;
       }
       default: {
-        const auto clip = [&](double x) {
-          return std::clamp(x, -cell_.gate_clip, cell_.gate_clip);
-        };
+        const auto clip = [&](double x) { return clipped(x, cell_.gate_clip); };
         const double c = sigmoid(clip(s.z(1) + s.p(1) * s.old(1))) * s.old(1) +
                          sigmoid(clip(s.z(0) + s.p(0) * s.old(1))) * std::tanh(clip(s.z(2)));
-        state[1][s.u] = std::clamp(c, -cell_.cell_clip, cell_.cell_clip);
+        state[1][s.u] = clipped(c, cell_.cell_clip);
         h = sigmoid(clip(s.z(3) + s.p(2) * state[1][s.u])) * std::tanh(state[1][s.u]);
       }
     }
@@ -238,6 +247,7 @@ class ReferenceRnn {
   ReferenceCell cell_;
   RecurrentShape shape_;
   Sequences sequences_;
+  mutable double margin_ = 1;
 };
 
 }  // namespace sennit::test
