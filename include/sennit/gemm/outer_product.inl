@@ -33,6 +33,8 @@ SENNIT_INLINE void add_outer_product(typename Format::Sum (&sums)[Height][Vector
     SENNIT_UNROLL
     for (int v = 0; v < Vectors; ++v) {
       weights[v] = Format::weights(b + v * lanes, part, group + v * lanes);
+      // With registers to spare, GCC would still load the weights again for each of a few rows.
+      if (Height == 2 || Height == 3) weights[v] = in_register(weights[v]);
     }
     SENNIT_UNROLL
     for (int r = 0; r < Height; ++r) {
