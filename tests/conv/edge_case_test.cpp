@@ -131,7 +131,8 @@ TEST_CASE("a NaN comes through every activation, and stays in its image and its 
   constexpr std::size_t centre = std::size_t{4 * 9 + 4} * 32;
   problem.input[centre] = not_a_number;
   for (const Activation activation :
-       {Activation::none, Activation::relu, Activation::clamp(0, 6), Activation::leaky_relu(0)}) {
+       {Activation::none, Activation::relu, Activation::clamp(0, 6), Activation::leaky_relu(0),
+        Activation::silu, Activation::hard_swish}) {
     problem.epilogue.activation.activation = activation;
     for (const Isa isa : tested_isas()) {
       for (const ConvAlgorithm algorithm : every_algorithm) {

@@ -90,7 +90,8 @@ class RandomGraph {
                           {like(x).value, x.value}),
                 s};
       case 6:
-        return {graph.add(random_.pick<const char*>({"Relu", "Relu", "LeakyRelu", "Tanh", "Sin"}),
+        return {graph.add(random_.pick<const char*>(
+                              {"Relu", "Relu", "LeakyRelu", "HardSwish", "Tanh", "Sin"}),
                           {x.value}),
                 s};
       case 7:
@@ -226,6 +227,29 @@ TEST_CASE("zeros around a convolution's input become its padding, and other valu
     Context context;
     const Profile profile = Model{graph}.profile(context, {x});
     REQUIRE((std::ranges::count(profile.steps, "Pad", &StepProfile::op) == 0) == (fill == 0));
+  }
+}
+
+TEST_CASE("SiLU and hard-swish are part of the layer before them, but another gate is not",
+          "[model]") {
+  struct Gate {
+    const char* op;
+    Attributes attributes;
+    std::size_t steps;
+  };
+  for (const Gate& gate : {Gate{"Sigmoid", {}, 1}, Gate{"HardSigmoid", {{"alpha", 1.0F / 6}}, 1},
+                           Gate{"HardSigmoid", {}, 2}}) {
+    CAPTURE(gate.op, gate.steps);
+    Random random{3};
+    Graph graph;
+    const Value sums =
+        graph.add("MatMul", {graph.input("x"), graph.constant(random_tensor({30, 19}, random))});
+    graph.output(graph.add("Mul", {graph.add(gate.op, {sums}, gate.attributes), sums}));
+    const Tensor input = random_tensor({7, 30}, random);
+    CHECK_THAT(floats_of(run_once(graph, {input})[0]),
+               is_close_to(run_once(graph, {input}, {.passes = {.fuse = false}})[0]));
+    Context context;
+    CHECK(Model{graph}.profile(context, {input}).steps.size() == gate.steps);
   }
 }
 

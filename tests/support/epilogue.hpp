@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <vector>
 
@@ -21,6 +22,8 @@ inline KnownActivation random_activation(Random& random) {
       {{},
        {Activation::relu, [](double x) { return std::max(x, 0.0); }},
        {Activation::leaky_relu(0.25F), [](double x) { return x > 0 ? x : x / 4; }},
+       {Activation::silu, [](double x) { return x / (1 + std::exp(-x)); }},
+       {Activation::hard_swish, [](double x) { return x * std::clamp(x + 3, 0.0, 6.0) / 6; }},
        {Activation::clamp(-3, 6), [](double x) { return std::clamp(x, -3.0, 6.0); }}});
 }
 

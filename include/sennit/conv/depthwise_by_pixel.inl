@@ -46,7 +46,7 @@ SENNIT_INLINE int64_t convolve_batches(const DepthwiseTile& tile, const LiveWind
         Count == 1 && channels.end - channel < lanes ? channels.end - channel : lanes;
     Vec sums[Count];
     convolve_pixel(sums, window, tile.bias, channel, filters);
-    if (Count > 1 && addend == nullptr && activation.kind != ActivationRule::Kind::leaky_relu) {
+    if (Count > 1 && addend == nullptr && activation.is_clamp_at_most()) {
       if (activation.kind == ActivationRule::Kind::clamp) {
         SENNIT_UNROLL
         for (Vec& sum : sums)

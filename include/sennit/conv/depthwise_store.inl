@@ -29,10 +29,9 @@ struct BlockOutput {
   int64_t columns = tile.x.outputs - x;
   bool clamps = tile.activation.kind == ActivationRule::Kind::clamp;
   /// Vectors of fewer filters are not finished in registers.
-  int64_t least_filters =
-      tile.residual.first != nullptr || tile.activation.kind == ActivationRule::Kind::leaky_relu
-          ? lanes + 1
-          : (masks_are_free ? 1 : lanes);
+  int64_t least_filters = tile.residual.first != nullptr || !tile.activation.is_clamp_at_most()
+                              ? lanes + 1
+                              : (masks_are_free ? 1 : lanes);
 };
 
 /// Stores a block's sums, leaving out pixels past the tile's end. Their filters start at lane

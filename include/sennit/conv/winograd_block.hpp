@@ -87,8 +87,7 @@ class WinogradBlock {
     const WinogradAxis& x_axis = scheme_.x;
     const int64_t width = strip.padded_columns;
     const int64_t half_row = x_axis.points() * width;
-    const bool in_registers =
-        width == strip.columns && !residual && activation.kind != ActivationRule::Kind::leaky_relu;
+    const bool in_registers = width == strip.columns && !residual && activation.is_clamp_at_most();
     const bool clamps = in_registers && activation.kind == ActivationRule::Kind::clamp;
     float* whole = half_ + scheme_.pass_floats();
 

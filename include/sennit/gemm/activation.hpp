@@ -13,12 +13,15 @@ namespace detail {
 
 /// An activation as the kernels read it.
 struct ActivationRule {
-  enum class Kind { none, clamp, leaky_relu };
+  enum class Kind { none, clamp, leaky_relu, silu, hard_swish };
 
   Kind kind = Kind::none;
   float low = 0;
   float high = 0;
   float slope = 0;
+
+  /// Kernels apply those to a whole tile of sums in registers, and the others a vector at a time.
+  [[nodiscard]] constexpr bool is_clamp_at_most() const { return kind <= Kind::clamp; }
 
   constexpr bool operator==(const ActivationRule&) const = default;
 };
@@ -38,7 +41,9 @@ constexpr bool is_finite(float value) {
 class Activation {
  public:
   static const Activation none;
-  static const Activation relu;  ///< max(x, 0)
+  static const Activation relu;        ///< max(x, 0)
+  static const Activation silu;        ///< x sigmoid(x)
+  static const Activation hard_swish;  ///< x min(max(x / 6 + 1 / 2, 0), 1)
 
   /// x where it is positive, `slope * x` elsewhere.
   [[nodiscard]] static constexpr Activation leaky_relu(float slope) {
@@ -76,5 +81,7 @@ class Activation {
 
 inline constexpr Activation Activation::none{};
 inline constexpr Activation Activation::relu = clamp(0, std::numeric_limits<float>::infinity());
+inline constexpr Activation Activation::silu{{.kind = Kind::silu}};
+inline constexpr Activation Activation::hard_swish{{.kind = Kind::hard_swish}};
 
 }  // namespace sennit

@@ -9,6 +9,10 @@ SENNIT_INLINE void finish(Vec sum, const float* addend, float* output, int64_t c
     sum = at_most(at_least(sum, broadcast(activation.low)), broadcast(activation.high));
   } else if (activation.kind == ActivationRule::Kind::leaky_relu) {
     sum = sum < Vec{} ? sum * broadcast(activation.slope) : sum;
+  } else if (activation.kind == ActivationRule::Kind::silu) {
+    sum = silu_of(sum);
+  } else if (activation.kind == ActivationRule::Kind::hard_swish) {
+    sum *= hard_sigmoid_of(sum, broadcast(1.0F / 6), broadcast(0.5F));
   }
   store_first(output, sum, count);
 }

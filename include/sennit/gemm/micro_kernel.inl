@@ -95,8 +95,7 @@ void multiply_tiles(const Product& product, const TileGrid& grid, PrefetchWalk& 
   // Short tiles are rare, and not worth the compile time of an epilogue of their own.
   constexpr bool usual =
       Height >= tallest_tile(Vectors, panel_vectors) - (Vectors == panel_vectors ? 1 : 0);
-  const bool plain =
-      grid.height == Height && product.activation.kind != ActivationRule::Kind::leaky_relu;
+  const bool plain = grid.height == Height && product.activation.is_clamp_at_most();
   const int64_t last_plain_column = plain ? product.columns - (masks_are_free ? 1 : width) : -1;
   PrefetchWalk walk = shared_walk;
 

@@ -6,6 +6,7 @@
 
 #include <sennit/gemm/activation.hpp>
 #include <sennit/gemm/product.hpp>
+#include <sennit/simd/math.hpp>
 
 #define SENNIT_KERNEL_TEXT <sennit/gemm/outer_product.inl>
 #include <sennit/simd/each_target.inl>

@@ -24,9 +24,10 @@ class Fuser {
       if (!step.is<Map>() || step.inputs.size() > 2 ||
           slot(step.outputs[0]).type != DataType::float32)
         continue;
+      if (!fuse_gate(index, 0)) fuse_gate(index, 1);
       start_layer(step);
       for (std::size_t side = 0, sides = step.inputs.size(); side < sides; ++side) {
-        if (fuse_gate(index, side) || fuse_into_layer(index, side)) break;
+        if (fuse_into_layer(index, side)) break;
       }
     }
     remove_dead_steps(program, true);
@@ -83,10 +84,9 @@ class Fuser {
   /// x sigmoid(x), and its hard form.
   bool fuse_gate(std::size_t index, std::size_t side) {
     Step& step = program_.steps[index];
+    if (std::get<Map>(step.primitive).function != Function::multiply) return false;
     Step* gate = sole_maker(step.inputs[side]);
-    if (std::get<Map>(step.primitive).function != Function::multiply || gate == nullptr ||
-        !gate->is<Map>())
-      return false;
+    if (gate == nullptr || !gate->is<Map>()) return false;
     Map map = std::get<Map>(gate->primitive);
     if ((map.function != Function::sigmoid && map.function != Function::hard_sigmoid) ||
         gate->inputs[0] != step.inputs[1 - side])
@@ -147,6 +147,10 @@ class Fuser {
       layer.activation = Activation::clamp(map.alpha, map.beta);
     } else if (map.function == Function::leaky_relu && is_finite(map.alpha)) {
       layer.activation = Activation::leaky_relu(map.alpha);
+    } else if (map.function == Function::silu) {
+      layer.activation = Activation::silu;
+    } else if (map.function == Function::hard_swish && map.alpha == 1.0F / 6 && map.beta == 0.5F) {
+      layer.activation = Activation::hard_swish;
     }
     return layer.activation != Activation::none;
   }

@@ -3,7 +3,6 @@
 SENNIT_INLINE Vec larger_of(Vec a, Vec b) {
   return bits_of(magnitude(b)) > 0x7f800000 ? b : at_least(a, b);
 }
-SENNIT_INLINE Vec within_unit(Vec x) { return at_most(at_least(x, Vec{}), broadcast(1)); }
 
 template <Function F>
 SENNIT_INLINE Vec map_vector(Vec x, Vec y, Vec alpha, Vec beta) {
@@ -21,9 +20,9 @@ SENNIT_INLINE Vec map_vector(Vec x, Vec y, Vec alpha, Vec beta) {
   if constexpr (F == tanh) return tanh_of(x);
   // The second factor takes it past 88, and on to infinity.
   if constexpr (F == exp) return exp_plus(x, 0) * exp_plus(at_least(x - 88.0F, Vec{}), 0);
-  if constexpr (F == silu) return x * sigmoid_of(x);
-  if constexpr (F == hard_sigmoid) return within_unit(multiply_add(x, alpha, beta));
-  if constexpr (F == hard_swish) return x * within_unit(multiply_add(x, alpha, beta));
+  if constexpr (F == silu) return silu_of(x);
+  if constexpr (F == hard_sigmoid) return hard_sigmoid_of(x, alpha, beta);
+  if constexpr (F == hard_swish) return x * hard_sigmoid_of(x, alpha, beta);
   if constexpr (F == abs) return magnitude(x);
 }
 

@@ -37,6 +37,13 @@ SENNIT_INLINE Vec exp_plus(Vec x, float offset) {
 
 SENNIT_INLINE Vec sigmoid_of(Vec x) { return reciprocal(exp_plus(-x, 1)); }
 
+/// x sigmoid(x). The sigmoid stops falling at -88, so the factor must too.
+SENNIT_INLINE Vec silu_of(Vec x) { return at_least(x, broadcast(-88)) * sigmoid_of(x); }
+
+SENNIT_INLINE Vec hard_sigmoid_of(Vec x, Vec slope, Vec offset) {
+  return at_most(at_least(multiply_add(x, slope, offset), Vec{}), broadcast(1));
+}
+
 SENNIT_INLINE Vec tanh_of(Vec x) {
   // On the side where the exponential is below 1, the result cannot pass 1.
   const Vec minus_twice = from_bits(bits_of(x + x) | INT32_MIN);

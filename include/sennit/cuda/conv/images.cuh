@@ -93,14 +93,15 @@ struct Epilogue {
   Images<float> output;
   Images<const float> residual;
   const float* bias;
-  // Every activation is a slope below zero and then a clamp, so there is no branch.
+  ActivationRule::Kind kind;
+  // Those that are no gate are a slope below zero and then a clamp, so they share their code.
   float slope = 1;
   float low = -INFINITY;
   float high = INFINITY;
 
   Epilogue(const Images<float>& to, const Images<const float>& addend, const float* biases,
            const ActivationRule& rule)
-      : output(to), residual(addend), bias(biases) {
+      : output(to), residual(addend), bias(biases), kind(rule.kind) {
     if (rule.kind == ActivationRule::Kind::leaky_relu) slope = rule.slope;
     if (rule.kind != ActivationRule::Kind::clamp) return;
     low = rule.low;
@@ -128,11 +129,19 @@ struct Epilogue {
 
   template <int Count>
   SENNIT_DEVICE void finish(const Pixel& pixel, int filter, Floats<Count> sums) const {
-    SENNIT_DEVICE_UNROLL
-    for (float& x : sums.values) {
-      x = x < 0 ? x * slope : x;
-      x = x < low ? low : x;
-      x = x > high ? high : x;
+    if (kind == ActivationRule::Kind::silu) {
+      SENNIT_DEVICE_UNROLL
+      for (float& x : sums.values) x *= quick_reciprocal(1 + expf(-x));
+    } else if (kind == ActivationRule::Kind::hard_swish) {
+      SENNIT_DEVICE_UNROLL
+      for (float& x : sums.values) x *= fminf(fmaxf(x * (1.0F / 6) + 0.5F, 0), 1);
+    } else {
+      SENNIT_DEVICE_UNROLL
+      for (float& x : sums.values) {
+        x = x < 0 ? x * slope : x;
+        x = x < low ? low : x;
+        x = x > high ? high : x;
+      }
     }
     store(output.at(pixel) + filter, sums);
   }
