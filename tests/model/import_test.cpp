@@ -86,6 +86,20 @@ TEST_CASE("ONNX weights come in f16, f64 or a file beside the model, and no othe
        {std::string{"../secret"}, std::string{"link"}, (folder / "secret").string()}) {
     CHECK_REFUSED(read(outside), "outside the model's folder");
   }
+
+  Message tied;
+  std::vector<std::string> names;
+  for (int i = 0; i < 20; ++i) {
+    tied.add(5, Message{}
+                    .add(1, 3)
+                    .add(2, 1)
+                    .add(8, names.emplace_back("w" + std::to_string(i)))
+                    .add(13, Message{}.add(1, "location").add(2, "data"))
+                    .add(14, 1));
+  }
+  std::ofstream{folder / "model/m.onnx"}
+      << onnx_model(tied.add(1, onnx_node("Sum", names, "y"))).text();
+  CHECK_REFUSED(read_model(folder / "model/m.onnx"), "16 times over");
 }
 
 TEST_CASE("a broken ONNX graph is refused by its node, and all that is unsupported at once",
@@ -154,6 +168,30 @@ TEST_CASE("Caffe's layers follow Caffe's own rules", "[model]") {
   const std::string leaky = "\xef\xbb\xbf# a comment\r\n" +
                             caffe_net("type: \"ReLU\"\r\n relu_param < negative_slope: 0.25 >\r\n");
   CHECK(run_on(parse_caffe(leaky), {Floats{-4, 4}, {2}}) == Floats{-1, 4});
+}
+
+TEST_CASE("Caffe's Eltwise takes bottoms of one shape", "[model]") {
+  const auto run = [](const std::string& settings, const Floats& other) {
+    const std::string net =
+        "input: 'w' " + caffe_net("bottom: 'w' type: 'Eltwise' eltwise_param {" + settings + "}");
+    return floats_of(run_once(parse_caffe(net),
+                              {Tensor{other, {std::ssize(other)}}, Tensor{Floats{2, 5}, {2}}})[0]);
+  };
+  CHECK(run("coeff: 1 coeff: -2", {3, 4}) == Floats{-4, -3});
+  CHECK(run("operation: PROD", {3, 4}) == Floats{6, 20});
+  CHECK(run("operation: MAX", {3, 4}) == Floats{3, 5});
+  CHECK_REFUSED(run("", {3}), "\"it\"", "[2] and [1]");
+}
+
+TEST_CASE("constants past the limit are refused before they are computed", "[model]") {
+  Graph graph;
+  std::vector<Value> terms{graph.input("x")};
+  for (int i = 0; i < 3; ++i)
+    terms.push_back(
+        graph.add("Exp", {graph.add("ConstantOfShape", {graph.constant(list_of({1 << 30}))})}));
+  for (std::size_t i = 1; i < terms.size(); ++i)
+    graph.output(graph.add("Add", {terms[0], terms[i]}));
+  CHECK_REFUSED(run_on(graph, Tensor::scalar(1.0F)), "constants", "8 GiB");
 }
 
 TEST_CASE("each way of writing a Caffe model gives the same one", "[model]") {
@@ -242,6 +280,7 @@ TEST_CASE("Relay text takes its weights by name", "[model]") {
   CHECK_REFUSED(
       Model{parse_relay("def @main(%x: float32) { %0 = topk(%x); nn.softmax(%0.1, beta=2) }")},
       "(relay.topk)", "(relay.nn.softmax with beta)");
+  CHECK_REFUSED(Model{parse_relay("def @main(%x: float32) { squeeze(%x, axis=[]) }")}, "axis=[]");
   CHECK_REFUSED(parse_relay("def @main(%x: float32) {\n tanh(%y) }"), "line 2", "%y");
 }
 

@@ -9,6 +9,7 @@
 #include <sennit/conv/winograd_scheme.hpp>
 #include <sennit/core/sizes.hpp>
 #include <sennit/gemm/packing.hpp>
+#include <sennit/simd/target.hpp>
 
 namespace sennit::detail {
 
@@ -38,8 +39,23 @@ class WinogradWeightPacker {
   static constexpr int64_t batch = 16;
   using Batch = std::array<double, batch>;
 
-  static void add_scaled(Batch& sum, double factor, const Batch& values) {
-    for (std::size_t i = 0; i < batch; ++i) sum[i] += factor * values[i];
+  /// The sum of `factors[i] * terms[i]`. It stays in registers, and a third of G is zeros.
+  static Batch combine(const auto& factors, const Batch* terms, std::size_t count) {
+    Batch sum{};
+    for (std::size_t i = 0; i < count; ++i) {
+      if (factors[i] == 0) continue;
+      SENNIT_UNROLL
+      for (std::size_t j = 0; j < batch; ++j) sum[j] += factors[i] * terms[i][j];
+    }
+    return sum;
+  }
+
+  /// A whole batch is a few instructions, where any other count is a call.
+  template <class From, class To>
+  static void convert(const From* from, int64_t count, To* to) {
+    const auto one = [](From value) { return static_cast<To>(value); };
+    count == batch ? std::transform(from, from + batch, to, one)
+                   : std::transform(from, from + count, to, one);
   }
 
   void transform(const float* weights, int64_t row, int64_t count, float* to,
@@ -51,28 +67,22 @@ class WinogradWeightPacker {
     const std::size_t rows = live_taps(y_, top);
     const std::size_t columns = live_taps(x_, left);
 
-    std::array<std::array<Batch, max_points>, max_points> half;  // NOLINT(*-member-init): g G'
+    std::array<std::array<Batch, max_points>, max_points> half;  // NOLINT(*-member-init): G g'
+    std::array<Batch, max_points> taps;                          // NOLINT(*-member-init)
     for (std::size_t i = 0; i < rows; ++i) {
-      std::fill_n(half[i].begin(), x_.points(), Batch{});
       for (std::size_t j = 0; j < columns; ++j) {
         const int64_t tap = (top + static_cast<int64_t>(i) * y_.tap_step()) * geometry_.x.taps +
                             left + static_cast<int64_t>(j) * x_.tap_step();
-        Batch values{};
-        std::copy_n(weights + (tap * geometry_.group_channels + channel) * geometry_.filters(),
-                    count, values.begin());
-        for (std::size_t q = 0; q < to_size(x_.points()); ++q) {
-          add_scaled(half[i][q], g_x_[q][j], values);
-        }
+        if (count < batch) taps[j] = {};
+        convert(weights + (tap * geometry_.group_channels + channel) * geometry_.filters(), count,
+                taps[j].data());
       }
+      for (std::size_t q = 0; q < to_size(x_.points()); ++q)
+        half[q][i] = combine(g_x_[q], taps.data(), columns);
     }
     for (std::size_t p = 0; p < to_size(y_.points()); ++p) {
-      for (std::size_t q = 0; q < to_size(x_.points()); ++q, to += point_step) {
-        Batch sum{};
-        for (std::size_t i = 0; i < rows; ++i) add_scaled(sum, g_y_[p][i], half[i][q]);
-        std::array<float, batch> narrow{};
-        for (std::size_t i = 0; i < batch; ++i) narrow[i] = static_cast<float>(sum[i]);
-        std::copy_n(narrow.begin(), count, to);
-      }
+      for (std::size_t q = 0; q < to_size(x_.points()); ++q, to += point_step)
+        convert(combine(g_y_[p], half[q].data(), rows).data(), count, to);
     }
   }
 

@@ -94,6 +94,11 @@ void require_type(DataType type) {
     fail({"Tensor: it holds ", to_string(type), ", but is read as ", to_string(type_of<T>), "."});
 }
 
+/// GCC 12's `std::ranges::copy` would take them one by one.
+inline void copy_bytes(std::span<const std::byte> from, std::byte* to) {
+  std::copy_n(from.data(), from.size(), to);
+}
+
 template <class Values>
 concept TensorValues =
     std::ranges::contiguous_range<Values> && TensorValue<std::ranges::range_value_t<Values>>;
@@ -114,7 +119,7 @@ class Tensor {
   Tensor(const Values& values, const Shape& shape)
       : Tensor(detail::type_of<std::ranges::range_value_t<Values>>, shape) {
     detail::require_size({"Tensor", "the tensor"}, std::ranges::size(values), shape, "shape");
-    std::ranges::copy(std::as_bytes(std::span{values}), bytes_.begin());
+    detail::copy_bytes(std::as_bytes(std::span{values}), bytes_.data());
   }
 
   template <TensorValue T>

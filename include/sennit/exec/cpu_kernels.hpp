@@ -41,7 +41,7 @@ class CustomOperation final : public Operation {
       const Tensor& output = state.outputs[i];
       if (output.type() != outputs_[i].type || output.shape() != outputs_[i].shape)
         fail({"its kernel changed the type or the shape of output ", i, "."});
-      std::ranges::copy(output.bytes(), operands.addresses[inputs_.size() + i]);
+      copy_bytes(output.bytes(), operands.addresses[inputs_.size() + i]);
     }
   }
 

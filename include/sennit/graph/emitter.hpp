@@ -46,6 +46,12 @@ class Emitter {
   }
   Id constant(const Shape& values) { return constant({values, {std::ssize(values)}}); }
 
+  /// To fill, for a constant that may be large.
+  Tensor zeros(const TensorType& like) {
+    program_.allow_constant(tensor_bytes(like.type, like.shape));
+    return {like.type, like.shape};
+  }
+
   template <class Number>
   Id scalar(Number number, DataType type = DataType::float32) {
     const auto value = static_cast<double>(number);

@@ -59,6 +59,7 @@ inline void evaluate(Program& program, const std::vector<Id>& wanted, const Eval
         std::ranges::any_of(outputs, [&](Id id) { return program.slots[id].size() > 64; }))
       continue;
     for (const Id output : outputs) {
+      program.allow_constant(program.slots[output].bytes());
       results.push_back(output);
       part.outputs.push_back(ids[output]);
     }

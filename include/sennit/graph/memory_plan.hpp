@@ -20,6 +20,19 @@ struct Lifetime {
   int64_t offset = -1;
 };
 
+/// The most that is alive at once, which no arena can go below.
+inline int64_t most_live_bytes(const std::vector<Lifetime>& all) {
+  std::map<std::size_t, int64_t> changes;
+  for (const Lifetime& one : all) {
+    changes[one.first] += one.bytes;
+    changes[one.last + 1] -= one.bytes;
+  }
+  int64_t now = 0;
+  int64_t most = 0;
+  for (const auto& [step, change] : changes) most = std::max(most, now += change);
+  return most;
+}
+
 /// Sets the offsets in this order, each in the tightest gap among those that it meets, and gives
 /// the arena's size.
 inline int64_t place_in_gaps(std::vector<Lifetime>& all, std::span<const std::size_t> order,
@@ -45,8 +58,8 @@ inline int64_t place_in_gaps(std::vector<Lifetime>& all, std::span<const std::si
 }
 
 /// The best of three orders: the largest first, which is usually perfect; the longest-lived first;
-/// and by birth, which they must come in. False if so many meet that this would not take linear
-/// time.
+/// and by birth, which they must come in. Each is tried again with the blocks that lay too high in
+/// front. False if so many meet that this would not take linear time.
 inline bool place_tightly(std::vector<Lifetime>& all) {
   std::vector<std::vector<std::size_t>> meets(all.size());
   std::vector<std::size_t> alive;
@@ -68,10 +81,16 @@ inline bool place_tightly(std::vector<Lifetime>& all) {
                            [&](std::size_t i) { return all[i].last - all[i].first; });
   int64_t smallest = INT64_MAX;
   std::vector<Lifetime> trial = all;
-  for (const auto* order : {&by_size, &by_life, &by_birth}) {
-    const int64_t arena = place_in_gaps(trial, *order, meets);
-    if (arena < smallest) all = trial;
-    smallest = std::min(smallest, arena);
+  const int64_t enough = most_live_bytes(all) + most_live_bytes(all) / 32;
+  for (int round = 0; round < 8; ++round) {
+    for (auto* order : {&by_size, &by_life, &by_birth}) {
+      const int64_t arena = place_in_gaps(trial, *order, meets);
+      if (arena < smallest) all = trial;
+      if (arena <= enough) return true;
+      smallest = std::min(smallest, arena);
+      std::ranges::stable_partition(
+          *order, [&](std::size_t i) { return trial[i].offset + trial[i].bytes > enough; });
+    }
   }
   return true;
 }
@@ -133,18 +152,7 @@ class MemoryPlan {
     return end;
   }
 
-  /// The most that is alive at once, which no arena can go below.
-  [[nodiscard]] int64_t live_bytes() const {
-    std::map<std::size_t, int64_t> changes;
-    for (const Lifetime& one : lifetimes_) {
-      changes[one.first] += one.bytes;
-      changes[one.last + 1] -= one.bytes;
-    }
-    int64_t now = 0;
-    int64_t most = 0;
-    for (const auto& [step, change] : changes) most = std::max(most, now += change);
-    return most;
-  }
+  [[nodiscard]] int64_t live_bytes() const { return most_live_bytes(lifetimes_); }
 
  private:
   /// That of an input which dies at this step, and of which each value is read just before the same

@@ -118,6 +118,14 @@ struct Program {
   std::vector<Step> steps;
   std::vector<Id> inputs;
   std::vector<Id> outputs;
+  int64_t computed_bytes = 0;
+
+  /// Before planning makes a constant that the file does not hold, as a short file can ask for
+  /// many.
+  void allow_constant(int64_t bytes) {
+    if ((computed_bytes += bytes) > int64_t{1} << 33)
+      fail({"the constants that a plan computes take more than the limit of 8 GiB."});
+  }
 
   Id add(Slot slot) {
     slots.push_back(std::move(slot));

@@ -127,7 +127,7 @@ class Specialiser final : Planner {
         fail({"a shape or a branch depends on the values of the input \"", name,
               "\", so they must be given."});
       Tensor values{slot.type, slot.shape};
-      std::ranges::copy(task_.values[source].bytes(), values.bytes().begin());
+      copy_bytes(task_.values[source].bytes(), values.bytes().data());
       slot.data = key[source] = std::make_shared<const Tensor>(std::move(values));
     });
     return *program.slots[id].data;
@@ -139,6 +139,7 @@ class Specialiser final : Planner {
     tensor_bytes(type.type, type.shape);
     lacks_weights = lacks_weights || !task_.weights_seed;
     if (!task_.weights_seed) return program.add({type, nullptr, true});
+    program.allow_constant(tensor_bytes(type.type, type.shape));
     auto tensor = std::make_shared<Tensor>(type.type, type.shape);
     std::uint64_t state = (*task_.weights_seed + 1) * 0x9e3779b97f4a7c15U +
                           index_of(node.outputs[0]) * 0xd1342543de82ef95U;

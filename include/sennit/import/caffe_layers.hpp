@@ -286,20 +286,16 @@ class LayerBuilder {
     const auto operation = p.get<std::string>("operation", "SUM");
     if (bottoms_.size() < 2)
       fail({"it has ", bottoms_.size(), " bottoms, but must have two or more."});
-    if (operation == "MAX" || operation == "2") return add("Max", bottoms_);
-    if (operation == "PROD" || operation == "0") {
-      Value product = bottoms_[0];
-      for (std::size_t i = 1; i < bottoms_.size(); ++i)
-        product = add("Mul", {product, bottoms_[i]});
-      return product;
-    }
+    const bool is_max = operation == "MAX" || operation == "2";
+    if (is_max || operation == "PROD" || operation == "0")
+      return add("sennit.Eltwise", bottoms_, {{"operation", is_max ? "max" : "product"}});
     only_if(p, "operation", {"SUM", "1"});
     const std::vector<float> factors = p.list<float>("coeff");
     if (!factors.empty() && factors.size() != bottoms_.size())
       fail({"there must be a coeff for each bottom, or none."});
     for (std::size_t i = 0; i < factors.size(); ++i)
       bottoms_[i] = factors[i] == 1 ? bottoms_[i] : add("Mul", {bottoms_[i], scalar(factors[i])});
-    return add("Sum", bottoms_);
+    return add("sennit.Eltwise", bottoms_);
   }
 
   Value lrn() {

@@ -16,7 +16,7 @@ inline constexpr int64_t last_opset = 27;
 class Importer {
  public:
   Importer(Graph& graph, std::string_view file, std::optional<std::filesystem::path> folder)
-      : graph_(graph), folder_(std::move(folder)) {
+      : graph_(graph), files_{std::move(folder)} {
     const std::optional<std::string_view> body = find_field(file, 7);
     if (!body) fail({"the file has no graph, so it is no ONNX model."});
     read_opset(file);
@@ -70,7 +70,7 @@ class Importer {
       auto& [value, initializer] = found->second;
       if (value) return value;
       return value = data_type(initializer->code, true)
-                         ? graph_.constant(read_tensor(*initializer, folder_))
+                         ? graph_.constant(read_tensor(*initializer, files_))
                          : refuse("Initializer", name, "the type " + type_name(initializer->code));
     }
     fail({"\"", reader, "\" reads the tensor \"", name, "\", which nothing makes."});
@@ -140,8 +140,7 @@ class Importer {
   }
 
   /// Its name goes to `unsupported` if its kind is none of ours.
-  void add_attribute(std::string_view message, Attributes& attributes,
-                     std::string& unsupported) const {
+  void add_attribute(std::string_view message, Attributes& attributes, std::string& unsupported) {
     std::string name;
     int64_t kind = 0;
     int64_t integer = 0;
@@ -174,7 +173,7 @@ class Importer {
       default: break;
     }
     if (kind == 4 && data_type(TensorHeader{bytes}.code, true))
-      return attributes.set({name, read_tensor(TensorHeader{bytes}, folder_)});
+      return attributes.set({name, read_tensor(TensorHeader{bytes}, files_)});
     unsupported += (unsupported.empty() ? "" : " and ") + name +
                    (kind == 4 ? " of type " + type_name(TensorHeader{bytes}.code) : "");
   }
@@ -221,7 +220,7 @@ class Importer {
   }
 
   Graph& graph_;
-  std::optional<std::filesystem::path> folder_;
+  ExternalFiles files_;
   int64_t opset_ = 0;
   std::vector<Scope> scopes_;
 };

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstring>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -60,6 +61,12 @@ struct TensorHeader {
   }
 };
 
+/// The model's folder, if it came from a path, and how much has been read of each file in it.
+struct ExternalFiles {
+  std::optional<std::filesystem::path> folder;
+  std::map<std::filesystem::path, int64_t> bytes_read{};
+};
+
 /// Values in a file beside the model.
 struct ExternalData {
   std::string location;
@@ -77,8 +84,9 @@ struct ExternalData {
   }
 
   /// At the first value, once it is known that the file has them all.
-  [[nodiscard]] File open(const std::optional<std::filesystem::path>& folder, int64_t bytes) const {
+  [[nodiscard]] File open(ExternalFiles& files, int64_t bytes) const {
     namespace fs = std::filesystem;
+    const std::optional<fs::path>& folder = files.folder;
     if (!folder)
       fail({"its values are in the file \"", location,
             "\", so the model must be read from a path."});
@@ -102,6 +110,9 @@ struct ExternalData {
       fail({"it needs ", bytes, " bytes, but is given ", length.value_or(bytes), " from ", offset,
             " of \"", location, "\", which has ", size, "."});
     }
+    // Tied weights share their bytes, but a short model must not multiply a file without end.
+    if ((files.bytes_read[real] += bytes) / 16 > size)
+      fail({"the tensors read \"", location, "\" more than the limit of 16 times over."});
     File file{std::fopen(path.string().c_str(), "rb")};
     if (!file || std::fseek(file.get(), offset, SEEK_SET) != 0)
       fail_on_file(path, "read", last_error());
@@ -121,8 +132,7 @@ void widen_to_floats(const std::byte* from, std::span<float> to) {
 }
 
 /// Nothing is allocated for values that the file does not have. Its type must have a `data_type`.
-inline Tensor read_tensor(const TensorHeader& header,
-                          const std::optional<std::filesystem::path>& folder) try {
+inline Tensor read_tensor(const TensorHeader& header, ExternalFiles& files) try {
   Shape shape;
   Shape integers;
   std::vector<float> floats;
@@ -162,7 +172,7 @@ inline Tensor read_tensor(const TensorHeader& header,
       std::memcpy(&buffer[i * to_size(width)], &integers[i], to_size(width));
     stored = buffer;
   }
-  const File file = is_external ? external.open(folder, bytes) : nullptr;
+  const File file = is_external ? external.open(files, bytes) : nullptr;
   if (!file && std::ssize(stored) != bytes)
     fail({"it has ",
           std::ssize(stored) / width,
@@ -181,7 +191,7 @@ inline Tensor read_tensor(const TensorHeader& header,
       fail_on_file(external.location, "read", last_error());
     stored = to;
   } else if (!converts) {
-    std::ranges::copy(stored, tensor.bytes().begin());
+    copy_bytes(stored, tensor.bytes().data());
   }
   if (code == float64) widen_to_floats<double>(stored.data(), tensor.values());
   if (code == float16) widen_to_floats<f16>(stored.data(), tensor.values());

@@ -176,8 +176,11 @@ class Importer {
     return call(name, std::string{word}, line, depth);
   }
 
-  void add_attribute(std::string_view key, TextField& attributes) {
+  void add_attribute(const std::string& op, std::string_view key, TextField& attributes) {
     const bool is_list = scanner_.accept("[");
+    // Only there does an empty list mean something else than none, so it is left unread.
+    if (is_list && scanner_.peek() == ']' && op == "squeeze")
+      attributes.fields.push_back({.name = std::string{key} + "=[]", .line = scanner_.line()});
     for (bool more = !is_list || !scanner_.accept("]"); more;
          more = is_list && !scanner_.accept("]")) {
       const int64_t line = scanner_.line();
@@ -197,7 +200,7 @@ class Importer {
       const std::string_view word =
           scanner_.peek() == '%' || scanner_.peek() == '(' ? "" : scanner_.word("an argument");
       !word.empty() && scanner_.accept("=")
-          ? add_attribute(word, attributes)
+          ? add_attribute(op, word, attributes)
           : arguments.push_back(expression(name, depth + 1, word));
     }
     return on_line(line, op, [&] {

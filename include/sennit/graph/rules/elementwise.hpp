@@ -66,6 +66,21 @@ inline Id fold(Site& site, Function function) {
   return result;
 }
 
+inline void caffe_eltwise(Site& site) {
+  for (std::size_t i = 1; i < site.inputs().size(); ++i) {
+    if (site.shape(site.in(i)) == site.shape(site.in(0))) continue;
+    fail({"the shapes ",
+          {site.shape(site.in(0))},
+          " and ",
+          {site.shape(site.in(i))},
+          " must be equal."});
+  }
+  const std::string operation = site.text("operation", "sum");
+  site.give(fold(site, operation == "sum"   ? Function::add
+                       : operation == "max" ? Function::maximum
+                                            : Function::multiply));
+}
+
 inline void add_activations(Operators& all) {
   using enum Function;
   struct Setting {
@@ -153,6 +168,8 @@ inline void add_arithmetic(Operators& all) {
     all.push_back(
         {name, Operator::many, 1, "", [f = function](Site& site) { site.give(fold(site, f)); }});
   }
+  all.push_back({"sennit.Eltwise", Operator::many, 1, "operation=sum|product|max", caffe_eltwise,
+                 "Caffe's Eltwise, which does not broadcast"});
   all.push_back({"Mean", Operator::many, 1, "", [](Site& site) {
                    site.give(site.map(divide, fold(site, add),
                                       site.scalar(static_cast<double>(site.inputs().size()))));

@@ -78,7 +78,7 @@ inline void range(Site& site) {
         static_cast<long double>(delta));
     if (delta == 0 || !(count <= 1 << 28))
       fail({"delta must not be 0, and the range must have at most 2^28 values."});
-    Tensor result{type, Shape{count > 0 ? static_cast<int64_t>(count) : 0}};
+    Tensor result = site.zeros({type, {count > 0 ? static_cast<int64_t>(count) : 0}});
     Wide value = start;
     for (int64_t i = 0; i < result.size(); ++i) {
       if (i > 0) value += delta;
