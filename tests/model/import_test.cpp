@@ -168,6 +168,10 @@ TEST_CASE("Caffe's layers follow Caffe's own rules", "[model]") {
   const std::string leaky = "\xef\xbb\xbf# a comment\r\n" +
                             caffe_net("type: \"ReLU\"\r\n relu_param < negative_slope: 0.25 >\r\n");
   CHECK(run_on(parse_caffe(leaky), {Floats{-4, 4}, {2}}) == Floats{-1, 4});
+  const TemporaryFolder folder;
+  std::ofstream{folder.path / "OLD.PROTOTXT"}
+      << "input: 'x' # a comment\rlayer { type: 'AbsVal' bottom: 'x' top: 'y' }";
+  CHECK(run_on(read_model(folder.path / "OLD.PROTOTXT"), {Floats{-4, 4}, {2}}) == Floats{4, 4});
 }
 
 TEST_CASE("Caffe's Eltwise takes bottoms of one shape", "[model]") {

@@ -87,7 +87,8 @@ inline Graph import_relay(const std::string& name, std::string_view text,
 [[nodiscard]] inline Graph read_model(const std::filesystem::path& path,
                                       const std::filesystem::path& weights = {}) {
   const std::string name = path.string();
-  const std::filesystem::path extension = path.extension();
+  std::string extension = path.extension().string();
+  for (char& c : extension) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
   if (extension != ".onnx" && extension != ".prototxt" && extension != ".relay") {
     detail::fail({name, ": a model's name must end in .onnx, .prototxt or .relay."});
   }

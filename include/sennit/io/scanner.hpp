@@ -111,7 +111,7 @@ class Scanner {
     while (true) {
       drop(rest_.find_first_not_of(" \t\r\n\f\v"));
       if (rest_.starts_with('#') || rest_.starts_with("//")) {
-        drop(rest_.find('\n'));
+        drop(rest_.find_first_of("\r\n"));
       } else if (rest_.starts_with("/*")) {
         const std::size_t end = rest_.find("*/", 2);
         if (end == std::string_view::npos) fail({"line ", line_, ": a comment has no end."});
