@@ -30,6 +30,14 @@ target_compile_definitions(rnn PRIVATE SENNIT_BENCH_PYTHON="${SENNIT_PEERS}-pyth
 # The reference is the tests' own, and indexes with signed sizes.
 set_source_files_properties(rnn/suites.cpp PROPERTIES COMPILE_OPTIONS -Wno-sign-conversion)
 
+if(SENNIT_PRECOMPILE_MODELS)
+  sennit_add_program(executors SOURCES executors/main.cpp executors/replay.cpp support/peer_process.cpp
+    LIBRARIES sennit::precompiled CLI11::CLI11 nlohmann_json::nlohmann_json)
+  target_include_directories(executors PRIVATE .)
+  target_compile_definitions(executors PRIVATE SENNIT_BENCH_PYTHON="${SENNIT_PEERS}-python/bin/python"
+                             SENNIT_BENCH_PEERS_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/executors/peer.py")
+endif()
+
 # Adds `source` to the benchmark `target`, and defines `macro`, if the peer is in SENNIT_PEERS.
 # Nowhere else is searched: a system's copy may be old, or use other threads, and flatter us.
 function(sennit_add_peer target library header source macro)

@@ -43,3 +43,8 @@ target_compile_options(sennit_cuda_program INTERFACE
   "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;-Xcompiler=-Wall,-Wextra;-Xfatbin=-compress-all>"
   "$<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=-warn-spills,-warn-lmem-usage>"
   "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${SENNIT_WERROR}>>:-Werror=all-warnings;-Xptxas=-Werror>")
+
+if(SENNIT_PRECOMPILE_MODELS)
+  sennit_add_precompiled_cuda()
+  target_link_libraries(sennit_precompiled_cuda PUBLIC sennit_cuda_program)
+endif()

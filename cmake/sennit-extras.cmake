@@ -30,4 +30,17 @@ function(sennit_add_precompiled folder)
   target_link_libraries(sennit_precompiled PUBLIC sennit::sennit)
   target_compile_definitions(sennit_precompiled PUBLIC SENNIT_PRECOMPILED)
   set_target_properties(sennit_precompiled PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD OFF)
+  set_property(GLOBAL PROPERTY SENNIT_SOURCE_FOLDER ${folder})
+endfunction()
+
+# Adds sennit::precompiled_cuda, the kernels of cuda::Model. The language CUDA must be enabled, and
+# the CUDA Toolkit found.
+function(sennit_add_precompiled_cuda)
+  get_property(folder GLOBAL PROPERTY SENNIT_SOURCE_FOLDER)
+  add_library(sennit_precompiled_cuda STATIC EXCLUDE_FROM_ALL ${folder}/precompiled_cuda.cu)
+  add_library(sennit::precompiled_cuda ALIAS sennit_precompiled_cuda)
+  target_link_libraries(sennit_precompiled_cuda PUBLIC sennit::precompiled CUDA::cublas CUDA::cudart_static)
+  target_compile_definitions(sennit_precompiled_cuda PUBLIC SENNIT_PRECOMPILED_CUDA)
+  # CMake before 3.25.2 does not know nvcc's flag for C++20.
+  target_compile_options(sennit_precompiled_cuda PRIVATE -std=c++20)
 endfunction()

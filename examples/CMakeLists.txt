@@ -22,6 +22,13 @@ foreach(program ${programs})
     LIBRARIES sennit::precompiled CLI11::CLI11 nlohmann_json::nlohmann_json)
 endforeach()
 
+# A program of its own, to which run_model hands over, so that run_model never needs cuBLAS.
+if(TARGET sennit::precompiled_cuda)
+  sennit_add_program(run_model_cuda SOURCES run_model.cpp
+    LIBRARIES sennit::precompiled_cuda CLI11::CLI11 nlohmann_json::nlohmann_json)
+  target_compile_definitions(run_model_cuda PRIVATE RUN_MODEL_CUDA)
+endif()
+
 find_path(SENNIT_STB stb/stb_image.h)
 if(NOT SENNIT_STB)
   message(STATUS "Sennit: skipping classify, for want of stb_image")

@@ -2,6 +2,8 @@
 //
 //     run_model model.onnx --input x.npy --out results --threads 2
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
@@ -20,6 +22,9 @@
 
 #include <sennit/io.hpp>
 #include <sennit/model.hpp>
+#ifdef RUN_MODEL_CUDA
+#include <sennit/cuda/model.cuh>
+#endif
 
 namespace {
 
@@ -27,10 +32,11 @@ using Json = nlohmann::ordered_json;
 using Clock = std::chrono::steady_clock;
 
 struct Arguments {
-  std::string model, weights, out, dot;
+  std::string model, weights, out, dot, trace;
   std::vector<std::string> inputs;
   std::optional<std::uint64_t> random_weights;
-  std::string executor = "sequential";
+  std::string executor = "branch";
+  std::string device = "cpu";
   bool mec = false;
   int threads = 1;
   int repeat = 10;
@@ -52,12 +58,22 @@ void parse(CLI::App& app, int argc, char** argv, Arguments& arguments) {
   app.add_option("--repeat", arguments.repeat, "Timed runs; with 0 it only analyses")
       ->check(CLI::Range(0, 10'000'000));
   app.add_option("--executor", arguments.executor, "How the steps are run")
-      ->check(CLI::IsMember({"sequential"}));
+      ->check(CLI::IsMember({"sequential", "greedy", "branch", "pipeline"}));
+  app.add_option("--device", arguments.device,
+                 "On a GPU, steps that have no kernel stay on the CPU")
+      ->check(CLI::IsMember({"cpu", "cuda"}));
+  app.add_option("--trace", arguments.trace,
+                 "A file for one run's timeline, in Chrome's trace format");
   app.add_flag("--mec", arguments.mec, "No Winograd: less memory and rounding, but slower");
   app.add_option("--dot", arguments.dot, "A file for the graph, in Graphviz's language");
   app.add_flag("--profile", arguments.profile, "Also give the median time of each step");
   app.add_flag("--json", arguments.json, "Print one JSON object");
   app.parse(argc, argv);
+  if (arguments.repeat == 0 &&
+      (arguments.profile || !arguments.out.empty() || !arguments.trace.empty()))
+    throw CLI::ValidationError{"--out, --profile and --trace need a run, but --repeat is 0"};
+  if (arguments.device == "cuda" && arguments.executor == "pipeline")
+    throw CLI::ValidationError{"--executor pipeline needs --device cpu"};
 }
 
 double milliseconds_since(Clock::time_point start) {
@@ -69,12 +85,12 @@ double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-std::vector<sennit::Tensor> read_inputs(const sennit::Model& model, const Arguments& arguments) {
+std::vector<sennit::Tensor> read_inputs(const std::vector<sennit::Port>& ports,
+                                        const Arguments& arguments) {
   std::vector<sennit::Tensor> inputs;
   inputs.reserve(arguments.inputs.size());
   for (const std::string& file : arguments.inputs) inputs.push_back(sennit::read_npy_tensor(file));
-  for (const sennit::Port& port :
-       arguments.inputs.empty() ? model.inputs() : std::vector<sennit::Port>{}) {
+  for (const sennit::Port& port : arguments.inputs.empty() ? ports : std::vector<sennit::Port>{}) {
     if (!port.shape)
       throw std::runtime_error("the input \"" + port.name +
                                "\" declares no shape, so give it with --input.");
@@ -85,10 +101,12 @@ std::vector<sennit::Tensor> read_inputs(const sennit::Model& model, const Argume
   return inputs;
 }
 
-Json profile_steps(const sennit::Model& model, sennit::Context& context,
-                   const sennit::Inputs& inputs, int repeat) {
-  std::vector<sennit::Profile> runs(static_cast<std::size_t>(std::min(repeat, 101)));
-  for (sennit::Profile& run : runs) run = model.profile(context, inputs);
+void write_text(const std::string& path, const std::string& text) {
+  if (!(std::ofstream{path} << text << std::flush))
+    throw std::runtime_error(path + ": cannot write the file.");
+}
+
+Json profile_steps(const std::vector<sennit::Profile>& runs) {
   Json steps = Json::array();
   for (const sennit::StepProfile& step : runs[0].steps) {
     std::vector<double> times;
@@ -97,6 +115,7 @@ Json profile_steps(const sennit::Model& model, sennit::Context& context,
     steps.push_back({{"node", step.node},
                      {"op", step.op},
                      {"kernel", step.kernel},
+                     {"device", step.device == sennit::Device::cpu ? "cpu" : "cuda"},
                      {"ms", median(times)},
                      {"flops", step.flops}});
   }
@@ -107,59 +126,119 @@ void print(Json report) {
   for (const Json& step : report.value("steps", Json::array())) {
     const auto text = [&](const char* key) { return step[key].get<std::string>(); };
     const auto time = step["ms"].get<double>();
-    std::printf("%9.4f ms %7.1f GFLOP/s  %-9s %-18s %s\n", time,
-                step["flops"].get<double>() / time / 1e6, text("kernel").c_str(),
-                text("op").c_str(), text("node").c_str());
+    std::printf("%9.4f ms %7.1f GFLOP/s  %-4s %-9s %-18s %s\n", time,
+                step["flops"].get<double>() / time / 1e6, text("device").c_str(),
+                text("kernel").c_str(), text("op").c_str(), text("node").c_str());
   }
   report.erase("steps");
   for (const auto& [name, value] : report.items())
     std::cout << name << ": " << value.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n';
 }
 
-void run_model(const Arguments& arguments) {
-  const Clock::time_point start = Clock::now();
-  const sennit::Model model{sennit::read_model(arguments.model, arguments.weights),
-                            {.random_weights = arguments.random_weights,
-                             .conv_algorithm = arguments.mec ? sennit::ConvAlgorithm::mec
-                                                             : sennit::ConvAlgorithm::automatic}};
-  const std::vector<sennit::Tensor> tensors = read_inputs(model, arguments);
+/// `contexts` are those that the model's runs take.
+template <class Model>
+Json measure(const Model& model, const std::vector<sennit::Tensor>& tensors,
+             const Arguments& arguments, Clock::time_point start, auto&... contexts) {
   const std::vector<sennit::TensorRef> inputs(tensors.begin(), tensors.end());
-  Json report;
-  if (arguments.repeat > 0) {
-    sennit::Context context{sennit::OpenMp{arguments.threads}};
-    sennit::Outputs outputs = model.run(context, inputs);  // plans, and packs the weights
-    report["first_result_ms"] = milliseconds_since(start);
-    std::vector<double> times;
-    for (int run = 0; run < arguments.repeat; ++run) {
-      const Clock::time_point before = Clock::now();
-      model.run(context, inputs, outputs);
-      times.push_back(milliseconds_since(before));
-    }
-    const sennit::Profile profile = model.profile(context, inputs);
-    report.update({{"median_ms", median(times)},
-                   {"arena_bytes", profile.arena_bytes},
-                   {"live_bytes", profile.live_bytes}});
-    if (arguments.profile)
-      report["steps"] = profile_steps(model, context, inputs, arguments.repeat);
-    if (!arguments.out.empty()) std::filesystem::create_directories(arguments.out);
-    for (std::size_t i = 0; i < outputs.size() && !arguments.out.empty(); ++i) {
-      sennit::write_npy(
-          std::filesystem::path{arguments.out} / ("output_" + std::to_string(i) + ".npy"),
-          outputs[i]);
-    }
+  sennit::Outputs outputs = model.run(contexts..., inputs);  // plans, and packs the weights
+  Json report{{"first_result_ms", milliseconds_since(start)}};
+  std::vector<double> times;
+  for (int run = 0; run < arguments.repeat; ++run) {
+    const Clock::time_point before = Clock::now();
+    model.run(contexts..., inputs, outputs);
+    times.push_back(milliseconds_since(before));
+  }
+  report["median_ms"] = median(times);
+  if constexpr (std::same_as<Model, sennit::BasicModel<sennit::Pipelined>>) {
+    int left = arguments.repeat;
+    const auto source = [&](std::vector<sennit::Tensor>& next) {
+      next = tensors;
+      return left-- > 0;
+    };
+    const Clock::time_point before = Clock::now();
+    model.stream(contexts..., source, [&](const sennit::Outputs& latest) { outputs = latest; });
+    report["streamed_ms"] = milliseconds_since(before) / arguments.repeat;
   }
 
-  const sennit::Analysis analysis = model.analyse_for(inputs);
-  report.update({{"nodes", analysis.nodes.size()}, {"flops", analysis.flops()}});
-  const std::vector<sennit::Port> ports = model.outputs();
-  for (std::size_t i = 0; i < ports.size(); ++i)
-    report["outputs"].push_back({{"name", ports[i].name}, {"shape", analysis.outputs[i].shape}});
-  if (!arguments.dot.empty() && !(std::ofstream{arguments.dot} << to_dot(analysis) << std::flush)) {
-    throw std::runtime_error(arguments.dot + ": cannot write the file.");
+  std::vector<sennit::Profile> profiles(arguments.profile ? std::min<std::size_t>(times.size(), 101)
+                                                          : 1);
+  for (sennit::Profile& profile : profiles) profile = model.profile(contexts..., inputs);
+  report.update({{"arena_bytes", profiles[0].arena_bytes}, {"live_bytes", profiles[0].live_bytes}});
+  if (arguments.device == "cuda") {
+    Json& nodes = report["cpu_nodes"] = Json::array();
+    for (const sennit::StepProfile& step : profiles[0].steps) {
+      if (step.device == sennit::Device::cpu && !step.node.empty() &&
+          (nodes.empty() || nodes.back() != step.node))
+        nodes.push_back(step.node);
+    }
   }
+  if (arguments.profile) report["steps"] = profile_steps(profiles);
+  if (!arguments.trace.empty()) write_text(arguments.trace, to_trace(profiles.back()));
+  if (!arguments.out.empty()) std::filesystem::create_directories(arguments.out);
+  for (std::size_t i = 0; i < outputs.size() && !arguments.out.empty(); ++i) {
+    sennit::write_npy(
+        std::filesystem::path{arguments.out} / ("output_" + std::to_string(i) + ".npy"),
+        outputs[i]);
+  }
+  return report;
+}
+
+template <class Model>
+void run_as(const Arguments& arguments, auto&... contexts) {
+  const Clock::time_point start = Clock::now();
+  const Model model{sennit::read_model(arguments.model, arguments.weights),
+                    {.random_weights = arguments.random_weights,
+                     .conv_algorithm = arguments.mec ? sennit::ConvAlgorithm::mec
+                                                     : sennit::ConvAlgorithm::automatic}};
+  const std::vector<sennit::Tensor> tensors = read_inputs(model.inputs(), arguments);
+  Json report = arguments.repeat > 0 ? measure(model, tensors, arguments, start, contexts...)
+                                     : Json::object();
+  const sennit::Analysis analysis =
+      model.analyse_for(std::vector<sennit::TensorRef>(tensors.begin(), tensors.end()));
+  report.update({{"nodes", analysis.nodes.size()}, {"flops", analysis.flops()}});
+  for (std::size_t i = 0; i < analysis.outputs.size(); ++i)
+    report["outputs"].push_back(
+        {{"name", model.outputs()[i].name}, {"shape", analysis.outputs[i].shape}});
+  if (!arguments.dot.empty()) write_text(arguments.dot, to_dot(analysis));
   if (!arguments.json) return print(report);
   std::cout << report.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n';
 }
+
+#ifdef RUN_MODEL_CUDA
+
+void run_model(const Arguments& arguments, char** /*argv*/) {
+  using sennit::cuda::BasicModel;
+  if (arguments.device != "cuda") throw std::runtime_error("this build takes only --device cuda.");
+  sennit::cuda::Context gpu;
+  sennit::Context cpu{sennit::OpenMp{arguments.threads}};
+  if (arguments.executor == "sequential")
+    return run_as<BasicModel<sennit::Sequential>>(arguments, gpu, cpu);
+  if (arguments.executor == "greedy")
+    return run_as<BasicModel<sennit::Greedy>>(arguments, gpu, cpu);
+  run_as<sennit::cuda::Model>(arguments, gpu, cpu);
+}
+
+#else
+
+void run_model(const Arguments& arguments, char** argv) {
+  using sennit::BasicModel;
+  // This file, built with RUN_MODEL_CUDA. Being another program, it alone has to load cuBLAS.
+  if (arguments.device == "cuda") {
+    const std::string sibling = std::string{argv[0]} + "_cuda";
+    execvp(sibling.c_str(), argv);
+    throw std::runtime_error("--device cuda needs " + sibling +
+                             ", which is built where there is a CUDA Toolkit.");
+  }
+  sennit::Context cpu{sennit::OpenMp{arguments.threads}};
+  if (arguments.executor == "sequential")
+    return run_as<BasicModel<sennit::Sequential>>(arguments, cpu);
+  if (arguments.executor == "greedy") return run_as<BasicModel<sennit::Greedy>>(arguments, cpu);
+  if (arguments.executor == "pipeline")
+    return run_as<BasicModel<sennit::Pipelined>>(arguments, cpu);
+  run_as<sennit::Model>(arguments, cpu);
+}
+
+#endif
 
 }  // namespace
 
@@ -171,7 +250,7 @@ int main(int argc, char** argv) try {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
-  run_model(arguments);
+  run_model(arguments, argv);
   return 0;
 } catch (const std::exception& error) {
   std::cerr << "run_model: " << error.what() << '\n';

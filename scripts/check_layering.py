@@ -7,7 +7,7 @@ from pathlib import Path
 
 LAYERS = ["core", "simd", "io", "gemm", "conv", "rnn", "ops", "graph", "import", "exec", "cuda"]
 # The folders inside cuda/ keep the same order among themselves.
-CUDA_LAYERS = ["core", "gemm", "conv", "rnn"]
+CUDA_LAYERS = ["core", "gemm", "conv", "rnn", "ops", "exec"]
 NAMED_FILE = re.compile(r'#\s*(?:include|define SENNIT_KERNEL_TEXT)\s*([<"])(.+?)[>"]')
 
 

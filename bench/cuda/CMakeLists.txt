@@ -1,4 +1,8 @@
-set(host_sources main.cpp contest.cpp ../conv/layers.cpp)
+if(NOT SENNIT_PRECOMPILE_MODELS)
+  return()
+endif()
+
+set(host_sources main.cpp contest.cpp executors.cpp ../conv/layers.cpp)
 set(libraries sennit::precompiled CLI11::CLI11 nlohmann_json::nlohmann_json)
 set(includes .. ${PROJECT_SOURCE_DIR}/tests)
 
@@ -11,7 +15,7 @@ if(SENNIT_NVCC)
     set(peer SOURCES no_cudnn.cpp)
   endif()
   sennit_add_program(gpu SOURCES rnn.cu conv.cu ${host_sources}
-                     LIBRARIES sennit_cuda_program ${libraries} ${peer})
+                     LIBRARIES sennit::precompiled_cuda ${libraries} ${peer})
   target_include_directories(gpu PRIVATE ${includes})
   set_target_properties(gpu PROPERTIES RUNTIME_OUTPUT_DIRECTORY ..)
 endif()
@@ -19,7 +23,7 @@ endif()
 # To check the benchmark itself without a GPU. Its times mean nothing.
 if(TARGET emulator)
   sennit_add_emulated(emulated_gpu SOURCES rnn.cu conv.cu no_cudnn.cpp ${host_sources}
-                      LIBRARIES ${libraries})
+                      LIBRARIES emulated_kernels ${libraries})
   target_include_directories(emulated_gpu PRIVATE ${includes})
   set_target_properties(emulated_gpu PROPERTIES RUNTIME_OUTPUT_DIRECTORY .. EXCLUDE_FROM_ALL ON)
 endif()

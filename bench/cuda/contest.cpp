@@ -35,24 +35,16 @@ Floats download_as(const DeviceBuffer& buffer) {
   return {values.begin(), values.end()};
 }
 
-gpu::Event timing_event() {
-  cudaEvent_t event = nullptr;
-  gpu::check(cudaEventCreateWithFlags(&event, cudaEventDefault), "making an event");
-  return gpu::Event{event};
-}
-
 /// The mean milliseconds of so many runs, by the device's clock. The host's share counts where the
 /// device has to wait for it.
 double time_on(cudaStream_t stream, const Contender& contender, int runs) {
-  const gpu::Event start = timing_event();
-  const gpu::Event end = timing_event();
-  gpu::check(cudaEventRecord(start.get(), stream), "timing");
+  const gpu::Event start = gpu::make_event(true);
+  const gpu::Event end = gpu::make_event(true);
+  gpu::record(start, stream);
   for (int i = 0; i < runs; ++i) contender.enqueue();
-  gpu::check(cudaEventRecord(end.get(), stream), "timing");
+  gpu::record(end, stream);
   gpu::check(cudaStreamSynchronize(stream), "running " + contender.name);
-  float milliseconds = 0;
-  gpu::check(cudaEventElapsedTime(&milliseconds, start.get(), end.get()), "timing");
-  return static_cast<double>(milliseconds) / runs;
+  return 1e3 * gpu::seconds_between(start, end) / runs;
 }
 
 }  // namespace

@@ -75,5 +75,6 @@ Table lstm_table(const Bench& bench, bool training, bool ragged);
 Table d_lstm_table(const Bench& bench);
 Table workspace_table();
 Table conv_table(const Bench& bench);
+Table executor_table(const Bench& bench);
 
 }  // namespace sennit::bench

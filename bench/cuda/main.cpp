@@ -16,7 +16,8 @@ namespace sennit::bench {
 namespace {
 
 struct Settings {
-  std::vector<std::string> suites{"memory", "workspace", "lstm", "lengths", "d_lstm", "conv"};
+  std::vector<std::string> suites{"memory", "workspace", "lstm",     "lengths",
+                                  "d_lstm", "conv",      "executors"};
   int rounds = 7;
   bool tiny = false;
   bool json = false;
@@ -98,6 +99,7 @@ void run(const Settings& settings) {
     }
     if (suite == "d_lstm") report(d_lstm_table(bench));
     if (suite == "conv") report(conv_table(bench));
+    if (suite == "executors") report(executor_table(bench));
   }
   if (settings.json) std::cout << root.dump() << '\n';
   if (bench.wrong_results > 0)

@@ -18,6 +18,14 @@ expect 0 '"median_ms"' "$net" --random-weights 1 --json --out "$work/results"
 # A Caffe input may differ from its declared size, so the output will do as one.
 expect 0 product "$net" --random-weights 1 --profile --input "$work/results/output_0.npy"
 
+for executor in sequential greedy branch; do
+  expect 0 median_ms "$net" --random-weights 1 --threads 2 --executor $executor --trace "$work/trace.json"
+done
+grep -q '"name": "fc", "cat": "product", "ph": "X"' "$work/trace.json"
+expect 0 streamed_ms "$net" --random-weights 1 --threads 2 --executor pipeline
+expect 2 'needs --device cpu' "$net" --executor pipeline --device cuda
+expect 2 'need a run' "$net" --repeat 0 --profile
+
 program=$2
 expect 2 IMAGE "$net"
 expect 1 'one NCHW image' "$net" "$net"

@@ -186,6 +186,8 @@ TEST_CASE("a model's repeated run allocates nothing, and its plans share their w
   x = graph.add("Transpose", {graph.add("Squeeze", {x, graph.constant({Shape{2}, {1}})})},
                 {{"perm", {2, 0, 1}}});
   x = graph.add("GRU", {x, constant({1, 384, 64}), constant({1, 384, 128})});
+  for (int branch = 0; branch < 3; ++branch)
+    graph.output(graph.add("MatMul", {x, constant({128, 256 << branch})}));
   graph.output(graph.add("MatMul", {x, graph.add("Transpose", {x}, {{"perm", {0, 1, 3, 2}}})}));
   const Model model{std::move(graph), {.conv_algorithm = ConvAlgorithm::mec}};
   Context context{ThreadPool{2}};

@@ -120,7 +120,7 @@ TEST_CASE("a broken ONNX graph is refused by its node, and all that is unsupport
                          .add(1, onnx_node("Relu", {"a"}, "b").add(5, integer_attribute("leak", 3)))
                          .add(1, onnx_node("Cast", {"b"}, "y").add(5, integer_attribute("to", 2)))),
                 "3 nodes are not supported", "\"a\" (NonZero)", "\"b\" (Relu with leak = 3)",
-                "\"y\" (Cast with to = 2)");
+                "\"y\" (Cast with to = uint8)");
   const auto parse = [](std::string_view text) {
     return parse_onnx(std::as_bytes(std::span{text}));
   };
@@ -165,6 +165,9 @@ TEST_CASE("Caffe's layers follow Caffe's own rules", "[model]") {
   CHECK(run_on(parse_caffe(caffe_net("type: 'BatchNorm' batch_norm_param { eps: 0 }"),
                            statistics.bytes()),
                {Floats{6}, {1, 1}}) == Floats{2});
+  CHECK(run_on(parse_caffe(caffe_net("type: 'Permute' permute_param { order: 1 }")),
+               {Floats{1, 2, 3, 4}, {2, 2, 1}}) == Floats{1, 3, 2, 4});
+  CHECK_REFUSED(Model{parse_caffe(caffe_net("type: 'NormalizeData'"))}, "caffe.NormalizeData");
   const std::string leaky = "\xef\xbb\xbf# a comment\r\n" +
                             caffe_net("type: \"ReLU\"\r\n relu_param < negative_slope: 0.25 >\r\n");
   CHECK(run_on(parse_caffe(leaky), {Floats{-4, 4}, {2}}) == Floats{-1, 4});
@@ -286,6 +289,22 @@ TEST_CASE("Relay text takes its weights by name", "[model]") {
       "(relay.topk)", "(relay.nn.softmax with beta)");
   CHECK_REFUSED(Model{parse_relay("def @main(%x: float32) { squeeze(%x, axis=[]) }")}, "axis=[]");
   CHECK_REFUSED(parse_relay("def @main(%x: float32) {\n tanh(%y) }"), "line 2", "%y");
+}
+
+TEST_CASE("Relay pads, keeps a last window in the padding, and checks its units", "[model]") {
+  const auto run = [](const std::string& body) {
+    return run_on(parse_relay("def @main(%x: Tensor[(1, 1, 1, 3), float32]) {" + body + "}"),
+                  {Floats{1, 2, 3}, {1, 1, 1, 3}});
+  };
+  CHECK(run("nn.pad(%x, 7, pad_width=[[0, 0], [0, 0], [0, 0], [1, 2]])") ==
+        Floats{7, 1, 2, 3, 7, 7});
+  CHECK(
+      run("nn.avg_pool2d(%x, pool_size=[1, 2], strides=[1, 2], padding=[0, 1], ceil_mode=True)") ==
+      Floats{1, 2.5, 0});
+  CHECK_REFUSED(
+      parse_relay(
+          "def @main(%x: float32, %w: Tensor[(2, 3), float32]) { nn.dense(%x, %w, units=9) }"),
+      "units is 9", "[2, 3]");
 }
 
 TEST_CASE("a model that is cut off or has a byte changed runs or is refused", "[model]") {

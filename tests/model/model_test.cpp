@@ -143,19 +143,11 @@ TEST_CASE("an analysis has each node's shapes, costs and sources", "[model]") {
         std::string::npos);
 }
 
-TEST_CASE("a user's executor runs the steps, and may not skip one", "[model]") {
-  struct Counting {
-    std::size_t most;
-    void run(Context& context, Steps& steps) const {
-      for (std::size_t i = 0; i < std::min(most, steps.size()); ++i) steps.run(context, i);
-    }
-  };
-  const Tensor x{Floats{3, 4}, {1, 2}};
-  Context context;
-  CHECK(floats_of(BasicModel<Counting>{two_by_two(), {}, {2}}.run(context, {x, x})[1]) ==
-        Floats{9, 16});
-  CHECK_REFUSED((BasicModel<Counting>{two_by_two(), {}, {1}}.run(context, {x, x})),
-                "left some steps out");
+TEST_CASE("a graph refuses another's values, and a model two inputs of one name", "[model]") {
+  Graph graph = two_by_two();
+  CHECK_REFUSED(graph.add("Abs", {Graph{}.input("x")}), "another graph");
+  graph.input("a");
+  CHECK_REFUSED(Model{graph}, "two inputs", "\"a\"");
 }
 
 }  // namespace

@@ -188,7 +188,7 @@ TEST_CASE("ONNX's gates are in the order i, o, f, c", "[model]") {
                                   {},
                                   {},
                                   graph.constant({Floats{1}, {1, 1, 1}})};
-  for (const Value output : graph.add(3, "LSTM", inputs)) graph.output(output);
+  for (const Value output : graph.add_many(3, "LSTM", inputs)) graph.output(output);
   const Outputs outputs = run_once(std::move(graph), {{Floats{1}, {1, 1, 1}}});
   CHECK_THAT(floats_of(outputs[1]), IsCloseTo({0.356950}));
   CHECK_THAT(floats_of(outputs[2]), IsCloseTo({0.773908}));
@@ -236,7 +236,7 @@ TEST_CASE("LSTM and GRU match the reference with distinct weights, lengths and b
       inputs.insert(inputs.end(), {state(1), graph.constant({tensors[5], {2, 18}})});
     kind.attributes.set({"direction", "bidirectional"});
     const std::vector<Value> outputs =
-        graph.add(1 + kind.cell.states, kind.op, inputs, kind.attributes);
+        graph.add_many(1 + kind.cell.states, kind.op, inputs, kind.attributes);
     graph.output(graph.add("Transpose", {outputs[0]}, {{"perm", {0, 2, 1, 3}}}));
     graph.output(graph.add("Concat", {outputs.begin() + 1, outputs.end()}, {{"axis", 0}}));
     const Outputs results = run_once(std::move(graph), {{problem.input, {5, 3, 4}}});
@@ -254,7 +254,7 @@ TEST_CASE("a node that cannot take its inputs is named, with what is wrong", "[m
   CHECK_REFUSED(run_node("Gather", {image, list_of({3})}, {{"axis", 1}}), "Gather_0", "index is 3");
   CHECK_REFUSED(run_node("Div", {list_of({1}), list_of({0})}), "Div_0", "divided by zero");
   CHECK_REFUSED(run_node("Expand", {image, list_of({1 << 30, 3, 4, 4})}), "limit is 8 GiB");
-  CHECK_REFUSED(run_node("Softmax", {image}, {{"axis", 1.5}}), "axis", "wrong kind");
+  CHECK_REFUSED(run_node("Softmax", {image}, {{"axis", 1.5}}), "axis", "must be an integer");
 }
 
 }  // namespace

@@ -8,13 +8,15 @@ int main() try {
   std::cout << "# Operators\n\n"
                "This page is the output of `operators_page`, which reads the library's own table. "
                "The names and\n"
-               "meanings are ONNX's; those under `sennit.` serve the importers. A node with any "
-               "other attribute or\n"
-               "value is refused.\n\n"
+               "meanings are those of ONNX's opset 27. A node with any other attribute or value is "
+               "refused.\n\n"
                "| Operator | Attributes | Limits |\n|---|---|---|\n";
+  // Names under "sennit." serve the importers, and are no part of the interface.
   for (const auto& [name, definition] : sennit::detail::make_operator_table()) {
+    if (name.starts_with("sennit.")) continue;
     std::string list;
     for (const std::string_view attribute : sennit::detail::split_at(definition.attributes, ' ')) {
+      if (attribute.starts_with("sennit.")) continue;
       list += list.empty() ? "" : ", ";
       for (const char c : attribute) list += c == '=' ? " (" : c == '|' ? " / " : std::string{c};
       if (attribute.find('=') != std::string_view::npos) list += ')';

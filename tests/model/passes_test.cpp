@@ -193,8 +193,8 @@ TEST_CASE(
   const Value x = graph.add("Transpose", {graph.input("x")}, {{"perm", {0, 3, 1, 2}}});
   const Value left = graph.add("Relu", {graph.add("Add", {layer(x), x})});
   graph.add("Tanh", {left});
-  const std::vector<Value> halves =
-      graph.add(2, "Split", {graph.add("Concat", {left, layer(x)}, {{"axis", 1}})}, {{"axis", 1}});
+  const std::vector<Value> halves = graph.add_many(
+      2, "Split", {graph.add("Concat", {left, layer(x)}, {{"axis", 1}})}, {{"axis", 1}});
   graph.output(graph.add("Transpose", {graph.add("Add", {halves[0], layer(halves[1])})},
                          {{"perm", {0, 2, 3, 1}}}));
   Context context;

@@ -27,10 +27,38 @@ std::vector<Tensor> read_tensors(const fs::path& folder, const std::string& kind
   return tensors;
 }
 
+/// On 1 to 8 workers.
+bool executors_agree(const Graph& graph, const std::vector<Tensor>& tensors) {
+  const std::vector<TensorRef> inputs(tensors.begin(), tensors.end());
+  Context alone;
+  const Outputs expected = BasicModel<Sequential>{graph}.run(alone, inputs);
+  const Model branches{graph};
+  const BasicModel<Greedy> greedy{graph};
+  const BasicModel<Pipelined> pipelined{graph,
+                                        {.stages = stages_by_branch(branches.analyse_for(inputs))}};
+  int same = 0;
+  const auto count = [&](const Outputs& outputs) {
+    same += std::ranges::equal(outputs, expected) ? 1 : 0;
+  };
+  for (int workers = 1; workers <= 8; ++workers) {
+    Context context{ThreadPool{workers}};
+    count(branches.run(context, inputs));
+    count(greedy.run(context, inputs));
+    int left = 3;
+    const auto source = [&](std::vector<Tensor>& next) {
+      next = tensors;
+      return left-- > 0;
+    };
+    pipelined.stream(context, source, count);
+  }
+  if (same != 8 * 5) std::cout << "the executors differ\n";
+  return same == 8 * 5;
+}
+
 bool matches(const Graph& graph, const fs::path& folder, Context& context) {
   const std::vector<Tensor> inputs = read_tensors(folder, "input");
   const std::vector<Tensor> expected = read_tensors(folder, "output");
-  bool good = true;
+  bool good = executors_agree(graph, inputs);
   for (const Isa isa : supported_isas()) {
     const Outputs outputs = Model{graph, {.isa = isa}}.run(
         context, std::vector<TensorRef>(inputs.begin(), inputs.end()));

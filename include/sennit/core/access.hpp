@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 namespace sennit::detail {
 
 /// The library's way into its own public classes, which keeps these calls out of the interface.
@@ -9,6 +11,11 @@ struct Access {
   static auto workspace(const auto& plan, const auto&... bound) { return plan.workspace(bound...); }
   static void reserve(const auto& plan, auto& context, const auto&... bound) {
     plan.reserve(context, bound...);
+  }
+  static auto& execution(const auto& steps) { return steps.execution(); }
+  template <class T, class Inside>
+  static T adopt(Inside inside) {
+    return T(std::move(inside));
   }
   static auto& data(auto& holder) { return holder.data_; }
   template <class T>

@@ -26,7 +26,7 @@ class Context {
   [[nodiscard]] int workers() const { return runner().workers(); }
 
   /// The scratch memory held now, for all workers: the most that any plan so far has needed.
-  [[nodiscard]] std::int64_t workspace_bytes() const { return std::ssize(runner().scratch()); }
+  [[nodiscard]] std::int64_t workspace_bytes() const { return runner().bytes(); }
 
   /// Takes now what `plan` needs, so that running it allocates nothing. Otherwise its first run
   /// does so.
@@ -43,6 +43,8 @@ class Context {
 
  private:
   friend detail::Access;
+
+  explicit Context(std::unique_ptr<detail::Runner> runner) : runner_(std::move(runner)) {}
 
   [[nodiscard]] detail::Runner& runner() const {
     if (!runner_) detail::fail({"Context: it has been moved from; assign a new one to it."});

@@ -4,17 +4,13 @@
 
 namespace sennit::detail {
 
-/// For its lifetime the thread rounds to nearest, traps nothing and flushes subnormals to zero;
-/// then the caller's mode and flags come back.
-///
-/// Subnormals cost some CPUs a hundred cycles an instruction, and workers must agree on the mode,
-/// or a result would depend on which of them ran a tile.
-class KernelFloatMode {
+/// A thread's rounding, traps and treatment of subnormals, and its flags.
+class FloatMode {
  public:
-  KernelFloatMode() { write(kernel_mode); }
-  KernelFloatMode(const KernelFloatMode&) = delete;
-  KernelFloatMode& operator=(const KernelFloatMode&) = delete;
-  ~KernelFloatMode() { write(saved_); }
+  static FloatMode current() { return FloatMode{read()}; }
+  static FloatMode of_kernels() { return FloatMode{kernel_mode}; }
+
+  void set() const { write(state_); }
 
  private:
 #if defined(__x86_64__)
@@ -49,7 +45,29 @@ class KernelFloatMode {
   static void write(State /*state*/) {}
 #endif
 
-  State saved_ = read();
+  explicit FloatMode(State state) : state_(state) {}
+
+  State state_;
+};
+
+/// The thread has a mode for its lifetime; then its own mode and flags come back.
+class ScopedFloatMode {
+ public:
+  explicit ScopedFloatMode(const FloatMode& mode) { mode.set(); }
+  ScopedFloatMode(const ScopedFloatMode&) = delete;
+  ScopedFloatMode& operator=(const ScopedFloatMode&) = delete;
+  ~ScopedFloatMode() { saved_.set(); }
+
+ private:
+  FloatMode saved_ = FloatMode::current();
+};
+
+/// Rounds to nearest, traps nothing and flushes subnormals to zero.
+///
+/// Subnormals cost some CPUs a hundred cycles an instruction, and workers must agree on the mode,
+/// or a result would depend on which of them ran a tile.
+struct KernelFloatMode : ScopedFloatMode {
+  KernelFloatMode() : ScopedFloatMode(FloatMode::of_kernels()) {}
 };
 
 }  // namespace sennit::detail

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstddef>
+#include <memory>
 #include <span>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -18,16 +21,65 @@
 
 namespace sennit::detail {
 
+/// When a thread first came to some work, and when it last left it.
+struct Shift {
+  using Clock = std::chrono::steady_clock;
+
+  std::thread::id thread;
+  Clock::time_point start;
+  Clock::time_point end;
+
+  template <class Work>
+  void time(const Work& work) {
+    if (thread == std::thread::id{}) start = Clock::now();
+    thread = std::this_thread::get_id();
+    work();
+    end = Clock::now();
+  }
+};
+
+/// What a higher layer keeps with a context.
+struct RunnerExtension {
+  RunnerExtension() = default;
+  RunnerExtension(const RunnerExtension&) = delete;
+  RunnerExtension& operator=(const RunnerExtension&) = delete;
+  virtual ~RunnerExtension() = default;
+
+  [[nodiscard]] virtual int64_t bytes() const = 0;
+};
+
 /// The inside of a `Context`: runs jobs on a team, in scratch memory that only grows.
 class Runner {
  public:
-  explicit Runner(int workers) : slots_(to_size(require_workers("Context", workers))) {}
+  std::unique_ptr<RunnerExtension> extension;
+
+  /// For its lifetime, each worker's part in the jobs that are shared is timed.
+  class Watch {
+   public:
+    Watch(Runner& runner, std::span<Shift> shifts) : runner_(runner) {
+      const Claim claim{runner.busy_, "Context"};
+      runner.shifts_ = shifts;
+    }
+    Watch(const Watch&) = delete;
+    Watch& operator=(const Watch&) = delete;
+    ~Watch() { runner_.shifts_ = {}; }
+
+   private:
+    Runner& runner_;
+  };
+
+  /// `self` is the worker that runs a job which is not worth sharing.
+  explicit Runner(int workers, int self = 0)
+      : slots_(to_size(require_workers("Context", workers))), self_(to_size(self)) {}
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
   virtual ~Runner() = default;
 
   [[nodiscard]] int workers() const { return static_cast<int>(slots_.size()); }
   [[nodiscard]] std::span<std::byte> scratch() { return scratch_; }
+  [[nodiscard]] int64_t bytes() const {
+    return std::ssize(scratch_) + (extension ? extension->bytes() : 0);
+  }
 
   void reserve(Workspace workspace) {
     const Claim claim{busy_, "Context"};
@@ -52,18 +104,21 @@ class Runner {
     body(scratch_.data(), [this](const Job& job) { dispatch(job); });
   }
 
- private:
+ protected:
   virtual void enter_team(Task task) = 0;
 
-  void dispatch(const Job& job) {
+  virtual void dispatch(const Job& job) {
     if (workers() == 1 || job.cost() < least_shared_cost) return run_alone(job);
     TileScheduler scheduler{job, slots_, scratch_.data()};
-    const auto work = [&scheduler](int worker) noexcept { scheduler.work_as(worker); };
+    const auto work = [&](int worker) noexcept {
+      if (static_cast<std::size_t>(worker) >= shifts_.size()) return scheduler.work_as(worker);
+      shifts_[to_size(worker)].time([&] { scheduler.work_as(worker); });
+    };
     enter_team(Task{work});
     scheduler.finish();
   }
 
-  void grow(Workspace needed) {
+  virtual void grow(Workspace needed) {
     if (needed.shared_bytes <= held_.shared_bytes && needed.worker_bytes <= held_.worker_bytes) {
       return;
     }
@@ -79,7 +134,7 @@ class Runner {
   void run_alone(const Job& job) {
     const KernelFloatMode mode;
     for (int64_t phase = 0, phases = job.phases(); phase < phases; ++phase) {
-      Worker worker{scratch_.data(), slots_.front().scratch};
+      Worker worker{scratch_.data(), slots_[self_].scratch};
       for (int64_t tile = 0, tiles = job.tiles(phase); tile < tiles; ++tile) {
         job.run(phase, tile, worker);
       }
@@ -87,8 +142,12 @@ class Runner {
   }
 
   std::vector<WorkerSlot> slots_;
+  std::size_t self_;
   AlignedVector<std::byte> scratch_;
+
+ private:
   Workspace held_;
+  std::span<Shift> shifts_;
   std::atomic<bool> busy_{false};
   bool started_ = false;
 };

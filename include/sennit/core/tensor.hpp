@@ -147,14 +147,20 @@ class Tensor {
 
   /// Throws unless `T` is its type.
   template <TensorValue T = float>
-  [[nodiscard]] std::span<T> values() {
+  [[nodiscard]] std::span<T> values() & {
     detail::require_type<T>(type_);
     return {reinterpret_cast<T*>(bytes_.data()), detail::to_size(size())};
   }
   template <TensorValue T = float>
-  [[nodiscard]] std::span<const T> values() const {
+  [[nodiscard]] std::span<const T> values() const& {
     detail::require_type<T>(type_);
     return {reinterpret_cast<const T*>(bytes_.data()), detail::to_size(size())};
+  }
+  /// A copy, since a temporary would not last through a loop over them.
+  template <TensorValue T = float>
+  [[nodiscard]] std::vector<T> values() && {
+    const std::span<T> all = values<T>();
+    return {all.begin(), all.end()};
   }
 
   [[nodiscard]] std::span<std::byte> bytes() { return bytes_; }

@@ -4,10 +4,10 @@
 #include <string_view>
 #include <vector>
 
-#include <sennit/exec/compiled_plan.hpp>
 #include <sennit/exec/cpu_kernels.hpp>
-#include <sennit/graph/fusion.hpp>
+#include <sennit/exec/execution.hpp>
 #include <sennit/graph/memory_plan.hpp>
+#include <sennit/graph/placement.hpp>
 
 namespace sennit::detail {
 
@@ -16,21 +16,47 @@ inline constexpr int64_t max_arena_bytes = int64_t{1} << 35;
 inline std::string_view kernel_name(const Step& step) {
   constexpr std::array<std::string_view, std::variant_size_v<Primitive>> names{
       "view",   "view",   "view",   "view", "copy",    "concat",    "gather", "map",
-      "reduce", "argmax", "window", "conv", "product", "recurrent", "custom"};
+      "reduce", "argmax", "window", "conv", "product", "recurrent", "custom", "transfer"};
   return names[step.primitive.index()];
+}
+
+/// By Ice Lake's rates. Only the executors' priorities depend on it.
+inline double estimated_seconds(const Program& program, const Step& step) {
+  double bytes = 0;
+  for (const auto* ids : {&step.inputs, &step.outputs}) {
+    for (const Id id : *ids)
+      bytes += id != no_id ? static_cast<double>(program.slots[id].bytes()) : 0;
+  }
+  // Nothing is known of a user's kernel, and to take it for a trifle would keep it on one worker.
+  return (step.is<Custom>() ? 20e-6 : 50e-9) + step.flops / 200e9 + bytes / 15e9;
 }
 
 class Compiler {
  public:
+  struct Settings {
+    Passes passes{};
+    Target target{};
+    StageRule stage_rule{};
+  };
+
   /// Lays a program out, and makes its kernels.
-  Compiler(Program program, CpuKernels& kernels, const Passes& passes)
+  Compiler(Program program, CpuKernels& kernels, const Settings& settings)
       : program_(std::move(program)),
-        layout_(LayoutPlanner{program_, passes.views}.layout()),
-        memory_(program_, layout_, passes.reuse_memory),
+        backend_(settings.target.backend.get()),
+        layout_(LayoutPlanner{program_, settings.passes.views}.layout()),
         bases_(program_.slots.size()),
         readers_(program_.count_readers()) {
-    plan_.arena_bytes = memory_.arena_bytes();
-    plan_.live_bytes = memory_.live_bytes();
+    if (settings.stage_rule) sort_by_stage(program_, settings.stage_rule);
+    Lists waits = makers_of_inputs(program_);
+    for (const bool device : {false, true}) {
+      if (device && backend_ == nullptr) continue;
+      const bool side_by_side = !settings.target.is_serial && device == (backend_ != nullptr);
+      const MemoryPlan& memory = memory_.emplace_back(
+          program_, layout_,
+          MemoryPlan::Settings{device, settings.passes.reuse_memory, side_by_side}, waits);
+      (device ? plan_.device_arena_bytes : plan_.arena_bytes) = memory.arena_bytes();
+      plan_.live_bytes += memory.live_bytes();
+    }
     int64_t total = plan_.arena_bytes;
     for (std::size_t i = 0; i < program_.inputs.size(); ++i)
       bases_[program_.inputs[i]] = {Kind::input, i};
@@ -41,17 +67,35 @@ class Compiler {
     }
     if (total > max_arena_bytes)
       fail({"the values of a run take ", total, " bytes, but the limit is 32 GiB."});
-    for (const Step& step : program_.steps) {
-      const auto is_empty = [&](Id id) { return program_.slots[id].size() == 0; };
-      if (!step.is_view() && !std::ranges::all_of(step.outputs, is_empty))
-        blaming(step.origin, [&] { add(step, kernels); });
-    }
+    add_calls(kernels, waits);
   }
 
   CompiledPlan take() { return std::move(plan_); }
 
  private:
   using Kind = CompiledPlan::Address::Kind;
+
+  void add_calls(CpuKernels& kernels, const Lists& waits) {
+    // For each step its call, or if it has none, the calls that it waits for.
+    Lists calls(waits.size());
+    std::vector<StepDag::Node> nodes;
+    for (std::size_t index = 0; index < waits.size(); ++index) {
+      const Step& step = program_.steps[index];
+      std::vector<std::size_t>& mine = calls[index];
+      for (const std::size_t earlier : waits[index]) append(mine, calls[earlier]);
+      std::ranges::sort(mine);
+      mine.erase(std::unique(mine.begin(), mine.end()), mine.end());
+      const auto is_empty = [&](Id id) { return program_.slots[id].size() == 0; };
+      if (!step.is_view() && !std::ranges::all_of(step.outputs, is_empty))
+        blaming(step.origin, [&] { add(step, kernels); });
+      // A long list would be copied to each step that follows, so it gets a call to stand for it.
+      if (plan_.calls.size() == nodes.size() && mine.size() > 64)
+        add_call(step, std::make_unique<Copy>(DataType::float32, 0), 0, false);
+      if (plan_.calls.size() == nodes.size()) continue;
+      nodes.push_back({std::exchange(mine, {nodes.size()}), estimated_seconds(program_, step)});
+    }
+    plan_.dag = StepDag{std::move(nodes)};
+  }
 
   [[nodiscard]] Strided strided(Id id) const {
     return id == no_id ? Strided{}
@@ -63,11 +107,15 @@ class Compiler {
     if (id == no_id) return {};
     const Id owner = layout_.owners[id];
     CompiledPlan::Address& base = bases_[owner];
-    if (base.kind == Kind::none && program_.slots[owner].data) {
+    const Slot& slot = program_.slots[owner];
+    if (base.kind == Kind::none && slot.data) {
       base = {Kind::constant, plan_.constants.size()};
-      plan_.constants.push_back(program_.slots[owner].data);
+      plan_.constants.push_back(
+          slot.on_device ? backend_->upload(slot.data->bytes())
+                         : std::shared_ptr<const std::byte>{slot.data, slot.data->bytes().data()});
     } else if (base.kind == Kind::none) {
-      base = {Kind::arena, 0, memory_.offset(owner)};
+      base = {slot.on_device ? Kind::device_arena : Kind::arena, 0,
+              memory_[slot.on_device ? 1 : 0].offset(owner)};
     }
     return {base.kind, base.index,
             base.offset + layout_.places[id].offset * value_bytes(program_.slots[id].type)};
@@ -80,17 +128,12 @@ class Compiler {
       site.constants.push_back(id != no_id ? program_.slots[id].data : nullptr);
     }
     for (const Id id : step.outputs) site.outputs.push_back(strided(id));
-    int64_t start = layout_.places[step.outputs[0]].offset;
-    std::unique_ptr<Operation> operation = kernels.make(site, [&](std::size_t i) {
-      const Id part = step.inputs[i];
-      const std::size_t axis = std::get<Concat>(step.primitive).axis;
-      const int64_t due =
-          std::exchange(start, start + site.inputs[i].shape[axis] * site.outputs[0].strides[axis]);
-      return layout_.owners[part] == layout_.owners[step.outputs[0]] &&
-             layout_.places[part].offset == due &&
-             same_strides(site.inputs[i].shape, site.inputs[i].strides, site.outputs[0].strides);
-    });
-    if (!operation) return;
+    if (step.is<Concat>() || step.is<Relayout>()) {
+      site.parts = parts_to_copy(site);
+      if (site.parts.empty()) return;
+    }
+    const bool on_device = step.is<Transfer>() || program_.slots[step.outputs[0]].on_device;
+    std::unique_ptr<StepKernel> operation = on_device ? backend_->make(site) : kernels.make(site);
     const int64_t first = std::ssize(plan_.addresses);
     for (std::size_t i = 0; i < step.inputs.size(); ++i) {
       const Id id = step.inputs[i];
@@ -100,16 +143,44 @@ class Compiler {
         program_.slots[id].data = nullptr;
     }
     for (const Id id : step.outputs) plan_.addresses.push_back(address(id));
-    plan_.calls.push_back({std::move(operation),
-                           {first, std::ssize(plan_.addresses)},
+    add_call(step, std::move(operation), std::ssize(plan_.addresses) - first, on_device);
+  }
+
+  /// It takes the last so many addresses.
+  void add_call(const Step& step, std::unique_ptr<StepKernel> kernel, int64_t addresses,
+                bool on_device) {
+    const int64_t end = std::ssize(plan_.addresses);
+    plan_.calls.push_back({std::move(kernel),
+                           {end - addresses, end},
                            step.origin,
                            kernel_name(step),
-                           step.flops});
+                           step.flops,
+                           step.stage,
+                           on_device});
+  }
+
+  [[nodiscard]] std::vector<KernelSite::Part> parts_to_copy(const KernelSite& site) const {
+    const Step& step = site.step;
+    const auto* concat = std::get_if<Concat>(&step.primitive);
+    if (concat == nullptr) return {{0, 0}};
+    const Shape& strides = site.outputs[0].strides;
+    std::vector<KernelSite::Part> parts;
+    int64_t offset = 0;
+    for (std::size_t i = 0; i < step.inputs.size(); ++i) {
+      const Id part = step.inputs[i];
+      if (layout_.owners[part] != layout_.owners[step.outputs[0]] ||
+          layout_.places[part].offset != layout_.places[step.outputs[0]].offset + offset ||
+          !same_strides(site.inputs[i].shape, site.inputs[i].strides, strides))
+        parts.push_back({i, offset});
+      offset += site.inputs[i].shape[concat->axis] * strides[concat->axis];
+    }
+    return parts;
   }
 
   Program program_;
+  Backend* backend_;
   Layout layout_;
-  MemoryPlan memory_;
+  std::vector<MemoryPlan> memory_;            ///< The host's, and the device's.
   std::vector<CompiledPlan::Address> bases_;  ///< Of each owner.
   std::vector<int> readers_;
   CompiledPlan plan_;

@@ -62,10 +62,7 @@ class CpuKernels {
   explicit CpuKernels(const ModelOptions& options)
       : isa_(choose_isa(options.isa)), algorithm_(options.conv_algorithm) {}
 
-  /// Null if there is nothing to do. `is_in_place(i)` tells whether a concatenation's input already
-  /// is.
-  std::unique_ptr<Operation> make(const KernelSite& site,
-                                  const std::function<bool(std::size_t)>& is_in_place) {
+  std::unique_ptr<Operation> make(const KernelSite& site) {
     const Primitive& primitive = site.step.primitive;
     const Strided& output = site.outputs[0];
     if (const auto* custom = std::get_if<Custom>(&primitive))
@@ -95,18 +92,9 @@ class CpuKernels {
       });
     }
     auto copy = std::make_unique<Copy>(output.type, site.inputs.size());
-    const auto* concat = std::get_if<Concat>(&primitive);
-    bool is_needed = false;
-    int64_t offset = 0;
-    for (std::size_t i = 0; i < site.inputs.size(); ++i) {
-      if (concat == nullptr || !is_in_place(i)) {
-        copy->add(i, site.inputs[i], output.strides, offset);
-        is_needed = true;
-      }
-      if (concat != nullptr)
-        offset += site.inputs[i].shape[concat->axis] * output.strides[concat->axis];
-    }
-    return is_needed ? std::move(copy) : nullptr;
+    for (const auto& [part, offset] : site.parts)
+      copy->add(part, site.inputs[part], output.strides, offset);
+    return copy;
   }
 
  private:

@@ -9,20 +9,14 @@
 
 #include <sennit/conv/kernels.hpp>
 #include <sennit/conv/planner.hpp>
+#include <sennit/exec/backend.hpp>
 #include <sennit/exec/weight_pool.hpp>
 #include <sennit/gemm/dense_job.hpp>
 #include <sennit/gemm/kernels.hpp>
 #include <sennit/graph/program.hpp>
+#include <sennit/ops/copy.hpp>
 
 namespace sennit::detail {
-
-/// What a kernel is made from.
-struct KernelSite {
-  const Step& step;
-  std::vector<Strided> inputs;
-  std::vector<Strided> outputs;
-  std::vector<std::shared_ptr<const Tensor>> constants;  ///< For each input, or null.
-};
 
 /// A tensor's `axes`, as a layer's kernels take them.
 template <std::size_t Rank>
@@ -124,9 +118,7 @@ class ConvOperation final : public LayerOperation<4> {
                 ConvAlgorithm algorithm, WeightPool<PackedWeights>& pool)
       : LayerOperation(site, conv, {0, 2, 3, 1}),
         plan_(plan_conv(kernels, check_shape(conv.shape), {.algorithm = algorithm}, tile_points)),
-        reorder_(weights().shape,
-                 {dense_strides(weights().shape, {2, 3, 1, 0}), weights().strides}) {
-    reorder_.cut(2048, 32);
+        reorder_(weights()) {
     share_constant_weights(site, pool);
   }
 
@@ -141,21 +133,12 @@ class ConvOperation final : public LayerOperation<4> {
 
   void pack(const float* from, State& state) const override {
     if (state.packed.weights.empty()) state.packed = plan_->allocate();
-    state.staging.resize(to_size(reorder_.size()));
-    for (int64_t index = 0, count = reorder_.blocks(); index < count; ++index) {
-      const Block<2> block = reorder_.block(index);
-      copy_block(block, state.staging.data() + block.offsets[0], from + block.offsets[1]);
-    }
-    const std::vector<float>& scale = layer().scale;
-    for (std::size_t first = 0; !scale.empty() && first < state.staging.size();
-         first += scale.size()) {
-      for (std::size_t i = 0; i < scale.size(); ++i) state.staging[first + i] *= scale[i];
-    }
+    reorder_.apply(from, layer().scale, state.staging);
     plan_->pack(state.staging.data(), layer().bias, state.packed);
   }
 
   std::shared_ptr<const ConvPlan> plan_;
-  Walk<2> reorder_;  ///< From OIHW to HWIO.
+  FilterReorder reorder_;
 };
 
 class ProductOperation final : public LayerOperation<2> {

@@ -6,6 +6,7 @@
 
 #include <sennit/conv/options.hpp>
 #include <sennit/graph/custom_operator.hpp>
+#include <sennit/graph/stages.hpp>
 
 namespace sennit {
 
@@ -28,6 +29,8 @@ struct ModelOptions {
   Passes passes{};
   ConvAlgorithm conv_algorithm = ConvAlgorithm::automatic;
   std::optional<Isa> isa{};  ///< A cap: the plans use no better instruction set than this.
+  /// The stages of `Pipelined`, and the devices of a `cuda::Model`. Every model checks them.
+  Stages stages{};
 };
 
 }  // namespace sennit

@@ -6,10 +6,12 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
 
+#include <sennit/exec/execution.hpp>
 #include <sennit/exec/planner.hpp>
 #include <sennit/graph/naming.hpp>
 
@@ -117,21 +119,35 @@ class PlanCache {
   };
 
   template <class Build>
-  PlanCache(Build build, GraphData graph, ModelOptions options)
+  PlanCache(Build build, GraphData graph, ModelOptions options, const Target& target)
       : graph_(std::move(graph)), options_(std::move(options)) {
     naming(graph_.name, [&] {
       if (options_.max_plans < 1)
         fail({"max_plans is ", options_.max_plans, ", but must be at least 1."});
+      std::set<std::string_view> names;
+      for (const GraphInput& input : graph_.inputs) {
+        if (!names.insert(input.port.name).second)
+          fail({"two inputs are named \"", input.port.name, "\"."});
+      }
       if (graph_.outputs.empty()) fail({"the graph has no output."});
-      planner_ = make_planner(build, graph_, options_);
+      planner_ = make_planner(build, graph_, options_, target);
     });
+    for (const GraphInput& input : graph_.inputs) inputs_.push_back(input.port);
   }
 
   [[nodiscard]] const GraphData& graph() const { return graph_; }
+  [[nodiscard]] const std::vector<Port>& inputs() const { return inputs_; }
+  [[nodiscard]] const ModelOptions& options() const { return options_; }
 
   Analysis analyse(std::span<const TensorType> types, std::span<const TensorRef> values) {
     const std::scoped_lock planning{planning_};
     return planner_->analyse(types, values);
+  }
+
+  std::vector<Subgraph> split(const Stages& stages, std::span<const TensorType> types,
+                              std::span<const TensorRef> values) {
+    const std::scoped_lock planning{planning_};
+    return planner_->split(stages, types, values);
   }
 
   /// Calls `use(types, values)`.
@@ -177,6 +193,7 @@ class PlanCache {
   }
 
   GraphData graph_;
+  std::vector<Port> inputs_;
   ModelOptions options_;
   std::mutex planning_;
   std::unique_ptr<ModelPlanner> planner_;

@@ -7,9 +7,10 @@
 #include <span>
 #include <vector>
 
+#include <sennit/exec/backend.hpp>
 #include <sennit/exec/compiled_plan.hpp>
 #include <sennit/exec/options.hpp>
-#include <sennit/graph/analysis.hpp>
+#include <sennit/graph/subgraph.hpp>
 #include <sennit/simd/target.hpp>
 
 namespace sennit::detail {
@@ -31,28 +32,34 @@ class ModelPlanner {
   virtual KeyedPlan plan(std::span<const TensorType> types, std::span<const TensorRef> values) = 0;
   virtual Analysis analyse(std::span<const TensorType> types,
                            std::span<const TensorRef> values) = 0;
+  virtual std::vector<Subgraph> split(const Stages& stages, std::span<const TensorType> types,
+                                      std::span<const TensorRef> values) = 0;
 };
 
 }  // namespace sennit::detail
 
 namespace SENNIT_KERNELS {
-/// Refuses a graph that has anything unsupported. Both arguments must outlive it.
-SENNIT_KERNEL_TABLE std::unique_ptr<ModelPlanner> make_planner(ThisBuild build,
-                                                               const GraphData& graph,
-                                                               const ModelOptions& options);
+/// Refuses a graph that has anything unsupported. The graph and the options must outlive it.
+SENNIT_KERNEL_TABLE std::unique_ptr<ModelPlanner> make_planner(ThisBuild build, GraphData& graph,
+                                                               const ModelOptions& options,
+                                                               const Target& target);
 }  // namespace SENNIT_KERNELS
 
 #if !defined(SENNIT_PRECOMPILED) || defined(SENNIT_PRECOMPILING_PLANNER)
 #include <sennit/exec/compile.hpp>
-#include <sennit/graph/specialise.hpp>
+#include <sennit/graph/fusion.hpp>
+#include <sennit/graph/node_names.hpp>
+#include <sennit/graph/splitting.hpp>
 
 namespace SENNIT_KERNELS {
 
-class CpuPlanner final : public ModelPlanner {
+class HostPlanner final : public ModelPlanner {
  public:
-  CpuPlanner(const GraphData& graph, const ModelOptions& options)
+  HostPlanner(GraphData& graph, const ModelOptions& options, Target target)
       : graph_(graph),
+        names_(graph),
         options_(options),
+        target_(std::move(target)),
         operators_(make_operator_table(options.operators)),
         kernels_(options) {
     require_supported(operators_, graph);
@@ -61,22 +68,29 @@ class CpuPlanner final : public ModelPlanner {
   KeyedPlan plan(std::span<const TensorType> types, std::span<const TensorRef> values) override {
     const Specialisation task{graph_,     operators_, types, values, options_.random_weights,
                               evaluator()};
-    Specialiser result{task, nullptr};
+    Trace trace;
+    Specialiser result{task, options_.stages.empty() ? nullptr : &trace};
     if (result.lacks_weights) refuse_missing_weights(no_id);
+    const CheckedStages stages = check(trace, options_.stages);
     const Passes& passes = options_.passes;
     remove_dead_steps(result.program, !passes.remove_dead_nodes);
     if (passes.fold_constants) fold_constants(result.program, task.evaluator);
     if (passes.fuse) fuse_steps(result.program);
-    return {Compiler{std::move(result.program), kernels_, passes}.take(),
-            {types.begin(), types.end()},
-            std::move(result.key)};
+    if (target_.backend) place(result.program, stages);
+    return {
+        Compiler{std::move(result.program), kernels_, {passes, target_, stage_rule(stages)}}.take(),
+        {types.begin(), types.end()},
+        std::move(result.key)};
   }
 
   Analysis analyse(std::span<const TensorType> types, std::span<const TensorRef> values) override {
-    Analysis analysis;
-    const Specialisation task{graph_, operators_, types, values, std::nullopt, evaluator()};
-    const Specialiser result{task, &analysis};
-    return analysis;
+    return follow(types, values).analysis;
+  }
+
+  std::vector<Subgraph> split(const Stages& stages, std::span<const TensorType> types,
+                              std::span<const TensorRef> values) override {
+    const Trace trace = follow(types, values);
+    return Splitter{graph_, trace, stages, check(trace, stages)}.subgraphs;
   }
 
  private:
@@ -84,16 +98,52 @@ class CpuPlanner final : public ModelPlanner {
     return [this](Program program) { return evaluate_on_cpu(std::move(program), kernels_); };
   }
 
+  Trace follow(std::span<const TensorType> types, std::span<const TensorRef> values) {
+    Trace trace;
+    const Specialisation task{graph_, operators_, types, values, std::nullopt, evaluator()};
+    const Specialiser result{task, &trace};
+    return trace;
+  }
+
+  [[nodiscard]] CheckedStages check(const Trace& trace, const Stages& stages) const {
+    return {trace.analysis, stages, [&](const std::string& name) { return names_.contains(name); }};
+  }
+
+  static std::size_t stage_of(const Step& step, const CheckedStages& stages) {
+    return step.origin != nullptr ? stages.of_name(step.origin->name) : CheckedStages::none;
+  }
+
+  void place(Program& program, const CheckedStages& stages) const {
+    place_steps(program, [&](const Step& step) {
+      const std::size_t stage = stage_of(step, stages);
+      return (stage == CheckedStages::none || options_.stages[stage].device != Device::cpu) &&
+             target_.backend->has_kernel(program, step);
+    });
+  }
+
+  /// A step that was fused with a node of a later stage may have to run in that.
+  [[nodiscard]] StageRule stage_rule(const CheckedStages& stages) const {
+    if (target_.backend) return by_turns;
+    if (options_.stages.empty()) return nullptr;
+    return [&](const Program& /*program*/, const Step& step, std::size_t earliest) {
+      const std::size_t stage = stage_of(step, stages);
+      return stage != CheckedStages::none ? std::max(stages.ranks[stage], earliest) : earliest;
+    };
+  }
+
   const GraphData& graph_;
+  NodeNames names_;
   const ModelOptions& options_;
+  Target target_;
   OperatorTable operators_;
   CpuKernels kernels_;
 };
 
 SENNIT_KERNEL_TABLE std::unique_ptr<ModelPlanner> make_planner(ThisBuild /*build*/,
-                                                               const GraphData& graph,
-                                                               const ModelOptions& options) {
-  return std::make_unique<CpuPlanner>(graph, options);
+                                                               GraphData& graph,
+                                                               const ModelOptions& options,
+                                                               const Target& target) {
+  return std::make_unique<HostPlanner>(graph, options, target);
 }
 
 }  // namespace SENNIT_KERNELS

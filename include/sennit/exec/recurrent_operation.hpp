@@ -7,7 +7,7 @@
 #include <vector>
 
 #include <sennit/exec/layer_operations.hpp>
-#include <sennit/rnn/cells.hpp>
+#include <sennit/exec/recurrent_cells.hpp>
 #include <sennit/rnn/recurrent.hpp>
 
 namespace sennit::detail {
@@ -102,18 +102,9 @@ class RecurrentOperation final : public Operation {
 
   [[nodiscard]] AnyRecurrent make_layer(const Tensors& tensors) const {
     std::array<RecurrentWeights, 2> passes;
-    const auto make = [&]<class Cell>(Cell cell) -> AnyRecurrent {
+    return with_cell(recurrence_, [&]<class Cell>(Cell cell) -> AnyRecurrent {
       return Recurrent<Cell>{recurrence_.shape, cut(tensors, passes), {.cell = cell, .isa = isa_}};
-    };
-    switch (recurrence_.kind) {
-      case Recurrence::Kind::lstm: return make(LstmCell{});
-      case Recurrence::Kind::peephole_lstm:
-        return make(PeepholeLstmCell{.gate_clip = recurrence_.clip});
-      case Recurrence::Kind::gru: return make(GruCell{});
-      case Recurrence::Kind::reset_before_gru: return make(ResetBeforeGruCell{});
-      case Recurrence::Kind::rnn: return make(RnnCell{});
-      default: return make(ReluRnnCell{});
-    }
+    });
   }
 
   void run_layer(const auto& layer, Context& context, const Operands& operands,

@@ -16,6 +16,7 @@ struct NodeAnalysis {
   std::vector<TensorType> outputs;
   double flops = 0;        ///< A multiply-add is two. Work on constants is none.
   std::int64_t bytes = 0;  ///< Of its inputs, weights and outputs.
+  bool is_output = false;  ///< The model gives one of its outputs.
 };
 
 /// A model's nodes for one set of input shapes, before any pass. The inputs come first, with the
@@ -30,27 +31,5 @@ struct Analysis {
     return total;
   }
 };
-
-/// In Graphviz's language.
-[[nodiscard]] inline std::string to_dot(const Analysis& analysis) {
-  const auto escaped = [](const std::string& name) {
-    std::string text;
-    for (const char c : name)
-      text +=
-          c == '"' || c == '\\' ? std::string{'\\', c} : std::string{c >= 0 && c < ' ' ? '?' : c};
-    return text;
-  };
-  std::string dot = "digraph {\n  node [shape=box];\n";
-  for (std::size_t i = 0; i < analysis.nodes.size(); ++i) {
-    const NodeAnalysis& node = analysis.nodes[i];
-    dot += "  n" + std::to_string(i) + " [label=\"" + escaped(node.name) + "\\n" + escaped(node.op);
-    for (const TensorType& output : node.outputs)
-      detail::MessagePart{output.shape}.append_to(dot += ' ');
-    dot += "\"];\n";
-    for (const std::size_t source : node.sources)
-      dot += "  n" + std::to_string(source) + " -> n" + std::to_string(i) + ";\n";
-  }
-  return dot + "}\n";
-}
 
 }  // namespace sennit

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <concepts>
 #include <cstdint>
 #include <initializer_list>
@@ -16,7 +17,7 @@ namespace sennit {
 
 /// A node's setting: a name, and a value of one of ONNX's kinds.
 struct Attribute {
-  using Value = std::variant<std::int64_t, float, std::string, std::vector<std::int64_t>,
+  using Kinds = std::variant<std::int64_t, float, std::string, std::vector<std::int64_t>,
                              std::vector<float>, std::vector<std::string>, Tensor>;
 
   template <std::integral Integer>
@@ -26,10 +27,10 @@ struct Attribute {
   Attribute(std::string key, Real real) : name(std::move(key)), value(static_cast<float>(real)) {}
   Attribute(std::string key, std::initializer_list<std::int64_t> integers)
       : name(std::move(key)), value(Shape{integers}) {}
-  Attribute(std::string key, Value any) : name(std::move(key)), value(std::move(any)) {}
+  Attribute(std::string key, Kinds any) : name(std::move(key)), value(std::move(any)) {}
 
   std::string name;
-  Value value;
+  Kinds value;
 };
 
 class Attributes {
@@ -48,14 +49,20 @@ class Attributes {
 
   [[nodiscard]] bool contains(std::string_view name) const { return find(name) != nullptr; }
 
-  /// `T` is one of `Attribute::Value`'s types. Throws if the attribute has another, or is missing.
+  /// `T` is one of `Attribute::Kinds`. Throws if the attribute has another, or is missing.
   template <class T>
   [[nodiscard]] const T& get(std::string_view name) const {
     const Attribute* attribute = find(name);
     const T* value = attribute != nullptr ? std::get_if<T>(&attribute->value) : nullptr;
-    if (value == nullptr)
-      detail::fail({"the attribute ", name,
-                    attribute != nullptr ? " is of the wrong kind." : " is missing."});
+    if (attribute == nullptr) detail::fail({"the attribute ", name, " is missing."});
+    constexpr std::array kinds{
+        "an integer",      "a real",          "a text",  "a list of integers",
+        "a list of reals", "a list of texts", "a tensor"};
+    if (value == nullptr) {
+      detail::fail({"the attribute ", name, " is ", kinds.at(attribute->value.index()),
+                    ", but must be ", kinds.at(Attribute::Kinds{std::in_place_type<T>}.index()),
+                    "."});
+    }
     return *value;
   }
 

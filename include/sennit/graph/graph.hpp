@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -17,6 +19,7 @@ namespace sennit {
 /// A tensor in a graph. The default stands for an optional input that is left out.
 struct Value {
   std::int32_t id = -1;
+  std::uint32_t owner = 0;  ///< A graph shares it only with its copies.
 
   explicit operator bool() const { return id >= 0; }
   bool operator==(const Value&) const = default;
@@ -70,7 +73,7 @@ struct GraphData {
 
 }  // namespace detail
 
-/// A network, as ONNX's operators in their latest meaning (docs/operators.md). It knows no shapes
+/// A network, as ONNX's operators as opset 27 means them (docs/operators.md). It knows no shapes
 /// but its inputs'; a `Model` checks it, and plans it for each set of those.
 class Graph {
  public:
@@ -91,11 +94,12 @@ class Graph {
   /// A node with one output.
   Value add(std::string op, std::vector<Value> inputs, Attributes attributes = {},
             std::string name = {}) {
-    return add(1, std::move(op), std::move(inputs), std::move(attributes), std::move(name))[0];
+    return add_many(1, std::move(op), std::move(inputs), std::move(attributes), std::move(name))[0];
   }
 
-  std::vector<Value> add(std::size_t outputs, std::string op, std::vector<Value> inputs,
-                         Attributes attributes = {}, std::string name = {}) {
+  /// One with so many.
+  std::vector<Value> add_many(std::size_t outputs, std::string op, std::vector<Value> inputs,
+                              Attributes attributes = {}, std::string name = {}) {
     if (++data_.node_count > detail::max_nodes)
       detail::fail({"the graph has more than the limit of ", detail::max_nodes, " nodes."});
     for (const Value input : inputs) require_own(input);
@@ -118,7 +122,7 @@ class Graph {
                     bodies[1].results.size(), " results."});
     }
     std::vector<Value> results =
-        add(bodies[0].results.size(), "If", {condition}, {}, std::move(name));
+        add_many(bodies[0].results.size(), "If", {condition}, {}, std::move(name));
     data_.body.nodes.back().branches = std::move(bodies);
     return results;
   }
@@ -138,11 +142,11 @@ class Graph {
     if (data_.constants.size() >= 16 * detail::max_nodes)
       detail::fail({"the graph has more than the limit of ", 16 * detail::max_nodes, " values."});
     data_.constants.push_back(std::move(constant));
-    return {static_cast<std::int32_t>(data_.constants.size() - 1)};
+    return {static_cast<std::int32_t>(data_.constants.size() - 1), owner_};
   }
 
   void require_own(Value value) const {
-    if (value.id >= std::ssize(data_.constants))
+    if (value.id >= std::ssize(data_.constants) || (value && value.owner != owner_))
       detail::fail({"Graph: value ", value.id, " belongs to another graph."});
   }
 
@@ -159,7 +163,13 @@ class Graph {
     return std::exchange(data_.body, std::move(outer));
   }
 
+  static std::uint32_t new_owner() {
+    static std::atomic<std::uint32_t> count{0};
+    return ++count;
+  }
+
   detail::GraphData data_;
+  std::uint32_t owner_ = new_owner();
 };
 
 }  // namespace sennit

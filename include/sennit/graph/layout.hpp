@@ -81,8 +81,16 @@ class LayoutPlanner {
     infos_[id] = {id, dense_strides(shape(id), axes), pinned, true};
   }
 
+  Id add_like(Id id) {
+    return program_.add({{program_.slots[id].type, shape(id)},
+                         nullptr,
+                         false,
+                         no_id,
+                         program_.slots[id].on_device});
+  }
+
   Id copy(Id id, const Shape& axes, const GraphNode* origin) {
-    const Id result = program_.add({{program_.slots[id].type, shape(id)}});
+    const Id result = add_like(id);
     infos_.emplace_back();
     make(result, axes);
     program_.steps.push_back({Relayout{axes}, {id}, {result}, origin});
@@ -138,7 +146,7 @@ class LayoutPlanner {
                       view_placement(program_, step, {0, infos_[input].strides})->strides, false};
     const GraphNode* origin = step.origin;
     if (use_views_) return program_.steps.push_back(std::move(step));
-    const Id view = step.outputs[0] = program_.add({{program_.slots[output].type, shape(output)}});
+    const Id view = step.outputs[0] = add_like(output);
     infos_.push_back(infos_[output]);
     program_.steps.push_back(std::move(step));
     make(output, iota(shape(output).size()));
@@ -153,6 +161,13 @@ class LayoutPlanner {
       for (std::size_t i = 0; i < step.inputs.size(); i += 2)
         step.inputs[i] = for_layer(step.inputs[i], axes, step.origin);
       make(step.outputs[0], axes);
+    } else if (step.is<Transfer>()) {
+      Id& input = step.inputs[0];
+      const Shape axes = order(input);
+      if (!same_strides(shape(input), infos_[input].strides, dense_strides(shape(input), axes)))
+        input = shared_copy(input, axes, step.origin);
+      pin(input);
+      make(step.outputs[0], axes, true);
     } else if (step.is<Gather>() || step.is<Recurrence>() || step.is<Custom>()) {
       for (Id& id : step.inputs) id = row_major(id, step.origin);
       for (const Id id : step.outputs) make(id, iota(shape(id).size()), true);

@@ -1,144 +1,41 @@
 #pragma once
 
-// Puts all values that steps make into one arena, for steps that run in their order.
+// Puts all values that the steps of one device make into one arena.
+//
+// Lifetimes in the serial order do not make sharing safe in any other. So a block's writers also
+// wait for all users of the blocks that lay there before it. That alone would chain independent
+// branches together, so where steps may run side by side, only blocks share memory whose steps
+// already are in order.
 
 #include <algorithm>
 #include <map>
-#include <numeric>
-#include <span>
+#include <optional>
 #include <vector>
 
 #include <sennit/core/aligned.hpp>
+#include <sennit/graph/arena.hpp>
 #include <sennit/graph/layout.hpp>
+#include <sennit/graph/step_order.hpp>
 
 namespace sennit::detail {
 
-struct Lifetime {
-  int64_t bytes;
-  std::size_t first;
-  std::size_t last;
-  int64_t offset = -1;
-};
-
-/// The most that is alive at once, which no arena can go below.
-inline int64_t most_live_bytes(const std::vector<Lifetime>& all) {
-  std::map<std::size_t, int64_t> changes;
-  for (const Lifetime& one : all) {
-    changes[one.first] += one.bytes;
-    changes[one.last + 1] -= one.bytes;
-  }
-  int64_t now = 0;
-  int64_t most = 0;
-  for (const auto& [step, change] : changes) most = std::max(most, now += change);
-  return most;
-}
-
-/// Sets the offsets in this order, each in the tightest gap among those that it meets, and gives
-/// the arena's size.
-inline int64_t place_in_gaps(std::vector<Lifetime>& all, std::span<const std::size_t> order,
-                             std::vector<std::vector<std::size_t>> meets) {
-  for (Lifetime& one : all) one.offset = -1;
-  int64_t arena = 0;
-  for (const std::size_t i : order) {
-    std::erase_if(meets[i], [&](std::size_t other) { return all[other].offset < 0; });
-    std::ranges::sort(meets[i], {}, [&](std::size_t other) { return all[other].offset; });
-    int64_t end = 0;
-    int64_t tightest = INT64_MAX;
-    for (const std::size_t other : meets[i]) {
-      if (const int64_t gap = all[other].offset - end; gap >= all[i].bytes && gap < tightest) {
-        tightest = gap;
-        all[i].offset = end;
-      }
-      end = std::max(end, all[other].offset + all[other].bytes);
-    }
-    if (all[i].offset < 0) all[i].offset = end;
-    arena = std::max(arena, all[i].offset + all[i].bytes);
-  }
-  return arena;
-}
-
-/// The best of three orders: the largest first, which is usually perfect; the longest-lived first;
-/// and by birth, which they must come in. Each is tried again with the blocks that lay too high in
-/// front. False if so many meet that this would not take linear time.
-inline bool place_tightly(std::vector<Lifetime>& all) {
-  std::vector<std::vector<std::size_t>> meets(all.size());
-  std::vector<std::size_t> alive;
-  std::size_t budget = 64 * all.size() + 1'000'000;
-  for (std::size_t i = 0; i < all.size(); ++i) {
-    std::erase_if(alive, [&](std::size_t other) { return all[other].last < all[i].first; });
-    if (alive.size() > budget) return false;
-    budget -= alive.size();
-    meets[i] = alive;
-    for (const std::size_t other : alive) meets[other].push_back(i);
-    alive.push_back(i);
-  }
-  std::vector<std::size_t> by_birth(all.size());
-  std::iota(by_birth.begin(), by_birth.end(), 0);
-  std::vector by_size = by_birth;
-  std::ranges::stable_sort(by_size, std::greater{}, [&](std::size_t i) { return all[i].bytes; });
-  std::vector by_life = by_size;
-  std::ranges::stable_sort(by_life, std::greater{},
-                           [&](std::size_t i) { return all[i].last - all[i].first; });
-  int64_t smallest = INT64_MAX;
-  std::vector<Lifetime> trial = all;
-  const int64_t enough = most_live_bytes(all) + most_live_bytes(all) / 32;
-  for (int round = 0; round < 8; ++round) {
-    for (auto* order : {&by_size, &by_life, &by_birth}) {
-      const int64_t arena = place_in_gaps(trial, *order, meets);
-      if (arena < smallest) all = trial;
-      if (arena <= enough) return true;
-      smallest = std::min(smallest, arena);
-      std::ranges::stable_partition(
-          *order, [&](std::size_t i) { return trial[i].offset + trial[i].bytes > enough; });
-    }
-  }
-  return true;
-}
-
-/// Each takes the place of a dead one of its size, or a new one.
-inline void place_in_turn(std::vector<Lifetime>& all) {
-  std::map<int64_t, std::multimap<std::size_t, int64_t>> by_size;
-  int64_t end = 0;
-  for (Lifetime& one : all) {
-    auto& places = by_size[one.bytes];
-    const bool reuses = !places.empty() && places.begin()->first < one.first;
-    one.offset =
-        reuses ? places.extract(places.begin()).mapped() : std::exchange(end, end + one.bytes);
-    places.emplace(one.last, one.offset);
-  }
-}
-
 class MemoryPlan {
  public:
-  /// Without `reuse`, no two values share a byte.
-  MemoryPlan(const Program& program, const Layout& layout, bool reuse)
+  struct Settings {
+    bool on_device;
+    bool reuse;         ///< Without it, no two values share a byte.
+    bool side_by_side;  ///< Only a wish: every order that `waits` allows is safe.
+  };
+
+  /// `waits` has the steps that each step reads from, and gets those that it must wait for besides.
+  MemoryPlan(const Program& program, const Layout& layout, const Settings& settings, Lists& waits)
       : blocks_(program.slots.size(), no_id) {
-    std::vector<bool> is_outside(program.slots.size());
-    for (const Id id : program.outputs) is_outside[layout.owners[id]] = true;
-    std::vector<std::size_t> last_use(program.slots.size());
-    for (std::size_t index = 0; index < program.steps.size(); ++index) {
-      for (const auto* ids : {&program.steps[index].inputs, &program.steps[index].outputs}) {
-        for (const Id id : *ids) {
-          if (id != no_id) last_use[layout.owners[id]] = reuse ? index : program.steps.size();
-        }
-      }
-    }
-    for (std::size_t index = 0; index < program.steps.size(); ++index) {
-      const Step& step = program.steps[index];
-      for (const Id id : step.outputs) {
-        const Id owner = layout.owners[id];
-        if (step.is_view() || is_outside[owner] || blocks_[owner] != no_id) continue;
-        std::size_t& block = blocks_[owner];
-        if (owner == id) block = overwritten_block(program, layout, index);
-        if (block == no_id) {
-          block = lifetimes_.size();
-          lifetimes_.push_back(
-              {round_up(program.slots[owner].bytes(), cache_line_bytes), index, index});
-        }
-        lifetimes_[block].last = last_use[owner];
-      }
-    }
+    if (settings.side_by_side && waits.size() <= Ancestry::most_steps) ancestry_.emplace(waits);
+    find_blocks(program, layout, settings, waits);
     if (!place_tightly(lifetimes_)) place_in_turn(lifetimes_);
+    if (ancestry_) keep_branches_apart(*ancestry_);
+    ancestry_.reset();
+    wait_for_earlier_blocks(waits);
   }
 
   /// Of an owner; negative if it is not in the arena.
@@ -146,15 +43,50 @@ class MemoryPlan {
     return blocks_[owner] != no_id ? lifetimes_[blocks_[owner]].offset : -1;
   }
 
-  [[nodiscard]] int64_t arena_bytes() const {
-    int64_t end = 0;
-    for (const Lifetime& one : lifetimes_) end = std::max(end, one.offset + one.bytes);
-    return end;
-  }
-
+  [[nodiscard]] int64_t arena_bytes() const { return arena_bytes_of(lifetimes_); }
   [[nodiscard]] int64_t live_bytes() const { return most_live_bytes(lifetimes_); }
 
  private:
+  void find_blocks(const Program& program, const Layout& layout, const Settings& settings,
+                   Lists& waits) {
+    std::vector<bool> is_outside(program.slots.size());
+    for (const Id id : program.outputs) is_outside[layout.owners[id]] = true;
+    std::vector<std::size_t> last_use(program.slots.size());
+    for (std::size_t index = 0; index < program.steps.size(); ++index) {
+      for (const auto* ids : {&program.steps[index].inputs, &program.steps[index].outputs}) {
+        for (const Id id : *ids) {
+          if (id != no_id)
+            last_use[layout.owners[id]] = settings.reuse ? index : program.steps.size();
+        }
+      }
+    }
+    for (std::size_t index = 0; index < program.steps.size(); ++index) {
+      const Step& step = program.steps[index];
+      for (const Id id : step.is_view() ? std::vector<Id>{} : step.outputs) {
+        const Id owner = layout.owners[id];
+        if (is_outside[owner] || program.slots[id].on_device != settings.on_device) continue;
+        std::size_t& block = blocks_[owner];
+        const bool overwrites = owner == id && block == no_id &&
+                                (block = overwritten_block(program, layout, index)) != no_id;
+        if (overwrites) append(waits[index], std::exchange(users_[block], {}));
+        if (block == no_id) {
+          block = lifetimes_.size();
+          lifetimes_.push_back(
+              {round_up(program.slots[owner].bytes(), cache_line_bytes), index, index});
+          users_.emplace_back();
+          writers_.emplace_back();
+        }
+        lifetimes_[block].last = last_use[owner];
+        if (!overwrites) writers_[block].push_back(index);
+        users_[block].push_back(index);
+      }
+      for (const Id id : step.inputs) {
+        if (id != no_id && blocks_[layout.owners[id]] != no_id)
+          users_[blocks_[layout.owners[id]]].push_back(index);
+      }
+    }
+  }
+
   /// That of an input which dies at this step, and of which each value is read just before the same
   /// place is written.
   [[nodiscard]] std::size_t overwritten_block(const Program& program, const Layout& layout,
@@ -173,6 +105,7 @@ class MemoryPlan {
                         layout.places[step.outputs[0]].strides)) {
         continue;
       }
+      if (ancestry_ && !ancestry_->after_all(users_[block])[index]) continue;
       const auto sharers =
           std::ranges::count(step.inputs, owner, [&](Id other) { return layout.owners[other]; });
       if (sharers == (is_layer ? 1 : std::ranges::count(step.inputs, id))) return block;
@@ -180,8 +113,50 @@ class MemoryPlan {
     return no_id;
   }
 
-  std::vector<std::size_t> blocks_;  ///< Of each owner.
+  /// Unless that would take more than linear time, or far more memory.
+  void keep_branches_apart(const Ancestry& ancestry) {
+    Lists meets(lifetimes_.size());
+    std::size_t pairs = 0;
+    for (std::size_t a = 0; a < meets.size(); ++a) {
+      const Ancestry::Set later = ancestry.after_all(users_[a]);
+      for (std::size_t b = a + 1; b < meets.size(); ++b) {
+        if (lifetimes_[b].first <= lifetimes_[a].last ||
+            std::ranges::all_of(writers_[b], [&](std::size_t step) { return later[step]; }))
+          continue;
+        if (++pairs > 100'000) return;
+        meets[a].push_back(b);
+        meets[b].push_back(a);
+      }
+    }
+    std::vector<Lifetime> apart = lifetimes_;
+    if (pairs > 0 && place_tightly(apart, std::move(meets)) &&
+        arena_bytes_of(apart) <= 2 * arena_bytes() + (64 << 20))
+      lifetimes_ = std::move(apart);
+  }
+
+  void wait_for_earlier_blocks(Lists& waits) const {
+    std::map<int64_t, std::size_t> last_at{{0, no_id}};  // from each offset to the next
+    const auto cut = [&](int64_t offset) {
+      return last_at.emplace(offset, std::prev(last_at.upper_bound(offset))->second).first;
+    };
+    for (std::size_t block = 0; block < lifetimes_.size(); ++block) {
+      const Lifetime& one = lifetimes_[block];
+      if (one.bytes == 0) continue;
+      const auto end = cut(one.offset + one.bytes);
+      for (auto part = cut(one.offset); part != end; part = last_at.erase(part)) {
+        if (part->second == no_id) continue;
+        for (const std::size_t writer : writers_[block])
+          append(waits[writer], users_[part->second]);
+      }
+      last_at[one.offset] = block;
+    }
+  }
+
+  std::optional<Ancestry> ancestry_;  ///< While it plans for steps side by side.
+  std::vector<std::size_t> blocks_;   ///< Of each owner.
   std::vector<Lifetime> lifetimes_;
+  Lists users_;    ///< Of each block: all others come before one of these.
+  Lists writers_;  ///< All its users come after one of these.
 };
 
 }  // namespace sennit::detail

@@ -83,6 +83,12 @@ inline std::string objections(const Operator& definition, const GraphNode& node)
     object(std::to_string(node.inputs.size()) + " inputs");
   if (node.outputs.size() > definition.most_outputs)
     object(std::to_string(node.outputs.size()) + " outputs");
+  for (const Attribute& attribute : node.attributes) {
+    const auto* extents = std::get_if<Shape>(&attribute.value);
+    if (definition.note == "1-D and 2-D" && attribute.name == "kernel_shape" &&
+        extents != nullptr && extents->size() > 2)
+      object(std::to_string(extents->size()) + " dimensions");
+  }
   if (!definition.rule && node.branches.size() != 2) object("no branches");
   const std::vector<std::string_view> taken = split_at(definition.attributes, ' ');
   for (const Attribute& attribute : node.attributes) {

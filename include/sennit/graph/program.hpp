@@ -40,6 +40,9 @@ struct Relayout {
   Shape order;  ///< Of the axes, from the outermost in.
 };
 
+/// The same values in the same order, in the other device's memory.
+struct Transfer {};
+
 struct Concat {
   std::size_t axis;
 };
@@ -84,7 +87,7 @@ struct Custom {
 
 using Primitive =
     std::variant<Reshape, Broadcast, Permute, Slice, Relayout, Concat, Gather, Map, Reduction,
-                 ArgExtreme, Window, Convolution, MatrixProduct, Recurrence, Custom>;
+                 ArgExtreme, Window, Convolution, MatrixProduct, Recurrence, Custom, Transfer>;
 
 struct Step {
   Primitive primitive;
@@ -92,6 +95,7 @@ struct Step {
   std::vector<Id> outputs;
   const GraphNode* origin;  ///< Null for one that the planner added at the model's edge.
   double flops = 0;
+  std::size_t stage = 0;
 
   template <class T>
   [[nodiscard]] bool is() const {
@@ -107,6 +111,7 @@ struct Slot : TensorType {
   std::shared_ptr<const Tensor> data{};
   bool constant = false;     ///< They are known, or follow from some that are.
   std::size_t step = no_id;  ///< That makes it, until a pass moves the steps.
+  bool on_device = false;
 
   [[nodiscard]] int64_t size() const { return size_of(shape); }
   [[nodiscard]] int64_t bytes() const { return size() * value_bytes(type); }

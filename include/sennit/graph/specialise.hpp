@@ -25,6 +25,13 @@ struct Specialisation {
   Evaluator evaluator;
 };
 
+/// What the specialiser met, in order.
+struct Trace {
+  Analysis analysis;
+  /// Those of the analysis, and the missing weights among them. An `If` reads its branch's results.
+  std::vector<GraphNode> nodes;
+};
+
 class Specialiser final : Planner {
  public:
   Program program;
@@ -32,13 +39,13 @@ class Specialiser final : Planner {
   std::vector<std::shared_ptr<const Tensor>> key;
   bool lacks_weights = false;
 
-  /// `analysis` may be null.
-  Specialiser(const Specialisation& task, Analysis* analysis)
+  /// `trace` may be null.
+  Specialiser(const Specialisation& task, Trace* trace)
       : key(task.types.size()),
         task_(task),
-        analysis_(analysis),
+        trace_(trace),
         ids_(task.graph.constants.size(), no_id),
-        makers_(analysis != nullptr ? ids_ : std::vector<Id>{}) {
+        makers_(trace != nullptr ? ids_ : std::vector<Id>{}) {
     for (std::size_t i = 0; i < task.types.size(); ++i) {
       const GraphInput& input = task.graph.inputs[i];
       tensor_bytes(task.types[i].type, task.types[i].shape);
@@ -46,8 +53,18 @@ class Specialiser final : Planner {
       note({input.port.name, "Input", {}, {input.value}, {}}, 0);
     }
     program.outputs = add_body(task.graph.body);
-    for (const Id id : program.outputs) {
-      if (analysis != nullptr) analysis->outputs.push_back(program.slots[id]);
+    for (std::size_t i = 0; i < program.outputs.size(); ++i) {
+      const Port& port = task.graph.outputs[i];
+      const DataType type = program.slots[program.outputs[i]].type;
+      if (type != port.type.value_or(type))
+        fail({"the output \"", port.name, "\" is ", to_string(type), ", but is declared as ",
+              to_string(port.type.value_or(type)), "."});
+    }
+    if (trace == nullptr) return;
+    for (const Value value : task.graph.body.results) {
+      trace->analysis.outputs.push_back(program.slots[id_of(value)]);
+      if (const std::size_t maker = makers_[index_of(value)]; maker != no_id)
+        trace->analysis.nodes[maker].is_output = true;
     }
   }
 
@@ -90,16 +107,17 @@ class Specialiser final : Planner {
       fail({"it has ", node.outputs.size(), " outputs, but gives ", site.outputs().size(), "."});
     for (std::size_t i = 0; i < node.outputs.size(); ++i)
       ids_[index_of(node.outputs[i])] = site.outputs()[i];
-    if (analysis_ == nullptr) return;
+    if (trace_ == nullptr) return;
     double flops = 0;
     for (std::size_t i = first_step; i < program.steps.size(); ++i) flops += program.steps[i].flops;
     note(node, flops, taken != nullptr ? taken->results : std::vector<Value>{});
   }
 
   void note(const GraphNode& node, double flops, std::vector<Value> read = {}) {
-    if (analysis_ == nullptr) return;
+    if (trace_ == nullptr) return;
     NodeAnalysis entry{node.name, node.op, {}, {}, flops};
     read.insert(read.end(), node.inputs.begin(), node.inputs.end());
+    trace_->nodes.push_back({node.name, node.op, read, node.outputs, node.attributes});
     std::erase(read, Value{});
     for (const Value value : read) {
       entry.bytes += program.slots[id_of(value)].bytes();
@@ -109,9 +127,9 @@ class Specialiser final : Planner {
     for (const Value value : node.outputs) {
       entry.bytes += program.slots[id_of(value)].bytes();
       entry.outputs.push_back(program.slots[id_of(value)]);
-      makers_[index_of(value)] = analysis_->nodes.size();
+      makers_[index_of(value)] = trace_->analysis.nodes.size();
     }
-    analysis_->nodes.push_back(std::move(entry));
+    trace_->analysis.nodes.push_back(std::move(entry));
   }
 
   const Tensor& known(Id id) override {
@@ -151,7 +169,7 @@ class Specialiser final : Planner {
   }
 
   const Specialisation& task_;
-  Analysis* analysis_;
+  Trace* trace_;
   std::vector<Id> ids_;     ///< Of each value.
   std::vector<Id> makers_;  ///< Each value's node in the analysis.
 };

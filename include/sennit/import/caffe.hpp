@@ -145,8 +145,14 @@ class Importer {
       }
       return;
     }
-    if (type == "input") return add_inputs(tops, shapes_in(layer.message("input_param"), "shape"));
-    if (type.ends_with("data")) {
+    if (type == "input") {
+      add_inputs(tops, shapes_in(layer.message("input_param"), "shape"));
+      std::vector<std::string> unread;
+      layer.list_unread(unread);
+      if (!unread.empty()) fail({unread[0], " is not supported."});
+      return;
+    }
+    if (type.ends_with("data") && layer.all("bottom").empty()) {
       for (const std::string& top : tops) define(top, {}, true);
       return;
     }
@@ -162,7 +168,7 @@ class Importer {
     std::vector<std::string> unread;
     if (!results.empty()) layer.list_unread(unread);
     if (results.empty() || !unread.empty()) {
-      results = graph_.add(tops.size(), "caffe." + written_type, bottoms, {}, name);
+      results = graph_.add_many(tops.size(), "caffe." + written_type, bottoms, {}, name);
       std::string& unsupported = Access::data(graph_).body.nodes.back().unsupported;
       for (const std::string& setting : unread)
         unsupported += (unsupported.empty() ? "" : " and ") + setting;

@@ -60,8 +60,9 @@ class LayerBuilder {
                  {{"axis", p.get<int64_t>("axis", 2)}, {"offsets", p.list<int64_t>("offset")}});
     }
     if (type == "permute")
-      return add("Transpose", {only()},
-                 {{"perm", settings("permute_param").list<int64_t>("order")}});
+      return add(
+          "Transpose", {only()},
+          {{"perm", settings("permute_param").list<int64_t>("order")}, {"sennit.partial", 1}});
     if (type == "softmax")
       return add("Softmax", {only()},
                  {{"axis", settings("softmax_param").get<int64_t>("axis", 1)}});
@@ -333,7 +334,7 @@ class LayerBuilder {
     const TextField& p = settings("slice_param");
     const int64_t axis = p.get("slice_dim", p.get<int64_t>("axis", 1));
     Shape points = p.list<int64_t>("slice_point");
-    if (points.empty()) return graph_.add(tops, "Split", {only()}, {{"axis", axis}}, name_);
+    if (points.empty()) return graph_.add_many(tops, "Split", {only()}, {{"axis", axis}}, name_);
     points.insert(points.begin(), 0);
     points.push_back(INT64_MAX);
     if (std::ranges::adjacent_find(points, std::greater_equal{}) != points.end())

@@ -20,6 +20,8 @@ class Importer {
     const std::optional<std::string_view> body = find_field(file, 7);
     if (!body) fail({"the file has no graph, so it is no ONNX model."});
     read_opset(file);
+    if (opset_ == 0 && !find_field(file, 8))
+      fail({"the file declares no opset; it may have been cut off."});
     std::size_t node_count = 0;
     const GraphMessage message = read_graph(*body, 0, node_count);
     const std::vector<Value> results = add_graph(message);
@@ -188,8 +190,11 @@ class Importer {
       if (!attributes.contains("axis")) attributes.set({"axis", 1});
     } else if (op == "Resize" && opset_ < 11) {
       op = "Upsample";
-    } else if (op.ends_with("Pool") && attributes.get<int64_t>("ceil_mode", 0) == 2) {
-      unsupported = "ceil_mode = 2";  // which a graph keeps for Caffe's rule
+    } else if (op.ends_with("Pool") && attributes.get<int64_t>("ceil_mode", 0) > 1) {
+      unsupported = "ceil_mode above 1";  // which a graph keeps for the other formats' rules
+    } else if (op == "Cast" && !data_type(attributes.get<int64_t>("to", 1), false)) {
+      unsupported = "to = " + type_name(attributes.get<int64_t>("to"));
+      attributes = {};
     }
   }
 
@@ -207,7 +212,7 @@ class Importer {
 
     const std::vector<Value> outputs =
         node.branches.empty()
-            ? graph_.add(node.outputs.size(), op, inputs, {}, std::string{node.name})
+            ? graph_.add_many(node.outputs.size(), op, inputs, {}, std::string{node.name})
             : graph_.branch(
                   inputs.empty() ? Value{} : inputs[0], [&] { return add_graph(node.branches[0]); },
                   [&] { return add_graph(node.branches[1]); }, std::string{node.name});

@@ -176,21 +176,31 @@ class Importer {
     return call(name, std::string{word}, line, depth);
   }
 
+  /// Lists within lists are joined.
   void add_attribute(const std::string& op, std::string_view key, TextField& attributes) {
     const bool is_list = scanner_.accept("[");
     // Only there does an empty list mean something else than none, so it is left unread.
     if (is_list && scanner_.peek() == ']' && op == "squeeze")
       attributes.fields.push_back({.name = std::string{key} + "=[]", .line = scanner_.line()});
-    for (bool more = !is_list || !scanner_.accept("]"); more;
-         more = is_list && !scanner_.accept("]")) {
-      const int64_t line = scanner_.line();
-      const bool is_text = scanner_.at_quote();
-      const std::string value = is_text ? scanner_.quoted() : std::string{scanner_.word("a value")};
-      if (is_text || value != "None")
-        attributes.fields.push_back(
-            {.name = std::string{key}, .line = line, .value = value, .is_listed = is_list});
-      if (is_list) scanner_.accept(",");
-    }
+    int depth = is_list ? 1 : 0;
+    do {
+      if (is_list && scanner_.accept("[")) {
+        scanner_.require_depth(++depth);
+        continue;
+      }
+      if (is_list && scanner_.accept("]")) {
+        --depth;
+      } else {
+        const int64_t line = scanner_.line();
+        const bool is_text = scanner_.at_quote();
+        const std::string value =
+            is_text ? scanner_.quoted() : std::string{scanner_.word("a value")};
+        if (is_text || value != "None")
+          attributes.fields.push_back(
+              {.name = std::string{key}, .line = line, .value = value, .is_listed = is_list});
+      }
+      if (depth > 0) scanner_.accept(",");
+    } while (depth > 0);
   }
 
   Term call(const std::string& name, const std::string& op, int64_t line, int depth) {

@@ -100,13 +100,13 @@ class CallBuilder {
                                         {"out_layout", "NCHW"},
                                         {"out_dtype", "float32"}})
         only_if(name, value);
-      static_cast<void>(given_.all("channels"));  // the weights tell
+      require_outputs("channels");
       Attributes attributes = window("kernel_size");
       attributes.set({"group", given_.get<int64_t>("groups", 1)});
       return add("Conv", {in(0, 2), weights(1)}, attributes);
     }
     if (op == "nn.dense") {
-      static_cast<void>(given_.all("units"));
+      require_outputs("units");
       only_if("out_dtype", "float32");
       return add("Gemm", {in(0, 2), weights(1)}, {{"transB", 1}});
     }
@@ -118,7 +118,7 @@ class CallBuilder {
       only_if("layout", "NCHW");
       only_if("out_layout", "NCHW");
       Attributes attributes = window("pool_size");
-      attributes.set({"ceil_mode", given_.get("ceil_mode", false)});
+      attributes.set({"ceil_mode", given_.get("ceil_mode", false) ? 3 : 0});
       if (op == "nn.avg_pool2d")
         attributes.set({"count_include_pad", given_.get("count_include_pad", false)});
       return add(op == "nn.max_pool2d" ? "MaxPool" : "AveragePool", {in(0, 1)}, attributes);
@@ -149,9 +149,13 @@ class CallBuilder {
 
   Value movement(const std::string& op) {
     if (op == "nn.batch_flatten") return add("Flatten", {in(0, 1)});
-    if (op == "reshape")
-      return add("Reshape", {in(0, 1), list(given_.list<int64_t>("newshape"))},
+    if (op == "reshape") {
+      const Shape shape = given_.list<int64_t>("newshape");
+      if (std::ranges::any_of(shape, [](int64_t code) { return code < -1; })) return {};
+      return add("Reshape", {in(0, 1), list(shape)},
                  {{"allowzero", given_.get("allowzero", false)}});
+    }
+    if (op == "nn.pad") return pad();
     if (op == "squeeze")
       return add("Squeeze", {in(0, 1)}, {{"axes", given_.list<int64_t>("axis")}});
     if (op == "transpose") {
@@ -211,6 +215,35 @@ class CallBuilder {
     return {};
   }
 
+  /// An attribute that repeats the weights' first extent.
+  void require_outputs(const char* name) const {
+    const auto said = given_.get<int64_t>(name, -1);
+    if (said < 0 || arguments_.size() < 2) return;
+    const Term& term = arguments_[1];
+    const auto tensor =
+        term.value ? Access::data(graph_).constants[to_size(term.value.id)] : nullptr;
+    const Shape shape = term.parameter ? term.parameter->type.shape
+                        : tensor       ? tensor->shape()
+                                       : Shape{};
+    if (!shape.empty() && shape[0] >= 0 && shape[0] != said)
+      fail({name, " is ", said, ", but the weights have the shape ", {shape}, "."});
+  }
+
+  /// Its widths come in pairs, and its value as an argument or, in older files, an attribute.
+  Value pad() {
+    const Shape pairs = given_.list<int64_t>("pad_width");
+    Shape pads;
+    for (const std::size_t side : {0U, 1U}) {
+      for (std::size_t i = side; i < pairs.size(); i += 2) pads.push_back(pairs[i]);
+    }
+    const Value x = in(0, arguments_.size() == 2 ? 2 : 1);
+    const Value value = arguments_.size() == 2
+                            ? in(1, 2)
+                            : graph_.constant(Tensor::scalar(given_.get("pad_value", 0.0F)));
+    return add("Pad", {x, list(pads), add("CastLike", {value, x})},
+               {{"mode", given_.get<std::string>("pad_mode", "constant")}});
+  }
+
   /// It clips its indices unless it is told that they are in range.
   Value take() {
     Value data = in(0, 2);
@@ -233,7 +266,7 @@ class CallBuilder {
     if (points.size() == 1 && !given_.find("indices_or_sections")->is_listed) {
       if (points[0] < 1 || points[0] > 65536)
         fail({"indices_or_sections is ", points[0], ", but must be from 1 to 65536."});
-      return graph_.add(to_size(points[0]), "Split", {in(0, 1)}, {axis(0)}, name_);
+      return graph_.add_many(to_size(points[0]), "Split", {in(0, 1)}, {axis(0)}, name_);
     }
     points.insert(points.begin(), 0);
     points.push_back(INT64_MAX);

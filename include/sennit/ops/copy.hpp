@@ -48,6 +48,30 @@ void copy_block(const Block<2>& block, T* to, const T* from) {
   }
 }
 
+/// From OIHW to HWIO.
+class FilterReorder {
+ public:
+  explicit FilterReorder(const Strided& filters)
+      : walk_(filters.shape, {dense_strides(filters.shape, {2, 3, 1, 0}), filters.strides}) {
+    walk_.cut(2048, 32);
+  }
+
+  /// `scale` has a factor for each filter, or is empty.
+  void apply(const float* from, const std::vector<float>& scale, std::vector<float>& to) const {
+    to.resize(to_size(walk_.size()));
+    for (int64_t index = 0, count = walk_.blocks(); index < count; ++index) {
+      const Block<2> block = walk_.block(index);
+      copy_block(block, to.data() + block.offsets[0], from + block.offsets[1]);
+    }
+    for (std::size_t first = 0; !scale.empty() && first < to.size(); first += scale.size()) {
+      for (std::size_t i = 0; i < scale.size(); ++i) to[first + i] *= scale[i];
+    }
+  }
+
+ private:
+  Walk<2> walk_;
+};
+
 /// Copies inputs into parts of one output: any change of layout, and any concatenation.
 class Copy final : public Operation {
  public:

@@ -29,17 +29,22 @@ struct Operands {
   }
 };
 
-/// A kernel that is planned for its tensors' shapes and strides. It never changes.
-class Operation {
+/// A kernel of any device that is planned for its tensors' shapes and strides. It never changes.
+class StepKernel {
  public:
-  Operation() = default;
-  Operation(const Operation&) = delete;
-  Operation& operator=(const Operation&) = delete;
-  virtual ~Operation() = default;
+  StepKernel() = default;
+  StepKernel(const StepKernel&) = delete;
+  StepKernel& operator=(const StepKernel&) = delete;
+  virtual ~StepKernel() = default;
 
   [[nodiscard]] virtual std::unique_ptr<OperationState> make_state() const { return nullptr; }
   /// False for weights that it has packed.
   [[nodiscard]] virtual bool reads(std::size_t /*input*/) const { return true; }
+};
+
+/// One of the CPU's.
+class Operation : public StepKernel {
+ public:
   virtual void run(Context& context, const Operands& operands) const = 0;
 };
 

@@ -10,6 +10,15 @@ namespace sennit::detail {
 
 enum class Reduction { sum, product, minimum, maximum };
 
+/// The extents of the axes that are reduced, and 1 for the others.
+inline Shape reduced_shape(const Strided& input, const Strided& output) {
+  Shape shape = input.shape;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (output.shape[axis] != 1) shape[axis] = 1;
+  }
+  return shape;
+}
+
 /// Reduces the axes along which the output has one value, in `double` or `int64_t`.
 template <class T>
 class Reduce final : public Operation {
@@ -57,14 +66,6 @@ class Reduce final : public Operation {
   using Ring = std::conditional_t<std::is_floating_point_v<T>, double, std::uint64_t>;
   /// Several sums at once hide an addition's latency, whichever axis is contiguous.
   static constexpr int64_t most_columns = 16;
-
-  static Shape reduced_shape(const Strided& input, const Strided& output) {
-    Shape shape = input.shape;
-    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-      if (output.shape[axis] != 1) shape[axis] = 1;
-    }
-    return shape;
-  }
 
   template <class Combine>
   void reduce_block(const Block<2>& block, const Operands& operands, Wide start,

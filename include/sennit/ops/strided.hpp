@@ -98,6 +98,7 @@ class Walk {
     cut(8192, 8192);
   }
 
+  [[nodiscard]] const std::vector<Axis>& axes() const { return axes_; }
   [[nodiscard]] const Axis& columns() const { return axes_.back(); }
   [[nodiscard]] const Axis& rows() const { return axes_[axes_.size() - 2]; }
   [[nodiscard]] int64_t size() const { return outer() * rows().size * columns().size; }

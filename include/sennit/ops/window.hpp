@@ -37,6 +37,11 @@ struct Window {
   float empty = 0;             ///< The result where there is no tap.
 };
 
+inline Shape other_axes(const Window& window, Shape shape) {
+  for (const AxisTaps& taps : window.axes) shape[taps.axis] = 1;
+  return shape;
+}
+
 class WindowOperation final : public Operation {
  public:
   WindowOperation(const OpKernels& kernels, const Window& window, const Strided& input,
@@ -78,11 +83,6 @@ class WindowOperation final : public Operation {
   }
 
  private:
-  static Shape other_axes(const Window& window, Shape shape) {
-    for (const AxisTaps& taps : window.axes) shape[taps.axis] = 1;
-    return shape;
-  }
-
   void (*kernel_)(const WindowRow&);
   float empty_;
   std::array<AxisTaps, 2> taps_;  ///< With offsets in place of inputs.

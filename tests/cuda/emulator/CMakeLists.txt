@@ -14,6 +14,14 @@ target_compile_options(emulator INTERFACE -fno-strict-aliasing -fno-builtin-memc
 # Thrust dispatches on references to null.
 target_compile_options(emulator INTERFACE -fno-sanitize=null)
 
+if(SENNIT_PRECOMPILE_MODELS)
+  file(CONFIGURE OUTPUT kernels.cpp CONTENT "#include \"${PROJECT_SOURCE_DIR}/src/precompiled_cuda.cu\"\n")
+  add_library(emulated_kernels STATIC EXCLUDE_FROM_ALL ${CMAKE_CURRENT_BINARY_DIR}/kernels.cpp)
+  target_link_libraries(emulated_kernels PUBLIC emulator sennit::precompiled)
+  target_compile_definitions(emulated_kernels PUBLIC SENNIT_PRECOMPILED_CUDA)
+  target_compile_options(emulated_kernels PRIVATE ${sennit_test_warnings})
+endif()
+
 # The same settings, for scripts that call the compiler themselves.
 list(TRANSFORM sennit_cuda_includes PREPEND "-isystem " OUTPUT_VARIABLE system_includes)
 list(JOIN system_includes " " system_includes)

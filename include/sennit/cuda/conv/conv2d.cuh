@@ -104,11 +104,9 @@ class Conv2d {
         Images<float>::of(output),
         residual ? Images<const float>::of(*residual) : Images<const float>{}, bias_.data<float>(),
         activation_};
-    for (std::int64_t first = 0; first < shape_.batch; first += choice_.images) {
-      plan().run(resources, packed_.data(), workspace,
-                 {detail::gpu::to_int(std::min<std::int64_t>(choice_.images, shape_.batch - first)),
-                  Images<const float>::of(input).from_image(first), epilogue.from_image(first)});
-    }
+    detail::gpu::run_conv(
+        resources, choice_, packed_.data(), workspace,
+        {detail::gpu::to_int(shape_.batch), Images<const float>::of(input), epilogue});
   }
 
   [[nodiscard]] const Conv2dShape& shape() const { return shape_; }

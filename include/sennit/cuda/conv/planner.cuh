@@ -17,6 +17,16 @@ struct ConvChoice {
   int images;  ///< That it takes at a time.
 };
 
+/// Any number of images, as many at a time as the choice allows.
+inline void run_conv(Resources& resources, const ConvChoice& choice, std::byte* packed,
+                     std::byte* workspace, const ConvCall& all) {
+  for (int64_t first = 0; first < all.images; first += choice.images) {
+    choice.plan->run(resources, packed, workspace,
+                     {to_int(std::min<int64_t>(choice.images, all.images - first)),
+                      all.input.from_image(first), all.epilogue.from_image(first)});
+  }
+}
+
 template <class T>
 std::unique_ptr<const ConvPlan> make_conv_plan(const Device& device, const ConvSizes& sizes,
                                                cuda::ConvAlgorithm algorithm) {

@@ -14,7 +14,7 @@ namespace sennit::detail::gpu {
 
 /// Matrices that are stored by rows. Both steps count values.
 template <class T>
-struct Strided {
+struct BlasMatrices {
   T* data;
   int row_step;
   int64_t batch_step = 0;
@@ -32,9 +32,9 @@ struct Gemm {
   int rows;
   int columns;
   int depth;
-  Strided<const void> a;
-  Strided<const void> b;
-  Strided<float> c;
+  BlasMatrices<const void> a;
+  BlasMatrices<const void> b;
+  BlasMatrices<float> c;
   int count = 1;
   bool accumulate = false;
 };

@@ -17,17 +17,33 @@ inline Stream make_stream() {
   return Stream{stream};
 }
 
-inline Event make_event() {
+inline Event make_event(bool timed = false) {
   cudaEvent_t event = nullptr;
-  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "making an event");
+  check(cudaEventCreateWithFlags(&event, timed ? cudaEventDefault : cudaEventDisableTiming),
+        "making an event");
   return Event{event};
+}
+
+inline void record(const Event& event, cudaStream_t stream) {
+  check(cudaEventRecord(event.get(), stream), "recording an event");
+}
+
+inline void wait_for(const Event& event, cudaStream_t stream) {
+  check(cudaStreamWaitEvent(stream, event.get(), 0), "waiting for an event");
+}
+
+/// Of two timed events that have happened.
+inline double seconds_between(const Event& start, const Event& end) {
+  float milliseconds = 0;
+  check(cudaEventElapsedTime(&milliseconds, start.get(), end.get()), "timing");
+  return static_cast<double>(milliseconds) / 1e3;
 }
 
 /// Makes all that `later` is given from now on wait for all that `earlier` has now. The event is
 /// free again at once.
 inline void order(cudaStream_t earlier, cudaStream_t later, const Event& event) {
-  check(cudaEventRecord(event.get(), earlier), "recording an event");
-  check(cudaStreamWaitEvent(later, event.get(), 0), "waiting for an event");
+  record(event, earlier);
+  wait_for(event, later);
 }
 
 /// The graph of what `enqueue(stream)` enqueues.

@@ -14,7 +14,10 @@ inline void transpose(Site& site) {
   const std::size_t rank = site.rank(site.in(0));
   Shape reversed = iota(rank);
   std::ranges::reverse(reversed);
-  const Shape order = site.node().attributes.get("perm", reversed);
+  Shape order = site.node().attributes.get("perm", reversed);
+  for (const int64_t axis : site.flag("sennit.partial") ? iota(rank) : Shape{}) {
+    if (std::ranges::count(order, axis) == 0) order.push_back(axis);
+  }
   if (order.size() != rank) fail({"perm is ", {order}, ", but the tensor has ", rank, " axes."});
   const std::vector<std::size_t> axes = Site::axes(order, rank);
   site.give(site.permute(site.in(0), Shape(axes.begin(), axes.end())));
@@ -240,8 +243,29 @@ inline void align(Site& site) {
   site.give(site.reshape(site.in(1), shape));
 }
 
+inline void triangle(Site& site) {
+  site.require_rank(0, 2);
+  const Id x = site.in(0);
+  const Shape shape = site.shape(x);
+  const auto count_up = [&](const Shape& extents) {
+    Tensor numbers = site.zeros({DataType::int64, extents});
+    std::iota(numbers.values<int64_t>().begin(), numbers.values<int64_t>().end(), 0);
+    return site.constant(std::move(numbers));
+  };
+  const Id diagonal = site.map(Function::subtract, count_up({shape.back()}),
+                               count_up({shape[shape.size() - 2], 1}));
+  const Id k = site.has(1) ? site.reshape(site.in(1), {}) : site.scalar(0, DataType::int64);
+  site.require_same_type(diagonal, k);
+  const Id kept =
+      site.map({Function::less_or_equal},
+               site.integer("upper", 1) != 0 ? std::vector{k, diagonal} : std::vector{diagonal, k},
+               DataType::boolean);
+  site.give(site.map({Function::where}, {kept, x, site.scalar(0, site.type(x))}, site.type(x)));
+}
+
 inline void add_movement(Operators& all) {
-  all.push_back({"Transpose", 1, 1, "perm", transpose});
+  all.push_back({"Transpose", 1, 1, "perm sennit.partial", transpose});
+  all.push_back({"Trilu", 2, 1, "upper", triangle});
   all.push_back({"Slice", 5, 1, "starts ends axes", slice});
   all.push_back({"Split", 2, Operator::many, "axis split num_outputs", split});
   all.push_back({"Concat", Operator::many, 1, "axis", [](Site& site) {

@@ -64,7 +64,8 @@ inline std::vector<WindowAxis> window_axes(const Site& site, const Shape& kernel
 
 enum class Pooling { max, mean, sum };
 
-/// `ceil_mode` 2 is Caffe's, which keeps a last window past the input unless there is padding.
+/// `ceil_mode` 2 is Caffe's, which keeps a last window past the input unless there is padding, and
+/// 3 is Relay's, which always does.
 inline AxisTaps pooling_taps(const Site& site, const WindowAxis& axis, Pooling kind) {
   const int64_t room = axis.before + axis.inputs + axis.after - axis.reach();
   const std::string mode = site.text("auto_pad", "NOTSET");
@@ -72,6 +73,11 @@ inline AxisTaps pooling_taps(const Site& site, const WindowAxis& axis, Pooling k
     fail(
         {"ceil_mode with auto_pad = VALID is not supported where it would add a window, as ONNX "
          "and ONNX Runtime disagree on it."});
+  }
+  if (mode.starts_with("SAME") && room % axis.stride > 1) {
+    fail({"auto_pad = ", mode,
+          " is not supported where the stride skips the last two inputs, as "
+          "TensorFlow and ONNX Runtime disagree on it."});
   }
   const int64_t rounding = mode == "NOTSET" ? site.integer("ceil_mode", 0) : 0;
   if (room + (rounding != 0 ? axis.stride - 1 : 0) < 0)

@@ -5,8 +5,10 @@
 
 #include <cuda_runtime_api.h>
 
+#include <array>
 #include <atomic>
 #include <bit>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -70,6 +72,14 @@ T shuffle(T value, int lane) {
   emulator::meet(emulator::combine_shuffle, &mine);
   return std::bit_cast<T>(mine.result);
 }
+
+template <>
+inline double shuffle(double value, int lane) {
+  const auto [low, high] = std::bit_cast<std::array<std::uint32_t, 2>>(value);
+  return std::bit_cast<double>(std::array{shuffle(low, lane), shuffle(high, lane)});
+}
+
+using std::isnan;
 
 /// The destination is NaN from now until the wait.
 template <int Bytes, bool Cached>

@@ -1,0 +1,202 @@
+// The executors beside each other and ONNX Runtime. docs/performance.md has the method.
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include <sennit/io.hpp>
+#include <sennit/model.hpp>
+
+#include "executors/replay.hpp"
+#include "support/peer_process.hpp"
+#include "support/program.hpp"
+#include "support/timing.hpp"
+
+namespace sennit::bench {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Settings {
+  std::vector<std::string> folders;
+  int threads = 2;
+  int rounds = 15;
+  std::vector<int> replay;
+  std::string python = SENNIT_BENCH_PYTHON;
+  bool json = false;
+};
+
+void describe_options(CLI::App& app, Settings& settings) {
+  app.option_defaults()->always_capture_default()->delimiter(',');
+  app.add_option("FOLDER", settings.folders, "Each holds model.onnx and input_0.npy, ...")
+      ->required()
+      ->check(CLI::ExistingDirectory);
+  app.add_option("--threads", settings.threads, "Workers")->check(CLI::Range(1, 4096));
+  app.add_option("--rounds", settings.rounds, "Turns each")->check(CLI::Range(1, 10'000));
+  app.add_option("--replay", settings.replay, "Also simulate so many cores, as 2,8,48,96")
+      ->check(CLI::Range(1, 4096));
+  app.add_option("--python", settings.python, "One that has ONNX Runtime; if none, it is left out");
+  app.add_flag("--json", settings.json, "Print one JSON object instead of tables");
+}
+
+/// Gives the mean seconds of so many runs.
+using Contender = std::function<double(int runs)>;
+
+class Case {
+ public:
+  Case(const Settings& settings, fs::path folder)
+      : settings_(settings),
+        folder_(std::move(folder)),
+        graph_(read_model(folder_ / "model.onnx")) {
+    for (fs::path file;
+         fs::exists(file = folder_ / ("input_" + std::to_string(tensors_.size()) + ".npy"));)
+      tensors_.push_back(read_npy_tensor(file));
+    inputs_.assign(tensors_.begin(), tensors_.end());
+    const BasicModel<Sequential> reference{graph_};
+    expected_ = reference.run(alone_, inputs_);
+    steps_ = reference.profile(alone_, inputs_).steps.size();
+  }
+
+  nlohmann::ordered_json measure() {
+    std::map<std::string, Contender> all{{"one", runs_of<Sequential>(alone_)},
+                                         {"sequential", runs_of<Sequential>(team_)},
+                                         {"greedy", runs_of<Greedy>(team_)},
+                                         {"branch", runs_of<BranchParallel>(team_)},
+                                         {"pipeline", stream()}};
+    // Its threads work within operators, between them, or both.
+    for (const char* mode : {"within", "between", "both"}) {
+      if (fs::exists(settings_.python)) all[mode] = peer(mode);
+    }
+    const int runs = std::max(2, static_cast<int>(0.05 / all["sequential"](3)));
+    std::map<std::string, std::vector<double>> times;
+    for (int round = 0; round < settings_.rounds; ++round) {
+      for (const auto& [name, contender] : all) times[name].push_back(contender(runs));
+    }
+    // The machine's speed drifts, so a ratio is taken within each round.
+    const auto ratio = [&](const char* slow, const char* fast) {
+      std::vector<double> ratios = times[slow];
+      for (std::size_t i = 0; i < ratios.size(); ++i) ratios[i] /= times[fast][i];
+      return ratios.empty() ? std::nan("") : median(ratios);
+    };
+    const double parallel = std::min(ratio("between", "branch"), ratio("both", "branch"));
+    return {{"ms", 1e3 * median(times["branch"])},
+            {"ns a step", 1e9 * median(times["branch"]) / static_cast<double>(steps_)},
+            {"Sequential vs 1 thread", ratio("one", "sequential")},
+            {"vs 1 thread", ratio("one", "branch")},
+            {"vs Sequential", ratio("sequential", "branch")},
+            {"vs Greedy", ratio("greedy", "branch")},
+            {"vs ONNX Runtime", std::min(ratio("within", "branch"), parallel)},
+            {"vs its parallel mode", parallel},
+            {"Pipelined vs 1 thread", ratio("one", "pipeline")}};
+  }
+
+  [[nodiscard]] nlohmann::ordered_json simulate(int workers) const {
+    const Replay times = replay(graph_, inputs_, workers);
+    return {{"ms", 1e3 * times.branch_parallel},
+            {"vs Sequential", times.sequential / times.branch_parallel},
+            {"vs Greedy", times.greedy / times.branch_parallel}};
+  }
+
+ private:
+  void require_same(const Outputs& outputs) const {
+    if (!std::ranges::equal(outputs, expected_))
+      throw std::runtime_error(folder_.string() + ": the executors' results differ.");
+  }
+
+  template <class E>
+  Contender runs_of(Context& context) {
+    return [&, model = BasicModel<E>{graph_}, outputs = Outputs{}](int runs) mutable {
+      const auto run = [&] { model.run(context, inputs_, outputs); };
+      run();
+      require_same(outputs);
+      return time_runs(run, runs);
+    };
+  }
+
+  /// Its time includes filling and draining the pipeline, and copying each input in.
+  Contender stream() {
+    return [&, model = BasicModel<Pipelined>{graph_}](int runs) {
+      const int count = std::max(2 * runs, 16 * settings_.threads);
+      int given = 0;
+      int taken = 0;
+      const auto source = [&](std::vector<Tensor>& inputs) {
+        inputs = tensors_;
+        return given++ < count;
+      };
+      const auto sink = [&](const Outputs& outputs) {
+        if (++taken == count) require_same(outputs);
+      };
+      return time_runs([&] { model.stream(team_, source, sink); }, 1) / count;
+    };
+  }
+
+  Contender peer(const char* mode) const {
+    const auto process = std::make_shared<PeerProcess>(
+        std::vector<std::string>{settings_.python, SENNIT_BENCH_PEERS_SCRIPT, folder_,
+                                 std::to_string(settings_.threads), mode});
+    return [=](int runs) { return process->ask({{"runs", runs}}).at("seconds").get<double>(); };
+  }
+
+  const Settings& settings_;
+  fs::path folder_;
+  Graph graph_;
+  std::vector<Tensor> tensors_;
+  std::vector<TensorRef> inputs_;
+  Context alone_;
+  Context team_{OpenMp{settings_.threads}};
+  Outputs expected_;
+  std::size_t steps_ = 0;
+};
+
+/// `rows` has an object of figures for each model.
+void print_table(const std::string& title, const nlohmann::ordered_json& rows) {
+  std::printf("\n### %s\n\n| Model |", title.c_str());
+  for (const auto& [column, figure] : rows.front().items()) std::printf(" %s |", column.c_str());
+  std::printf("\n|---|");
+  for (std::size_t i = 0; i < rows.front().size(); ++i) std::printf("--:|");
+  for (const auto& [model, row] : rows.items()) {
+    std::printf("\n| %s |", model.c_str());
+    for (const double figure : row) std::printf(" %.*f |", figure >= 100 ? 0 : 2, figure);
+  }
+  std::printf("\n| Geometric mean |");
+  for (const auto& [column, figure] : rows.front().items()) {
+    double logs = 0;
+    for (const auto& row : rows) logs += std::log(row[column].get<double>());
+    std::printf(column.find("vs ") != std::string::npos ? " %.2f |" : " |",
+                std::exp(logs / static_cast<double>(rows.size())));
+  }
+  std::printf("\n");
+}
+
+void run(const Settings& settings) {
+  nlohmann::ordered_json tables;
+  for (const std::string& folder : settings.folders) {
+    const std::string name = fs::canonical(folder).filename();
+    std::cerr << name << '\n';
+    Case one{settings, folder};
+    tables["BranchParallel on " + std::to_string(settings.threads) + " threads"][name] =
+        one.measure();
+    for (const int workers : settings.replay)
+      tables["Simulated on " + std::to_string(workers) + " cores"][name] = one.simulate(workers);
+  }
+  if (settings.json) std::cout << tables.dump() << '\n';
+  for (const auto& [title, rows] : tables.items()) {
+    if (!settings.json) print_table(title, rows);
+  }
+}
+
+}  // namespace
+}  // namespace sennit::bench
+
+int main(int argc, char** argv) {
+  using namespace sennit::bench;
+  return run_program<Settings>(
+      argc, argv, "Times the executors beside each other and ONNX Runtime.", describe_options, run);
+}

@@ -1,0 +1,167 @@
+#pragma once
+
+// Several jobs at once on one team.
+//
+// The team is entered once. Each worker then has a context of its own, a *lane*, on which it runs
+// whole operators. A lane's team is whoever is idle: it opens each job to the other workers, and
+// those that have no operator of their own take some of its tiles.
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <limits>
+#include <memory>
+#include <vector>
+
+#include <sennit/core/context.hpp>
+
+namespace sennit::detail {
+
+/// What a crew does. Workers call all of it at once, and any one must be able to finish it alone.
+class Agenda {
+ public:
+  /// Does all that this worker finds to do.
+  virtual void work(int worker, Context& lane) = 0;
+  /// Whether `work` may find some now.
+  [[nodiscard]] virtual bool has_work() const = 0;
+  [[nodiscard]] virtual bool is_done() const = 0;
+
+  /// After an exception, `work` must start nothing more.
+  [[nodiscard]] bool is_stopped() const { return stopped_.load(std::memory_order_relaxed); }
+  void stop() { stopped_.store(true, std::memory_order_relaxed); }
+
+ protected:
+  ~Agenda() = default;
+
+ private:
+  std::atomic<bool> stopped_{false};
+};
+
+class Crew final : public RunnerExtension {
+ public:
+  explicit Crew(int workers) {
+    for (int worker = 0; worker < workers; ++worker) {
+      auto lane = std::make_unique<Lane>(workers, worker);
+      lanes_.push_back(lane.get());
+      contexts_.push_back(Access::adopt<Context>(std::unique_ptr<Runner>{std::move(lane)}));
+    }
+  }
+
+  /// Passes on the first exception, once all workers have stopped.
+  static void run(Context& context, Agenda& agenda) {
+    Runner& runner = Access::runner(context);
+    runner.run({}, [&](std::byte* /*shared*/, const auto& execute) {
+      if (!runner.extension) runner.extension = std::make_unique<Crew>(runner.workers());
+      Crew& crew = static_cast<Crew&>(*runner.extension);
+      execute(SinglePhaseJob{runner.workers(), std::numeric_limits<double>::max(), Workspace{},
+                             [&, mode = FloatMode::current()](int64_t worker, Worker& /*own*/) {
+                               const ScopedFloatMode callers{mode};
+                               crew.serve(to_size(worker), agenda);
+                             }});
+      crew.level();
+    });
+  }
+
+  [[nodiscard]] int64_t bytes() const override {
+    int64_t total = 0;
+    for (const Lane* lane : lanes_) total += lane->held().bytes_for(1);
+    return total;
+  }
+
+ private:
+  /// Its scratch is the shared part of its own jobs, and its worker's part of anyone's.
+  class Lane final : public Runner {
+   public:
+    Lane(int workers, int worker) : Runner(workers, worker) {}
+
+    [[nodiscard]] Workspace held() const { return {std::ssize(scratch_), std::ssize(own_)}; }
+
+    void grow(Workspace needed) override {
+      Runner::grow({.shared_bytes = needed.shared_bytes});
+      worker_bytes_ = needed.worker_bytes;
+      lend_to(*this);
+    }
+
+    /// Negative unless it has a job that is open.
+    [[nodiscard]] int helpers() const {
+      const unsigned state = state_.load(std::memory_order_relaxed);
+      return (state & open) != 0 ? static_cast<int>(state & ~open) : -1;
+    }
+
+    void help(Lane& other) {
+      unsigned state = other.state_.load(std::memory_order_relaxed);
+      if ((state & open) == 0 || !other.state_.compare_exchange_strong(state, state + 1)) return;
+      try {
+        lend_to(other);
+        (*other.task_)(static_cast<int>(self_));
+      } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the owner does it alone
+      }
+      other.state_.fetch_and(~open);  // no tile is left
+      other.state_.fetch_sub(1);
+    }
+
+   private:
+    static constexpr unsigned open = 1U << 31U;
+
+    void lend_to(Lane& owner) {
+      if (std::ssize(own_) < owner.worker_bytes_)
+        own_ = AlignedVector<std::byte>(to_size(round_up(owner.worker_bytes_, cache_line_bytes)));
+      owner.slots_[self_].scratch = own_.data();
+    }
+
+    void enter_team(Task task) override {
+      task_ = &task;
+      state_.store(open, std::memory_order_release);
+      task(static_cast<int>(self_));
+      if (state_.fetch_and(~open) != open)
+        wait_until([this] { return state_.load(std::memory_order_acquire) == 0; });
+    }
+
+    AlignedVector<std::byte> own_;
+    int64_t worker_bytes_ = 0;
+    const Task* task_ = nullptr;
+    alignas(2 * cache_line_bytes) std::atomic<unsigned> state_{0};  ///< `open`, and the helpers.
+  };
+
+  /// Of those with an open job, the one with the fewest helpers.
+  [[nodiscard]] Lane* neediest(std::size_t worker) const {
+    Lane* best = nullptr;
+    int fewest = std::numeric_limits<int>::max();
+    for (std::size_t i = 1; i < lanes_.size() && fewest > 0; ++i) {
+      Lane* lane = lanes_[(worker + i) % lanes_.size()];
+      if (const int helpers = lane->helpers(); helpers >= 0 && helpers < fewest) {
+        best = lane;
+        fewest = helpers;
+      }
+    }
+    return best;
+  }
+
+  void serve(std::size_t worker, Agenda& agenda) try {
+    const auto is_over = [&] { return agenda.is_stopped() || agenda.is_done(); };
+    while (!is_over()) {
+      if (agenda.has_work()) {
+        agenda.work(static_cast<int>(worker), contexts_[worker]);
+      } else if (Lane* other = neediest(worker)) {
+        lanes_[worker]->help(*other);
+      } else {
+        wait_until([&] { return agenda.has_work() || neediest(worker) != nullptr || is_over(); });
+      }
+    }
+  } catch (...) {
+    agenda.stop();
+    throw;
+  }
+
+  /// Any lane may get any operator the next time, and must not have to allocate then.
+  void level() {
+    Workspace most;
+    for (const Lane* lane : lanes_) most = most.covering(lane->held());
+    for (Lane* lane : lanes_) lane->grow(most);
+  }
+
+  std::vector<Context> contexts_;
+  std::vector<Lane*> lanes_;
+};
+
+}  // namespace sennit::detail

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <atomic>
+
+#include <sennit/core/wait.hpp>
+
+namespace sennit::detail {
+
+/// For a few dozen instructions between workers, which a mutex would send to sleep.
+class SpinLock {
+ public:
+  void lock() {
+    while (held_.exchange(true, std::memory_order_acquire))
+      wait_until([this] { return !held_.load(std::memory_order_relaxed); });
+  }
+  void unlock() { held_.store(false, std::memory_order_release); }
+
+ private:
+  std::atomic<bool> held_{false};
+};
+
+}  // namespace sennit::detail

@@ -1,0 +1,160 @@
+#pragma once
+
+// The host and the GPU take turns at a plan's steps. Each of the GPU's turns is one CUDA graph.
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <utility>
+#include <vector>
+
+#include <sennit/cuda/exec/steps.cuh>
+#include <sennit/cuda/ops/operation.cuh>
+#include <sennit/exec/steps.hpp>
+
+namespace sennit::detail::gpu {
+
+/// What one run at a time has on the device.
+class DeviceRun {
+ public:
+  DeviceRun(Execution& execution, const std::function<void(cuda::Steps&)>& deal_out)
+      : execution_(execution),
+        calls_(execution.plan().calls),
+        arena_(execution.plan().device_arena_bytes, "a model's arena") {
+    execution.set_device_arena(arena_.data());
+    for (std::size_t first = 0, end = 0; first < calls_.size(); first = end) {
+      while (end < calls_.size() && calls_[end].stage == calls_[first].stage) ++end;
+      Turn& turn = turns_.emplace_back(Turn{first, end});
+      if (calls_[first].stage % 2 == 1) schedule(turn, deal_out);
+    }
+    wait_for_device();
+  }
+
+  /// Returns once all is done, also after an error. `recorder` may be null.
+  void run(cuda::Context& context, Context& cpu, Recorder* recorder) try {
+    for (Turn& turn : turns_) {
+      if (turn.launches.empty()) {
+        run_on_host(turn, context, cpu, recorder);
+      } else if (recorder != nullptr) {
+        profile(turn, context, *recorder);
+      } else if (turn.graph) {
+        check(cudaGraphLaunch(turn.graph.get(), context.stream()), "launching a graph");
+      } else {
+        // The first run loads the kernels, which a capture should not have to.
+        enqueue(turn, context.stream());
+        context.synchronize();
+        turn.graph = capture([&](cudaStream_t stream) { enqueue(turn, stream); });
+      }
+    }
+    context.synchronize();
+  } catch (...) {
+    static_cast<void>(cudaDeviceSynchronize());
+    throw;
+  }
+
+ private:
+  struct Turn {
+    std::size_t first;
+    std::size_t end;
+    std::vector<Launch> launches{};  ///< None for the host. They count from `first`.
+    Graph graph{};
+  };
+
+  struct Lane {
+    Stream stream = make_stream();
+    cuda::Context context{stream.get()};
+  };
+
+  /// Null for one that only gathers dependencies.
+  [[nodiscard]] const DeviceOperation* operation(std::size_t step) const {
+    return calls_[step].on_device ? static_cast<const DeviceOperation*>(calls_[step].kernel.get())
+                                  : nullptr;
+  }
+
+  void schedule(Turn& turn, const std::function<void(cuda::Steps&)>& deal_out) {
+    std::vector<StepDag::Node> nodes;
+    for (std::size_t step = turn.first; step < turn.end; ++step) {
+      const StepDag::Node& whole = execution_.plan().dag.nodes[step];
+      StepDag::Node& node = nodes.emplace_back(StepDag::Node{{}, whole.cost});
+      for (const std::size_t earlier : whole.dependencies) {
+        if (earlier >= turn.first) node.dependencies.push_back(earlier - turn.first);
+      }
+    }
+    const StepDag dag{std::move(nodes)};
+    auto steps = Access::make<cuda::Steps>(dag);
+    deal_out(steps);
+    turn.launches = Access::execution(steps);
+    while (done_.size() < turn.launches.size()) done_.push_back(make_event());
+    for (const Launch& launch : turn.launches) {
+      lanes_.resize(std::max(lanes_.size(), launch.stream + 1));
+      if (const DeviceOperation* kernel = operation(turn.first + launch.step))
+        kernel->reserve(lanes_[launch.stream].context);
+    }
+  }
+
+  /// Forks from `origin`, and joins it again. `mark(stream)` is called before and after each step.
+  void enqueue(const Turn& turn, cudaStream_t origin,
+               const std::function<void(cudaStream_t)>& mark = nullptr) {
+    for (const Lane& lane : lanes_) order(origin, lane.stream.get(), handover_);
+    for (const auto& [step, stream, waits] : turn.launches) {
+      cuda::Context& lane = lanes_[stream].context;
+      for (const std::size_t earlier : waits) wait_for(done_[earlier], lane.stream());
+      if (mark) mark(lane.stream());
+      enqueue_step(turn.first + step, lane);
+      if (mark) mark(lane.stream());
+      record(done_[step], lane.stream());
+    }
+    for (const Lane& lane : lanes_) order(lane.stream.get(), origin, handover_);
+  }
+
+  void enqueue_step(std::size_t step, cuda::Context& context) const {
+    if (const DeviceOperation* kernel = operation(step))
+      blaming(calls_[step].origin, [&] { kernel->enqueue(context, execution_.operands(step)); });
+  }
+
+  void run_on_host(const Turn& turn, cuda::Context& context, Context& cpu, Recorder* recorder) {
+    bool is_idle = turn.first == 0;
+    for (std::size_t step = turn.first; step < turn.end; ++step) {
+      if (!calls_[step].on_device) {
+        if (!std::exchange(is_idle, true)) context.synchronize();
+        recorder != nullptr ? recorder->run(execution_, cpu, step) : execution_.run(cpu, step);
+      } else if (recorder != nullptr) {
+        const double start = recorder->seconds_at(Shift::Clock::now());
+        enqueue_step(step, context);
+        context.synchronize();
+        recorder->note({step, 0, start, recorder->seconds_at(Shift::Clock::now()), false});
+      } else {
+        enqueue_step(step, context);
+        is_idle = false;
+      }
+    }
+  }
+
+  /// With no graph, and an event on both sides of each step.
+  void profile(const Turn& turn, cuda::Context& context, Recorder& recorder) {
+    std::vector<Event> marks;
+    while (marks.size() <= 2 * turn.launches.size()) marks.push_back(make_event(true));
+    const double start = recorder.seconds_at(Shift::Clock::now());
+    record(marks[0], context.stream());
+    enqueue(turn, context.stream(), [&, next = std::size_t{1}](cudaStream_t stream) mutable {
+      record(marks[next++], stream);
+    });
+    context.synchronize();
+    for (std::size_t i = 0; i < turn.launches.size(); ++i) {
+      const Launch& launch = turn.launches[i];
+      recorder.note({turn.first + launch.step, 1 + static_cast<int>(launch.stream),
+                     start + seconds_between(marks[0], marks[2 * i + 1]),
+                     start + seconds_between(marks[0], marks[2 * i + 2]), false});
+    }
+  }
+
+  Execution& execution_;
+  const std::vector<CompiledPlan::Call>& calls_;
+  Memory arena_;
+  std::vector<Lane> lanes_;
+  std::vector<Event> done_;  ///< Of each step of a turn.
+  Event handover_ = make_event();
+  std::vector<Turn> turns_;
+};
+
+}  // namespace sennit::detail::gpu

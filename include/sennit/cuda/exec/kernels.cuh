@@ -1,0 +1,78 @@
+#pragma once
+
+// The GPU's kernel for each primitive.
+
+#include <algorithm>
+#include <memory>
+
+#include <sennit/cuda/exec/layer_operations.cuh>
+#include <sennit/cuda/ops/reduce.cuh>
+#include <sennit/cuda/ops/window.cuh>
+#include <sennit/exec/recurrent_cells.hpp>
+
+namespace sennit::detail::gpu {
+
+class GpuKernels final : public Backend {
+ public:
+  [[nodiscard]] bool has_kernel(const Program& program, const Step& step) const override {
+    const auto slot = [&](std::size_t input) -> const Slot& {
+      return program.slots[step.inputs[input]];
+    };
+    for (const auto* ids : {&step.inputs, &step.outputs}) {
+      for (const Id id : *ids) {
+        if (id == no_id) continue;
+        const Slot& tensor = program.slots[id];
+        const bool is_lengths = step.is<Recurrence>() && tensor.type == DataType::int32;
+        if ((tensor.type != DataType::float32 && !is_lengths) || tensor.size() == 0 ||
+            tensor.size() > max_count / 8)
+          return false;
+      }
+    }
+    if (step.is<Convolution>()) return slot(1).data != nullptr;
+    if (step.is<MatrixProduct>()) return slot(1).data && slot(1).shape.size() == 2;
+    if (const auto* map = std::get_if<Map>(&step.primitive)) return device_has(map->function);
+    for (std::size_t i = Recurrence::w; step.is<Recurrence>() && i <= Recurrence::peepholes; ++i) {
+      if (step.inputs[i] != no_id && !slot(i).data) return false;
+    }
+    return step.is<Recurrence>() || step.is<Window>() || step.is<Reduction>() ||
+           step.is<Concat>() || step.is<Relayout>();
+  }
+
+  std::unique_ptr<StepKernel> make(const KernelSite& site) override {
+    const Primitive& primitive = site.step.primitive;
+    const Strided& input = site.inputs[0];
+    const Strided& output = site.outputs[0];
+    if (const auto* conv = std::get_if<Convolution>(&primitive))
+      return std::make_unique<LayerOperation>(device_, site, *conv);
+    if (const auto* product = std::get_if<MatrixProduct>(&primitive))
+      return std::make_unique<LayerOperation>(device_, site, *product);
+    if (const auto* recurrence = std::get_if<Recurrence>(&primitive)) {
+      return with_cell(*recurrence, [&]<class Cell>(Cell cell) -> std::unique_ptr<StepKernel> {
+        return std::make_unique<RecurrentOperation<Cell>>(site, recurrence->shape, cell);
+      });
+    }
+    if (const auto* window = std::get_if<Window>(&primitive))
+      return std::make_unique<WindowOperation>(*window, input, output);
+    if (const auto* map = std::get_if<Map>(&primitive))
+      return std::make_unique<MapOperation>(*map, site.inputs, output);
+    if (const auto* kind = std::get_if<Reduction>(&primitive))
+      return std::make_unique<ReduceOperation>(*kind, input, output);
+    if (site.step.is<Transfer>())
+      return std::make_unique<TransferOperation>(tensor_bytes(output.type, output.shape));
+    checked_count({"CUDA", "the number of values in a copy"}, size_of(output.shape));
+    auto copy = std::make_unique<CopyOperation>(site.inputs.size());
+    for (const auto& [part, offset] : site.parts)
+      copy->add(part, site.inputs[part], output.strides, offset);
+    return copy;
+  }
+
+  std::shared_ptr<const std::byte> upload(std::span<const std::byte> bytes) override {
+    const auto memory = std::make_shared<Memory>(gpu::upload(bytes, "a constant"));
+    return {memory, memory->data()};
+  }
+
+ private:
+  Device device_;
+};
+
+}  // namespace sennit::detail::gpu

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include <sennit/cuda/exec/device_run.cuh>
+#include <sennit/exec/executors.hpp>
+#include <sennit/exec/model_base.hpp>
+#include <sennit/import/read_model.hpp>
+
+// With sennit::precompiled_cuda only its own source sees the kernels, and any compiler takes the
+// rest.
+#if !defined(SENNIT_PRECOMPILED_CUDA) || defined(SENNIT_PRECOMPILING_CUDA)
+#include <sennit/cuda/exec/kernels.cuh>
+#endif
+
+namespace sennit {
+namespace detail::gpu {
+
+/// A template, so that another file can instantiate it.
+template <class Kernels = class GpuKernels>
+std::shared_ptr<Backend> make_backend() {
+  return std::make_shared<Kernels>();
+}
+
+#ifdef SENNIT_PRECOMPILED_CUDA
+extern template std::shared_ptr<Backend> make_backend<GpuKernels>();
+#endif
+
+}  // namespace detail::gpu
+
+namespace cuda {
+
+/// `sennit::BasicModel` on a GPU, in fp32. A step that has no kernel there runs on the CPU, as do
+/// the stages that ask for it, with copies between the two; `profile` tells which.
+///
+/// Inputs and outputs are in the host's memory, so a run waits for its stream. The model belongs to
+/// the device that was current when it was made.
+template <Executor E = BranchParallel>
+class BasicModel : public detail::ModelBase {
+ public:
+  template <class Build = detail::ThisBuild>
+  explicit BasicModel(Graph graph, ModelOptions options = {}, E executor = {})
+      : ModelBase(Build{}, std::move(graph), std::move(options),
+                  {detail::is_serial<E>, detail::gpu::make_backend()}),
+        executor_(std::move(executor)) {}
+
+  template <class Build = detail::ThisBuild>
+  explicit BasicModel(const std::filesystem::path& path, ModelOptions options = {}, E executor = {})
+      : BasicModel(read_model(path), std::move(options), std::move(executor)) {}
+
+  /// The CPU's steps run on `cpu`, or on the calling thread.
+  [[nodiscard]] Outputs run(Context& context, const Inputs& inputs) const {
+    sennit::Context cpu;
+    return run(context, cpu, inputs);
+  }
+
+  [[nodiscard]] Outputs run(Context& context, sennit::Context& cpu, const Inputs& inputs) const {
+    Outputs outputs;
+    run(context, cpu, inputs, outputs);
+    return outputs;
+  }
+
+  /// Into the outputs of an earlier run.
+  void run(Context& context, sennit::Context& cpu, const Inputs& inputs, Outputs& outputs) const {
+    execute(context, cpu, inputs, outputs, nullptr);
+  }
+
+  /// One run with no CUDA graph, so that each step can be timed. The gaps between them are longer.
+  [[nodiscard]] Profile profile(Context& context, sennit::Context& cpu,
+                                const Inputs& inputs) const {
+    Outputs outputs;
+    Profile result;
+    execute(context, cpu, inputs, outputs, &result);
+    return result;
+  }
+
+ private:
+  void execute(Context& context, sennit::Context& cpu, const Inputs& inputs, Outputs& outputs,
+               Profile* profile) const {
+    const auto claim = detail::Access::resources(context).enter("Model", device_);
+    named([&] {
+      if (detail::gpu::is_capturing(context.stream()))
+        detail::fail({"a run waits for its outputs, but the stream is being captured."});
+      const BoundRun bound{*this, inputs, outputs};
+      detail::Execution& execution = bound.execution();
+      if (!execution.on_device) {
+        execution.on_device = std::make_shared<detail::gpu::DeviceRun>(
+            execution, [&](Steps& steps) { executor_.enqueue(steps); });
+      }
+      std::optional<detail::Recorder> recorder;
+      if (profile != nullptr) recorder.emplace(execution.plan(), *profile);
+      static_cast<detail::gpu::DeviceRun*>(execution.on_device.get())
+          ->run(context, cpu, recorder ? &*recorder : nullptr);
+    });
+  }
+
+  detail::gpu::Device device_;
+  E executor_;
+};
+
+using Model = BasicModel<>;
+
+}  // namespace cuda
+}  // namespace sennit

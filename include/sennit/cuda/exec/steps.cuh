@@ -1,0 +1,112 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <vector>
+
+#include <sennit/exec/ready_steps.hpp>
+#include <sennit/exec/step_graph.hpp>
+
+namespace sennit {
+namespace detail::gpu {
+
+inline constexpr std::size_t model_streams = 8;
+
+/// A step in its stream, behind the events of some steps in others.
+struct Launch {
+  std::size_t step;
+  std::size_t stream;
+  std::vector<std::size_t> waits{};
+};
+
+}  // namespace detail::gpu
+
+namespace cuda {
+
+/// The GPU's steps between two turns of the host, as an executor sees them. It deals them out to
+/// streams once, and the result is captured in a graph.
+class Steps : public StepGraph {
+ public:
+  [[nodiscard]] static constexpr std::size_t streams() { return detail::gpu::model_streams; }
+
+  /// Each step once, and after its dependencies. It waits for those that are on other streams.
+  void enqueue(std::size_t stream, std::size_t step) {
+    require_stream(stream);
+    detail::gpu::Launch launch{step, stream};
+    Clock clock = tails_[stream] != detail::no_step ? clocks_[tails_[stream]] : Clock{};
+    const auto wait_for = [&](std::size_t earlier) {
+      if (earlier != detail::no_step && advance(clock, clocks_[earlier]))
+        launch.waits.push_back(earlier);
+    };
+    for (const std::size_t earlier : dependencies(step)) {
+      if (!is_enqueued(earlier))
+        detail::fail({"the executor enqueues step ", step, " before step ", earlier, "."});
+      wait_for(earlier);
+    }
+    if (is_enqueued(step)) detail::fail({"the executor enqueues step ", step, " twice."});
+    for (const std::size_t earlier : barrier_) wait_for(earlier);
+    ++clock[stream];
+    clocks_[step] = clock;
+    tails_[stream] = step;
+    launches_.push_back(std::move(launch));
+  }
+
+  /// Makes all later steps wait for all that have been enqueued.
+  void join() { barrier_ = tails_; }
+
+  /// Whether the step, whose dependencies must have been enqueued, waits for all that the stream
+  /// has in any case.
+  [[nodiscard]] bool is_free_for(std::size_t stream, std::size_t step) const {
+    require_stream(stream);
+    const std::size_t tail = tails_[stream];
+    return tail == detail::no_step ||
+           std::ranges::any_of(dependencies(step), [&](std::size_t earlier) {
+             return clocks_[earlier][stream] == clocks_[tail][stream];
+           });
+  }
+
+ private:
+  friend detail::Access;
+
+  /// For each stream, how many of its steps are known to be done.
+  using Clock = std::array<std::size_t, detail::gpu::model_streams>;
+
+  explicit Steps(const detail::StepDag& dag) : StepGraph(dag), clocks_(size()) {
+    tails_.fill(detail::no_step);
+    barrier_ = tails_;
+  }
+
+  static void require_stream(std::size_t stream) {
+    if (stream >= streams())
+      detail::fail({"the executor asks for stream ", stream, ", but there are ", streams(), "."});
+  }
+
+  /// Tells whether `other` knew more.
+  static bool advance(Clock& clock, const Clock& other) {
+    const Clock before = clock;
+    for (std::size_t i = 0; i < clock.size(); ++i) clock[i] = std::max(clock[i], other[i]);
+    return clock != before;
+  }
+
+  [[nodiscard]] bool is_enqueued(std::size_t step) const { return clocks_[step] != Clock{}; }
+
+  [[nodiscard]] const std::vector<detail::gpu::Launch>& execution() const {
+    if (launches_.size() < size()) detail::fail({"the executor left some steps out."});
+    return launches_;
+  }
+
+  std::vector<Clock> clocks_;  ///< Once each step is done.
+  Clock tails_{};              ///< The last step of each stream.
+  Clock barrier_{};
+  std::vector<detail::gpu::Launch> launches_;
+};
+
+/// Enqueues all steps. `is_serial` means what it does on the CPU.
+template <class E>
+concept Executor =
+    std::copyable<E> && requires(const E executor, Steps& steps) { executor.enqueue(steps); };
+
+}  // namespace cuda
+}  // namespace sennit

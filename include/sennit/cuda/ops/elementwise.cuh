@@ -1,0 +1,121 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <vector>
+
+#include <sennit/cuda/core/algorithms.cuh>
+#include <sennit/cuda/ops/indexer.cuh>
+#include <sennit/cuda/ops/operation.cuh>
+#include <sennit/ops/elementwise.hpp>
+
+namespace sennit::detail::gpu {
+
+inline bool device_has(Function function) {
+  using enum Function;
+  return has_vectors(function) || function == negate || function == sqrt || function == log ||
+         function == erf || function == gelu || function == power;
+}
+
+/// Of the functions above. A NaN comes through each.
+SENNIT_DEVICE float map_value(const Map& map, float x, float y) {
+  const auto within = [](float value, float low, float high) {
+    value = value < low ? low : value;
+    return value > high ? high : value;
+  };
+  switch (map.function) {
+    case Function::add: return x + y;
+    case Function::subtract: return x - y;
+    case Function::multiply: return x * y;
+    case Function::divide: return x / y;
+    case Function::minimum: return x < y || isnan(x) ? x : y;
+    case Function::maximum: return x > y || isnan(x) ? x : y;
+    case Function::prelu: return x < 0 ? x * y : x;
+    case Function::clamp: return within(x, map.alpha, map.beta);
+    case Function::leaky_relu: return x < 0 ? x * map.alpha : x;
+    case Function::sigmoid: return 1 / (1 + expf(-x));
+    case Function::tanh: return tanhf(x);
+    case Function::exp: return expf(x);
+    case Function::silu: return x / (1 + expf(-x));
+    case Function::hard_sigmoid: return within(x * map.alpha + map.beta, 0, 1);
+    case Function::hard_swish: return x * within(x * map.alpha + map.beta, 0, 1);
+    case Function::abs: return fabsf(x);
+    case Function::negate: return -x;
+    case Function::sqrt: return sqrtf(x);
+    case Function::log: return logf(x);
+    case Function::erf: return erff(x);
+    case Function::gelu: return x * erfcf(x * -0.70710678F) / 2;
+    default: return powf(x, y);
+  }
+}
+
+/// The output may be an input.
+class MapOperation final : public DeviceOperation {
+ public:
+  MapOperation(const Map& map, std::span<const Strided> inputs, const Strided& output)
+      : map_(map), inputs_(inputs.size()), indexer_(map_walk<3>(inputs, output)) {}
+
+  void enqueue(cuda::Context& context, const Operands& operands) const override {
+    for_each(context.stream(), indexer_.size(),
+             Task{map_, indexer_, operands.at(inputs_), operands.at(0), operands.at(inputs_ - 1)});
+  }
+
+  struct Task {
+    Map map;
+    Indexer<3> indexer;
+    float* output;
+    const float* x;
+    const float* y;
+
+    SENNIT_DEVICE void operator()(int64_t index) const {
+      const auto at = indexer[static_cast<int>(index)];
+      output[at.of[0]] = map_value(map, x[at.of[1]], y[at.of[2]]);
+    }
+  };
+
+ private:
+  Map map_;
+  std::size_t inputs_;
+  Indexer<3> indexer_;
+};
+
+/// Copies inputs of 4-byte values into parts of one output.
+class CopyOperation final : public DeviceOperation {
+ public:
+  explicit CopyOperation(std::size_t output) : output_(output) {}
+
+  void add(std::size_t input, const Strided& from, const Shape& to_strides, int64_t to_offset) {
+    parts_.push_back({input, to_offset, Indexer<2>{{from.shape, {to_strides, from.strides}}}});
+  }
+
+  void enqueue(cuda::Context& context, const Operands& operands) const override {
+    for (const Part& part : parts_) {
+      for_each(context.stream(), part.indexer.size(),
+               Task{part.indexer, operands.at<std::uint32_t>(output_) + part.offset,
+                    operands.at<std::uint32_t>(part.input)});
+    }
+  }
+
+  struct Task {
+    Indexer<2> indexer;
+    std::uint32_t* to;
+    const std::uint32_t* from;
+
+    SENNIT_DEVICE void operator()(int64_t index) const {
+      const auto at = indexer[static_cast<int>(index)];
+      to[at.of[0]] = from[at.of[1]];
+    }
+  };
+
+ private:
+  struct Part {
+    std::size_t input;
+    int64_t offset;
+    Indexer<2> indexer;
+  };
+
+  std::size_t output_;
+  std::vector<Part> parts_;
+};
+
+}  // namespace sennit::detail::gpu

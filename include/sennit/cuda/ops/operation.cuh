@@ -1,0 +1,38 @@
+#pragma once
+
+#include <sennit/cuda/core/context.cuh>
+#include <sennit/ops/operation.hpp>
+
+namespace sennit::detail::gpu {
+
+/// A model's step on a GPU. Its operands are in device memory.
+class DeviceOperation : public StepKernel {
+ public:
+  /// Takes all that `enqueue` will need, so that it can be captured.
+  virtual void reserve(cuda::Context& /*context*/) const {}
+  virtual void enqueue(cuda::Context& context, const Operands& operands) const = 0;
+};
+
+/// A copy of `values` on the device. It waits for it.
+template <class T>
+Memory upload(std::span<const T> values, std::string_view purpose) {
+  Memory memory{static_cast<int64_t>(values.size_bytes()), purpose};
+  copy(nullptr, values.data(), memory.data<T>(), std::ssize(values));
+  check(cudaStreamSynchronize(nullptr), "copying memory");
+  return memory;
+}
+
+/// To or from the host.
+class TransferOperation final : public DeviceOperation {
+ public:
+  explicit TransferOperation(int64_t bytes) : bytes_(bytes) {}
+
+  void enqueue(cuda::Context& context, const Operands& operands) const override {
+    copy_bytes(context.stream(), operands.addresses[0], operands.addresses[1], bytes_);
+  }
+
+ private:
+  int64_t bytes_;
+};
+
+}  // namespace sennit::detail::gpu

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include <sennit/graph/program.hpp>
+#include <sennit/ops/operation.hpp>
+
+namespace sennit::detail {
+
+/// What a kernel is made from.
+struct KernelSite {
+  const Step& step;
+  std::vector<Strided> inputs;
+  std::vector<Strided> outputs;
+  std::vector<std::shared_ptr<const Tensor>> constants;  ///< For each input, or null.
+
+  /// An input of a copy, and its offset in the output.
+  struct Part {
+    std::size_t input;
+    int64_t offset;
+  };
+  /// Of a relayout or a concatenation: those that are not in their places already.
+  std::vector<Part> parts{};
+};
+
+/// All that the planner knows of a device beside the CPU.
+class Backend {
+ public:
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  /// Before the layout. It must also be able to copy and transfer that step's tensors.
+  [[nodiscard]] virtual bool has_kernel(const Program& program, const Step& step) const = 0;
+  virtual std::unique_ptr<StepKernel> make(const KernelSite& site) = 0;
+  virtual std::shared_ptr<const std::byte> upload(std::span<const std::byte> bytes) = 0;
+};
+
+/// What a model's plans are for.
+struct Target {
+  bool is_serial = true;
+  std::shared_ptr<Backend> backend{};
+};
+
+}  // namespace sennit::detail

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include <sennit/core/aligned.hpp>
+#include <sennit/exec/compiled_plan.hpp>
+#include <sennit/exec/ready_steps.hpp>
+
+namespace sennit::detail {
+
+/// All that one run of a plan changes.
+class Execution {
+ public:
+  CriticalPathQueue critical_paths;
+  LevelQueue levels;
+  /// A device's arena, and whatever else its executor keeps.
+  std::shared_ptr<void> on_device;
+
+  explicit Execution(const CompiledPlan& plan)
+      : critical_paths(plan.dag),
+        levels(plan.dag),
+        plan_(plan),
+        arena_(to_size(plan.arena_bytes)),
+        addresses_(plan.addresses.size()),
+        progress_(plan.calls.size()) {
+    for (const CompiledPlan::Call& call : plan.calls) states_.push_back(call.kernel->make_state());
+    for (std::size_t i = 0; i < addresses_.size(); ++i) {
+      const auto& [kind, index, offset] = plan.addresses[i];
+      if (kind == Kind::arena) addresses_[i] = arena_.data() + offset;
+      if (kind == Kind::constant) addresses_[i] = writable(plan.constants[index].get()) + offset;
+      if (kind == Kind::input || kind == Kind::output) outside_.push_back(i);
+    }
+  }
+
+  [[nodiscard]] const CompiledPlan& plan() const { return plan_; }
+
+  void set_device_arena(std::byte* arena) {
+    for (std::size_t i = 0; i < addresses_.size(); ++i) {
+      if (plan_.addresses[i].kind == Kind::device_arena)
+        addresses_[i] = arena + plan_.addresses[i].offset;
+    }
+  }
+
+  /// Begins a run, and gives the outputs their shapes.
+  void bind(const auto& input_at, std::span<Tensor> outputs) {
+    for (std::size_t i = 0; i < outputs.size(); ++i)
+      outputs[i].reset(plan_.outputs[i].type, plan_.outputs[i].shape);
+    for (const std::size_t i : outside_) {
+      const auto& [kind, index, offset] = plan_.addresses[i];
+      addresses_[i] =
+          (kind == Kind::input ? writable(input_at(index).data()) : outputs[index].bytes().data()) +
+          offset;
+    }
+    for (auto& progress : progress_) progress.store(Progress::waiting, std::memory_order_relaxed);
+  }
+
+  [[nodiscard]] Operands operands(std::size_t step) const {
+    const Range& mine = plan_.calls[step].addresses;
+    return {std::span{addresses_}.subspan(to_size(mine.begin), to_size(mine.size())),
+            states_[step].get()};
+  }
+
+  /// One of the CPU's.
+  void run(Context& context, std::size_t step) {
+    if (progress_[step].exchange(Progress::running, std::memory_order_relaxed) != Progress::waiting)
+      fail({"the executor runs step ", step, " twice."});
+    const CompiledPlan::Call& call = plan_.calls[step];
+    blaming(call.origin,
+            [&] { static_cast<const Operation&>(*call.kernel).run(context, operands(step)); });
+    progress_[step].store(Progress::done, std::memory_order_release);
+  }
+
+  [[nodiscard]] bool is_done(std::size_t step) const {
+    return progress_[step].load(std::memory_order_acquire) == Progress::done;
+  }
+
+  void require_done() const {
+    for (std::size_t step = 0; step < progress_.size(); ++step) {
+      if (!is_done(step)) fail({"the executor left some steps out."});
+    }
+  }
+
+ private:
+  using Kind = CompiledPlan::Address::Kind;
+  enum class Progress : char { waiting, running, done };
+
+  /// No kernel writes to an input.
+  static std::byte* writable(const std::byte* bytes) { return const_cast<std::byte*>(bytes); }
+
+  const CompiledPlan& plan_;
+  AlignedVector<std::byte> arena_;
+  std::vector<std::byte*> addresses_;
+  std::vector<std::size_t> outside_;  ///< Those that change from run to run.
+  std::vector<std::unique_ptr<OperationState>> states_;
+  std::vector<std::atomic<Progress>> progress_;
+};
+
+}  // namespace sennit::detail

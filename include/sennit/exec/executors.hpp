@@ -1,0 +1,133 @@
+#pragma once
+
+// Each has `run` for the CPU, and `enqueue` for the streams of a `cuda::Model`.
+
+#include <algorithm>
+#include <cstddef>
+#include <numeric>
+#include <vector>
+
+#include <sennit/core/crew.hpp>
+#include <sennit/exec/steps.hpp>
+
+namespace sennit {
+namespace detail {
+
+/// The steps of a run, in the order that a queue gives them out.
+template <class Queue>
+class QueuedSteps final : public Agenda {
+ public:
+  static void run(Context& context, const Steps& steps, Queue& queue) {
+    queue.start();
+    QueuedSteps agenda{steps, queue};
+    Crew::run(context, agenda);
+  }
+
+  void work(int /*worker*/, Context& lane) override {
+    Hand hand;
+    for (std::size_t step = 0; !is_stopped() && (step = queue_.take(hand)) != no_step;) {
+      steps_.run(lane, step);
+      queue_.finish(step, hand);
+    }
+  }
+  [[nodiscard]] bool has_work() const override { return queue_.has_work(); }
+  [[nodiscard]] bool is_done() const override { return queue_.is_done(); }
+
+ private:
+  QueuedSteps(const Steps& steps, Queue& queue) : steps_(steps), queue_(queue) {}
+
+  const Steps& steps_;
+  Queue& queue_;
+};
+
+inline const StepDag& dag_of(const StepGraph& steps) { return *Access::data(steps); }
+
+/// Whether enough lies off the critical path to repay the team's start, in pieces that repay their
+/// way to another core.
+inline bool is_worth_branching(const StepDag& dag) {
+  return dag.total - dag.longest_path > 10e-6 &&
+         dag.total > 0.25e-6 * static_cast<double>(dag.nodes.size());
+}
+
+}  // namespace detail
+
+/// One step after the other, each on the whole team, or all on one stream.
+struct Sequential {
+  static constexpr bool is_serial = true;
+
+  static void run(Context& context, const Steps& steps) {
+    for (std::size_t step = 0; step < steps.size(); ++step) steps.run(context, step);
+  }
+
+  static void enqueue(auto& steps) {
+    for (std::size_t step = 0; step < steps.size(); ++step) steps.enqueue(0, step);
+  }
+};
+
+/// The baseline of Ding et al. (IOS, MLSys 2021): all steps that are ready run as one stage, and
+/// the next stage waits for all of them. Within a stage, idle workers help with the others' tiles.
+struct Greedy {
+  static void run(Context& context, const Steps& steps) {
+    if (context.workers() == 1) return Sequential::run(context, steps);
+    detail::QueuedSteps<detail::LevelQueue>::run(context, steps,
+                                                 detail::Access::execution(steps).levels);
+  }
+
+  static void enqueue(auto& steps) {
+    const detail::StepDag& dag = detail::dag_of(steps);
+    std::size_t place = 0;
+    for (const std::size_t end : dag.level_ends) {
+      for (std::size_t stream = 0; place < end; ++place, ++stream)
+        steps.enqueue(stream % steps.streams(), dag.by_level[place]);
+      steps.join();
+    }
+  }
+};
+
+/// Branches side by side, by their critical paths. A worker stays on its branch, then takes
+/// another, and then helps with the tiles of those that are left. Where there is little to gain it
+/// is `Sequential`. On a GPU each branch has a stream.
+struct BranchParallel {
+  static void run(Context& context, const Steps& steps) {
+    if (context.workers() == 1 || !detail::is_worth_branching(detail::dag_of(steps)))
+      return Sequential::run(context, steps);
+    detail::QueuedSteps<detail::CriticalPathQueue>::run(
+        context, steps, detail::Access::execution(steps).critical_paths);
+  }
+
+  static void enqueue(auto& steps) {
+    // A step's path is longer than its dependents', so this order keeps them too.
+    std::vector<std::size_t> order(steps.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, {},
+                             [&](std::size_t step) { return -steps.critical_path(step); });
+    std::vector<double> free_at(steps.streams());
+    std::vector<double> ends(steps.size());
+    for (const std::size_t step : order) {
+      double start = 0;
+      for (const std::size_t earlier : steps.dependencies(step))
+        start = std::max(start, ends[earlier]);
+      // Best of all is a stream on which the step would wait for nothing that it does not need.
+      std::size_t stream = 0;
+      while (stream < steps.streams() && !steps.is_free_for(stream, step)) ++stream;
+      if (stream == steps.streams())
+        stream = static_cast<std::size_t>(std::ranges::min_element(free_at) - free_at.begin());
+      steps.enqueue(stream, step);
+      free_at[stream] = ends[step] = std::max(start, free_at[stream]) + steps.cost(step);
+    }
+  }
+};
+
+/// For `Model::stream`: the model's stages work on successive inputs at once, each on one at a
+/// time. Without `ModelOptions::stages` it is cut into stages of equal cost. A lone run is
+/// `Sequential`.
+struct Pipelined {
+  static constexpr bool is_serial = true;
+
+  /// The most inputs that are under way, each with an arena. 0 is twice the workers.
+  int capacity = 0;
+
+  static void run(Context& context, const Steps& steps) { Sequential::run(context, steps); }
+};
+
+}  // namespace sennit

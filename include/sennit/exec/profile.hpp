@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <sennit/graph/stages.hpp>
+#include <sennit/io/json.hpp>
+
+namespace sennit {
+
+struct StepProfile {
+  std::string node;  ///< Of several that were fused, the layer. Empty for a copy to an output.
+  std::string op;
+  std::string kernel;  ///< For people to read; the names may change.
+  double seconds = 0;
+  double flops = 0;
+  Device device = Device::cpu;
+};
+
+/// A worker's part in a step, in seconds from the start of the run.
+struct Activity {
+  std::size_t step;
+  int worker;  ///< The calling thread is 0. On a GPU, the streams follow it.
+  double start;
+  double end;
+  bool helps;  ///< It took some tiles of another worker's step.
+};
+
+struct Profile {
+  std::vector<StepProfile> steps;
+  std::vector<Activity> activities{};
+  std::int64_t arena_bytes = 0;  ///< That hold all values between the inputs and the outputs.
+  std::int64_t live_bytes = 0;   ///< The most of those that are needed at once, in serial order.
+};
+
+/// In Chrome's trace format, with a row for each worker.
+[[nodiscard]] inline std::string to_trace(const Profile& profile) {
+  const auto microseconds = [](double seconds) {
+    const auto nanoseconds = static_cast<std::int64_t>(seconds * 1e9);
+    return std::to_string(nanoseconds / 1000) + '.' +
+           std::to_string(nanoseconds % 1000 + 1000).substr(1);
+  };
+  std::string trace = R"({"traceEvents": [)";
+  for (const Activity& activity : profile.activities) {
+    const StepProfile& step = profile.steps.at(activity.step);
+    trace +=
+        (trace.back() == '[' ? "\n" : ",\n") + (R"({"name": )" + detail::json_quoted(step.node)) +
+        R"(, "cat": )" + detail::json_quoted(step.kernel) + R"(, "ph": "X", "pid": 0, "tid": )" +
+        std::to_string(activity.worker) + R"(, "ts": )" + microseconds(activity.start) +
+        R"(, "dur": )" + microseconds(activity.end - activity.start) + R"(, "args": {"op": )" +
+        detail::json_quoted(step.op) + R"(, "helps": )" + (activity.helps ? "true}}" : "false}}");
+  }
+  return trace + "\n]}\n";
+}
+
+}  // namespace sennit

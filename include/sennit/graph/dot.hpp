@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include <sennit/graph/branches.hpp>
+
+namespace sennit {
+
+/// In Graphviz's language. Each node has the colour of its innermost branch.
+[[nodiscard]] inline std::string to_dot(const Analysis& analysis) {
+  const auto escaped = [](const std::string& name) {
+    std::string text;
+    for (const char c : name)
+      text +=
+          c == '"' || c == '\\' ? std::string{'\\', c} : std::string{c >= 0 && c < ' ' ? '?' : c};
+    return text;
+  };
+  const Branching branching = find_branches(analysis);
+  std::string dot = "digraph {\n  node [shape=box, colorscheme=set312];\n";
+  for (std::size_t i = 0; i < analysis.nodes.size(); ++i) {
+    const NodeAnalysis& node = analysis.nodes[i];
+    dot += "  n" + std::to_string(i) + " [label=\"" + escaped(node.name) + "\\n" + escaped(node.op);
+    for (const TensorType& output : node.outputs)
+      detail::MessagePart{output.shape}.append_to(dot += ' ');
+    dot += '"';
+    if (const auto branch = branching.innermost[i])
+      dot += ", style=filled, fillcolor=" + std::to_string(*branch % 12 + 1);
+    dot += "];\n";
+    for (const std::size_t source : node.sources)
+      dot += "  n" + std::to_string(source) + " -> n" + std::to_string(i) + ";\n";
+  }
+  return dot + "}\n";
+}
+
+}  // namespace sennit

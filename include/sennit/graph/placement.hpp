@@ -1,0 +1,71 @@
+#pragma once
+
+// Which device makes each value, and in which stage.
+
+#include <algorithm>
+#include <functional>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include <sennit/graph/program.hpp>
+
+namespace sennit::detail {
+
+/// Puts the steps that `suits` on the device, with a `Transfer` for each value that the other side
+/// reads. Views stay with their tensors. The inputs and the outputs are the host's.
+inline void place_steps(Program& program, const std::function<bool(const Step&)>& suits) {
+  std::unordered_map<Id, Id> twins;
+  const auto twin_of = [&](Id id) {
+    Slot twin = program.slots[id];
+    twin.on_device = !twin.on_device;
+    return program.add(std::move(twin));
+  };
+  program.number_steps();
+  const std::vector<Step> steps = std::exchange(program.steps, {});
+  const auto on = [&](bool device, Id id, const GraphNode* origin) {
+    if (id == no_id || program.slots[id].on_device == device) return id;
+    const auto [entry, is_new] = twins.try_emplace(id);
+    if (!is_new) return entry->second;
+    const Id twin = entry->second = twin_of(id);
+    if (program.slots[id].data) return twin;
+    const std::size_t maker = program.slots[id].step;
+    if (maker != no_id && steps[maker].is_view() && program.slots[steps[maker].inputs[0]].data) {
+      const Step& view = steps[maker];
+      program.steps.push_back({view.primitive, {twin_of(view.inputs[0])}, {twin}, view.origin});
+    } else {
+      program.steps.push_back({Transfer{}, {id}, {twin}, origin});
+    }
+    return twin;
+  };
+  for (Step step : steps) {
+    const bool device = step.is_view() ? program.slots[step.inputs[0]].on_device : suits(step);
+    for (Id& id : step.inputs) id = on(device, id, step.origin);
+    for (const Id id : step.outputs) program.slots[id].on_device = device;
+    program.steps.push_back(std::move(step));
+  }
+  for (Id& id : program.outputs) id = on(false, id, nullptr);
+}
+
+/// Gives a step its stage: none before `earliest`, which is the last of those that it reads.
+using StageRule = std::function<std::size_t(const Program&, const Step&, std::size_t earliest)>;
+
+/// As few turns as can be: the device's kernels have the odd stages, and the host has the even
+/// ones, with the transfers.
+inline std::size_t by_turns(const Program& program, const Step& step, std::size_t earliest) {
+  const bool is_odd = program.slots[step.outputs[0]].on_device && !step.is<Transfer>();
+  return step.is_view() || is_odd == (earliest % 2 == 1) ? earliest : earliest + 1;
+}
+
+inline void sort_by_stage(Program& program, const StageRule& choose) {
+  std::vector<std::size_t> made_in(program.slots.size());
+  for (Step& step : program.steps) {
+    std::size_t earliest = 0;
+    for (const Id id : step.inputs) earliest = std::max(earliest, id != no_id ? made_in[id] : 0);
+    step.stage = choose(program, step, earliest);
+    for (const Id id : step.outputs) made_in[id] = step.stage;
+  }
+  std::ranges::stable_sort(program.steps, {}, &Step::stage);
+}
+
+}  // namespace sennit::detail

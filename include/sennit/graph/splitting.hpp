@@ -1,0 +1,139 @@
+#pragma once
+
+// Cuts a graph into the subgraphs of its stages.
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include <sennit/graph/specialise.hpp>
+#include <sennit/graph/subgraph.hpp>
+
+namespace sennit::detail {
+
+class Splitter {
+ public:
+  std::vector<Subgraph> subgraphs;
+
+  Splitter(const GraphData& graph, const Trace& trace, const Stages& stages,
+           const CheckedStages& checked)
+      : graph_(graph), nodes_(trace.nodes), values_(graph.constants.size()), own_(stages.size()) {
+    for (std::size_t stage = 0; stage < stages.size(); ++stage) {
+      Subgraph& part =
+          subgraphs.emplace_back(Subgraph{Graph{graph.name + ", stage " + std::to_string(stage)}});
+      for (const auto& [source, node] : checked.reads[stage]) part.dependencies.push_back(source);
+      part.device = stages[stage].device;
+    }
+    describe_values(trace, checked);
+    for (std::size_t i = 0; i < nodes_.size(); ++i) {
+      if (nodes_[i].outputs.empty()) continue;
+      const Info& first = info(nodes_[i].outputs.front());
+      if (!first.flows || first.stage == CheckedStages::none) continue;
+      for (const Value input : nodes_[i].inputs) bring(input, first.stage);
+      copy_node(nodes_[i], first.stage);
+    }
+    for (std::size_t i = 0; i < graph.outputs.size() && !stages.empty(); ++i) {
+      const Value value = graph.body.results[i];
+      const std::size_t stage = info(value).stage != CheckedStages::none ? info(value).stage : 0;
+      bring(value, stage);
+      give(value, stage, graph.outputs[i].name);
+    }
+  }
+
+ private:
+  struct Info {
+    std::size_t node = no_id;  ///< In the trace; none for a constant.
+    std::size_t stage = CheckedStages::none;
+    bool flows = false;
+    std::string name{};
+    TensorType type{};
+  };
+
+  Info& info(Value value) { return values_[to_size(value.id)]; }
+
+  void describe_values(const Trace& trace, const CheckedStages& checked) {
+    const std::vector<bool> flows = follow_inputs(trace.analysis);
+    for (std::size_t i = 0, counted = 0; i < nodes_.size(); ++i) {
+      const GraphNode& node = nodes_[i];
+      const bool is_weights = node.op == "sennit.MissingWeights";
+      for (std::size_t j = 0; j < node.outputs.size(); ++j) {
+        info(node.outputs[j]) = is_weights
+                                    ? Info{i}
+                                    : Info{i, checked.of_node[counted], flows[counted],
+                                           node.op == "Input" ? node.name : fresh_name(node.name),
+                                           trace.analysis.nodes[counted].outputs[j]};
+      }
+      counted += is_weights ? 0 : 1;
+    }
+    for (std::size_t i = 0; i < graph_.outputs.size(); ++i) {
+      Info& value = info(graph_.body.results[i]);
+      if (value.stage != CheckedStages::none) value.name = graph_.outputs[i].name;
+    }
+  }
+
+  std::string fresh_name(const std::string& node) {
+    const auto is_port = [&](const std::string& name) {
+      return std::ranges::count(graph_.outputs, name, &Port::name) > 0 ||
+             std::ranges::any_of(graph_.inputs,
+                                 [&](const GraphInput& input) { return input.port.name == name; });
+    };
+    std::string name;
+    do name = node + ':' + std::to_string(counts_[node]++);
+    while (is_port(name));
+    return name;
+  }
+
+  void give(Value value, std::size_t stage, const std::string& name) {
+    if (!given_.emplace(stage, name).second) return;
+    subgraphs[stage].graph.output(own_[stage].at(value.id), name);
+    subgraphs[stage].outputs.push_back(name);
+  }
+
+  /// Makes a value exist in a stage: as an input, or from its constants.
+  void bring(Value wanted, std::size_t stage) {
+    Subgraph& part = subgraphs[stage];
+    std::set<std::size_t> needed;
+    for (std::vector open{wanted}; !open.empty();) {
+      const Value value = open.back();
+      open.pop_back();
+      if (!value || own_[stage].contains(value.id)) continue;
+      const Info& known = info(value);
+      if (known.flows) {
+        own_[stage][value.id] = part.graph.input(known.name, known.type.type, known.type.shape);
+        part.inputs.push_back(known.name);
+        if (known.stage != CheckedStages::none) give(value, known.stage, known.name);
+      } else if (known.node == no_id) {
+        own_[stage][value.id] = part.graph.constant({});
+        Access::data(part.graph).constants.back() = graph_.constants[to_size(value.id)];
+      } else if (needed.insert(known.node).second) {
+        open.insert(open.end(), nodes_[known.node].inputs.begin(), nodes_[known.node].inputs.end());
+      }
+    }
+    for (const std::size_t node : needed) copy_node(nodes_[node], stage);
+  }
+
+  /// An `If` has been decided, and its inputs are the taken branch's results.
+  void copy_node(const GraphNode& node, std::size_t stage) {
+    auto& own = own_[stage];
+    std::vector<Value> values;
+    values.reserve(node.inputs.size());
+    for (const Value input : node.inputs) values.push_back(input ? own.at(input.id) : input);
+    if (node.op != "If") {
+      values = subgraphs[stage].graph.add_many(node.outputs.size(), node.op, values,
+                                               node.attributes, node.name);
+    }
+    for (std::size_t i = 0; i < node.outputs.size(); ++i) own[node.outputs[i].id] = values[i];
+  }
+
+  const GraphData& graph_;
+  const std::vector<GraphNode>& nodes_;
+  std::vector<Info> values_;
+  std::vector<std::unordered_map<std::int32_t, Value>> own_;  ///< Each stage's copies of values.
+  std::set<std::pair<std::size_t, std::string>> given_;
+  std::map<std::string, int> counts_;
+};
+
+}  // namespace sennit::detail

@@ -1,0 +1,147 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <limits>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include <sennit/graph/branches.hpp>
+
+namespace sennit {
+
+/// The accelerator of a `cuda::Model` is its GPU. A `Model` has none, and runs all on the CPU.
+enum class Device { accelerator, cpu };
+
+struct Stage {
+  /// As an `Analysis` names them. Nodes that share a name, as those of one Caffe layer do, go
+  /// together. The inputs belong to no stage, whether they are named or not.
+  std::vector<std::string> nodes;
+  Device device = Device::accelerator;
+
+  bool operator==(const Stage&) const = default;
+};
+
+/// Each node in one stage. The stages may stand in any order, but must not depend on each other in
+/// a cycle.
+using Stages = std::vector<Stage>;
+
+/// A stage for each stretch of a branch or of the trunk, in an order in which they can run.
+[[nodiscard]] inline Stages stages_by_branch(const Analysis& analysis) {
+  const std::vector<NodeAnalysis>& nodes = analysis.nodes;
+  const std::vector<bool> flows = detail::follow_inputs(analysis);
+  const Branching branching = find_branches(analysis);
+  Stages stages;
+  std::vector<std::size_t> stage_of(nodes.size());
+  std::map<std::optional<std::size_t>, std::size_t> open;  // the last stage of each branch
+  for (std::size_t first = 0, end = 1; first < nodes.size(); first = end++) {
+    if (nodes[first].op == "Input") continue;
+    while (end < nodes.size() && nodes[end].name == nodes[first].name) ++end;
+    // A stage reads only earlier ones, so there is no cycle.
+    std::size_t earliest = 0;
+    for (std::size_t i = first; i < end; ++i) {
+      for (const std::size_t source : nodes[i].sources)
+        earliest = std::max(earliest, stage_of[source]);
+    }
+    if (flows[end - 1] || stages.empty()) {
+      const auto [entry, is_new] = open.try_emplace(branching.innermost[end - 1]);
+      if (is_new || entry->second < earliest) {
+        entry->second = stages.size();
+        stages.emplace_back();
+      }
+      earliest = entry->second;
+    }
+    stages[earliest].nodes.push_back(nodes[first].name);
+    for (std::size_t i = first; i < end; ++i) stage_of[i] = earliest;
+  }
+  return stages;
+}
+
+namespace detail {
+
+/// Stages that fit an analysis. It refers to their names.
+class CheckedStages {
+ public:
+  static constexpr std::size_t none = std::numeric_limits<std::size_t>::max();
+
+  std::vector<std::size_t> of_node;  ///< `none` for an input.
+  std::vector<std::size_t> ranks;    ///< Each stage's place in an order in which they can run.
+  /// For each stage, those that it reads, with a node that does so. Each can make its own
+  /// constants.
+  std::vector<std::map<std::size_t, std::size_t>> reads;
+
+  /// `exists(name)` tells whether the graph has a node that the analysis may lack.
+  CheckedStages(const Analysis& analysis, const Stages& stages, const auto& exists)
+      : ranks(stages.size(), none), reads(stages.size()) {
+    for (std::size_t stage = 0; stage < stages.size(); ++stage) {
+      for (const std::string& name : stages[stage].nodes) {
+        if (!exists(name)) fail({"the stages name \"", name, "\", but there is no such node."});
+        if (!by_name_.emplace(name, stage).second)
+          fail({"the stages name the node \"", name, "\" twice."});
+      }
+    }
+    const std::vector<bool> flows = follow_inputs(analysis);
+    for (const NodeAnalysis& node : analysis.nodes) {
+      const std::size_t stage = node.op == "Input" ? none : of_name(node.name);
+      if (stage == none && node.op != "Input")
+        fail({"the stages miss the node \"", node.name, "\"."});
+      for (const std::size_t source : node.sources) {
+        if (flows[source] && of_node[source] != none && of_node[source] != stage)
+          reads[stage].emplace(of_node[source], of_node.size());
+      }
+      of_node.push_back(stage);
+    }
+    rank(analysis);
+  }
+
+  [[nodiscard]] std::size_t of_name(std::string_view name) const {
+    const auto found = by_name_.find(name);
+    return found != by_name_.end() ? found->second : none;
+  }
+
+ private:
+  /// As near to the given order as they allow.
+  void rank(const Analysis& analysis) {
+    std::vector<std::vector<std::size_t>> readers(reads.size());
+    std::vector<std::size_t> waiting;
+    std::set<std::size_t> ready;
+    for (std::size_t stage = 0; stage < reads.size(); ++stage) {
+      for (const auto& [source, node] : reads[stage]) readers[source].push_back(stage);
+      if (waiting.emplace_back(reads[stage].size()) == 0) ready.insert(stage);
+    }
+    for (std::size_t next = 0; next < reads.size(); ++next) {
+      if (ready.empty()) refuse_cycle(analysis);
+      const std::size_t stage = ready.extract(ready.begin()).value();
+      ranks[stage] = next;
+      for (const std::size_t reader : readers[stage]) {
+        if (--waiting[reader] == 0) ready.insert(reader);
+      }
+    }
+  }
+
+  /// Each stage that is left reads another that is, so going back from any ends in a cycle.
+  [[noreturn]] void refuse_cycle(const Analysis& analysis) const {
+    const auto back = [&](std::size_t stage) {
+      return *std::ranges::find(reads[stage], none,
+                                [&](const auto& read) { return ranks[read.first]; });
+    };
+    auto stage = static_cast<std::size_t>(std::ranges::find(ranks, none) - ranks.begin());
+    for (std::vector<bool> seen(ranks.size()); !seen[stage]; stage = back(stage).first)
+      seen[stage] = true;
+    // One that reads a later stage is the likeliest to be out of place.
+    while (back(stage).first < stage) stage = back(stage).first;
+    const auto [source, node] = back(stage);
+    fail({"the stages form a cycle: the node \"", analysis.nodes[node].name, "\" of stage ", stage,
+          " reads stage ", source, ", which depends on stage ", stage, "."});
+  }
+
+  std::unordered_map<std::string_view, std::size_t> by_name_;
+};
+
+}  // namespace detail
+}  // namespace sennit

@@ -1,0 +1,54 @@
+#pragma once
+
+// The partial order of a program's steps.
+
+#include <bitset>
+#include <cstddef>
+#include <vector>
+
+#include <sennit/graph/arena.hpp>
+#include <sennit/graph/program.hpp>
+
+namespace sennit::detail {
+
+inline void append(std::vector<std::size_t>& list, const std::vector<std::size_t>& more) {
+  list.insert(list.end(), more.begin(), more.end());
+}
+
+/// For each step, those that make its inputs.
+inline Lists makers_of_inputs(Program& program) {
+  program.number_steps();
+  Lists makers(program.steps.size());
+  for (std::size_t index = 0; index < makers.size(); ++index) {
+    for (const Id id : program.steps[index].inputs) {
+      if (id != no_id && program.slots[id].step != no_id)
+        makers[index].push_back(program.slots[id].step);
+    }
+  }
+  return makers;
+}
+
+/// Which steps wait for which, however indirectly.
+class Ancestry {
+ public:
+  /// It takes the square of this in bits.
+  static constexpr std::size_t most_steps = 4096;
+  using Set = std::bitset<most_steps>;
+
+  explicit Ancestry(const Lists& waits) : later_(waits.size()) {
+    for (std::size_t step = waits.size(); step-- > 0;) {
+      for (const std::size_t earlier : waits[step]) (later_[earlier] |= later_[step]).set(step);
+    }
+  }
+
+  [[nodiscard]] Set after_all(const std::vector<std::size_t>& steps) const {
+    Set common = Set{}.set();
+    for (const std::size_t step : steps) common &= later_[step];
+    return common;
+  }
+
+ private:
+  std::vector<Set> later_;
+};
+
+}  // namespace sennit::detail
