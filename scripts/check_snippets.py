@@ -1,7 +1,7 @@
 """Builds and runs each C++ block of the README and the docs. Each is a whole program.
 
-Usage: check_snippets.py KERNELS [EMULATOR FLAGS]
-Blocks marked `cuda` run in the emulator, if its library and its file of flags are given.
+Usage: check_snippets.py KERNELS [FLAGS LIBRARY...]
+Blocks marked `cuda` run in the emulator, if its file of flags and its libraries are given.
 """
 
 import os
@@ -31,7 +31,7 @@ def main() -> int:
     kernels, *emulator = (str(Path(name).resolve()) for name in sys.argv[1:])
     arguments = {"cpp": [kernels]}
     if emulator:
-        arguments["cuda"] = [kernels, emulator[0], f"@{emulator[1]}"]
+        arguments["cuda"] = ["-DSENNIT_PRECOMPILED_CUDA", f"@{emulator[0]}", *emulator[1:], kernels]
     results = []
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
         for number, (language, source) in enumerate(BLOCK.findall(page.read_text()), 1):

@@ -1,7 +1,7 @@
 // The GPU's kernels for models, compiled once for sennit::precompiled_cuda.
 
 #define SENNIT_PRECOMPILING_CUDA
-#include <sennit/cuda/exec/model.cuh>
+#include <sennit/cuda/model.cuh>
 
 namespace sennit::detail::gpu {
 

@@ -30,6 +30,7 @@ struct Settings {
   int rounds = 15;
   std::vector<int> replay;
   std::string python = SENNIT_BENCH_PYTHON;
+  bool by_step = false;
   bool json = false;
 };
 
@@ -43,11 +44,20 @@ void describe_options(CLI::App& app, Settings& settings) {
   app.add_option("--replay", settings.replay, "Also simulate so many cores, as 2,8,48,96")
       ->check(CLI::Range(1, 4096));
   app.add_option("--python", settings.python, "One that has ONNX Runtime; if none, it is left out");
+  app.add_flag("--by-step", settings.by_step, "Give the time of a step, for a graph of empty ones");
   app.add_flag("--json", settings.json, "Print one JSON object instead of tables");
 }
 
 /// Gives the mean seconds of so many runs.
 using Contender = std::function<double(int runs)>;
+
+/// `BranchParallel` where it would rather be `Sequential`.
+struct AlwaysQueued {
+  static void run(Context& context, const Steps& steps) {
+    detail::QueuedSteps<detail::CriticalPathQueue>::run(
+        context, steps, detail::Access::execution(steps).critical_paths);
+  }
+};
 
 class Case {
  public:
@@ -70,6 +80,7 @@ class Case {
                                          {"greedy", runs_of<Greedy>(team_)},
                                          {"branch", runs_of<BranchParallel>(team_)},
                                          {"pipeline", stream()}};
+    if (settings_.by_step) all["queued"] = runs_of<AlwaysQueued>(team_);
     // Its threads work within operators, between them, or both.
     for (const char* mode : {"within", "between", "both"}) {
       if (fs::exists(settings_.python)) all[mode] = peer(mode);
@@ -86,14 +97,22 @@ class Case {
       return ratios.empty() ? std::nan("") : median(ratios);
     };
     const double parallel = std::min(ratio("between", "branch"), ratio("both", "branch"));
+    if (settings_.by_step) {
+      const auto each = [&](const char* name) {
+        return 1e9 * median(times[name]) / static_cast<double>(steps_);
+      };
+      return {{"ns a step", each("branch")},
+              {"ns, with the queue forced on", each("queued")},
+              {"ns, Greedy", each("greedy")},
+              {"vs ONNX Runtime's parallel mode", parallel}};
+    }
     return {{"ms", 1e3 * median(times["branch"])},
-            {"ns a step", 1e9 * median(times["branch"]) / static_cast<double>(steps_)},
             {"Sequential vs 1 thread", ratio("one", "sequential")},
             {"vs 1 thread", ratio("one", "branch")},
             {"vs Sequential", ratio("sequential", "branch")},
             {"vs Greedy", ratio("greedy", "branch")},
             {"vs ONNX Runtime", std::min(ratio("within", "branch"), parallel)},
-            {"vs its parallel mode", parallel},
+
             {"Pipelined vs 1 thread", ratio("one", "pipeline")}};
   }
 

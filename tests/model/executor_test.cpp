@@ -75,7 +75,8 @@ struct FalselySerial : Contrary {
 
 template <class E>
 bool gives(const Outputs& expected, const RandomDag& dag, Context& context, E executor = {}) {
-  const BasicModel<E> model{dag.graph, with_pass(), executor};
+  const BasicModel<E> model{dag.graph, context.workers() > 1 ? with_pass() : with_pass([] {}),
+                            executor};
   return std::ranges::equal(model.run(context, dag.inputs()), expected) &&
          std::ranges::equal(model.run(context, dag.inputs()), expected);
 }
@@ -92,7 +93,7 @@ TEST_CASE("the memory plan is safe in every order that the dependencies allow",
   Context context;
   for (std::int64_t seed = 0; seed < cases(200); ++seed) {
     CAPTURE(seed);
-    const RandomDag dag{seed};
+    const RandomDag dag{seed, 14, "Pass"};
     const Outputs expected = sequential_outputs(dag, dag.inputs());
     REQUIRE(gives(expected, dag, context, Contrary{seed}));
     REQUIRE(gives(expected, dag, context, FalselySerial{{seed}}));

@@ -1,5 +1,7 @@
 // Real models, which are not in the repository, against the outputs of ONNX Runtime and OpenCV; and
 // definitions without weights, which must run on random ones.
+//
+//     trained_models DATA [KIND]
 
 #include <algorithm>
 #include <cmath>
@@ -107,7 +109,8 @@ int main(int argc, char** argv) try {
   // NOLINTEND(concurrency-mt-unsafe)
   Context context{ThreadPool{2}};
   int failures = 0;
-  for (const char* kind : {"onnx", "caffe", "caffe/nets", "relay"}) {
+  for (const std::string_view kind : {"onnx", "caffe", "caffe/nets", "relay"}) {
+    if (argc > 2 && kind != argv[2]) continue;
     for (const fs::path& path : fs::directory_iterator{data / kind}) {
       if (path.filename() == "nets") continue;
       const bool good =

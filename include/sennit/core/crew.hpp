@@ -17,7 +17,8 @@
 
 namespace sennit::detail {
 
-/// What a crew does. Workers call all of it at once, and any one must be able to finish it alone.
+/// What a crew does. Workers call all of it at once, in the kernels' floating-point mode, and any
+/// one must be able to finish it alone.
 class Agenda {
  public:
   /// Does all that this worker finds to do.
@@ -53,11 +54,9 @@ class Crew final : public RunnerExtension {
     runner.run({}, [&](std::byte* /*shared*/, const auto& execute) {
       if (!runner.extension) runner.extension = std::make_unique<Crew>(runner.workers());
       Crew& crew = static_cast<Crew&>(*runner.extension);
-      execute(SinglePhaseJob{runner.workers(), std::numeric_limits<double>::max(), Workspace{},
-                             [&, mode = FloatMode::current()](int64_t worker, Worker& /*own*/) {
-                               const ScopedFloatMode callers{mode};
-                               crew.serve(to_size(worker), agenda);
-                             }});
+      execute(SinglePhaseJob{
+          runner.workers(), std::numeric_limits<double>::max(), Workspace{},
+          [&](int64_t worker, Worker& /*own*/) { crew.serve(to_size(worker), agenda); }});
       crew.level();
     });
   }

@@ -12,20 +12,30 @@ class FloatMode {
 
   void set() const { write(state_); }
 
+  /// But for their flags.
+  [[nodiscard]] bool works_like(const FloatMode& other) const {
+    return controls(state_) == controls(other.state_);
+  }
+  bool operator==(const FloatMode&) const = default;
+
  private:
 #if defined(__x86_64__)
   using State = std::uint32_t;
   static constexpr State kernel_mode = 0x9fc0;  // MXCSR: flush to zero, all masks, inputs as zero
 
+  static State controls(State state) { return state & ~0x3fU; }
   static State read() { return __builtin_ia32_stmxcsr(); }
   static void write(State state) { asm volatile("ldmxcsr %0" : : "m"(state) : "memory"); }
 #elif defined(__aarch64__)
   struct State {
     std::uint64_t control;
     std::uint64_t flags;
+
+    bool operator==(const State&) const = default;
   };
   static constexpr State kernel_mode{std::uint64_t{1} << 24U, 0};  // FPCR.FZ
 
+  static std::uint64_t controls(State state) { return state.control; }
   static State read() {
     State state{};
     asm volatile("mrs %0, fpcr\n\tmrs %1, fpsr" : "=r"(state.control), "=r"(state.flags));
@@ -41,6 +51,7 @@ class FloatMode {
   using State = int;
   static constexpr State kernel_mode = 0;
 
+  static State controls(State state) { return state; }
   static State read() { return 0; }
   static void write(State /*state*/) {}
 #endif
@@ -50,13 +61,18 @@ class FloatMode {
   State state_;
 };
 
-/// The thread has a mode for its lifetime; then its own mode and flags come back.
+/// The thread has a mode for its lifetime; then its own mode and flags come back. Setting a mode
+/// stalls the CPU, so one inside another of the same mode sets none.
 class ScopedFloatMode {
  public:
-  explicit ScopedFloatMode(const FloatMode& mode) { mode.set(); }
+  explicit ScopedFloatMode(const FloatMode& mode) {
+    if (!saved_.works_like(mode)) mode.set();
+  }
   ScopedFloatMode(const ScopedFloatMode&) = delete;
   ScopedFloatMode& operator=(const ScopedFloatMode&) = delete;
-  ~ScopedFloatMode() { saved_.set(); }
+  ~ScopedFloatMode() {
+    if (FloatMode::current() != saved_) saved_.set();
+  }
 
  private:
   FloatMode saved_ = FloatMode::current();

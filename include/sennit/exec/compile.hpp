@@ -31,6 +31,21 @@ inline double estimated_seconds(const Program& program, const Step& step) {
   return (step.is<Custom>() ? 20e-6 : 50e-9) + step.flops / 200e9 + bytes / 15e9;
 }
 
+/// Whether so much lies off the critical path that it could be worth another core.
+inline bool has_branches(const Program& program, const Lists& waits) {
+  std::vector<double> ends;
+  double total = 0;
+  double longest = 0;
+  for (const Step& step : program.steps) {
+    double start = 0;
+    for (const std::size_t earlier : waits[ends.size()]) start = std::max(start, ends[earlier]);
+    const double cost = step.is_view() ? 0 : estimated_seconds(program, step);
+    total += cost;
+    longest = std::max(longest, ends.emplace_back(start + cost));
+  }
+  return total - longest > least_branch_seconds;
+}
+
 class Compiler {
  public:
   struct Settings {
@@ -50,7 +65,8 @@ class Compiler {
     Lists waits = makers_of_inputs(program_);
     for (const bool device : {false, true}) {
       if (device && backend_ == nullptr) continue;
-      const bool side_by_side = !settings.target.is_serial && device == (backend_ != nullptr);
+      const bool side_by_side = !settings.target.is_serial &&
+                                (backend_ != nullptr ? device : has_branches(program_, waits));
       const MemoryPlan& memory = memory_.emplace_back(
           program_, layout_,
           MemoryPlan::Settings{device, settings.passes.reuse_memory, side_by_side}, waits);

@@ -36,6 +36,7 @@ class CustomOperation final : public Operation {
     }
     for (std::size_t i = 0; i < outputs_.size(); ++i)
       state.outputs[i].reset(outputs_[i].type, outputs_[i].shape);
+    const ScopedFloatMode mode{operands.callers_mode};
     definition_.kernel(state.inputs, state.outputs, attributes_);
     for (std::size_t i = 0; i < outputs_.size(); ++i) {
       const Tensor& output = state.outputs[i];

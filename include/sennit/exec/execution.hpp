@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <memory>
@@ -55,23 +56,38 @@ class Execution {
           (kind == Kind::input ? writable(input_at(index).data()) : outputs[index].bytes().data()) +
           offset;
     }
+    callers_mode_ = FloatMode::current();
     for (auto& progress : progress_) progress.store(Progress::waiting, std::memory_order_relaxed);
   }
 
   [[nodiscard]] Operands operands(std::size_t step) const {
     const Range& mine = plan_.calls[step].addresses;
     return {std::span{addresses_}.subspan(to_size(mine.begin), to_size(mine.size())),
-            states_[step].get()};
+            states_[step].get(), callers_mode_};
   }
 
   /// One of the CPU's.
   void run(Context& context, std::size_t step) {
     if (progress_[step].exchange(Progress::running, std::memory_order_relaxed) != Progress::waiting)
       fail({"the executor runs step ", step, " twice."});
-    const CompiledPlan::Call& call = plan_.calls[step];
-    blaming(call.origin,
-            [&] { static_cast<const Operation&>(*call.kernel).run(context, operands(step)); });
-    progress_[step].store(Progress::done, std::memory_order_release);
+    run_in_order(context, step, step + 1);
+  }
+
+  /// The same for several, with no check.
+  void run_in_order(Context& context, std::size_t first, std::size_t end) {
+    const KernelFloatMode mode;
+    for (std::size_t step = first; step < end; ++step) {
+      const CompiledPlan::Call& call = plan_.calls[step];
+      blaming(call.origin,
+              [&] { static_cast<const Operation&>(*call.kernel).run(context, operands(step)); });
+      progress_[step].store(Progress::done, std::memory_order_release);
+    }
+  }
+
+  [[nodiscard]] bool has_begun() const {
+    return std::ranges::any_of(progress_, [](const auto& one) {
+      return one.load(std::memory_order_relaxed) != Progress::waiting;
+    });
   }
 
   [[nodiscard]] bool is_done(std::size_t step) const {
@@ -97,6 +113,7 @@ class Execution {
   std::vector<std::size_t> outside_;  ///< Those that change from run to run.
   std::vector<std::unique_ptr<OperationState>> states_;
   std::vector<std::atomic<Progress>> progress_;
+  FloatMode callers_mode_ = FloatMode::current();
 };
 
 }  // namespace sennit::detail

@@ -45,7 +45,7 @@ inline const StepDag& dag_of(const StepGraph& steps) { return *Access::data(step
 /// Whether enough lies off the critical path to repay the team's start, in pieces that repay their
 /// way to another core.
 inline bool is_worth_branching(const StepDag& dag) {
-  return dag.total - dag.longest_path > 10e-6 &&
+  return dag.total - dag.longest_path > least_branch_seconds &&
          dag.total > 0.25e-6 * static_cast<double>(dag.nodes.size());
 }
 
@@ -55,9 +55,7 @@ inline bool is_worth_branching(const StepDag& dag) {
 struct Sequential {
   static constexpr bool is_serial = true;
 
-  static void run(Context& context, const Steps& steps) {
-    for (std::size_t step = 0; step < steps.size(); ++step) steps.run(context, step);
-  }
+  static void run(Context& context, const Steps& steps) { steps.run_all(context); }
 
   static void enqueue(auto& steps) {
     for (std::size_t step = 0; step < steps.size(); ++step) steps.enqueue(0, step);

@@ -104,9 +104,11 @@ class BasicModel : public detail::ModelBase {
     const std::size_t stages = given > 0 ? given : 4 * workers;
     std::vector<Item> items(executor_.capacity > 0 ? detail::to_size(executor_.capacity)
                                                    : 2 * workers);
+    const detail::FloatMode callers_mode = detail::FloatMode::current();
     const auto serve = [&](std::size_t station, std::size_t place, Context& lane) {
       Item& item = items[place];
       if (station == 0) {
+        const detail::ScopedFloatMode mode{callers_mode};
         if (!item.fill(source)) return false;
         named([&] { item.run.emplace(*this, item.refs, item.outputs); });
       } else if (station <= stages) {
@@ -114,12 +116,10 @@ class BasicModel : public detail::ModelBase {
         const auto first = [&](std::size_t stage) {
           return detail::first_of_stage(execution.plan(), stage, stages, given > 0);
         };
-        named([&] {
-          for (std::size_t step = first(station - 1), end = first(station); step < end; ++step)
-            execution.run(lane, step);
-        });
+        named([&] { execution.run_in_order(lane, first(station - 1), first(station)); });
       } else {
         item.run.reset();
+        const detail::ScopedFloatMode mode{callers_mode};
         sink(item.outputs);
       }
       return true;

@@ -13,6 +13,9 @@
 namespace sennit {
 namespace detail {
 
+/// With less work than this off the critical path, branches do not repay the start of a team.
+inline constexpr double least_branch_seconds = 10e-6;
+
 /// What the executors know of a plan's kernels. Times are estimated seconds on one core.
 struct StepDag {
   struct Node {

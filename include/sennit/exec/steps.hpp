@@ -82,6 +82,13 @@ class Steps : public StepGraph {
                          : execution_->run(context, step);
   }
 
+  /// Runs all, in their order.
+  void run_all(Context& context) const {
+    if (recorder_ == nullptr && !execution_->has_begun())
+      return execution_->run_in_order(context, 0, size());
+    for (std::size_t step = 0; step < size(); ++step) run(context, step);
+  }
+
  private:
   friend detail::Access;
 

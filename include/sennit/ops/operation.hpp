@@ -22,6 +22,7 @@ struct OperationState {
 struct Operands {
   std::span<std::byte* const> addresses;
   OperationState* state;
+  FloatMode callers_mode;  ///< For a user's own code. An operation is called in the kernels' mode.
 
   template <class T = float>
   [[nodiscard]] T* at(std::size_t index) const {
@@ -51,6 +52,7 @@ class Operation : public StepKernel {
 /// Calls `body(tile)` on the team. `values` is how many the whole job touches.
 template <class Body>
 void run_tiles(Context& context, int64_t tiles, int64_t values, const Body& body) {
+  if (tiles == 1) return body(0);
   // Such work waits for memory: about 2 values in the time of a vector multiply-add.
   Access::runner(context).run(SinglePhaseJob{
       tiles, static_cast<double>(values) / 2, {}, [&](int64_t tile, Worker& /*worker*/) {

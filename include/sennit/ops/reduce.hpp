@@ -29,6 +29,7 @@ class Reduce final : public Operation {
         reduced_(reduced_shape(input, output), {input.strides}) {
     kept_.cut(std::max<int64_t>(8192 / std::max<int64_t>(reduced_.size(), 1), most_columns),
               most_columns);
+    reduced_.cut(max_values, max_values);
   }
 
   void run(Context& context, const Operands& operands) const override {
@@ -74,7 +75,7 @@ class Reduce final : public Operation {
       std::array<Wide, most_columns> results;  // NOLINT(*-member-init)
       results.fill(start);
       for (int64_t index = 0, count = reduced_.blocks(); index < count; ++index) {
-        const Block<1> part = index == 0 ? first_part_ : reduced_.block(index);
+        const Block<1> part = reduced_.block(index);
         const T* first =
             operands.at<T>(0) + block.offsets[0] + row * block.row_steps[0] + part.offsets[0];
         for (int64_t i = 0; i < part.rows; ++i) {
@@ -95,10 +96,6 @@ class Reduce final : public Operation {
   Reduction kind_;
   Walk<2> kept_;
   Walk<1> reduced_;
-  Block<1> first_part_ = [this] {
-    reduced_.cut(max_values, max_values);
-    return reduced_.blocks() > 0 ? reduced_.block(0) : Block<1>{};
-  }();
 };
 
 struct ArgExtreme {

@@ -95,13 +95,14 @@ class Walk {
       }
     }
     axes_.erase(axes_.begin(), axes_.begin() + std::min<int64_t>(2, std::ssize(axes_) - 2));
+    for (std::size_t axis = 0; axis + 2 < axes_.size(); ++axis) outer_ *= axes_[axis].size;
     cut(8192, 8192);
   }
 
   [[nodiscard]] const std::vector<Axis>& axes() const { return axes_; }
   [[nodiscard]] const Axis& columns() const { return axes_.back(); }
   [[nodiscard]] const Axis& rows() const { return axes_[axes_.size() - 2]; }
-  [[nodiscard]] int64_t size() const { return outer() * rows().size * columns().size; }
+  [[nodiscard]] int64_t size() const { return outer_ * rows().size * columns().size; }
 
   /// Sets the most values in a block, and in one of its rows.
   void cut(int64_t values, int64_t most_columns) {
@@ -111,9 +112,17 @@ class Walk {
     down_ = ceil_div(rows().size, block_rows_);
   }
 
-  [[nodiscard]] int64_t blocks() const { return outer() * down_ * across_; }
+  [[nodiscard]] int64_t blocks() const { return outer_ * down_ * across_; }
 
   [[nodiscard]] Block<N> block(int64_t index) const {
+    // Small tensors have no other, and the divisions would be most of their time.
+    if (index == 0) {
+      return {std::min(block_rows_, rows().size),
+              std::min(block_columns_, columns().size),
+              {},
+              rows().steps,
+              columns().steps};
+    }
     const int64_t column = index % across_ * block_columns_;
     const int64_t row = index / across_ % down_ * block_rows_;
     Block<N> block{std::min(block_rows_, rows().size - row),
@@ -132,13 +141,8 @@ class Walk {
   }
 
  private:
-  [[nodiscard]] int64_t outer() const {
-    int64_t count = 1;
-    for (std::size_t axis = 0; axis + 2 < axes_.size(); ++axis) count *= axes_[axis].size;
-    return count;
-  }
-
   std::vector<Axis> axes_;  ///< At least two.
+  int64_t outer_ = 1;       ///< The product of all but the last two.
   int64_t block_rows_ = 1;
   int64_t block_columns_ = 1;
   int64_t across_ = 1;
