@@ -85,7 +85,7 @@ struct SerialQueue {
   std::size_t taken = 0;
   std::size_t done = 0;
 
-  static void start() {}
+  static void start(int /*workers*/) {}
   [[nodiscard]] bool is_done() const { return done == size; }
   std::size_t take(detail::Hand& /*hand*/) {
     return taken == done && taken < size ? taken++ : no_step;
@@ -101,7 +101,7 @@ class Simulation {
       : queue_(queue), steps_(steps), workers_(detail::to_size(workers)) {}
 
   double run() {
-    queue_.start();
+    queue_.start(static_cast<int>(workers_.size()));
     while (true) {
       for (bool changed = true; changed;) {
         changed = false;

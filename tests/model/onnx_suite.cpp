@@ -39,7 +39,8 @@ std::vector<Tensor> read_tensors(const fs::path& folder, const std::string& kind
        fs::exists(file = folder / (kind + '_' + std::to_string(tensors.size()) + ".pb"));) {
     const std::vector<std::byte> bytes = detail::read_file(file);
     detail::onnx::ExternalFiles none;
-    tensors.push_back(detail::onnx::read_tensor(detail::onnx::TensorHeader{detail::as_text(bytes)}, none));
+    tensors.push_back(
+        detail::onnx::read_tensor(detail::onnx::TensorHeader{detail::as_text(bytes)}, none));
   }
   return tensors;
 }

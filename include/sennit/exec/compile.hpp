@@ -108,7 +108,8 @@ class Compiler {
       if (plan_.calls.size() == nodes.size() && mine.size() > 64)
         add_call(step, std::make_unique<Copy>(DataType::float32, 0), 0, false);
       if (plan_.calls.size() == nodes.size()) continue;
-      nodes.push_back({std::exchange(mine, {nodes.size()}), estimated_seconds(program_, step)});
+      nodes.push_back({std::exchange(mine, {nodes.size()}), estimated_seconds(program_, step),
+                       static_cast<double>(program_.slots[step.outputs[0]].bytes()) / 6e9});
     }
     plan_.dag = StepDag{std::move(nodes)};
   }

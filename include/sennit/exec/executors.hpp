@@ -18,7 +18,7 @@ template <class Queue>
 class QueuedSteps final : public Agenda {
  public:
   static void run(Context& context, const Steps& steps, Queue& queue) {
-    queue.start();
+    queue.start(context.workers());
     QueuedSteps agenda{steps, queue};
     Crew::run(context, agenda);
   }

@@ -3,7 +3,7 @@
 // Which step a worker takes next. They know nothing of threads or time, so the benchmark replays
 // the same decisions on any number of simulated workers. Each has:
 //
-//     start()              before a run
+//     start(workers)       before a run
 //     take(hand)           a worker's next step, or `no_step`
 //     finish(step, hand)   once it has run
 //     has_work()           whether a worker with an empty hand may get one
@@ -31,7 +31,9 @@ struct Hand {
 };
 
 /// A worker stays on its branch, and leaves the other steps that it frees to whoever is idle, the
-/// most critical first. It keeps those too that would take longer to hand over than to do.
+/// most critical first. It keeps those too that would take longer to hand over than to do; and
+/// those with large results that all can share, so that each core goes on with the rows that it
+/// has.
 class CriticalPathQueue {
  public:
   /// About what it costs another core to see a step, and to fetch its first inputs, on Ice Lake.
@@ -42,7 +44,8 @@ class CriticalPathQueue {
     shared_.reserve(nodes_.size());
   }
 
-  void start() {
+  void start(int workers) {
+    team_seconds_ = 3e-6 * workers;
     shared_.clear();
     std::size_t ends = 0;
     for (std::size_t step = 0; step < nodes_.size(); ++step) {
@@ -78,7 +81,7 @@ class CriticalPathQueue {
       if (node.dependencies.size() > 1 &&
           waiting_[later].fetch_sub(1, std::memory_order_acq_rel) > 1)
         continue;
-      if (node.chain < trifle_seconds) {
+      if (node.chain < trifle_seconds + (node.cost > team_seconds_ ? node.handover : 0)) {
         next_trifle_[later] = std::exchange(hand.trifles, later);
         continue;
       }
@@ -104,6 +107,7 @@ class CriticalPathQueue {
   const std::vector<StepDag::Node>& nodes_;
   std::vector<std::atomic<std::size_t>> waiting_;
   std::vector<std::size_t> next_trifle_;
+  double team_seconds_ = 0;  ///< A longer step has tiles enough for all workers.
   alignas(cache_line_bytes) SpinLock lock_;
   std::atomic<std::size_t> shared_count_{0};
   std::atomic<std::size_t> ends_left_{0};
@@ -115,7 +119,7 @@ class LevelQueue {
  public:
   explicit LevelQueue(const StepDag& dag) : dag_(dag) {}
 
-  void start() {
+  void start(int /*workers*/) {
     next_ = done_ = 0;
     end_ = dag_.level_ends.empty() ? 0 : dag_.level_ends[0];
   }

@@ -21,6 +21,8 @@ struct StepDag {
   struct Node {
     std::vector<std::size_t> dependencies;  ///< Earlier ones, each once.
     double cost;
+    double handover = 0;  ///< A shorter chain gains less on a core of its own than its result's
+                          ///< way back costs. It becomes that of the chain's last step.
     std::vector<std::size_t> dependents{};
     double path = 0;        ///< The longest from its start to the end of the run.
     double chain = 0;       ///< Its cost, with that of the steps that follow it in single file.
@@ -49,8 +51,10 @@ struct StepDag {
     for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
       for (const std::size_t later : node->dependents) {
         node->path = std::max(node->path, nodes[later].path);
-        if (node->dependents.size() == 1 && nodes[later].dependencies.size() == 1)
+        if (node->dependents.size() == 1 && nodes[later].dependencies.size() == 1) {
           node->chain = nodes[later].chain;
+          node->handover = nodes[later].handover;
+        }
       }
       node->chain += node->cost;
       longest_path = std::max(longest_path, node->path += node->cost);
