@@ -36,6 +36,8 @@ if(SENNIT_PRECOMPILE_MODELS)
   target_include_directories(executors PRIVATE .)
   target_compile_definitions(executors PRIVATE SENNIT_BENCH_PYTHON="${SENNIT_PEERS}-python/bin/python"
                              SENNIT_BENCH_PEERS_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/executors/peer.py")
+  sennit_add_program(train_step SOURCES train/step.cpp LIBRARIES sennit::precompiled CLI11::CLI11)
+  target_include_directories(train_step PRIVATE . ../tests ../examples)
 endif()
 
 # Adds `source` to the benchmark `target`, and defines `macro`, if the peer is in SENNIT_PEERS.

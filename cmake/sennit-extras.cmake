@@ -18,13 +18,14 @@ function(sennit_link_threads target)
                "$<BUILD_INTERFACE:${libraries}>")
 endfunction()
 
-option(SENNIT_PRECOMPILE_MODELS "Give sennit::precompiled what <sennit/model.hpp> needs" ON)
+option(SENNIT_PRECOMPILE_MODELS "Give sennit::precompiled what models and training need" ON)
 
 # It is built only if something links it.
 function(sennit_add_precompiled folder)
   add_library(sennit_precompiled STATIC EXCLUDE_FROM_ALL ${folder}/precompiled.cpp)
   if(SENNIT_PRECOMPILE_MODELS)
-    target_sources(sennit_precompiled PRIVATE ${folder}/precompiled_model.cpp)
+    target_sources(sennit_precompiled PRIVATE ${folder}/precompiled_model.cpp
+                   ${folder}/precompiled_train.cpp)
   endif()
   add_library(sennit::precompiled ALIAS sennit_precompiled)
   target_link_libraries(sennit_precompiled PUBLIC sennit::sennit)

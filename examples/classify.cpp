@@ -109,7 +109,7 @@ void classify(const Arguments& arguments) {
     names.push_back(line.substr(0, line.find('\r')));
 
   const sennit::Model model{sennit::read_model(arguments.model, arguments.weights)};
-  const std::vector<sennit::Port> ports = model.inputs();
+  const std::vector<sennit::Port>& ports = model.inputs();
   const sennit::Shape declared =
       ports.size() == 1 ? ports[0].shape.value_or(sennit::Shape{1, 3, -1, -1}) : sennit::Shape{};
   if (declared.size() != 4)

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-LAYERS = ["core", "simd", "io", "gemm", "conv", "rnn", "ops", "graph", "import", "exec", "cuda"]
+LAYERS = ["core", "simd", "io", "gemm", "conv", "rnn", "ops", "graph", "import", "exec", "train", "cuda"]
 # The folders inside cuda/ keep the same order among themselves.
-CUDA_LAYERS = ["core", "gemm", "conv", "rnn", "ops", "exec"]
+CUDA_LAYERS = ["core", "gemm", "conv", "rnn", "ops", "exec", "train"]
 NAMED_FILE = re.compile(r'#\s*(?:include|define SENNIT_KERNEL_TEXT)\s*([<"])(.+?)[>"]')
 
 
@@ -35,7 +35,7 @@ def faults(root: Path) -> Iterator[str]:
             elif parts[0] != "sennit":
                 if path.suffix == ".inl":
                     yield f"{place}: kernel text must not include {name} inside a target region"
-            elif len(parts) == 2 and folder is not None:
+            elif len(parts) == 2 and folder is not None and place.parts[:-1] != ("cuda",):
                 yield f"{place}: a folder must not include the front door {name}"
             elif len(parts) > 2 and parts[1] not in allowed:
                 yield f"{place}: {folder} must not include {name}"

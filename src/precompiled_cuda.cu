@@ -1,10 +1,16 @@
-// The GPU's kernels for models, compiled once for sennit::precompiled_cuda.
+// The GPU's kernels for models and for training, compiled once for sennit::precompiled_cuda.
 
 #define SENNIT_PRECOMPILING_CUDA
-#include <sennit/cuda/model.cuh>
+#include <sennit/cuda/train.cuh>
 
 namespace sennit::detail::gpu {
 
 template std::shared_ptr<Backend> make_backend<GpuKernels>();
+template std::unique_ptr<TrainingDevice> make_device<GpuDevice>(cuda::Context&, MemoryReuse,
+                                                                GpuPolicies);
+template void enqueue_update(cudaStream_t, const Sgd&, const FlatUpdate&);
+template void enqueue_update(cudaStream_t, const Adam&, const FlatUpdate&);
+template void enqueue_update(cudaStream_t, const AdamW&, const FlatUpdate&);
+template void enqueue_update(cudaStream_t, const RmsProp&, const FlatUpdate&);
 
 }  // namespace sennit::detail::gpu

@@ -2,9 +2,9 @@ if(NOT SENNIT_PRECOMPILE_MODELS)
   return()
 endif()
 
-set(host_sources main.cpp contest.cpp executors.cpp ../conv/layers.cpp)
+set(host_sources main.cpp contest.cpp executors.cpp training.cpp ../conv/layers.cpp)
 set(libraries sennit::precompiled CLI11::CLI11 nlohmann_json::nlohmann_json)
-set(includes .. ${PROJECT_SOURCE_DIR}/tests)
+set(includes .. ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/examples)
 
 if(SENNIT_NVCC)
   find_library(SENNIT_CUDNN cudnn HINTS ${CUDAToolkit_LIBRARY_DIR})

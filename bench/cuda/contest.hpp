@@ -76,5 +76,6 @@ Table d_lstm_table(const Bench& bench);
 Table workspace_table();
 Table conv_table(const Bench& bench);
 Table executor_table(const Bench& bench);
+Table training_table(const Bench& bench);
 
 }  // namespace sennit::bench

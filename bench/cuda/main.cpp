@@ -16,8 +16,8 @@ namespace sennit::bench {
 namespace {
 
 struct Settings {
-  std::vector<std::string> suites{"memory", "workspace", "lstm",     "lengths",
-                                  "d_lstm", "conv",      "executors"};
+  std::vector<std::string> suites{"memory", "workspace", "lstm",      "lengths",
+                                  "d_lstm", "conv",      "executors", "training"};
   int rounds = 7;
   bool tiny = false;
   bool json = false;
@@ -100,6 +100,7 @@ void run(const Settings& settings) {
     if (suite == "d_lstm") report(d_lstm_table(bench));
     if (suite == "conv") report(conv_table(bench));
     if (suite == "executors") report(executor_table(bench));
+    if (suite == "training") report(training_table(bench));
   }
   if (settings.json) std::cout << root.dump() << '\n';
   if (bench.wrong_results > 0)

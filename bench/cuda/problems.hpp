@@ -34,4 +34,7 @@ std::vector<Contender> cudnn_contenders(const LstmProblem& problem, cudaStream_t
 std::vector<Contender> cudnn_contenders(const ConvProblem& problem, cudaStream_t stream);
 std::string cudnn_version();
 
+/// In fp32, with 1,000 steps, 40 inputs and 512 units.
+std::int64_t largest_lstm_batch(std::int64_t bytes, MemoryReuse reuse);
+
 }  // namespace sennit::bench

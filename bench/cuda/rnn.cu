@@ -135,6 +135,10 @@ std::vector<Contender> lstm_contenders(const LstmProblem& problem, cudaStream_t 
 
 }  // namespace
 
+int64_t largest_lstm_batch(int64_t bytes, MemoryReuse reuse) {
+  return cuda::Lstm<float>::largest_batch({.inputs = 40, .hidden = 512}, {bytes, 1000, reuse});
+}
+
 Table memory_table() {
   Table table{
       "The largest batch in 16 GiB: 1,000 steps, 40 inputs, 512 units (counted from the plan)",

@@ -1,3 +1,9 @@
+# Those of models and of training share a file, which has no kernel to optimise.
+set(model_tests ${CMAKE_CURRENT_BINARY_DIR}/model_tests.cpp)
+file(CONFIGURE OUTPUT ${model_tests} CONTENT
+     "#include \"cuda/model_test.cpp\"\n#include \"cuda/train_test.cpp\"\n")
+set_source_files_properties(${model_tests} PROPERTIES COMPILE_OPTIONS -O0)
+
 # The tests, for a GPU. The recurrent ones share a file, and with it their kernels.
 if(SENNIT_NVCC)
   set(unity ${CMAKE_CURRENT_BINARY_DIR})
@@ -7,7 +13,8 @@ if(SENNIT_NVCC)
   sennit_add_test(gpu_tests SOURCES ${unity}/rnn_tests.cu ${unity}/conv_tests.cu skip.cpp
                   LIBRARIES sennit::precompiled sennit_cuda_program)
   if(SENNIT_PRECOMPILE_MODELS)
-    target_sources(gpu_tests PRIVATE model_test.cpp)
+    target_sources(gpu_tests PRIVATE ${model_tests})
+    target_include_directories(gpu_tests PRIVATE ${PROJECT_SOURCE_DIR}/examples)
     target_link_libraries(gpu_tests PRIVATE sennit::precompiled_cuda)
   endif()
   add_custom_target(gpu_programs DEPENDS gpu_tests cuda_conv cuda_lstm)
@@ -32,7 +39,8 @@ if(sources)
 endif()
 
 if(SENNIT_PRECOMPILE_MODELS)
-  sennit_add_test(emulated_model_tests SOURCES model_test.cpp LIBRARIES emulated_kernels)
+  sennit_add_test(emulated_model_tests SOURCES ${model_tests} LIBRARIES emulated_kernels)
+  target_include_directories(emulated_model_tests PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 endif()
 
 find_path(SENNIT_CUTE cute/tensor.hpp HINTS ${PROJECT_SOURCE_DIR}/build/cuda-tools/include)

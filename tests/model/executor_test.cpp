@@ -54,7 +54,8 @@ struct Contrary {
     std::vector<std::size_t> ready;
     std::vector<std::size_t> waiting(steps.size());
     for (std::size_t step = 0; step < steps.size(); ++step) {
-      if ((waiting[step] = steps.dependencies(step).size()) == 0) ready.push_back(step);
+      waiting[step] = steps.dependencies(step).size();
+      if (waiting[step] == 0) ready.push_back(step);
     }
     while (!ready.empty()) {
       if (random.one_in(2))

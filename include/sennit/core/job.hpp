@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -67,6 +68,28 @@ class SinglePhaseJob final : public Job {
 
  private:
   int64_t tiles_;
+  double cost_;
+  Workspace workspace_;
+  Body body_;
+};
+
+/// The same with two phases, and calls of `body(phase, tile, worker)`.
+template <class Body>
+class TwoPhaseJob final : public Job {
+ public:
+  TwoPhaseJob(std::array<int64_t, 2> tiles, double cost, Workspace workspace, Body body)
+      : tiles_(tiles), cost_(cost), workspace_(workspace), body_(body) {}
+
+  [[nodiscard]] int64_t phases() const override { return 2; }
+  [[nodiscard]] int64_t tiles(int64_t phase) const override { return tiles_[to_size(phase)]; }
+  [[nodiscard]] Workspace workspace() const override { return workspace_; }
+  [[nodiscard]] double cost() const override { return cost_; }
+  void run(int64_t phase, int64_t tile, Worker& worker) const override {
+    body_(phase, tile, worker);
+  }
+
+ private:
+  std::array<int64_t, 2> tiles_;
   double cost_;
   Workspace workspace_;
   Body body_;

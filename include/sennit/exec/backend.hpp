@@ -41,10 +41,29 @@ class Backend {
   virtual std::shared_ptr<const std::byte> upload(std::span<const std::byte> bytes) = 0;
 };
 
+struct Operator;
+
+/// What training adds to the planner, so that a program that only runs models compiles none of it.
+class Rewriter {
+ public:
+  Rewriter() = default;
+  Rewriter(const Rewriter&) = delete;
+  Rewriter& operator=(const Rewriter&) = delete;
+  virtual ~Rewriter() = default;
+
+  /// They replace built-in ones of their names.
+  virtual void add_operators(std::vector<Operator>& operators) = 0;
+  /// Before the passes.
+  virtual void rewrite(Program& program) = 0;
+  /// A kernel for the CPU, or null to leave the step to the usual table.
+  virtual std::unique_ptr<StepKernel> make(const KernelSite& site) = 0;
+};
+
 /// What a model's plans are for.
 struct Target {
   bool is_serial = true;
   std::shared_ptr<Backend> backend{};
+  std::shared_ptr<Rewriter> rewriter{};
 };
 
 }  // namespace sennit::detail

@@ -14,9 +14,28 @@ namespace sennit::detail {
 inline constexpr int64_t max_arena_bytes = int64_t{1} << 35;
 
 inline std::string_view kernel_name(const Step& step) {
-  constexpr std::array<std::string_view, std::variant_size_v<Primitive>> names{
-      "view",   "view",   "view",   "view", "copy",    "concat",    "gather", "map",
-      "reduce", "argmax", "window", "conv", "product", "recurrent", "custom", "transfer"};
+  constexpr std::array<std::string_view, std::variant_size_v<Primitive>> names{"view",
+                                                                               "view",
+                                                                               "view",
+                                                                               "view",
+                                                                               "copy",
+                                                                               "concat",
+                                                                               "gather",
+                                                                               "map",
+                                                                               "reduce",
+                                                                               "argmax",
+                                                                               "window",
+                                                                               "conv",
+                                                                               "product",
+                                                                               "recurrent",
+                                                                               "custom",
+                                                                               "transfer",
+                                                                               "dropout",
+                                                                               "scatter",
+                                                                               "filter gradient",
+                                                                               "recurrent gradient",
+                                                                               "softmax loss",
+                                                                               "ctc"};
   return names[step.primitive.index()];
 }
 
@@ -58,6 +77,7 @@ class Compiler {
   Compiler(Program program, CpuKernels& kernels, const Settings& settings)
       : program_(std::move(program)),
         backend_(settings.target.backend.get()),
+        rewriter_(settings.target.rewriter.get()),
         layout_(LayoutPlanner{program_, settings.passes.views}.layout()),
         bases_(program_.slots.size()),
         readers_(program_.count_readers()) {
@@ -108,8 +128,10 @@ class Compiler {
       if (plan_.calls.size() == nodes.size() && mine.size() > 64)
         add_call(step, std::make_unique<Copy>(DataType::float32, 0), 0, false);
       if (plan_.calls.size() == nodes.size()) continue;
+      // A user's kernel has no tiles to share, so it is always worth handing over.
+      const int64_t moved = step.is<Custom>() ? 0 : program_.slots[step.outputs[0]].bytes();
       nodes.push_back({std::exchange(mine, {nodes.size()}), estimated_seconds(program_, step),
-                       static_cast<double>(program_.slots[step.outputs[0]].bytes()) / 6e9});
+                       static_cast<double>(moved) / 6e9});
     }
     plan_.dag = StepDag{std::move(nodes)};
   }
@@ -150,7 +172,10 @@ class Compiler {
       if (site.parts.empty()) return;
     }
     const bool on_device = step.is<Transfer>() || program_.slots[step.outputs[0]].on_device;
-    std::unique_ptr<StepKernel> operation = on_device ? backend_->make(site) : kernels.make(site);
+    std::unique_ptr<StepKernel> operation = on_device              ? backend_->make(site)
+                                            : rewriter_ != nullptr ? rewriter_->make(site)
+                                                                   : nullptr;
+    if (!operation) operation = kernels.make(site);
     const int64_t first = std::ssize(plan_.addresses);
     for (std::size_t i = 0; i < step.inputs.size(); ++i) {
       const Id id = step.inputs[i];
@@ -196,6 +221,7 @@ class Compiler {
 
   Program program_;
   Backend* backend_;
+  Rewriter* rewriter_;
   Layout layout_;
   std::vector<MemoryPlan> memory_;            ///< The host's, and the device's.
   std::vector<CompiledPlan::Address> bases_;  ///< Of each owner.

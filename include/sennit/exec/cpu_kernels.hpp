@@ -6,9 +6,13 @@
 #include <memory>
 #include <vector>
 
+#include <sennit/exec/layer_operations.hpp>
 #include <sennit/exec/options.hpp>
+#include <sennit/exec/product_operation.hpp>
 #include <sennit/exec/recurrent_operation.hpp>
+#include <sennit/gemm/panel_kernels.hpp>
 #include <sennit/ops/kernels.hpp>
+#include <sennit/ops/sums.hpp>
 
 namespace sennit::detail {
 
@@ -75,16 +79,26 @@ class CpuKernels {
                                              algorithm_, weights_);
     }
     if (const auto* product = std::get_if<MatrixProduct>(&primitive)) {
-      return std::make_unique<ProductOperation>(site, *product, gemm_kernels(ThisBuild{}, isa_),
-                                                weights_);
+      if (!site.constants[1] || input.shape.size() == 3)
+        return std::make_unique<GeneralProductOperation>(site, *product, panels());
+      return std::make_unique<DenseOperation>(site, *product, gemm_kernels(ThisBuild{}, isa_),
+                                              weights_);
     }
-    if (const auto* recurrence = std::get_if<Recurrence>(&primitive))
-      return std::make_unique<RecurrentOperation>(site, *recurrence, isa_, layers_);
+    if (const auto* recurrence = std::get_if<Recurrence>(&primitive)) {
+      return std::make_unique<RecurrentOperation>(
+          site, RecurrentLayer{*recurrence, cell_of<false>(*recurrence), panels()}, layers_);
+    }
     if (const auto* window = std::get_if<Window>(&primitive))
       return std::make_unique<WindowOperation>(kernels, *window, input, output);
     if (const auto* gather = std::get_if<Gather>(&primitive))
       return std::make_unique<GatherRows>(input, site.inputs[1], gather->axis);
     if (const auto* map = std::get_if<Map>(&primitive)) return make_map(kernels, *map, site);
+    if (const auto* kind = std::get_if<Reduction>(&primitive);
+        kind != nullptr && input.type == DataType::float32) {
+      if (*kind == Reduction::sum) return std::make_unique<VectorSum>(kernels, site.inputs, output);
+      if (*kind == Reduction::maximum && RowMaximum::suits(input, output))
+        return std::make_unique<RowMaximum>(kernels, input, output);
+    }
     if (site.step.is<Reduction>() || site.step.is<ArgExtreme>()) {
       return with_type(input.type, [&]<class T>(T) -> std::unique_ptr<Operation> {
         if (const auto* kind = std::get_if<Reduction>(&primitive))
@@ -99,6 +113,10 @@ class CpuKernels {
   }
 
  private:
+  [[nodiscard]] const PanelKernels& panels() const {
+    return panel_kernels<WeightFormat::f32>(ThisBuild{}, isa_);
+  }
+
   static std::unique_ptr<Operation> make_map(const OpKernels& kernels, const Map& map,
                                              const KernelSite& site) {
     const auto reals = std::ranges::count(site.inputs, DataType::float32, &Strided::type);
@@ -111,7 +129,7 @@ class CpuKernels {
   Isa isa_;
   ConvAlgorithm algorithm_;
   WeightPool<PackedWeights> weights_;
-  WeightPool<SharedRecurrent> layers_;
+  WeightPool<RecurrentLayer> layers_;
 };
 
 }  // namespace sennit::detail

@@ -21,27 +21,28 @@ class Execution {
   /// A device's arena, and whatever else its executor keeps.
   std::shared_ptr<void> on_device;
 
-  explicit Execution(const CompiledPlan& plan)
+  /// Unless it `owns_arena`, `set_arena` must give it one.
+  explicit Execution(const CompiledPlan& plan, bool owns_arena = true)
       : critical_paths(plan.dag),
         levels(plan.dag),
         plan_(plan),
-        arena_(to_size(plan.arena_bytes)),
+        arena_(owns_arena ? to_size(plan.arena_bytes) : 0),
         addresses_(plan.addresses.size()),
         progress_(plan.calls.size()) {
     for (const CompiledPlan::Call& call : plan.calls) states_.push_back(call.kernel->make_state());
     for (std::size_t i = 0; i < addresses_.size(); ++i) {
       const auto& [kind, index, offset] = plan.addresses[i];
-      if (kind == Kind::arena) addresses_[i] = arena_.data() + offset;
       if (kind == Kind::constant) addresses_[i] = writable(plan.constants[index].get()) + offset;
       if (kind == Kind::input || kind == Kind::output) outside_.push_back(i);
     }
+    if (owns_arena) set_arena(arena_.data());
   }
 
   [[nodiscard]] const CompiledPlan& plan() const { return plan_; }
 
-  void set_device_arena(std::byte* arena) {
+  void set_arena(std::byte* arena, bool is_device = false) {
     for (std::size_t i = 0; i < addresses_.size(); ++i) {
-      if (plan_.addresses[i].kind == Kind::device_arena)
+      if (plan_.addresses[i].kind == (is_device ? Kind::device_arena : Kind::arena))
         addresses_[i] = arena + plan_.addresses[i].offset;
     }
   }
@@ -50,11 +51,15 @@ class Execution {
   void bind(const auto& input_at, std::span<Tensor> outputs) {
     for (std::size_t i = 0; i < outputs.size(); ++i)
       outputs[i].reset(plan_.outputs[i].type, plan_.outputs[i].shape);
+    bind_addresses([&](std::size_t i) { return input_at(i).data(); },
+                   [&](std::size_t i) { return outputs[i].bytes().data(); });
+  }
+
+  /// Begins a run on memory of either side.
+  void bind_addresses(const auto& input_at, const auto& output_at) {
     for (const std::size_t i : outside_) {
       const auto& [kind, index, offset] = plan_.addresses[i];
-      addresses_[i] =
-          (kind == Kind::input ? writable(input_at(index).data()) : outputs[index].bytes().data()) +
-          offset;
+      addresses_[i] = (kind == Kind::input ? writable(input_at(index)) : output_at(index)) + offset;
     }
     callers_mode_ = FloatMode::current();
     for (auto& progress : progress_) progress.store(Progress::waiting, std::memory_order_relaxed);

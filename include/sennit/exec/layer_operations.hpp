@@ -1,6 +1,7 @@
 #pragma once
 
-// A program's convolutions and products. Constant weights are packed once, and others in each run.
+// A program's convolutions and products. Constant weights are packed once, and other filters in
+// each run.
 
 #include <algorithm>
 #include <memory>
@@ -85,17 +86,15 @@ class LayerOperation : public Operation {
         [&] { return std::make_shared<const PackedWeights>(std::move(mine)); });
   }
 
-  const PackedWeights& packed(const Operands& operands, int64_t offset = 0) const {
+  const PackedWeights& packed(const Operands& operands) const {
     if (packed_) return *packed_;
     auto& state = static_cast<State&>(*operands.state);
-    pack(operands.at(1) + offset, state);
+    pack(operands.at(1), state);
     return state.packed;
   }
 
-  [[nodiscard]] LayerOperands<Rank> views(const Operands& operands, int64_t input_offset = 0,
-                                          int64_t output_offset = 0) const {
-    return {input_.at(operands.at<const float>(0) + input_offset),
-            output_.at(operands.at(residual_ ? 3 : 2) + output_offset),
+  [[nodiscard]] LayerOperands<Rank> views(const Operands& operands) const {
+    return {input_.at(operands.at<const float>(0)), output_.at(operands.at(residual_ ? 3 : 2)),
             residual_ ? std::optional{residual_->at(operands.at<const float>(2))} : std::nullopt,
             Access::rule(layer_.activation)};
   }
@@ -141,44 +140,36 @@ class ConvOperation final : public LayerOperation<4> {
   FilterReorder reorder_;
 };
 
-class ProductOperation final : public LayerOperation<2> {
+/// Of two matrices, the second of them constant.
+class DenseOperation final : public LayerOperation<2> {
  public:
-  ProductOperation(const KernelSite& site, const MatrixProduct& product, const GemmKernels& kernels,
-                   WeightPool<PackedWeights>& pool)
-      : LayerOperation(site, product,
-                       {site.inputs[0].shape.size() - 2, site.inputs[0].shape.size() - 1}),
+  DenseOperation(const KernelSite& site, const MatrixProduct& product, const GemmKernels& kernels,
+                 WeightPool<PackedWeights>& pool)
+      : LayerOperation(site, product, {0, 1}),
         kernels_(kernels),
-        depth_axis_(weights().shape.size() - (product.transposed ? 1 : 2)),
-        column_axis_(weights().shape.size() - (product.transposed ? 2 : 1)),
-        layout_(kernels,
-                {.depth = weights().shape[depth_axis_], .columns = weights().shape[column_axis_]},
-                strip_columns_for(weights().shape[depth_axis_])),
-        count_(weights().shape.size() == 3 ? weights().shape[0] : 1),
-        steps_{site.inputs[0].strides[0], weights().strides[0], site.outputs[0].strides[0]} {
-    if (count_ == 1) share_constant_weights(site, pool);
+        depth_axis_(product.transposed ? 1 : 0),
+        layout_(
+            kernels,
+            {.depth = weights().shape[depth_axis_], .columns = weights().shape[1 - depth_axis_]},
+            strip_columns_for(weights().shape[depth_axis_])) {
+    share_constant_weights(site, pool);
   }
 
   void run(Context& context, const Operands& operands) const override {
-    for (int64_t i = 0; i < count_; ++i) {
-      Access::runner(context).run(DenseJob{kernels_, layout_, packed(operands, i * steps_[1]),
-                                           views(operands, i * steps_[0], i * steps_[2])});
-    }
+    Access::runner(context).run(DenseJob{kernels_, layout_, packed(operands), views(operands)});
   }
 
  private:
   void pack(const float* from, State& state) const override {
     if (state.packed.weights.empty()) state.packed = layout_.allocate();
-    layout_.pack(from, weights().strides[depth_axis_], weights().strides[column_axis_],
+    layout_.pack(from, weights().strides[depth_axis_], weights().strides[1 - depth_axis_],
                  state.packed, layer().scale);
     layout_.pack_bias(layer().bias, state.packed);
   }
 
   const GemmKernels& kernels_;
   std::size_t depth_axis_;
-  std::size_t column_axis_;
   PackedLayout layout_;
-  int64_t count_;
-  std::array<int64_t, 3> steps_;  ///< From one product of a batch to the next.
 };
 
 }  // namespace sennit::detail

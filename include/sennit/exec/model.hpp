@@ -66,7 +66,8 @@ class BasicModel : public detail::ModelBase {
   /// Runs every input of `source`, and gives `sink` their outputs in the same order.
   ///
   /// Under `Pipelined` several are under way at once. Any worker may then call either function, and
-  /// both at once, but each only after its last call has returned.
+  /// both at once, but each only after its last call has returned. The source must not wait for a
+  /// result, which never comes after an exception.
   void stream(Context& context, const StreamSource& source, const StreamSink& sink) const {
     if constexpr (std::same_as<E, Pipelined>) {
       pipeline(context, source, sink);

@@ -79,6 +79,23 @@ class InputList {
   std::span<const TensorRef> given_;
 };
 
+inline void require_distinct_inputs(const GraphData& graph) {
+  std::set<std::string_view> names;
+  for (const GraphInput& input : graph.inputs) {
+    if (!names.insert(input.port.name).second)
+      fail({"two inputs are named \"", input.port.name, "\"."});
+  }
+}
+
+inline bool fits(const KeyedPlan& keyed, const InputList& inputs) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!std::ranges::equal(keyed.inputs[i].shape, inputs[i].shape())) return false;
+    if (keyed.values[i] && !std::ranges::equal(keyed.values[i]->bytes(), inputs[i].bytes()))
+      return false;
+  }
+  return true;
+}
+
 class PlanCache {
   struct Entry {
     KeyedPlan keyed;
@@ -124,11 +141,7 @@ class PlanCache {
     naming(graph_.name, [&] {
       if (options_.max_plans < 1)
         fail({"max_plans is ", options_.max_plans, ", but must be at least 1."});
-      std::set<std::string_view> names;
-      for (const GraphInput& input : graph_.inputs) {
-        if (!names.insert(input.port.name).second)
-          fail({"two inputs are named \"", input.port.name, "\"."});
-      }
+      require_distinct_inputs(graph_);
       if (graph_.outputs.empty()) fail({"the graph has no output."});
       planner_ = make_planner(build, graph_, options_, target);
     });
@@ -164,15 +177,8 @@ class PlanCache {
  private:
   std::shared_ptr<Entry> find(const InputList& inputs) {
     const std::scoped_lock lock{mutex_};
-    const auto found = std::ranges::find_if(entries_, [&](const std::shared_ptr<Entry>& entry) {
-      const KeyedPlan& keyed = entry->keyed;
-      for (std::size_t i = 0; i < inputs.size(); ++i) {
-        if (!std::ranges::equal(keyed.inputs[i].shape, inputs[i].shape())) return false;
-        if (keyed.values[i] && !std::ranges::equal(keyed.values[i]->bytes(), inputs[i].bytes()))
-          return false;
-      }
-      return true;
-    });
+    const auto found = std::ranges::find_if(
+        entries_, [&](const std::shared_ptr<Entry>& entry) { return fits(entry->keyed, inputs); });
     if (found == entries_.end()) return nullptr;
     std::rotate(entries_.begin(), found, found + 1);
     return entries_.front();

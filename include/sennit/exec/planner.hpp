@@ -62,6 +62,12 @@ class HostPlanner final : public ModelPlanner {
         target_(std::move(target)),
         operators_(make_operator_table(options.operators)),
         kernels_(options) {
+    Operators more;
+    if (target_.rewriter) target_.rewriter->add_operators(more);
+    for (const Operator& one : more) {
+      if (std::ranges::count(options.operators, one.name, &CustomOperator::name) == 0)
+        operators_.insert_or_assign(one.name, one);
+    }
     require_supported(operators_, graph);
   }
 
@@ -73,6 +79,7 @@ class HostPlanner final : public ModelPlanner {
     if (result.lacks_weights) refuse_missing_weights(no_id);
     const CheckedStages stages = check(trace, options_.stages);
     const Passes& passes = options_.passes;
+    if (target_.rewriter) target_.rewriter->rewrite(result.program);
     remove_dead_steps(result.program, !passes.remove_dead_nodes);
     if (passes.fold_constants) fold_constants(result.program, task.evaluator);
     if (passes.fuse) fuse_steps(result.program);

@@ -1,139 +1,162 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <memory>
 #include <optional>
-#include <variant>
+#include <tuple>
 #include <vector>
 
-#include <sennit/exec/layer_operations.hpp>
+#include <sennit/exec/backend.hpp>
 #include <sennit/exec/recurrent_cells.hpp>
-#include <sennit/rnn/recurrent.hpp>
+#include <sennit/exec/weight_pool.hpp>
+#include <sennit/rnn/calls.hpp>
+#include <sennit/rnn/cell_kernels.hpp>
 
 namespace sennit::detail {
 
-using AnyRecurrent =
-    std::variant<Recurrent<LstmCell>, Recurrent<PeepholeLstmCell>, Recurrent<GruCell>,
-                 Recurrent<ResetBeforeGruCell>, Recurrent<RnnCell>, Recurrent<ReluRnnCell>>;
+template <bool Trainable, class Baseline = ThisBaseline>
+CellDefinition cell_of(const Recurrence& recurrence) {
+  if (recurrence.custom) return *recurrence.custom;
+  return with_cell(recurrence,
+                   [](const auto& cell) { return define_cell<Trainable, Baseline>(cell); });
+}
 
-/// A layer, and what it was made from.
-struct SharedRecurrent {
+/// A recurrent layer of any cell, with what it was made from or what its last run left.
+struct RecurrentLayer {
   Recurrence recurrence;
-  std::vector<std::shared_ptr<const Tensor>> weights;
-  AnyRecurrent layer;
+  RecurrentPlan plan;
+  std::vector<std::shared_ptr<const Tensor>> weights{};  ///< If they are constant.
+  RecurrentTape tape{};
+
+  /// With `gradient_kernels` it can record.
+  RecurrentLayer(Recurrence given, const CellDefinition& cell, const PanelKernels& kernels,
+                 const PanelKernels* gradient_kernels = nullptr)
+      : recurrence(std::move(given)),
+        plan{{cell.traits, recurrence.shape, kernels.lanes},
+             &kernels,
+             gradient_kernels,
+             cell.forward(kernels.isa),
+             cell.constants,
+             cell.gate} {
+    require_valid(cell.traits, recurrence.shape);
+  }
+};
+
+/// A state's values, and the tensors of a step that they come from and go to.
+struct CarriedState : OperationState {
+  RecurrentState state;
+
+  CarriedState(const RecurrentPlan& plan, int64_t batch)
+      : state(Access::make<RecurrentState>(plan.geometry, batch)) {}
+
+  /// From the addresses that start at `first`. A null one is zeros.
+  void load(const Operands& operands, std::size_t first) {
+    state.reset();
+    for (int i = 0; i < count(); ++i) {
+      if (const float* from = operands.at(first + to_size(i)))
+        std::copy_n(from, size(), state.values(i).data());
+    }
+  }
+
+  void store(const Operands& operands, std::size_t first, int index) {
+    std::copy_n(state.values(index).data(), size(), operands.at(first + to_size(index)));
+  }
+
+  [[nodiscard]] int count() const { return Access::data(state).geometry.cell.states; }
+  [[nodiscard]] int64_t size() const { return Access::data(state).offset(1); }
 };
 
 class RecurrentOperation final : public Operation {
  public:
-  RecurrentOperation(const KernelSite& site, const Recurrence& recurrence, Isa isa,
-                     WeightPool<SharedRecurrent>& pool)
-      : recurrence_(recurrence),
-        isa_(isa),
-        steps_(site.inputs[0].shape[0]),
-        batch_(site.inputs[0].shape[1]),
-        inputs_(site.inputs.size()) {
-    std::vector<std::shared_ptr<const Tensor>> weights;
-    Tensors tensors{};
-    for (std::size_t i = 0; i < tensors.size(); ++i) {
-      sizes_[i] = site.step.inputs[Recurrence::w + i] != no_id
-                      ? size_of(site.inputs[Recurrence::w + i].shape)
-                      : 0;
+  /// Constant weights are packed once, and others in each run.
+  RecurrentOperation(const KernelSite& site, RecurrentLayer layer, WeightPool<RecurrentLayer>& pool)
+      : RecurrentOperation(site, nullptr) {
+    for (std::size_t i = Recurrence::w; i <= Recurrence::unit_weights; ++i) {
+      if (site.step.inputs[i] != no_id) layer.weights.push_back(site.constants[i]);
     }
-    for (std::size_t i = 0; i < tensors.size() && sizes_[i] > 0; ++i) {
-      if (!weights.emplace_back(site.constants[Recurrence::w + i])) return;
-      tensors[i] = weights.back()->values().data();
+    if (std::ranges::any_of(layer.weights, std::logical_not{})) {
+      layer_ = std::make_shared<const RecurrentLayer>(std::move(layer));
+      return;
     }
-    const auto is_same = [&](const SharedRecurrent& other) {
-      return other.recurrence.kind == recurrence.kind &&
-             other.recurrence.shape == recurrence.shape &&
-             other.recurrence.clip == recurrence.clip &&
-             std::ranges::equal(weights, other.weights,
+    const auto is_same = [&](const RecurrentLayer& other) {
+      const auto key = [](const Recurrence& one) {
+        return std::tie(one.kind, one.shape, one.clip, one.gate.threshold, one.gate.max_duration,
+                        one.custom);
+      };
+      return key(other.recurrence) == key(layer.recurrence) &&
+             std::ranges::equal(layer.weights, other.weights,
                                 [](const auto& a, const auto& b) { return *a == *b; });
     };
-    shared_ = pool.share(sample_hash(weights[1]->values()), is_same, [&] {
-      return std::make_shared<const SharedRecurrent>(
-          SharedRecurrent{recurrence, weights, make_layer(tensors)});
+    layer_ = pool.share(sample_hash(layer.weights[1]->values()), is_same, [&] {
+      std::array<RecurrentWeights, 2> passes;
+      layer.plan.pack(
+          weights_.cut([&](std::size_t i) { return layer.weights[i]->values().data(); }, passes));
+      return std::make_shared<const RecurrentLayer>(std::move(layer));
     });
+    is_packed_ = true;
   }
 
+  /// For training, where all of a node's plans share one layer, and never run at once.
+  RecurrentOperation(const KernelSite& site, std::shared_ptr<RecurrentLayer> trained)
+      : layer_(trained),
+        trained_(std::move(trained)),
+        records_(std::get<Recurrence>(site.step.primitive).records),
+        weights_(std::span{site.inputs}.subspan(Recurrence::w),
+                 std::get<Recurrence>(site.step.primitive).shape),
+        steps_(site.inputs[0].shape[0]),
+        batch_(site.inputs[0].shape[1]),
+        inputs_(site.inputs.size()) {}
+
   [[nodiscard]] std::unique_ptr<OperationState> make_state() const override {
-    return std::make_unique<State>();
+    auto state = std::make_unique<State>(layer_->plan, batch_);
+    if (!is_packed_ && !trained_) state->plan = layer_->plan;
+    return state;
   }
 
   [[nodiscard]] bool reads(std::size_t input) const override {
-    return !shared_ || input < Recurrence::w || input > Recurrence::peepholes;
+    return !is_packed_ || input < Recurrence::w || input > Recurrence::unit_weights;
   }
 
   void run(Context& context, const Operands& operands) const override {
-    auto& state = static_cast<State&>(*operands.state);
-    if (!shared_) {
-      Tensors tensors{};
-      for (std::size_t i = 0; i < tensors.size(); ++i) tensors[i] = operands.at(Recurrence::w + i);
+    auto& carried = static_cast<State&>(*operands.state);
+    Runner& runner = Access::runner(context);
+    RecurrentPlan* fresh = trained_ ? &trained_->plan : carried.plan ? &*carried.plan : nullptr;
+    if (fresh != nullptr) {
       std::array<RecurrentWeights, 2> passes;
-      if (state.layer) {
-        std::visit([&](auto& layer) { layer.set_weights(cut(tensors, passes)); }, *state.layer);
-      } else {
-        state.layer = make_layer(tensors);
-      }
+      fresh->pack(
+          runner,
+          weights_.cut([&](std::size_t i) { return operands.at(Recurrence::w + i); }, passes));
     }
-    std::visit([&](const auto& layer) { run_layer(layer, context, operands, state.carried); },
-               shared_ ? shared_->layer : *state.layer);
+    const RecurrentPlan& plan = fresh != nullptr ? *fresh : layer_->plan;
+    const RecurrentShape& shape = plan.geometry.shape;
+    const auto* lengths = operands.at<const std::int32_t>(Recurrence::lengths);
+    carried.load(operands, Recurrence::states);
+    run_forward(
+        runner, plan,
+        checked_forward(plan, {steps_, batch_, {lengths, lengths != nullptr ? to_size(batch_) : 0}},
+                        std::span{operands.at<const float>(Recurrence::x),
+                                  to_size(steps_ * batch_ * shape.inputs)},
+                        std::span{operands.at(inputs_), to_size(steps_ * batch_ * shape.outputs())},
+                        &carried.state, records_ ? &trained_->tape : nullptr));
+    for (int i = 0; i < carried.count(); ++i) carried.store(operands, inputs_ + 1, i);
   }
 
  private:
-  using Tensors = std::array<const float*, 5>;
+  struct State : CarriedState {
+    using CarriedState::CarriedState;
 
-  struct State : OperationState {
-    std::optional<AnyRecurrent> layer;
-    std::optional<RecurrentState> carried;
+    std::optional<RecurrentPlan> plan;  ///< For a model's weights that are not constant.
   };
 
-  std::span<const RecurrentWeights> cut(const Tensors& tensors,
-                                        std::array<RecurrentWeights, 2>& passes) const {
-    const int64_t count = recurrence_.shape.directions();
-    for (int64_t pass = 0; pass < count; ++pass) {
-      const auto part = [&](std::size_t i) {
-        return std::span{tensors[i] + pass * (sizes_[i] / count), to_size(sizes_[i] / count)};
-      };
-      passes[to_size(pass)] = {part(0), part(1), part(2), part(3), {}, part(4)};
-    }
-    return std::span{passes}.first(to_size(count));
-  }
-
-  [[nodiscard]] AnyRecurrent make_layer(const Tensors& tensors) const {
-    std::array<RecurrentWeights, 2> passes;
-    return with_cell(recurrence_, [&]<class Cell>(Cell cell) -> AnyRecurrent {
-      return Recurrent<Cell>{recurrence_.shape, cut(tensors, passes), {.cell = cell, .isa = isa_}};
-    });
-  }
-
-  void run_layer(const auto& layer, Context& context, const Operands& operands,
-                 std::optional<RecurrentState>& carried) const {
-    if (!carried) carried = layer.make_state(batch_);
-    const RecurrentShape& shape = recurrence_.shape;
-    const std::size_t states = inputs_ - Recurrence::states;
-    const int64_t size = batch_ * shape.outputs();
-    for (std::size_t i = 0; i < states; ++i) {
-      const float* first = operands.at(Recurrence::states + i);
-      float* to = carried->values(static_cast<int>(i)).data();
-      first != nullptr ? std::copy_n(first, size, to) : std::fill_n(to, size, 0.0F);
-    }
-    const auto* lengths = operands.at<const std::int32_t>(Recurrence::lengths);
-    layer.run(
-        context, {steps_, batch_, {lengths, lengths != nullptr ? to_size(batch_) : 0}},
-        std::span{operands.at<const float>(Recurrence::x), to_size(steps_ * batch_ * shape.inputs)},
-        std::span{operands.at(inputs_), to_size(steps_ * size)}, *carried);
-    for (std::size_t i = 0; i < states; ++i)
-      std::copy_n(carried->values(static_cast<int>(i)).data(), size, operands.at(inputs_ + 1 + i));
-  }
-
-  Recurrence recurrence_;
-  Isa isa_;
+  std::shared_ptr<const RecurrentLayer> layer_;
+  std::shared_ptr<RecurrentLayer> trained_;
+  bool is_packed_ = false;
+  bool records_;
+  RecurrentTensorList weights_;
   int64_t steps_;
   int64_t batch_;
   std::size_t inputs_;
-  std::array<int64_t, 5> sizes_{};  ///< Of the weights, from W on.
-  std::shared_ptr<const SharedRecurrent> shared_;
 };
 
 }  // namespace sennit::detail

@@ -42,6 +42,9 @@ struct ByteActivations {
 
 struct F32Weights : FloatWeights, FloatActivations {
   static constexpr WeightFormat format = WeightFormat::f32;
+
+  /// Of the steps of depth that a word holds.
+  SENNIT_INLINE static Vec words_of(Vec first, Vec /*second*/) { return first; }
 };
 
 /// A word holds two steps of depth.
@@ -61,15 +64,22 @@ struct DottedBf16Weights : FloatWeights {
 
   SENNIT_INLINE static Sum add_product(Sum sum, Vec a, Vec b) { return bf16_products(sum, a, b); }
 
+  /// In the upper half of each lane.
+  SENNIT_INLINE static IntVec rounded(Vec value) {
+    const IntVec size = bits_of(value) & INT32_MAX;
+    const IntVec kept = size > 0x7f800000 ? in_all_lanes(0x7fc00000) : size;
+    return (kept + 0x7fff + (kept >> 16 & 1)) | (bits_of(value) & INT32_MIN);
+  }
+
+  SENNIT_INLINE static Vec words_of(Vec first, Vec second) {
+    return from_bits((rounded(first) >> 16 & 0xffff) | (rounded(second) & -0x10000));
+  }
+
   static float convert(const float* from, int64_t count, float* words) {
     using Halves = std::int16_t __attribute__((vector_size(sizeof(Vec) / 2)));
     for (int64_t i = 0; i < count; i += lanes) {
-      const IntVec bits =
-          bits_of(load(from + i, first_lanes(count - i < lanes ? count - i : lanes)));
-      const IntVec size = bits & INT32_MAX;
-      const IntVec kept = size > 0x7f800000 ? in_all_lanes(0x7fc00000) : size;
-      const IntVec rounded = (kept + 0x7fff + (kept >> 16 & 1)) | (bits & INT32_MIN);
-      const Halves halves = __builtin_convertvector(rounded >> 16, Halves);
+      const Vec value = load(from + i, first_lanes(count - i < lanes ? count - i : lanes));
+      const Halves halves = __builtin_convertvector(rounded(value) >> 16, Halves);
       __builtin_memcpy(words + i / 2, &halves, sizeof(halves));
     }
     return 1;

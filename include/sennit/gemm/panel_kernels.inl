@@ -65,7 +65,7 @@ SENNIT_INLINE void multiply_panel_tile(const PanelProduct& product, const PanelT
 
   const float* first = tile.b + header_rows(Format::format, product.steps) * panel_width;
   const float* end = first + product.steps * panel_width;
-  const int64_t a_step = Format::format == WeightFormat::f32 ? product.a_step : Format::parts;
+  const int64_t a_step = Format::parts == 1 && !integer ? product.a_step : Format::parts;
   int64_t k = 0;
   for (const float* b = first; b != end;
        b += panel_width, k = opaque(k + a_step)) {  // or GCC gives each row a pointer to step
@@ -145,15 +145,43 @@ void multiply_panel_product(const PanelProduct& product) {
   }
 }
 
-inline void stage_columns(const float* from, int64_t row_step, int64_t rows, int64_t vectors,
-                          float* planes, float* sums) {
-  for (int64_t row = 0; row < rows; ++row, from += row_step) {
-    for (int64_t v = 0; v < vectors; ++v) {
-      prefetch(from, 8 * row_step + v * lanes);
-      const Vec value = load(from + v * lanes);
-      store(planes + v * plane_floats(rows, lanes) + row * lanes, value);
-      store(sums + v * lanes, load(sums + v * lanes) + value);
+/// The next vector of a row, of which `left` values are left.
+SENNIT_INLINE Vec load_some(const float* from, int64_t left) {
+  return left >= lanes ? load(from) : load(from, first_lanes(left > 0 ? left : 0));
+}
+
+template <class Format>
+void stage_rows(const Staging& given) {
+  constexpr int64_t per_word = weights_per_word(Format::format);
+  const Staging staging = given;
+  for (int64_t row = 0; row < staging.rows; row += per_word) {
+    const float* from = staging.from + row * staging.row_step;
+    float* group = staging.to + row / per_word * staging.group_columns;
+    const bool has_pair = per_word == 2 && row + 1 < staging.rows;
+    for (int64_t column = 0; column < staging.columns; group += staging.group_step) {
+      for (int64_t i = 0; i < staging.group_columns; i += lanes, column += lanes) {
+        const int64_t left = staging.columns - column;
+        prefetch(from, 8 * staging.row_step + column);
+        const Vec first = load_some(from + column, left);
+        Vec second{};
+        if (has_pair) {
+          prefetch(from, 9 * staging.row_step + column);
+          second = load_some(from + staging.row_step + column, left);
+        }
+        store(group + i, Format::words_of(first, second));
+        if (staging.sums != nullptr)
+          store(staging.sums + column, load(staging.sums + column) + first + second);
+      }
     }
+  }
+}
+
+template <class Format>
+constexpr auto staging_kernel() -> void (*)(const Staging&) {
+  if constexpr (Format::parts == 1 && !is_integer(Format::format)) {
+    return &stage_rows<Format>;
+  } else {
+    return nullptr;
   }
 }
 
@@ -165,7 +193,7 @@ inline constexpr PanelKernels panel_table{target_isa,
                                           Format::activation_zero,
                                           &multiply_panel_product<Format>,
                                           &Format::convert,
-                                          &stage_columns,
+                                          staging_kernel<Format>(),
                                           &finish_row};
 
 template <WeightFormat Format>

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -55,13 +56,33 @@ struct PanelLayout {
     return column / width * panel_words + row * width + column % width;
   }
 
-  /// Writes a row of an fp32 matrix.
-  void set_row(float* words, int64_t row, const float* values) const {
-    float* to = words + row * width;
-    for (int64_t column = 0; column < columns; column += width, to += panel_words) {
-      const int64_t count = std::min(width, columns - column);
-      std::copy_n(values + column, count, to);
-      std::fill(to + count, to + width, 0.0F);
+  /// Writes `count` rows, from the start of the word that holds row `first`. The kernels must be
+  /// able to `stage`.
+  void set_rows(float* words, int64_t first, const float* from, int64_t row_step,
+                int64_t count) const {
+    kernels->stage({from, row_step, count, columns,
+                    words + first / weights_per_word(kernels->format) * width, width, panel_words});
+  }
+
+  /// The same for some columns of one panel, each of which is contiguous.
+  void set_columns(float* words, int64_t first, const float* from, int64_t column_step,
+                   int64_t count) const {
+    float* to = words + first / width * panel_words + first % width;
+    if (kernels->format == WeightFormat::f32)
+      return transpose(from, column_step, count, depth, to, width);
+    constexpr int64_t most_columns = 16;
+    constexpr int64_t most_steps = 128;
+    std::array<float, most_columns * most_steps> pairs;  // NOLINT(*-member-init): written first
+    for (int64_t left = 0; left < count; left += most_columns) {
+      const int64_t some = std::min(most_columns, count - left);
+      for (int64_t top = 0; top < depth; top += 2 * most_steps) {
+        const int64_t values = std::min(2 * most_steps, depth - top);
+        for (int64_t i = 0; i < some; ++i)
+          kernels->convert(from + (left + i) * column_step + top, values,
+                           &pairs[to_size(i * most_steps)]);
+        transpose(pairs.data(), most_steps, some, ceil_div(values, 2), to + top / 2 * width + left,
+                  width);
+      }
     }
   }
 };
@@ -92,14 +113,14 @@ class PanelMatrix {
     const int64_t count = std::ssize(weights) / depth;
     float* panel = words() + first / layout_.width * layout_.panel_words;
     const int64_t place = first % layout_.width;
-    if (format == WeightFormat::f32)
-      transpose(weights.data(), count, depth, panel + place, layout_.width);
+    const bool in_vectors = layout_.kernels->stage != nullptr;
+    if (in_vectors) layout_.set_columns(words(), first, weights.data(), depth, count);
     for (int64_t i = 0; i < count; ++i) {
       bias_[to_size(first + i)] = bias.empty() ? 0.0F : bias[to_size(i)];
       const auto row = weights.subspan(to_size(i * depth), to_size(depth));
       if (is_integer(format)) {
         set_integers(panel + place + i, IntegerRow{format, row});
-      } else if (format != WeightFormat::f32) {
+      } else if (!in_vectors) {
         set_halves(panel, place + i, row);
       }
     }

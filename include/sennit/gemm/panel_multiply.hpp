@@ -49,13 +49,13 @@ class RowBlockProduct {
     return (piece + converted) * int64_t{sizeof(float)};
   }
 
-  /// `a_step` is the distance between a row's values; only fp32 takes one other than 1.
+  /// `a_step` is the distance between a row's words. One other than 1 is for rows that were staged.
   RowBlockProduct(const PanelView& b, int64_t rows, Rows<const float> a, std::byte* scratch,
                   int64_t a_step = 1)
       : b_(b), rows_(rows), a_(a), a_step_(a_step), scratch_(reinterpret_cast<float*>(scratch)) {
     const PanelKernels& kernels = *b.layout.kernels;
     const bool floats = kernels.a_words == weights_per_word(kernels.format);
-    if (!floats || b.layout.steps * kernels.a_words != b.layout.depth) convert();
+    if (a_step == 1 && (!floats || b.layout.steps * kernels.a_words != b.layout.depth)) convert();
   }
 
   /// Writes the columns of `panels`, whole, to rows that start at column 0; or adds them, with no

@@ -42,6 +42,19 @@ struct PanelProduct {
   bool c_is_far;
 };
 
+/// A copy of a matrix in groups of columns, `[group][step of depth][column]`: the panels of B, or
+/// planes from which the kernel reads A's transpose. The last group is padded with zeros.
+struct Staging {
+  const float* from;
+  int64_t row_step;
+  int64_t rows;
+  int64_t columns;
+  float* to;
+  int64_t group_columns;  ///< Whole vectors.
+  int64_t group_step;
+  float* sums = nullptr;  ///< Unless null, each column is added to these, which are padded too.
+};
+
 /// One target's kernels for one format.
 struct PanelKernels {
   Isa isa;
@@ -52,10 +65,8 @@ struct PanelKernels {
   void (*multiply)(const PanelProduct& product);
   /// Writes a row of A as the kernel reads it, padded to whole vectors, and returns its scale.
   float (*convert)(const float* from, int64_t count, float* words);
-  /// Copies `vectors` vectors of each row into a plane each, [vector][row][lane], and adds them to
-  /// `sums`.
-  void (*stage_columns)(const float* from, int64_t row_step, int64_t rows, int64_t vectors,
-                        float* planes, float* sums);
+  /// Null unless both operands have the same words: in fp32, and in bf16 where the CPU has it.
+  void (*stage)(const Staging& staging);
   /// `output = activation(sums + addend)` for `count` values. `sums` is padded to whole vectors.
   void (*finish_row)(const float* sums, const float* addend, float* output, int64_t count,
                      const ActivationRule& activation);

@@ -3,6 +3,7 @@
 // Adds primitives to a program, and works their shapes out.
 
 #include <algorithm>
+#include <limits>
 #include <memory>
 #include <span>
 #include <utility>
@@ -39,6 +40,7 @@ class Emitter {
   [[nodiscard]] int64_t size(Id id) const { return program_.slots[id].size(); }
   [[nodiscard]] DataType type(Id id) const { return program_.slots[id].type; }
   [[nodiscard]] bool is_constant(Id id) const { return program_.slots[id].constant; }
+  [[nodiscard]] bool is_input(Id id) const { return id < program_.inputs.size(); }
 
   Id constant(Tensor tensor) {
     auto data = std::make_shared<const Tensor>(std::move(tensor));
@@ -142,11 +144,11 @@ class Emitter {
     return parts.size() == 1 ? parts[0] : emit(Concat{axis}, std::move(parts), result);
   }
 
-  Id gather(Id x, Id indices, std::size_t axis) {
+  Id gather(Id x, Id indices, std::size_t axis, bool is_checked = false) {
     const Shape from = shape(x);
     const Shape front =
         joined({from.begin(), from.begin() + static_cast<int64_t>(axis)}, shape(indices));
-    return emit(Gather{axis}, {x, indices},
+    return emit(Gather{axis, is_checked}, {x, indices},
                 {type(x), joined(front, std::span{from}.subspan(axis + 1))});
   }
 
@@ -169,10 +171,40 @@ class Emitter {
     return to == shape(x) ? x : emit(kind, {x}, {type(x), to}, static_cast<double>(size(x)));
   }
 
+  /// The sum of x y, in one pass.
+  Id sum_of_products(Id x, Id y, const std::vector<std::size_t>& axes) {
+    const Shape from = broadcast_shapes(shape(x), shape(y));
+    Shape to = from;
+    for (const std::size_t axis : axes) to[axis] = 1;
+    if (type(x) != DataType::float32 || to == from || size_of(from) == 0)
+      return reduce(Reduction::sum, map(Function::multiply, x, y), axes);
+    return emit(Reduction::sum, {broadcast(x, from), broadcast(y, from)}, {type(x), to},
+                2 * static_cast<double>(size_of(from)));
+  }
+
+  Id multiply_add(Id x, Id y, Id z) {
+    constexpr float infinity = std::numeric_limits<float>::infinity();
+    return map({Function::multiply_add, -infinity, infinity}, {x, y, z}, DataType::float32);
+  }
+
+  template <class Number>
+  Id scaled(Id x, Number factor) {
+    return map(Function::multiply, x, scalar(factor));
+  }
+
+  void set_gradient(Id output, GradientShortcut shortcut) {
+    program_.shortcuts.emplace(output, std::move(shortcut));
+  }
+
+  /// The value that a running statistic has so far, to which a new one may be assigned.
+  Id& update_of(Id statistic) {
+    return program_.updates.try_emplace(statistic, statistic).first->second;
+  }
+
   /// Along any number of axes, two at a time.
   Id window(Id x, Window all) {
     for (std::size_t first = 0; first < all.axes.size(); first += 2) {
-      Window part{{}, all.max, all.empty};
+      Window part{{}, all.kind, all.empty};
       Shape to = shape(x);
       auto taps = static_cast<double>(size(x));
       for (std::size_t i = first; i < std::min(first + 2, all.axes.size()); ++i) {

@@ -25,11 +25,13 @@ class Fuser {
           slot(step.outputs[0]).type != DataType::float32)
         continue;
       if (!fuse_gate(index, 0)) fuse_gate(index, 1);
+      if (fuse_clamp(step)) continue;
       start_layer(step);
       for (std::size_t side = 0, sides = step.inputs.size(); side < sides; ++side) {
         if (fuse_into_layer(index, side)) break;
       }
     }
+    program.steps.insert(program.steps.begin(), views_of_inputs_.begin(), views_of_inputs_.end());
     remove_dead_steps(program, true);
   }
 
@@ -98,6 +100,46 @@ class Fuser {
     return true;
   }
 
+  /// Into a multiply-add, which is what ends a batch norm in training.
+  bool fuse_clamp(Step& step) {
+    const Map clamp = std::get<Map>(step.primitive);
+    Step* maker = sole_maker(step.inputs[0]);
+    auto* map = maker != nullptr ? std::get_if<Map>(&maker->primitive) : nullptr;
+    if (clamp.function != Function::clamp || map == nullptr ||
+        map->function != Function::multiply_add || is_finite(map->alpha) || is_finite(map->beta))
+      return false;
+    *map = {Function::multiply_add, clamp.alpha, clamp.beta};
+    program_.slots[step.outputs[0]].step = slot(step.inputs[0]).step;
+    maker->outputs = std::exchange(step.outputs, {});
+    return true;
+  }
+
+  /// Whether a tensor varies along nothing but the channels of `sums`, of which `shape` is a
+  /// reshape.
+  static bool lies_along_channels(const Slot& tensor, const Shape& shape, const Shape& sums) {
+    const auto axis = std::ranges::find(tensor.shape, sums[1]);
+    return tensor.size() == sums[1] && axis != tensor.shape.end() &&
+           size_of(std::span{shape}.last(to_size(tensor.shape.end() - axis - 1))) ==
+               size_of(std::span{sums}.subspan(2));
+  }
+
+  /// A bias that is an input, as in training, as a residual that repeats it. Or else none.
+  Id as_residual(Id bias, const Shape& shape, const Shape& sums) {
+    if (!lies_along_channels(slot(bias), shape, sums)) return no_id;
+    if (slot(bias).step != no_id && program_.steps[slot(bias).step].is<Reshape>())
+      bias = program_.steps[slot(bias).step].inputs[0];
+    if (slot(bias).step != no_id || slot(bias).constant) return no_id;
+    Shape column(sums.size() - 1, 1);
+    column[0] = sums[1];
+    for (const auto& [view, to] :
+         {std::pair<Primitive, Shape>{Reshape{}, column}, {Broadcast{}, sums}}) {
+      const Id result = program_.add({{DataType::float32, to}});
+      views_of_inputs_.push_back({view, {std::exchange(bias, result)}, {result}, nullptr});
+      readers_.push_back(1);
+    }
+    return bias;
+  }
+
   /// A constant's value for each channel of `sums`, if it varies along nothing else of `shape`,
   /// which is those sums reshaped.
   [[nodiscard]] std::vector<float> by_channel(const Slot& constant, const Shape& shape,
@@ -107,10 +149,7 @@ class Fuser {
     if (!std::ranges::all_of(values, is_finite)) return {};
     // NOLINTNEXTLINE(*-braced-init-list): braces would make a list of two
     if (values.size() == 1) return std::vector<float>(to_size(sums[1]), values[0]);
-    const auto axis = std::ranges::find(constant.shape, sums[1]);
-    if (constant.size() != sums[1] || axis == constant.shape.end()) return {};
-    const int64_t inner = size_of(std::span{shape}.last(to_size(constant.shape.end() - axis - 1)));
-    return inner == size_of(std::span{sums}.subspan(2))
+    return lies_along_channels(constant, shape, sums)
                ? std::vector<float>(values.begin(), values.end())
                : std::vector<float>{};
   }
@@ -209,9 +248,14 @@ class Fuser {
       const bool commutes = map.function == Function::add || map.function == Function::multiply;
       if (side == 1 && !commutes) return false;
       const bool has_residual = maker->inputs.size() == 3;
-      if (slot(other).type != DataType::float32 ||
-          !fold_affine(*layer, map.function, has_residual,
-                       by_channel(slot(other), slot(value).shape, sums))) {
+      const Id bias = map.function == Function::add && !has_residual
+                          ? as_residual(other, slot(value).shape, sums)
+                          : no_id;
+      if (bias != no_id) {
+        maker->inputs.push_back(bias);
+      } else if (slot(other).type != DataType::float32 || !slot(maker->inputs[1]).data ||
+                 !fold_affine(*layer, map.function, has_residual,
+                              by_channel(slot(other), slot(value).shape, sums))) {
         // Into the later of two layers, so that the earlier one need not move.
         const bool is_later = layer_of(sole_maker(other)) == nullptr ||
                               slot(other).step < slot(value).step ||
@@ -233,6 +277,7 @@ class Fuser {
 
   Program& program_;
   std::vector<int> readers_;
+  std::vector<Step> views_of_inputs_;  ///< They go before all others.
 };
 
 inline void fuse_steps(Program& program) { Fuser{program}; }  // NOLINT(bugprone-unused-raii)

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -38,6 +39,7 @@ namespace detail {
 
 inline constexpr std::size_t max_nodes = 1'000'000;
 
+struct CellDefinition;
 struct GraphNode;
 
 /// Each node comes after those that it reads.
@@ -54,6 +56,7 @@ struct GraphNode {
   Attributes attributes;
   std::vector<GraphBody> branches{};
   std::string unsupported{};  ///< What an importer could not express, if anything.
+  std::shared_ptr<const CellDefinition> cell{};  ///< A user's own.
 };
 
 struct GraphInput {
@@ -68,6 +71,7 @@ struct GraphData {
   std::vector<GraphInput> inputs{};
   std::vector<Port> outputs{};
   std::vector<std::shared_ptr<const Tensor>> constants{};  ///< For each value; null for most.
+  std::map<std::string, Value> parameters{};               ///< The constants that have names.
   std::size_t node_count = 0;
 };
 
@@ -90,6 +94,25 @@ class Graph {
   }
 
   Value constant(Tensor tensor) { return fresh(std::make_shared<const Tensor>(std::move(tensor))); }
+
+  /// A constant of float32 with a name, which training changes and files of weights hold.
+  Value parameter(const std::string& name, Tensor tensor) {
+    if (tensor.type() != DataType::float32)
+      detail::fail({"Graph: the parameter \"", name, "\" is ", to_string(tensor.type()),
+                    ", but must be float32."});
+    if (data_.parameters.contains(name))
+      detail::fail({"Graph: two parameters are named \"", name, "\"."});
+    return data_.parameters[name] = constant(std::move(tensor));
+  }
+
+  /// The input or the parameter of this name, or else no value.
+  [[nodiscard]] Value find(const std::string& name) const {
+    for (const detail::GraphInput& input : data_.inputs) {
+      if (input.port.name == name) return input.value;
+    }
+    const auto found = data_.parameters.find(name);
+    return found != data_.parameters.end() ? found->second : Value{};
+  }
 
   /// A node with one output.
   Value add(std::string op, std::vector<Value> inputs, Attributes attributes = {},
@@ -171,5 +194,18 @@ class Graph {
   detail::GraphData data_;
   std::uint32_t owner_ = new_owner();
 };
+
+namespace detail {
+
+/// A file's tensor: a parameter if it has an axis and holds floats, under a name that is free.
+inline Value add_weights(Graph& graph, std::string name, Tensor tensor) {
+  if (tensor.type() != DataType::float32 || tensor.shape().empty() || tensor.size() == 0)
+    return graph.constant(std::move(tensor));
+  const auto& taken = Access::data(graph).parameters;
+  while (taken.contains(name)) name += '#' + std::to_string(taken.size());
+  return graph.parameter(name, std::move(tensor));
+}
+
+}  // namespace detail
 
 }  // namespace sennit

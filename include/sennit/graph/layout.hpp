@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -103,10 +104,7 @@ class LayoutPlanner {
   }
 
   Id row_major(Id id, const GraphNode* origin) {
-    if (id == no_id) return id;
-    if (!is_row_major(id)) id = shared_copy(id, iota(shape(id).size()), origin);
-    pin(id);
-    return id;
+    return id == no_id ? id : dense(id, iota(shape(id).size()), origin);
   }
 
   /// With the last of `axes` contiguous, and no axis backwards.
@@ -117,10 +115,29 @@ class LayoutPlanner {
     return fits ? id : shared_copy(id, axes, origin);
   }
 
+  /// For a product that takes each operand as it is or transposed.
+  Id for_general_product(Id id, const GraphNode* origin) {
+    Shape axes = iota(shape(id).size());
+    const std::size_t last = axes.size() - 1;
+    if (infos_[id].strides[last - 1] == 1 && infos_[id].strides[last] > 1)
+      std::swap(axes[last - 1], axes[last]);
+    return for_layer(id, axes, origin);
+  }
+
+  /// With no gaps, in this order, for good.
+  Id dense(Id id, const Shape& axes, const GraphNode* origin) {
+    if (!same_strides(shape(id), infos_[id].strides, dense_strides(shape(id), axes)))
+      id = shared_copy(id, axes, origin);
+    pin(id);
+    return id;
+  }
+
   /// The order of the step's largest input, among those that change from run to run if any does.
+  /// Of two images the one in NHWC leads.
   [[nodiscard]] Shape leading_order(const Step& step) const {
     const Id leader = std::ranges::max(step.inputs, {}, [&](Id id) {
-      return std::pair{!program_.slots[id].constant, program_.slots[id].size()};
+      return std::tuple{!program_.slots[id].constant, program_.slots[id].size(),
+                        shape(id).size() == 4 && infos_[id].strides[1] == 1};
     });
     const Shape& result = shape(step.outputs[0]);
     const Shape strides =
@@ -158,24 +175,34 @@ class LayoutPlanner {
     const std::size_t rank = shape(step.outputs[0]).size();
     if (step.is<Convolution>() || step.is<MatrixProduct>()) {
       const Shape axes = step.is<Convolution>() ? channels_last : iota(rank);
-      for (std::size_t i = 0; i < step.inputs.size(); i += 2)
-        step.inputs[i] = for_layer(step.inputs[i], axes, step.origin);
+      const bool is_general =
+          step.is<MatrixProduct>() && (rank == 3 || !program_.slots[step.inputs[1]].data);
+      for (std::size_t i = 0; i < step.inputs.size(); ++i) {
+        Id& id = step.inputs[i];
+        id = is_general && i < 2 ? for_general_product(id, step.origin)
+             : i == 1            ? id
+                                 : for_layer(id, axes, step.origin);
+      }
       make(step.outputs[0], axes);
+    } else if (step.is<FilterGradient>()) {
+      for (Id& id : step.inputs) id = for_layer(id, channels_last, step.origin);
+      make(step.outputs[0], iota(rank), true);
     } else if (step.is<Transfer>()) {
-      Id& input = step.inputs[0];
-      const Shape axes = order(input);
-      if (!same_strides(shape(input), infos_[input].strides, dense_strides(shape(input), axes)))
-        input = shared_copy(input, axes, step.origin);
-      pin(input);
+      const Shape axes = order(step.inputs[0]);
+      step.inputs[0] = dense(step.inputs[0], axes, step.origin);
       make(step.outputs[0], axes, true);
-    } else if (step.is<Gather>() || step.is<Recurrence>() || step.is<Custom>()) {
+    } else if (step.is_row_major()) {
       for (Id& id : step.inputs) id = row_major(id, step.origin);
       for (const Id id : step.outputs) make(id, iota(shape(id).size()), true);
-    } else if (const auto* window = std::get_if<Window>(&step.primitive);
-               window != nullptr && rank == 4 && window->axes[0].axis >= 2 &&
-               shape(step.inputs[0])[1] >= 4) {
-      step.inputs[0] = for_layer(step.inputs[0], channels_last, step.origin);
-      make(step.outputs[0], channels_last);
+    } else if (const auto* window = std::get_if<Window>(&step.primitive)) {
+      const bool is_image = rank == 4 && window->axes[0].axis >= 2 && shape(step.inputs[0])[1] >= 4;
+      const Shape axes = is_image ? channels_last : leading_order(step);
+      for (Id& id : step.inputs) {
+        id = window->kind == WindowKind::chosen ? dense(id, axes, step.origin)
+             : is_image                         ? for_layer(id, axes, step.origin)
+                                                : id;
+      }
+      make(step.outputs[0], axes);
     } else {
       make(step.outputs[0], leading_order(step));
     }

@@ -66,7 +66,7 @@ class MemoryPlan {
         const Id owner = layout.owners[id];
         if (is_outside[owner] || program.slots[id].on_device != settings.on_device) continue;
         std::size_t& block = blocks_[owner];
-        const bool overwrites = owner == id && block == no_id &&
+        const bool overwrites = owner == id && id == step.outputs[0] && block == no_id &&
                                 (block = overwritten_block(program, layout, index)) != no_id;
         if (overwrites) append(waits[index], std::exchange(users_[block], {}));
         if (block == no_id) {
@@ -94,8 +94,8 @@ class MemoryPlan {
     const Step& step = program.steps[index];
     const Slot& result = program.slots[step.outputs[0]];
     const bool is_layer = step.is<Convolution>() || step.is<MatrixProduct>();
-    for (std::size_t i = is_layer ? 2 : 0; (is_layer || step.is<Map>()) && i < step.inputs.size();
-         ++i) {
+    const bool in_place = is_layer || step.is<Map>() || step.is<SoftmaxLoss>();
+    for (std::size_t i = is_layer ? 2 : 0; in_place && i < step.inputs.size(); ++i) {
       const Id id = step.inputs[i];
       const Id owner = layout.owners[id];
       const std::size_t block = blocks_[owner];

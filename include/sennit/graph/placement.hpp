@@ -13,7 +13,7 @@
 namespace sennit::detail {
 
 /// Puts the steps that `suits` on the device, with a `Transfer` for each value that the other side
-/// reads. Views stay with their tensors. The inputs and the outputs are the host's.
+/// reads. Views stay with their tensors. Outputs are the host's, but for `device_outputs`.
 inline void place_steps(Program& program, const std::function<bool(const Step&)>& suits) {
   std::unordered_map<Id, Id> twins;
   const auto twin_of = [&](Id id) {
@@ -44,7 +44,10 @@ inline void place_steps(Program& program, const std::function<bool(const Step&)>
     for (const Id id : step.outputs) program.slots[id].on_device = device;
     program.steps.push_back(std::move(step));
   }
-  for (Id& id : program.outputs) id = on(false, id, nullptr);
+  for (std::size_t i = 0; i < program.outputs.size(); ++i) {
+    Id& id = program.outputs[i];
+    id = on(i + program.device_outputs >= program.outputs.size(), id, nullptr);
+  }
 }
 
 /// Gives a step its stage: none before `earliest`, which is the last of those that it reads.

@@ -4,18 +4,22 @@
 // primitives. Passes, layouts and kernels know only these.
 
 #include <cstdint>
+#include <functional>
 #include <limits>
+#include <map>
 #include <memory>
 #include <variant>
 #include <vector>
 
 #include <sennit/conv/shape.hpp>
 #include <sennit/gemm/activation.hpp>
+#include <sennit/gemm/precision.hpp>
 #include <sennit/graph/custom_operator.hpp>
 #include <sennit/graph/graph.hpp>
 #include <sennit/ops/functions.hpp>
 #include <sennit/ops/reduce.hpp>
 #include <sennit/ops/window.hpp>
+#include <sennit/rnn/mask_gate.hpp>
 #include <sennit/rnn/shape.hpp>
 
 namespace sennit::detail {
@@ -48,6 +52,7 @@ struct Concat {
 };
 struct Gather {
   std::size_t axis;
+  bool is_checked = false;  ///< The indices are known to be in range.
 };
 
 /// `activation(scale * product + bias + residual)`, with the channels on axis 1. The inputs are the
@@ -56,6 +61,7 @@ struct Layer {
   std::vector<float> scale{};  ///< For each channel, or empty.
   std::vector<float> bias{};
   Activation activation{};
+  WeightFormat format = WeightFormat::f32;  ///< To which a kernel may round both operands.
 };
 
 /// NCHW by OIHW.
@@ -69,16 +75,61 @@ struct MatrixProduct : Layer {
   bool transposed;
 };
 
-/// Its inputs are x, W, R, the two biases, the peepholes, the lengths and the first states, with
+/// Its inputs are x, W, R, the two biases, the unit weights, the lengths and the first states, with
 /// gates in the engine's order; the last three may be missing. It gives [steps, batch, outputs],
 /// and the last states.
 struct Recurrence {
-  enum class Kind { lstm, peephole_lstm, gru, reset_before_gru, rnn, relu_rnn };
-  enum Input : std::size_t { x, w, r, w_bias, r_bias, peepholes, lengths, states };
+  enum class Kind { lstm, peephole_lstm, gru, reset_before_gru, rnn, relu_rnn, d_lstm, custom };
+  enum Input : std::size_t { x, w, r, w_bias, r_bias, unit_weights, lengths, states };
 
   Kind kind;
   RecurrentShape shape;
   float clip;
+  MaskGate gate{};
+  std::shared_ptr<const CellDefinition> custom{};
+  WeightFormat format = WeightFormat::f32;
+  /// It keeps a tape for its node, and gives one more value, which stands for that.
+  bool records = false;
+};
+
+// Only training has the following.
+
+/// From a key of two int32: 0 with probability `ratio`, or else 1 / (1 - ratio).
+struct DropoutMask {
+  float ratio;
+  std::uint32_t stream;
+};
+
+/// The gradient of a `Gather`, from its output's and its indices.
+struct ScatterAdd {
+  std::size_t axis;
+};
+
+/// The gradient of a convolution's weights, from its input and its output's gradient.
+struct FilterGradient {
+  Conv2dShape shape;
+  WeightFormat format;
+};
+
+/// Its inputs are x, the tape, and the gradients of the output and the last states, which may be
+/// missing. It gives those of the five weights, of the first states, and perhaps of x.
+struct RecurrenceGradient {
+  enum Input : std::size_t { x, tape, output, states };
+  static constexpr std::size_t weights = 5;
+
+  Recurrence forward;
+  bool of_input;
+};
+
+/// From logits [rows, classes] and checked labels: the logits' gradient, and each row's loss.
+struct SoftmaxLoss {
+  float smoothing;
+};
+
+/// From log-probabilities [steps, batch, classes] and checked labels and lengths: the gradient,
+/// scratch for two doubles in each frame and state, and each sequence's loss.
+struct CtcLoss {
+  std::int32_t blank;
 };
 
 struct Custom {
@@ -87,7 +138,8 @@ struct Custom {
 
 using Primitive =
     std::variant<Reshape, Broadcast, Permute, Slice, Relayout, Concat, Gather, Map, Reduction,
-                 ArgExtreme, Window, Convolution, MatrixProduct, Recurrence, Custom, Transfer>;
+                 ArgExtreme, Window, Convolution, MatrixProduct, Recurrence, Custom, Transfer,
+                 DropoutMask, ScatterAdd, FilterGradient, RecurrenceGradient, SoftmaxLoss, CtcLoss>;
 
 struct Step {
   Primitive primitive;
@@ -104,6 +156,11 @@ struct Step {
   [[nodiscard]] bool is_view() const {
     return is<Reshape>() || is<Broadcast>() || is<Permute>() || is<Slice>();
   }
+  /// Its kernel takes no strides.
+  [[nodiscard]] bool is_row_major() const {
+    return is<Gather>() || is<Recurrence>() || is<Custom>() || is<DropoutMask>() ||
+           is<ScatterAdd>() || is<RecurrenceGradient>() || is<SoftmaxLoss>() || is<CtcLoss>();
+  }
 };
 
 struct Slot : TensorType {
@@ -117,6 +174,15 @@ struct Slot : TensorType {
   [[nodiscard]] int64_t bytes() const { return size() * value_bytes(type); }
 };
 
+class Emitter;
+
+/// The gradient of several steps at once, where that is cheaper than going back through each.
+struct GradientShortcut {
+  std::vector<Id> inputs;
+  /// From the output's gradient to the inputs'.
+  std::function<std::vector<Id>(Emitter& emitter, Id gradient)> rule;
+};
+
 /// Each step comes after those that it reads.
 struct Program {
   std::vector<Slot> slots;
@@ -124,11 +190,16 @@ struct Program {
   std::vector<Id> inputs;
   std::vector<Id> outputs;
   int64_t computed_bytes = 0;
+  /// So many of the last outputs stay in the device's memory.
+  std::size_t device_outputs = 0;
+  std::map<Id, GradientShortcut> shortcuts{};  ///< By their outputs.
+  std::map<Id, Id> updates{};                  ///< The next values of running statistics.
 
   /// Before planning makes a constant that the file does not hold, as a short file can ask for
   /// many.
   void allow_constant(int64_t bytes) {
-    if ((computed_bytes += bytes) > int64_t{1} << 33)
+    computed_bytes += bytes;
+    if (computed_bytes > int64_t{1} << 33)
       fail({"the constants that a plan computes take more than the limit of 8 GiB."});
   }
 

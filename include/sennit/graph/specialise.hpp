@@ -3,6 +3,7 @@
 // From a graph and its inputs' shapes to a program.
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <vector>
@@ -20,7 +21,7 @@ struct Specialisation {
   const GraphData& graph;
   const OperatorTable& operators;
   std::span<const TensorType> types;
-  std::span<const TensorRef> values;  ///< Empty if only the shapes are known.
+  std::span<const TensorRef> values;  ///< Of the first inputs, or of none.
   std::optional<std::uint64_t> weights_seed;
   Evaluator evaluator;
 };
@@ -30,6 +31,8 @@ struct Trace {
   Analysis analysis;
   /// Those of the analysis, and the missing weights among them. An `If` reads its branch's results.
   std::vector<GraphNode> nodes;
+  /// The small integers that follow from shapes, and that planning has worked out.
+  std::map<std::int32_t, std::shared_ptr<const Tensor>> integers;
 };
 
 class Specialiser final : Planner {
@@ -61,6 +64,7 @@ class Specialiser final : Planner {
               to_string(port.type.value_or(type)), "."});
     }
     if (trace == nullptr) return;
+    if (std::ranges::count(key, nullptr) == std::ssize(key)) note_integers();
     for (const Value value : task.graph.body.results) {
       trace->analysis.outputs.push_back(program.slots[id_of(value)]);
       if (const std::size_t maker = makers_[index_of(value)]; maker != no_id)
@@ -117,7 +121,8 @@ class Specialiser final : Planner {
     if (trace_ == nullptr) return;
     NodeAnalysis entry{node.name, node.op, {}, {}, flops};
     read.insert(read.end(), node.inputs.begin(), node.inputs.end());
-    trace_->nodes.push_back({node.name, node.op, read, node.outputs, node.attributes});
+    trace_->nodes.push_back(
+        {node.name, node.op, read, node.outputs, node.attributes, {}, {}, node.cell});
     std::erase(read, Value{});
     for (const Value value : read) {
       entry.bytes += program.slots[id_of(value)].bytes();
@@ -132,6 +137,18 @@ class Specialiser final : Planner {
     trace_->analysis.nodes.push_back(std::move(entry));
   }
 
+  void note_integers() {
+    for (const GraphNode& node : trace_->nodes) {
+      for (const Value value : node.outputs) {
+        const Slot& slot = program.slots[id_of(value)];
+        if (!slot.data || slot.type == DataType::float32 || slot.size() > max_key_values) continue;
+        Tensor shaped = *slot.data;
+        shaped.reset(slot.type, slot.shape);
+        trace_->integers[value.id] = std::make_shared<const Tensor>(std::move(shaped));
+      }
+    }
+  }
+
   const Tensor& known(Id id) override {
     evaluate(program, {id}, task_.evaluator, [&](Id source) {
       Slot& slot = program.slots[source];
@@ -141,7 +158,7 @@ class Specialiser final : Planner {
         fail({"a shape or a branch depends on the values of the input \"", name,
               "\", which is not supported for more than ", max_key_values, " values."});
       }
-      if (task_.values.empty())
+      if (source >= task_.values.size())
         fail({"a shape or a branch depends on the values of the input \"", name,
               "\", so they must be given."});
       Tensor values{slot.type, slot.shape};
@@ -159,8 +176,9 @@ class Specialiser final : Planner {
     if (!task_.weights_seed) return program.add({type, nullptr, true});
     program.allow_constant(tensor_bytes(type.type, type.shape));
     auto tensor = std::make_shared<Tensor>(type.type, type.shape);
-    std::uint64_t state = (*task_.weights_seed + 1) * 0x9e3779b97f4a7c15U +
-                          index_of(node.outputs[0]) * 0xd1342543de82ef95U;
+    std::uint64_t state =
+        (*task_.weights_seed + 1) * 0x9e3779b97f4a7c15U +
+        to_size(node.attributes.get<int64_t>("stream", node.outputs[0].id)) * 0xd1342543de82ef95U;
     for (float& value : type.type == DataType::float32 ? tensor->values() : std::span<float>{}) {
       state = state * 6364136223846793005U + 1442695040888963407U;
       value = mean + spread * (static_cast<float>(state >> 40U) * 0x1p-23F - 1);

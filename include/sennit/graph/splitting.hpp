@@ -20,7 +20,11 @@ class Splitter {
 
   Splitter(const GraphData& graph, const Trace& trace, const Stages& stages,
            const CheckedStages& checked)
-      : graph_(graph), nodes_(trace.nodes), values_(graph.constants.size()), own_(stages.size()) {
+      : graph_(graph),
+        nodes_(trace.nodes),
+        integers_(trace.integers),
+        values_(graph.constants.size()),
+        own_(stages.size()) {
     for (std::size_t stage = 0; stage < stages.size(); ++stage) {
       Subgraph& part =
           subgraphs.emplace_back(Subgraph{Graph{graph.name + ", stage " + std::to_string(stage)}});
@@ -70,6 +74,11 @@ class Splitter {
     }
     for (std::size_t i = 0; i < graph_.outputs.size(); ++i) {
       Info& value = info(graph_.body.results[i]);
+      for (const GraphInput& input : graph_.inputs) {
+        if (input.port.name == graph_.outputs[i].name && input.value != graph_.body.results[i])
+          fail({"an input and an output are both named \"", input.port.name,
+                "\", so subgraphs could not tell them apart."});
+      }
       if (value.stage != CheckedStages::none) value.name = graph_.outputs[i].name;
     }
   }
@@ -101,7 +110,9 @@ class Splitter {
       open.pop_back();
       if (!value || own_[stage].contains(value.id)) continue;
       const Info& known = info(value);
-      if (known.flows) {
+      if (const auto integers = integers_.find(value.id); integers != integers_.end()) {
+        own_[stage][value.id] = part.graph.constant(*integers->second);
+      } else if (known.flows) {
         own_[stage][value.id] = part.graph.input(known.name, known.type.type, known.type.shape);
         part.inputs.push_back(known.name);
         if (known.stage != CheckedStages::none) give(value, known.stage, known.name);
@@ -122,14 +133,19 @@ class Splitter {
     values.reserve(node.inputs.size());
     for (const Value input : node.inputs) values.push_back(input ? own.at(input.id) : input);
     if (node.op != "If") {
-      values = subgraphs[stage].graph.add_many(node.outputs.size(), node.op, values,
-                                               node.attributes, node.name);
+      Attributes attributes = node.attributes;
+      if (node.op == "sennit.MissingWeights" && !attributes.contains("stream"))
+        attributes.set({"stream", node.outputs[0].id});  // so that a seed gives the model's own
+      values = subgraphs[stage].graph.add_many(node.outputs.size(), node.op, values, attributes,
+                                               node.name);
+      Access::data(subgraphs[stage].graph).body.nodes.back().cell = node.cell;
     }
     for (std::size_t i = 0; i < node.outputs.size(); ++i) own[node.outputs[i].id] = values[i];
   }
 
   const GraphData& graph_;
   const std::vector<GraphNode>& nodes_;
+  const decltype(Trace::integers)& integers_;
   std::vector<Info> values_;
   std::vector<std::unordered_map<std::int32_t, Value>> own_;  ///< Each stage's copies of values.
   std::set<std::pair<std::size_t, std::string>> given_;

@@ -66,10 +66,9 @@ class LayerBuilder {
     if (type == "softmax")
       return add("Softmax", {only()},
                  {{"axis", settings("softmax_param").get<int64_t>("axis", 1)}});
-    if (type == "dropout") {
-      static_cast<void>(settings("dropout_param").get("dropout_ratio", 0.5F));
-      return add("Identity", {only()});
-    }
+    if (type == "dropout")
+      return add("Dropout", {only()},
+                 {{"ratio", settings("dropout_param").get("dropout_ratio", 0.5F)}});
     return activation(type);
   }
 
@@ -161,7 +160,10 @@ class LayerBuilder {
   }
 
   Value weights(const Shape& shape, Attributes if_missing = {}) {
-    if (blobs_ != nullptr) return graph_.constant(blob(shape));
+    if (blobs_ != nullptr) {
+      const std::string name = name_ + '.' + std::to_string(blobs_used_);
+      return add_weights(graph_, name, blob(shape));
+    }
     if_missing.set({"shape", shape});
     return add("sennit.MissingWeights", {bottoms_.empty() ? Value{} : bottoms_[0]},
                std::move(if_missing));
@@ -249,8 +251,10 @@ class LayerBuilder {
   Value batch_norm() {
     const TextField& p = settings("batch_norm_param");
     only_if(p, "use_global_stats", {"true", "True", "1"});
-    Value mean = weights({-1});
-    Value variance = weights({-1}, {{"mean", 1.0}});
+    // With use_global_stats they are no parameters: Caffe does not train them either.
+    Value mean = blobs_ != nullptr ? graph_.constant(blob({-1})) : weights({-1});
+    Value variance =
+        blobs_ != nullptr ? graph_.constant(blob({-1})) : weights({-1}, {{"mean", 1.0}});
     if (blobs_ != nullptr) {
       const float count = blob({1}).values()[0];
       const Value factor = scalar(count == 0 ? 0 : 1 / count);

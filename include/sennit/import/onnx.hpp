@@ -72,7 +72,7 @@ class Importer {
       auto& [value, initializer] = found->second;
       if (value) return value;
       return value = data_type(initializer->code, true)
-                         ? graph_.constant(read_tensor(*initializer, files_))
+                         ? add_weights(graph_, std::string{name}, read_tensor(*initializer, files_))
                          : refuse("Initializer", name, "the type " + type_name(initializer->code));
     }
     fail({"\"", reader, "\" reads the tensor \"", name, "\", which nothing makes."});

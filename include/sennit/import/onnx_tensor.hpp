@@ -111,7 +111,8 @@ struct ExternalData {
             " of \"", location, "\", which has ", size, "."});
     }
     // Tied weights share their bytes, but a short model must not multiply a file without end.
-    if ((files.bytes_read[real] += bytes) / 16 > size)
+    files.bytes_read[real] += bytes;
+    if (files.bytes_read[real] / 16 > size)
       fail({"the tensors read \"", location, "\" more than the limit of 16 times over."});
     File file{std::fopen(path.string().c_str(), "rb")};
     if (!file || std::fseek(file.get(), offset, SEEK_SET) != 0)

@@ -115,10 +115,10 @@ class Importer {
             {type.shape},
             "."});
     if (type.type == DataType::boolean) fail({"weights of type bool are not supported."});
-    return graph_.constant(type.type == DataType::float32 ? Tensor{weights_->get<float>(name)}
-                           : type.type == DataType::int32
-                               ? Tensor{weights_->get<std::int32_t>(name)}
-                               : Tensor{weights_->get<int64_t>(name)});
+    return add_weights(graph_, name,
+                       type.type == DataType::float32 ? Tensor{weights_->get<float>(name)}
+                       : type.type == DataType::int32 ? Tensor{weights_->get<std::int32_t>(name)}
+                                                      : Tensor{weights_->get<int64_t>(name)});
   }
 
   /// A name may have dots of its own, so the longest that is bound counts.

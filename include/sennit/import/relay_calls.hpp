@@ -82,9 +82,9 @@ class CallBuilder {
            inputs[3], inputs[4]});
     }
     if (op == "nn.dropout") {
-      static_cast<void>(given_.get("rate", 0.5F));
-      return Term::tuple({in(0, 1), add("Expand", {graph_.constant(Tensor::scalar(1.0F)),
-                                                   add("Shape", {in(0, 1)})})});
+      return Term::tuple(
+          {add("Dropout", {in(0, 1)}, {{"ratio", given_.get("rate", 0.5F)}}),
+           add("Expand", {graph_.constant(Tensor::scalar(1.0F)), add("Shape", {in(0, 1)})})});
     }
     if (op == "split") return Term::tuple(split());
     if (const Value value = layer(op)) return {value};

@@ -101,6 +101,12 @@ inline void write_file(const std::filesystem::path& path, FileParts parts) {
     fs::remove(draft, ignored);
     fail_on_file(path, "write", error);
   }
+#if __has_include(<unistd.h>)
+  // So that the new name outlasts a power cut. Some file systems refuse, and the file is whole
+  // anyway.
+  if (const File folder{std::fopen((target.parent_path() / ".").string().c_str(), "rb")})
+    static_cast<void>(fsync(fileno(folder.get())));
+#endif
 }
 
 }  // namespace sennit::detail

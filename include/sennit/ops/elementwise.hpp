@@ -32,20 +32,23 @@ class VectorMap final : public Operation {
  public:
   VectorMap(const OpKernels& kernels, const Map& map, std::span<const Strided> inputs,
             const Strided& output)
-      : kernels_(kernels), map_(map), inputs_(inputs.size()), walk_(map_walk<3>(inputs, output)) {
-    const auto [to, x, y] = walk_.columns().steps;
-    direct_ = walk_.columns().size == 1 || (to == 1 && (x == 0 || x == 1) && (y == 0 || y == 1));
+      : kernels_(kernels), map_(map), inputs_(inputs.size()), walk_(map_walk<4>(inputs, output)) {
+    const std::array steps = walk_.columns().steps;
+    direct_ =
+        walk_.columns().size == 1 ||
+        (steps[0] == 1 && std::ranges::all_of(steps, [](int64_t s) { return s == 0 || s == 1; }));
     if (!direct_) walk_.cut(staged_values, walk_.rows().size >= 16 ? 64 : staged_values);
   }
 
   void run(Context& context, const Operands& operands) const override {
     run_tiles(context, walk_.blocks(), 2 * walk_.size(), [&](int64_t tile) {
-      const Block<3> block = walk_.block(tile);
-      const std::array<float*, 3> tensors{operands.at(inputs_) + block.offsets[0],
-                                          operands.at(0) + block.offsets[1],
-                                          operands.at(inputs_ - 1) + block.offsets[2]};
-      direct_ ? kernels_.map(map_, block, tensors[0], tensors[1], tensors[2])
-              : run_staged(block, tensors);
+      const Block<4> block = walk_.block(tile);
+      const auto input = [&](std::size_t i) {
+        return operands.at(i < inputs_ ? i : 0) + block.offsets[i + 1];
+      };
+      const MapTensors tensors{operands.at(inputs_) + block.offsets[0], input(0), input(1),
+                               input(2)};
+      direct_ ? kernels_.map(map_, block, tensors) : run_staged(block, tensors);
     });
   }
 
@@ -53,30 +56,32 @@ class VectorMap final : public Operation {
   static constexpr int64_t staged_values = 1024;
 
   /// Through contiguous copies.
-  void run_staged(const Block<3>& block, const std::array<float*, 3>& tensors) const {
-    std::array<std::array<float, staged_values>, 2> staged;  // NOLINT(*-member-init): written first
+  void run_staged(const Block<4>& block, const MapTensors& tensors) const {
+    std::array<std::array<float, staged_values>, 3> staged;  // NOLINT(*-member-init): written first
+    const std::array inputs{tensors.x, tensors.y, tensors.z};
     for (std::size_t i = 0; i < inputs_; ++i) {
       copy_block<float>({block.rows,
                          block.columns,
                          {},
                          {block.columns, block.row_steps[i + 1]},
                          {1, block.column_steps[i + 1]}},
-                        staged[i].data(), tensors[i + 1]);
+                        staged[i].data(), inputs[i]);
     }
-    kernels_.map(map_, {1, block.rows * block.columns, {}, {}, {1, 1, 1}}, staged[0].data(),
-                 staged[0].data(), staged[inputs_ - 1].data());
+    kernels_.map(map_, {1, block.rows * block.columns, {}, {}, {1, 1, 1, 1}},
+                 {staged[0].data(), staged[0].data(), staged[inputs_ > 1 ? 1 : 0].data(),
+                  staged[inputs_ - 1].data()});
     copy_block<float>({block.rows,
                        block.columns,
                        {},
                        {block.row_steps[0], block.columns},
                        {block.column_steps[0], 1}},
-                      tensors[0], staged[0].data());
+                      tensors.output, staged[0].data());
   }
 
   const OpKernels& kernels_;
   Map map_;
   std::size_t inputs_;
-  Walk<3> walk_;
+  Walk<4> walk_;
   bool direct_;
 };
 

@@ -16,7 +16,11 @@ namespace sennit::detail {
 
 /// Of up to three operands x, y and z, with the settings alpha and beta.
 enum class Function {
-  // In vectors:
+  // In vectors, of three, two and one:
+  multiply_add,      ///< Clamped from alpha to beta.
+  gate,              ///< x where y is strictly between alpha and beta, or else 0.
+  sigmoid_gradient,  ///< x y (1 - y)
+  tanh_gradient,     ///< x (1 - y^2)
   add,
   subtract,
   multiply,

@@ -33,8 +33,8 @@ struct AxisTaps {
 
 struct Window {
   std::vector<AxisTaps> axes;  ///< One or two.
-  bool max = false;            ///< Otherwise a weighted sum.
-  float empty = 0;             ///< The result where there is no tap.
+  WindowKind kind = WindowKind::sum;
+  float empty = 0;  ///< The result where there is no tap.
 };
 
 inline Shape other_axes(const Window& window, Shape shape) {
@@ -42,14 +42,20 @@ inline Shape other_axes(const Window& window, Shape shape) {
   return shape;
 }
 
+/// A window of one axis gets a single tap that changes nothing.
+inline AxisTaps vertical_taps(const Window& window) {
+  if (window.axes.size() == 2) return window.axes[0];
+  return {0, {0, 1}, {0}, {window.kind == WindowKind::sum ? 1.0F : 0.0F}};
+}
+
 class WindowOperation final : public Operation {
  public:
   WindowOperation(const OpKernels& kernels, const Window& window, const Strided& input,
                   const Strided& output)
-      : kernel_(window.max ? kernels.window_max : kernels.window_sum),
+      : kernel_(kernels.window[static_cast<int>(window.kind)]),
+        inputs_(window.kind == WindowKind::chosen ? 2 : 1),
         empty_(window.empty),
-        taps_{window.axes.size() == 2 ? window.axes[0] : AxisTaps{0, {0, 1}, {0}, {1}},
-              window.axes.back()},
+        taps_{vertical_taps(window), window.axes.back()},
         output_steps_{window.axes.size() == 2 ? output.strides[taps_[0].axis] : 0,
                       output.strides[taps_[1].axis]},
         others_(other_axes(window, output.shape), {output.strides, input.strides}) {
@@ -70,7 +76,8 @@ class WindowOperation final : public Operation {
       const int64_t row = tile % down.outputs();
       const int64_t first = down.starts[to_size(row)];
       kernel_({operands.at(0) + block.offsets[1],
-               operands.at(1) + block.offsets[0] + row * output_steps_[0],
+               operands.at(inputs_ - 1) + block.offsets[1],
+               operands.at(inputs_) + block.offsets[0] + row * output_steps_[0],
                block.columns,
                {down.inputs.data() + first, down.weights.data() + first,
                 down.starts[to_size(row + 1)] - first},
@@ -84,6 +91,7 @@ class WindowOperation final : public Operation {
 
  private:
   void (*kernel_)(const WindowRow&);
+  std::size_t inputs_;
   float empty_;
   std::array<AxisTaps, 2> taps_;  ///< With offsets in place of inputs.
   std::array<int64_t, 2> output_steps_;

@@ -58,7 +58,9 @@ inline Workspace backward_workspace(const RecurrentPlan& plan, int64_t steps, in
                                     MemoryReuse reuse) {
   Carver counter;
   static_cast<void>(BackwardScratch{counter, plan.geometry, steps, batch, reuse});
-  return {counter.bytes(), plan.worker_bytes(max_block_rows) +
+  const int64_t products = RowBlockProduct::scratch_bytes(*plan.gradient_kernels, max_block_rows,
+                                                          plan.geometry.deltas_step, 1);
+  return {counter.bytes(), std::max(plan.worker_bytes(max_block_rows), products) +
                                ChunkGradients::staging_bytes(most_chunk_rows(steps, batch, true),
                                                              plan.geometry.lanes)};
 }

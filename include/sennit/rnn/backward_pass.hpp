@@ -130,7 +130,7 @@ struct BackwardPass : Pass {
          ++rank) {
       const StepRow row{static_cast<std::int32_t>(t), static_cast<std::int32_t>(rank)};
       const Segment frame = segment(row);
-      plan.float_kernels->finish_row(
+      plan.gradient_kernels->finish_row(
           carried + rank * geometry.state_step + geometry.output_slot + first,
           output_gradient.data != nullptr ? output_gradient.at(frame.anchor, frame.sequence) + first
                                           : nullptr,

@@ -8,6 +8,7 @@
 #include <sennit/gemm/panel_product.hpp>
 #include <sennit/rnn/cell.hpp>
 #include <sennit/rnn/cell_block.hpp>
+#include <sennit/rnn/cell_definition.hpp>
 #include <sennit/rnn/formula.hpp>
 #include <sennit/simd/math.hpp>
 
@@ -24,6 +25,14 @@ ForwardKernels forward_kernels_for(Isa isa) {
 template <class Cell, class Baseline>
 BackwardKernels backward_kernels_for(Isa isa) {
   return SENNIT_FOR_ISA(isa, backward_table<Cell, Baseline>);
+}
+
+template <bool Trainable, class Baseline, class Cell>
+CellDefinition define_cell(const Cell& cell) {
+  CellDefinition definition{traits_of<Cell>, constants_of(cell), mask_gate_of(cell),
+                            forward_kernels_for<Cell, Baseline>, nullptr};
+  if constexpr (Trainable) definition.backward = backward_kernels_for<Cell, Baseline>;
+  return definition;
 }
 
 }  // namespace SENNIT_KERNELS

@@ -58,10 +58,19 @@ class ChunkGradients {
     const std::array layouts{layout(0), layout(1), layout(2)};
     const bool extra =
         !(geometry_.projects() ? gradients_.projection : gradients_.recurrent).empty();
-    for_rows(part, [&](std::span<const StepRow> rows) {
+    // The rows that share a word go together.
+    const int64_t per_word = weights_per_word(pass_.plan.gradient_kernels->format);
+    const Range words = part.of(ceil_div(rows_, per_word));
+    std::array<const float*, 3> firsts{};
+    for_rows({}, [&](std::span<const StepRow> rows) {
       for (const StepRow row : rows) {
+        const int64_t index = pass_.chunk_row(row);
+        if (index < words.begin * per_word || index >= words.end * per_word) continue;
+        const int64_t count = (index & (per_word - 1)) + 1;
         const auto put = [&](std::size_t i, const float* values) {
-          layouts[i].set_row(operands_[i], pass_.chunk_row(row), values);
+          if (count == 1) firsts[i] = values;
+          if (count == per_word || index + 1 == rows_)
+            layouts[i].set_rows(operands_[i], index, firsts[i], values - firsts[i], count);
         };
         const Segment frames = pass_.segment(row);
         if (!gradients_.input.empty()) put(0, pass_.input.at(frames.anchor, frames.sequence));
@@ -157,7 +166,7 @@ class ChunkGradients {
   }
 
   [[nodiscard]] PanelLayout layout(std::size_t operand) const {
-    return {*pass_.plan.float_kernels, rows_, operand_columns(geometry_, pass_.index, operand)};
+    return {*pass_.plan.gradient_kernels, rows_, operand_columns(geometry_, pass_.index, operand)};
   }
 
   template <class Visit>
@@ -177,9 +186,9 @@ class ChunkGradients {
     const int64_t plane = plane_floats(rows_, lanes);
     auto* planes = reinterpret_cast<float*>(scratch);
     std::array<float, max_block_rows> sums{};
-    pass_.plan.float_kernels->stage_columns(pass_.chunk_deltas + slot + list.first,
-                                            geometry_.deltas_step, rows_, list.vectors, planes,
-                                            sums.data());
+    pass_.plan.gradient_kernels->stage({pass_.chunk_deltas + slot + list.first,
+                                        geometry_.deltas_step, rows_, list.vectors * lanes, planes,
+                                        lanes, plane, sums.data()});
     for (const Target& target : targets) {
       const PanelLayout matrix = layout(target.operand);
       BlockOffsets from;  // NOLINT(*-member-init): written before it is read

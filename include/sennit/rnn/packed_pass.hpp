@@ -28,19 +28,19 @@ struct PassMatrices {
 /// The weights of one layer in one direction.
 struct PackedPass {
   PassMatrices forward;
-  /// For the backward pass: the same rounded values, in fp32. Empty unless the layer is trainable.
+  /// For the backward pass: the same rounded values. Empty unless the layer is trainable.
   PassMatrices transposed;
   AlignedVector<float> unit_weights;
 
-  /// `floats` are the fp32 kernels, or null.
+  /// `gradient_kernels` are the fp32 ones, `kernels` themselves, or null.
   PackedPass(const RecurrentGeometry& geometry, int64_t pass, const PanelKernels& kernels,
-             const PanelKernels* floats)
+             const PanelKernels* gradient_kernels)
       : unit_weights(to_size(geometry.cell.unit_weights * geometry.padded_hidden)) {
     const auto allocate = [&](PanelMatrix& matrix, PanelMatrix& back, int64_t depth,
                               int64_t columns) {
       if (columns == 0) return;
       matrix = {kernels, depth, columns};
-      if (floats != nullptr) back = {*floats, columns, depth};
+      if (gradient_kernels != nullptr) back = {*gradient_kernels, columns, depth};
     };
     const RecurrentShape& shape = geometry.shape;
     allocate(forward.input, transposed.input, inputs_of_pass(shape, pass), geometry.columns);
@@ -55,12 +55,14 @@ struct PackedPass {
     return forward.bytes() + transposed.bytes() + std::ssize(unit_weights) * int64_t{sizeof(float)};
   }
 
-  void pack(const RecurrentGeometry& geometry, const RecurrentWeights& weights) {
+  /// Threads may pack different parts at once.
+  void pack(const RecurrentGeometry& geometry, const RecurrentWeights& weights, Part part = {}) {
     const int64_t hidden = geometry.shape.hidden;
     const int64_t lanes = geometry.lanes;
+    const Range vectors = part.of(geometry.vectors());
     for (std::size_t i = 0; i < geometry.sections().size(); ++i) {
       const Section& section = geometry.sections()[i];
-      for (int64_t unit = 0; unit < hidden; unit += lanes) {
+      for (int64_t unit = vectors.begin * lanes; unit < vectors.end * lanes; unit += lanes) {
         for (int64_t gate = 0; gate < section.gates; ++gate) {
           const int64_t first = (section.first_gate + gate) * hidden + unit;
           const Range rows{first, first + std::min(lanes, hidden - unit)};
@@ -72,6 +74,7 @@ struct PackedPass {
         }
       }
     }
+    if (part.index > 0) return;
     for (int64_t row = 0; row < geometry.shape.projection; row += lanes) {
       pack_rows(weights.projection, {}, {row, std::min(row + lanes, geometry.shape.projection)},
                 forward.projection, transposed.projection, row);
@@ -90,12 +93,11 @@ struct PackedPass {
     const auto values = weights.subspan(to_size(rows.begin * depth), to_size(rows.size() * depth));
     matrix.set_columns(column, values, bias.empty() ? bias : bias.subspan(to_size(rows.begin)));
     const WeightFormat format = matrix.layout().kernels->format;
-    for (int64_t i = 0; back.bytes() > 0 && i < rows.size(); ++i) {
+    if (back.bytes() == 0) return;
+    if (back.layout().kernels->format == format)
+      return back.layout().set_rows(back.words(), column, values.data(), depth, rows.size());
+    for (int64_t i = 0; i < rows.size(); ++i) {
       const auto row = values.subspan(to_size(i * depth), to_size(depth));
-      if (format == WeightFormat::f32) {
-        back.layout().set_row(back.words(), column + i, row.data());
-        continue;
-      }
       for_each_rounded(format, row, [&](int64_t index, float value) {
         back.words()[back.layout().float_at(column + i, index)] = value;
       });

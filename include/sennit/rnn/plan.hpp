@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <sennit/core/error.hpp>
+#include <sennit/core/runner.hpp>
 #include <sennit/gemm/panel_multiply.hpp>
 #include <sennit/rnn/cell_block.hpp>
 #include <sennit/rnn/checks.hpp>
@@ -19,7 +20,8 @@ namespace sennit::detail {
 struct RecurrentPlan {
   RecurrentGeometry geometry;
   const PanelKernels* kernels;
-  const PanelKernels* float_kernels;  ///< Null unless the layer is trainable.
+  /// Of the backward products: null unless the layer is trainable, and able to `stage`.
+  const PanelKernels* gradient_kernels;
   ForwardKernels cell;
   std::vector<float> constants{};
   MaskGate gate{};
@@ -29,13 +31,28 @@ struct RecurrentPlan {
 
   /// `weights` must have passed `require_weights`.
   void pack(std::span<const RecurrentWeights> weights) {
-    stamp = new_stamp();
-    for (std::size_t pass = 0; pass < weights.size(); ++pass) {
-      if (pass == passes.size()) {
-        passes.emplace_back(geometry, static_cast<int64_t>(pass), *kernels, float_kernels);
-      }
+    prepare();
+    for (std::size_t pass = 0; pass < weights.size(); ++pass)
       passes[pass].pack(geometry, weights[pass]);
-    }
+  }
+
+  /// The same on a team, for weights that change in every step.
+  void pack(Runner& runner, std::span<const RecurrentWeights> weights) {
+    prepare();
+    const int64_t parts = std::min<int64_t>(runner.workers(), geometry.vectors());
+    runner.run(SinglePhaseJob{parts,
+                              static_cast<double>(passes[0].bytes()) / 4,
+                              {},
+                              [&](int64_t tile, Worker& /*worker*/) {
+                                for (std::size_t pass = 0; pass < weights.size(); ++pass)
+                                  passes[pass].pack(geometry, weights[pass], {tile, parts});
+                              }});
+  }
+
+  void prepare() {
+    stamp = new_stamp();
+    while (std::ssize(passes) < geometry.passes())
+      passes.emplace_back(geometry, std::ssize(passes), *kernels, gradient_kernels);
   }
 
   /// For products of up to so many rows.

@@ -183,7 +183,7 @@ class Recurrent {
   }
 
   [[nodiscard]] const detail::RecurrentPlan& trainable_plan() const {
-    if (plan().float_kernels == nullptr) detail::refuse_untrainable(traits);
+    if (plan().gradient_kernels == nullptr) detail::refuse_untrainable(traits);
     return plan_;
   }
 
@@ -191,7 +191,7 @@ class Recurrent {
     detail::require_extent(plan().geometry, bound);
     const detail::Workspace running =
         detail::forward_workspace(plan_, bound.steps, bound.batch, false);
-    if (plan_.float_kernels == nullptr) return running;
+    if (plan_.gradient_kernels == nullptr) return running;
     return running.covering(detail::forward_workspace(plan_, bound.steps, bound.batch, true))
         .covering(
             detail::backward_workspace(plan_, bound.steps, bound.batch, MemoryReuse::checkpoints));

@@ -25,6 +25,8 @@ struct Gemm {
   enum class Form {
     a_bt,  ///< a is [rows, depth] and b is [columns, depth]: a layer.
     at_b,  ///< a is [depth, rows] and b is [depth, columns]: its weights' gradient.
+    a_b,
+    at_bt,
   };
 
   Form form;
@@ -56,9 +58,11 @@ class Blas {
 
   void multiply(const Gemm& gemm) const {
     // cuBLAS stores by columns, so it is asked for the transpose: b before a.
-    const bool layer = gemm.form == Gemm::Form::a_bt;
-    const cublasOperation_t on_b = layer ? CUBLAS_OP_T : CUBLAS_OP_N;
-    const cublasOperation_t on_a = layer ? CUBLAS_OP_N : CUBLAS_OP_T;
+    using enum Gemm::Form;
+    const cublasOperation_t on_b =
+        gemm.form == a_bt || gemm.form == at_bt ? CUBLAS_OP_T : CUBLAS_OP_N;
+    const cublasOperation_t on_a =
+        gemm.form == at_b || gemm.form == at_bt ? CUBLAS_OP_T : CUBLAS_OP_N;
     const float one = 1;
     const float kept = gemm.accumulate ? 1 : 0;
     const auto& [form, type, rows, columns, depth, a, b, c, count, accumulate] = gemm;

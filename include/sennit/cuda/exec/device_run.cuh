@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <functional>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -14,14 +15,29 @@
 
 namespace sennit::detail::gpu {
 
-/// What one run at a time has on the device.
+/// The arena and the streams of one run at a time.
+struct DevicePool {
+  struct Lane {
+    Stream stream = make_stream();
+    cuda::Context context{stream.get()};
+  };
+
+  /// Several plans take turns at it, so its memory may move, and no graph can be captured.
+  bool is_shared = false;
+  GrowingMemory arena{};
+  std::vector<Lane> lanes{};
+};
+
+/// One plan's steps, dealt out to a pool's streams.
 class DeviceRun {
  public:
-  DeviceRun(Execution& execution, const std::function<void(cuda::Steps&)>& deal_out)
+  DeviceRun(Execution& execution, const std::function<void(cuda::Steps&)>& deal_out,
+            std::shared_ptr<DevicePool> pool = std::make_shared<DevicePool>())
       : execution_(execution),
         calls_(execution.plan().calls),
-        arena_(execution.plan().device_arena_bytes, "a model's arena") {
-    execution.set_device_arena(arena_.data());
+        pool_(std::move(pool)),
+        lanes_(pool_->lanes) {
+    take_arena();
     for (std::size_t first = 0, end = 0; first < calls_.size(); first = end) {
       while (end < calls_.size() && calls_[end].stage == calls_[first].stage) ++end;
       Turn& turn = turns_.emplace_back(Turn{first, end});
@@ -32,11 +48,14 @@ class DeviceRun {
 
   /// Returns once all is done, also after an error. `recorder` may be null.
   void run(cuda::Context& context, Context& cpu, Recorder* recorder) try {
+    if (pool_->is_shared) take_arena();
     for (Turn& turn : turns_) {
       if (turn.launches.empty()) {
         run_on_host(turn, context, cpu, recorder);
       } else if (recorder != nullptr) {
         profile(turn, context, *recorder);
+      } else if (pool_->is_shared) {
+        enqueue(turn, context.stream());
       } else if (turn.graph) {
         check(cudaGraphLaunch(turn.graph.get(), context.stream()), "launching a graph");
       } else {
@@ -60,10 +79,12 @@ class DeviceRun {
     Graph graph{};
   };
 
-  struct Lane {
-    Stream stream = make_stream();
-    cuda::Context context{stream.get()};
-  };
+  using Lane = DevicePool::Lane;
+
+  void take_arena() {
+    execution_.set_arena(
+        pool_->arena.hold(nullptr, execution_.plan().device_arena_bytes, "a model's arena"), true);
+  }
 
   /// Null for one that only gathers dependencies.
   [[nodiscard]] const DeviceOperation* operation(std::size_t step) const {
@@ -150,8 +171,8 @@ class DeviceRun {
 
   Execution& execution_;
   const std::vector<CompiledPlan::Call>& calls_;
-  Memory arena_;
-  std::vector<Lane> lanes_;
+  std::shared_ptr<DevicePool> pool_;
+  std::vector<Lane>& lanes_;
   std::vector<Event> done_;  ///< Of each step of a turn.
   Event handover_ = make_event();
   std::vector<Turn> turns_;

@@ -6,32 +6,26 @@
 #include <memory>
 
 #include <sennit/cuda/exec/layer_operations.cuh>
+#include <sennit/cuda/exec/recurrent_operation.cuh>
 #include <sennit/cuda/ops/reduce.cuh>
 #include <sennit/cuda/ops/window.cuh>
 #include <sennit/exec/recurrent_cells.hpp>
 
 namespace sennit::detail::gpu {
 
-class GpuKernels final : public Backend {
+class GpuKernels : public Backend {
  public:
   [[nodiscard]] bool has_kernel(const Program& program, const Step& step) const override {
     const auto slot = [&](std::size_t input) -> const Slot& {
       return program.slots[step.inputs[input]];
     };
-    for (const auto* ids : {&step.inputs, &step.outputs}) {
-      for (const Id id : *ids) {
-        if (id == no_id) continue;
-        const Slot& tensor = program.slots[id];
-        const bool is_lengths = step.is<Recurrence>() && tensor.type == DataType::int32;
-        if ((tensor.type != DataType::float32 && !is_lengths) || tensor.size() == 0 ||
-            tensor.size() > max_count / 8)
-          return false;
-      }
-    }
+    if (!takes_tensors(program, step, step.is<Recurrence>())) return false;
     if (step.is<Convolution>()) return slot(1).data != nullptr;
     if (step.is<MatrixProduct>()) return slot(1).data && slot(1).shape.size() == 2;
     if (const auto* map = std::get_if<Map>(&step.primitive)) return device_has(map->function);
-    for (std::size_t i = Recurrence::w; step.is<Recurrence>() && i <= Recurrence::peepholes; ++i) {
+    if (step.is<Recurrence>() && std::get<Recurrence>(step.primitive).custom) return false;
+    for (std::size_t i = Recurrence::w; step.is<Recurrence>() && i <= Recurrence::unit_weights;
+         ++i) {
       if (step.inputs[i] != no_id && !slot(i).data) return false;
     }
     return step.is<Recurrence>() || step.is<Window>() || step.is<Reduction>() ||
@@ -43,7 +37,8 @@ class GpuKernels final : public Backend {
     const Strided& input = site.inputs[0];
     const Strided& output = site.outputs[0];
     if (const auto* conv = std::get_if<Convolution>(&primitive))
-      return std::make_unique<LayerOperation>(device_, site, *conv);
+      return std::make_unique<LayerOperation>(
+          site, *conv, plan_conv<float>(device_, check_shape(conv->shape), {}));
     if (const auto* product = std::get_if<MatrixProduct>(&primitive))
       return std::make_unique<LayerOperation>(device_, site, *product);
     if (const auto* recurrence = std::get_if<Recurrence>(&primitive)) {
@@ -56,7 +51,7 @@ class GpuKernels final : public Backend {
     if (const auto* map = std::get_if<Map>(&primitive))
       return std::make_unique<MapOperation>(*map, site.inputs, output);
     if (const auto* kind = std::get_if<Reduction>(&primitive))
-      return std::make_unique<ReduceOperation>(*kind, input, output);
+      return std::make_unique<ReduceOperation>(*kind, site.inputs, output);
     if (site.step.is<Transfer>())
       return std::make_unique<TransferOperation>(tensor_bytes(output.type, output.shape));
     checked_count({"CUDA", "the number of values in a copy"}, size_of(output.shape));
@@ -71,7 +66,22 @@ class GpuKernels final : public Backend {
     return {memory, memory->data()};
   }
 
- private:
+ protected:
+  /// Floats, and perhaps integers as inputs, of a size that the kernels can count.
+  static bool takes_tensors(const Program& program, const Step& step, bool integers) {
+    for (const auto* ids : {&step.inputs, &step.outputs}) {
+      for (const Id id : *ids) {
+        if (id == no_id) continue;
+        const Slot& tensor = program.slots[id];
+        const bool is_index = integers && ids == &step.inputs && tensor.type != DataType::boolean;
+        if ((tensor.type != DataType::float32 && !is_index) || tensor.size() == 0 ||
+            tensor.size() > max_count / 8)
+          return false;
+      }
+    }
+    return true;
+  }
+
   Device device_;
 };
 

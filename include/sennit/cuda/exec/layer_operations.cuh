@@ -1,64 +1,96 @@
 #pragma once
 
-// A program's convolutions, products and recurrences, all with constant weights.
+// A program's convolutions and products.
 
 #include <algorithm>
 #include <array>
 #include <memory>
-#include <span>
+#include <optional>
 #include <vector>
 
 #include <sennit/cuda/conv/planner.cuh>
-#include <sennit/cuda/ops/operation.cuh>
-#include <sennit/cuda/rnn/recurrent.cuh>
+#include <sennit/cuda/ops/elementwise.cuh>
 #include <sennit/exec/backend.hpp>
 #include <sennit/ops/copy.hpp>
 
 namespace sennit::detail::gpu {
 
-/// A product is a convolution of one tap, over one column of pixels.
+using PixelSteps =
+    std::array<int64_t, 3>;  ///< From image to image, row to row, and pixel to pixel.
+
+/// Of NCHW, or of a matrix. An axis of one value has none, so that it spoils no alignment.
+inline PixelSteps pixel_steps(const Strided& tensor) {
+  const auto step = [&](std::size_t axis) {
+    return tensor.shape[axis] > 1 ? tensor.strides[axis] : 0;
+  };
+  return tensor.shape.size() == 4 ? PixelSteps{step(0), step(2), step(3)}
+                                  : PixelSteps{0, step(0), 0};
+}
+
+template <class T>
+Images<T> images_of(const PixelSteps& steps, T* data) {
+  return {data, steps[0], steps[1], steps[2]};
+}
+
+/// A product is a convolution of one tap, over one column of pixels. Filters that are not constant
+/// are packed in each run, into the workspace.
 class LayerOperation final : public DeviceOperation {
  public:
-  LayerOperation(const Device& device, const KernelSite& site, const Convolution& conv)
-      : LayerOperation(device, site, conv, conv.shape, site.inputs[1]) {}
+  LayerOperation(const KernelSite& site, const Convolution& conv, ConvChoice choice)
+      : LayerOperation(site, conv, std::move(choice), site.inputs[1]) {}
 
   LayerOperation(const Device& device, const KernelSite& site, const MatrixProduct& product)
-      : LayerOperation(device, site, product,
-                       {.height = site.inputs[0].shape[0],
-                        .channels = site.inputs[0].shape[1],
-                        .filters = site.outputs[0].shape[1]},
+      : LayerOperation(site, product,
+                       plan_conv<float>(device,
+                                        check_shape({.height = site.inputs[0].shape[0],
+                                                     .channels = site.inputs[0].shape[1],
+                                                     .filters = site.outputs[0].shape[1]}),
+                                        {}),
                        as_filters(site.inputs[1], product.transposed)) {}
 
-  [[nodiscard]] bool reads(std::size_t input) const override { return input != 1; }
+  [[nodiscard]] bool reads(std::size_t input) const override { return input != 1 || reorder_; }
 
   void reserve(cuda::Context& context) const override { workspace(Access::resources(context)); }
 
   void enqueue(cuda::Context& context, const Operands& operands) const override {
     Resources& resources = Access::resources(context);
+    std::byte* scratch = workspace(resources);
+    std::byte* packed = packed_.data();
+    if (reorder_) {
+      auto* filters = reinterpret_cast<std::uint32_t*>(scratch);
+      packed = scratch + filter_bytes();
+      scratch += fresh_bytes();
+      for_each(context.stream(), reorder_->size(),
+               CopyOperation::Task{*reorder_, filters, operands.at<std::uint32_t>(1)});
+      choice_.plan->pack(context.stream(), reinterpret_cast<const float*>(filters), packed);
+    }
     const bool adds = operands.addresses.size() == 4;
     const Epilogue epilogue{
-        images(output_, operands.at(adds ? 3 : 2)),
-        adds ? images(residual_, operands.at<const float>(2)) : Images<const float>{},
+        images_of(output_, operands.at(adds ? 3 : 2)),
+        adds ? images_of(residual_, operands.at<const float>(2)) : Images<const float>{},
         bias_.data<float>(), activation_};
-    run_conv(resources, choice_, packed_.data(), workspace(resources),
-             {batch_, images(input_, operands.at<const float>(0)), epilogue});
+    run_conv(resources, choice_, packed, scratch,
+             {batch_, images_of(input_, operands.at<const float>(0)), epilogue});
   }
 
  private:
-  using Strides = std::array<int64_t, 3>;  ///< From image to image, row to row, and pixel to pixel.
-
-  LayerOperation(const Device& device, const KernelSite& site, const Layer& layer,
-                 const Conv2dShape& shape, const Strided& filters)
-      : choice_(plan_conv<float>(device, check_shape(shape), {})),
-        batch_(to_int(shape.batch)),
+  LayerOperation(const KernelSite& site, const Layer& layer, ConvChoice choice,
+                 const Strided& filters)
+      : choice_(std::move(choice)),
+        batch_(site.inputs[0].shape.size() == 4 ? to_int(site.inputs[0].shape[0]) : 1),
         activation_(Access::rule(layer.activation)),
-        input_(steps_of(site.inputs[0])),
-        output_(steps_of(site.outputs[0])),
-        residual_(site.inputs.size() == 3 ? steps_of(site.inputs[2]) : Strides{}),
-        packed_(choice_.plan->weight_bytes(), "the weights"),
+        input_(pixel_steps(site.inputs[0])),
+        output_(pixel_steps(site.outputs[0])),
+        residual_(site.inputs.size() == 3 ? pixel_steps(site.inputs[2]) : PixelSteps{}),
         bias_(upload<float>(
-            layer.bias.empty() ? std::vector<float>(to_size(shape.filters)) : layer.bias,
+            layer.bias.empty() ? std::vector<float>(to_size(filters.shape[0])) : layer.bias,
             "the bias")) {
+    if (!site.constants[1]) {
+      reorder_.emplace(
+          Walk<2>{filters.shape, {dense_strides(filters.shape, {2, 3, 1, 0}), filters.strides}});
+      return;
+    }
+    packed_ = {choice_.plan->weight_bytes(), "the weights"};
     std::vector<float> staging;
     FilterReorder{filters}.apply(site.constants[1]->values().data(), layer.scale, staging);
     const Memory weights = upload<float>(staging, "the weights");
@@ -74,102 +106,26 @@ class LayerOperation final : public DeviceOperation {
             {matrix.strides[rows], matrix.strides[1 - rows], 1, 1}};
   }
 
-  /// Of NCHW, or of a matrix. An axis of one value has none, so that it spoils no alignment.
-  static Strides steps_of(const Strided& tensor) {
-    const auto step = [&](std::size_t axis) {
-      return tensor.shape[axis] > 1 ? tensor.strides[axis] : 0;
-    };
-    return tensor.shape.size() == 4 ? Strides{step(0), step(2), step(3)} : Strides{0, step(0), 0};
-  }
-
-  template <class T>
-  static Images<T> images(const Strides& steps, T* data) {
-    return {data, steps[0], steps[1], steps[2]};
+  [[nodiscard]] int64_t filter_bytes() const { return round_up(wide(reorder_->size(), 4), 256); }
+  [[nodiscard]] int64_t fresh_bytes() const {
+    return reorder_ ? filter_bytes() + round_up(choice_.plan->weight_bytes(), 256) : 0;
   }
 
   std::byte* workspace(Resources& resources) const {
     choice_.plan->reserve(resources);
-    return resources.workspace(choice_.images * choice_.plan->workspace_bytes_per_image());
+    return resources.workspace(fresh_bytes() +
+                               choice_.images * choice_.plan->workspace_bytes_per_image());
   }
 
   ConvChoice choice_;
   int batch_;
   ActivationRule activation_;
-  Strides input_;
-  Strides output_;
-  Strides residual_;
+  PixelSteps input_;
+  PixelSteps output_;
+  PixelSteps residual_;
+  std::optional<Indexer<2>> reorder_;  ///< From OIHW to HWIO.
   Memory packed_;
   Memory bias_;
-};
-
-template <class Cell>
-class RecurrentOperation final : public DeviceOperation {
- public:
-  RecurrentOperation(const KernelSite& site, const RecurrentShape& shape, const Cell& cell)
-      : layer_(shape, weights_of(site, shape.directions()), {.cell = cell}),
-        steps_(site.inputs[0].shape[0]),
-        batch_(site.inputs[0].shape[1]),
-        inputs_(site.inputs.size()) {}
-
-  [[nodiscard]] bool reads(std::size_t input) const override {
-    return input < Recurrence::w || input > Recurrence::peepholes;
-  }
-
-  [[nodiscard]] std::unique_ptr<OperationState> make_state() const override {
-    return std::make_unique<State>(layer_.make_state(batch_));
-  }
-
-  void reserve(cuda::Context& context) const override { context.reserve(layer_, {steps_, batch_}); }
-
-  void enqueue(cuda::Context& context, const Operands& operands) const override {
-    cuda::RecurrentState& carried = static_cast<State&>(*operands.state).carried;
-    const int64_t size = batch_ * layer_.shape().outputs();
-    for (int i = 0; i < Cell::states; ++i) {
-      const float* first = operands.at(Recurrence::states + to_size(i));
-      float* to = carried.values(i).data();
-      first != nullptr ? copy(context.stream(), first, to, size)
-                       : clear(context.stream(), to, size);
-    }
-    const auto* lengths = operands.at<const std::int32_t>(Recurrence::lengths);
-    layer_.run(context, {steps_, batch_, {lengths, lengths != nullptr ? batch_ : 0}},
-               cuda::Span{operands.at<const float>(Recurrence::x),
-                          steps_ * batch_ * layer_.shape().inputs},
-               cuda::Span{operands.at(inputs_), steps_ * size}, carried);
-    for (int i = 0; i < Cell::states; ++i)
-      copy(context.stream(), carried.values(i).data(), operands.at(inputs_ + 1 + to_size(i)), size);
-  }
-
- private:
-  struct State : OperationState {
-    explicit State(cuda::RecurrentState state) : carried(std::move(state)) {}
-
-    cuda::RecurrentState carried;
-  };
-
-  static std::vector<sennit::RecurrentWeights> weights_of(const KernelSite& site,
-                                                          int64_t directions) {
-    std::vector<sennit::RecurrentWeights> passes;
-    for (std::size_t pass = 0; pass < to_size(directions); ++pass) {
-      const auto part = [&](std::size_t input) -> std::span<const float> {
-        if (!site.constants[input]) return {};
-        const std::span<const float> all = site.constants[input]->values();
-        return all.subspan(pass * all.size() / to_size(directions),
-                           all.size() / to_size(directions));
-      };
-      passes.push_back({part(Recurrence::w),
-                        part(Recurrence::r),
-                        part(Recurrence::w_bias),
-                        part(Recurrence::r_bias),
-                        {},
-                        part(Recurrence::peepholes)});
-    }
-    return passes;
-  }
-
-  cuda::Recurrent<Cell> layer_;
-  int64_t steps_;
-  int64_t batch_;
-  std::size_t inputs_;
 };
 
 }  // namespace sennit::detail::gpu

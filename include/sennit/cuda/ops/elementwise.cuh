@@ -14,16 +14,23 @@ namespace sennit::detail::gpu {
 inline bool device_has(Function function) {
   using enum Function;
   return has_vectors(function) || function == negate || function == sqrt || function == log ||
-         function == erf || function == gelu || function == power;
+         function == erf || function == gelu || function == power || function == softplus ||
+         function == equal;
 }
 
 /// Of the functions above. A NaN comes through each.
-SENNIT_DEVICE float map_value(const Map& map, float x, float y) {
+SENNIT_DEVICE float map_value(const Map& map, float x, float y, float z = 0) {
   const auto within = [](float value, float low, float high) {
     value = value < low ? low : value;
     return value > high ? high : value;
   };
   switch (map.function) {
+    case Function::multiply_add: return within(x * y + z, map.alpha, map.beta);
+    case Function::gate: return y > map.alpha && y < map.beta ? x : 0;
+    case Function::sigmoid_gradient: return x * y * (1 - y);
+    case Function::tanh_gradient: return x * (1 - y * y);
+    case Function::softplus: return (x < 0 ? 0 : x) + log1pf(expf(-fabsf(x)));
+    case Function::equal: return x == y ? 1 : 0;
     case Function::add: return x + y;
     case Function::subtract: return x - y;
     case Function::multiply: return x * y;
@@ -53,30 +60,32 @@ SENNIT_DEVICE float map_value(const Map& map, float x, float y) {
 class MapOperation final : public DeviceOperation {
  public:
   MapOperation(const Map& map, std::span<const Strided> inputs, const Strided& output)
-      : map_(map), inputs_(inputs.size()), indexer_(map_walk<3>(inputs, output)) {}
+      : map_(map), inputs_(inputs.size()), indexer_(map_walk<4>(inputs, output)) {}
 
   void enqueue(cuda::Context& context, const Operands& operands) const override {
     for_each(context.stream(), indexer_.size(),
-             Task{map_, indexer_, operands.at(inputs_), operands.at(0), operands.at(inputs_ - 1)});
+             Task{map_, indexer_, operands.at(inputs_), operands.at(0),
+                  operands.at(inputs_ > 1 ? 1 : 0), operands.at(inputs_ > 2 ? 2 : 0)});
   }
 
   struct Task {
     Map map;
-    Indexer<3> indexer;
+    Indexer<4> indexer;
     float* output;
     const float* x;
     const float* y;
+    const float* z;
 
     SENNIT_DEVICE void operator()(int64_t index) const {
       const auto at = indexer[static_cast<int>(index)];
-      output[at.of[0]] = map_value(map, x[at.of[1]], y[at.of[2]]);
+      output[at.of[0]] = map_value(map, x[at.of[1]], y[at.of[2]], z[at.of[3]]);
     }
   };
 
  private:
   Map map_;
   std::size_t inputs_;
-  Indexer<3> indexer_;
+  Indexer<4> indexer_;
 };
 
 /// Copies inputs of 4-byte values into parts of one output.

@@ -13,18 +13,17 @@ namespace sennit::detail::gpu {
 class WindowOperation final : public DeviceOperation {
  public:
   WindowOperation(const Window& window, const Strided& input, const Strided& output)
-      : task_{window.max, window.empty,
+      : task_{window.kind, window.empty,
               Indexer<2>{{other_axes(window, output.shape), {output.strides, input.strides}}}} {
-    const bool has_two = window.axes.size() == 2;
-    task_.down =
-        upload_axis(has_two ? window.axes[0] : AxisTaps{0, {0, 1}, {0}, {1}}, input, output);
+    task_.down = upload_axis(vertical_taps(window), input, output);
     task_.across = upload_axis(window.axes.back(), input, output);
   }
 
   void enqueue(cuda::Context& context, const Operands& operands) const override {
     Task task = task_;
     task.input = operands.at(0);
-    task.output = operands.at(1);
+    task.choices = operands.at(operands.addresses.size() - 2);
+    task.output = operands.at(operands.addresses.size() - 1);
     for_each(context.stream(), wide(task.down.outputs.value(), task.across.outputs.value()),
              task.others.size(), task);
   }
@@ -42,12 +41,13 @@ class WindowOperation final : public DeviceOperation {
   };
 
   struct Task {
-    bool max;
+    WindowKind kind;
     float empty;
     Indexer<2> others;
     Axis down{};
     Axis across{};
     const float* input = nullptr;
+    const float* choices = nullptr;
     float* output = nullptr;
 
     SENNIT_DEVICE void operator()(int pixel, int other) const {
@@ -57,15 +57,22 @@ class WindowOperation final : public DeviceOperation {
       const Tap* const right = across.taps + across.starts[x + 1];
       const Tap* const top = down.taps + down.starts[y];
       const Tap* const bottom = down.taps + down.starts[y + 1];
-      float result = left == right || top == bottom ? empty : max ? -INFINITY : -0.0F;
+      const bool is_max = kind == WindowKind::max || kind == WindowKind::argmax;
+      float result = left == right || top == bottom ? empty : is_max ? -INFINITY : -0.0F;
+      float choice = 0;
       for (const Tap* row = top; row != bottom; ++row) {
         for (const Tap* tap = left; tap != right; ++tap) {
-          const float value = input[at.of[1] + row->offset + tap->offset];
-          result = max ? map_value({Function::maximum}, result, value)
-                       : result + value * (row->weight * tap->weight);
+          const int64_t offset = at.of[1] + row->offset + tap->offset;
+          const float value = input[offset];
+          const float number = row->weight + tap->weight;
+          if (value > result) choice = number;
+          result = is_max                    ? map_value({Function::maximum}, result, value)
+                   : kind == WindowKind::sum ? result + value * (row->weight * tap->weight)
+                                             : result + (choices[offset] == number ? value : 0);
         }
       }
-      output[at.of[0] + y * down.output_step + x * across.output_step] = result;
+      output[at.of[0] + y * down.output_step + x * across.output_step] =
+          kind == WindowKind::argmax ? choice : result;
     }
   };
 

@@ -170,7 +170,7 @@ inline void pad(Site& site) {
                         : phase < extent ? phase
                                          : period - phase);
     }
-    x = site.gather(x, site.constant(sources), axes[i]);
+    x = site.gather(x, site.constant(sources), axes[i], true);
   }
   site.give(x);
 }

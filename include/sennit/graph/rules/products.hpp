@@ -26,7 +26,7 @@ inline std::vector<WindowAxis> image_axes(Site& site, bool transposed) {
 }
 
 inline Id convolve(Emitter& emitter, Id x, Id weights, const WindowAxis& y,
-                   const WindowAxis& across, int64_t groups) {
+                   const WindowAxis& across, int64_t groups, WeightFormat format = {}) {
   const Shape input = emitter.shape(x);
   const Shape kernel = emitter.shape(weights);
   const Conv2dShape shape{std::max<int64_t>(input[0], 1),
@@ -50,7 +50,8 @@ inline Id convolve(Emitter& emitter, Id x, Id weights, const WindowAxis& y,
           " groups."});
   }
   const Shape output{input[0], kernel[0], geometry.y.outputs, geometry.x.outputs};
-  return emitter.emit(Convolution{{}, shape}, {x, weights}, {DataType::float32, output},
+  return emitter.emit(Convolution{{.format = format}, shape}, {x, weights},
+                      {DataType::float32, output},
                       2 * static_cast<double>(size_of(output)) *
                           static_cast<double>(size_of(std::span{kernel}.subspan(1))));
 }
@@ -70,7 +71,65 @@ inline void conv(Site& site) {
 
 /// Outputs q s + p, for one phase p, are a plain convolution over q with every s-th tap. So all
 /// phases are the filters of one convolution, whose result is interleaved, and no zero is
-/// multiplied for the stride's sake.
+/// multiplied for the stride's sake. Each axis says how much is cut from the whole result.
+inline Id convolve_transposed(Emitter& emitter, Id x, Id weights, std::vector<WindowAxis> axes,
+                              int64_t groups, WeightFormat format = {}) {
+  const Shape kernel = emitter.shape(weights);
+  Window by_phase;
+  std::vector<WindowAxis> plain;
+  for (std::size_t i = 0; i < 2; ++i) {
+    WindowAxis& axis = axes[i];
+    // With no stride there is one phase, which keeps its dilation.
+    const int64_t dilation = axis.stride == 1 ? std::exchange(axis.dilation, 1) : 1;
+    const int64_t taps = ceil_div(axis.reach(), axis.stride);
+    if (taps * axis.stride > 1 << 16)
+      fail({"the stride and the dilated kernel must be at most 2^15."});
+    AxisTaps& table = by_phase.axes.emplace_back(AxisTaps{i + 2});
+    for (int64_t j = 0; j < taps * axis.stride; ++j) {
+      const int64_t at = (taps - 1 - j % taps) * axis.stride + j / taps;
+      if (at < axis.reach() && at % axis.dilation == 0) table.add(at / axis.dilation, 1);
+      table.end_output();
+    }
+    axis.after += taps * axis.stride - axis.reach();  // now of what the convolution gives
+    // What would be cut off is not computed.
+    const int64_t halo = (taps - 1) * dilation;
+    const auto padding = [&](int64_t& cut, int64_t most) {
+      const int64_t skipped = std::clamp<int64_t>(cut / axis.stride, 0, std::min(halo, most));
+      cut -= skipped * axis.stride;
+      return halo - skipped;
+    };
+    const int64_t before = padding(axis.before, halo);
+    plain.push_back(
+        {axis.inputs, taps, 1, dilation, before, padding(axis.after, axis.inputs + before - 1)});
+  }
+  const int64_t channels = kernel[0] / groups;
+  const int64_t phases_y = axes[0].stride;
+  const int64_t phases_x = axes[1].stride;
+  if (phases_y * phases_x > 1) {
+    weights = emitter.window(weights, std::move(by_phase));
+  } else {
+    for (const std::size_t axis : {2U, 3U})
+      weights = emitter.slice(weights, axis, kernel[axis] - 1, kernel[axis], -1);
+  }
+  weights = emitter.reshape(
+      weights, {groups, channels, kernel[1], phases_y, plain[0].taps, phases_x, plain[1].taps});
+  weights = emitter.reshape(
+      emitter.permute(weights, {0, 3, 5, 2, 1, 4, 6}),
+      {groups * phases_y * phases_x * kernel[1], channels, plain[0].taps, plain[1].taps});
+  Id y = convolve(emitter, x, weights, plain[0], plain[1], groups, format);
+  if (const Shape s = emitter.shape(y); phases_y * phases_x > 1) {
+    y = emitter.permute(
+        emitter.reshape(y, {s[0], groups, phases_y, phases_x, kernel[1], s[2], s[3]}),
+        {0, 5, 2, 6, 3, 1, 4});
+    y = emitter.permute(
+        emitter.reshape(y, {s[0], s[2] * phases_y, s[3] * phases_x, groups * kernel[1]}),
+        {0, 3, 1, 2});
+  }
+  for (std::size_t i = 0; i < 2; ++i)
+    y = pad_with(emitter, y, i + 2, -axes[i].before, -axes[i].after, emitter.scalar(0));
+  return y;
+}
+
 inline void conv_transpose(Site& site) {
   std::vector<WindowAxis> axes = image_axes(site, true);
   const std::size_t given = site.rank(site.in(0)) - 2;
@@ -82,7 +141,7 @@ inline void conv_transpose(Site& site) {
   const std::string mode = site.text("auto_pad", "NOTSET");
 
   const Id x = as_image(site, site.in(0));
-  Id weights = as_image(site, site.in(1));
+  const Id weights = as_image(site, site.in(1));
   const Shape kernel = site.shape(weights);
   const int64_t groups = Site::require_count("group", site.integer("group", 1), 1);
   if (kernel[0] != site.shape(x)[1] || kernel[0] % groups != 0) {
@@ -94,8 +153,6 @@ inline void conv_transpose(Site& site) {
           groups,
           " groups."});
   }
-  Window by_phase;
-  std::vector<WindowAxis> plain;
   for (std::size_t i = 0; i < 2; ++i) {
     WindowAxis& axis = axes[i];
     const int64_t full = (axis.inputs - 1) * axis.stride + axis.reach() + extra[i];
@@ -106,41 +163,14 @@ inline void conv_transpose(Site& site) {
     } else if (mode.starts_with("SAME")) {
       axis.spread(std::max<int64_t>(full - axis.inputs * axis.stride, 0), mode == "SAME_UPPER");
     }
-    const int64_t taps = ceil_div(axis.reach(), axis.stride);
-    if (taps * axis.stride > 1 << 16)
-      fail({"the stride and the dilated kernel must be at most 2^15."});
-    AxisTaps& table = by_phase.axes.emplace_back(AxisTaps{i + 2});
-    for (int64_t j = 0; j < taps * axis.stride; ++j) {
-      const int64_t at = (taps - 1 - j % taps) * axis.stride + j / taps;
-      if (at < axis.reach() && at % axis.dilation == 0) table.add(at / axis.dilation, 1);
-      table.end_output();
-    }
-    plain.push_back({axis.inputs, taps, 1, 1, taps - 1, taps - 1});
-    axis.after +=
-        (axis.inputs + taps - 1) * axis.stride - full;  // now of what the convolution gives
+    axis.after -= extra[i];
   }
-  const int64_t channels = kernel[0] / groups;
-  const int64_t phases_y = axes[0].stride;
-  const int64_t phases_x = axes[1].stride;
-  weights =
-      site.reshape(site.window(weights, std::move(by_phase)),
-                   {groups, channels, kernel[1], phases_y, plain[0].taps, phases_x, plain[1].taps});
-  weights = site.reshape(
-      site.permute(weights, {0, 3, 5, 2, 1, 4, 6}),
-      {groups * phases_y * phases_x * kernel[1], channels, plain[0].taps, plain[1].taps});
-  Id y = convolve(site, x, weights, plain[0], plain[1], groups);
-  const Shape s = site.shape(y);
-  y = site.permute(site.reshape(y, {s[0], groups, phases_y, phases_x, kernel[1], s[2], s[3]}),
-                   {0, 5, 2, 6, 3, 1, 4});
-  y = site.permute(site.reshape(y, {s[0], s[2] * phases_y, s[3] * phases_x, groups * kernel[1]}),
-                   {0, 3, 1, 2});
-  for (std::size_t i = 0; i < 2; ++i)
-    y = pad_with(site, y, i + 2, -axes[i].before, -axes[i].after, site.scalar(0));
-  finish_image(site, y);
+  finish_image(site, convolve_transposed(site, x, weights, std::move(axes), groups));
 }
 
 /// Of two matrices, or of two batches of them.
-inline Id multiply_matrices(Emitter& emitter, Id a, Id b, bool transposed) {
+inline Id multiply_matrices(Emitter& emitter, Id a, Id b, bool transposed,
+                            WeightFormat format = {}) {
   Shape shape = emitter.shape(a);
   const Shape right = emitter.shape(b);
   const std::size_t last = shape.size() - 1;
@@ -156,7 +186,8 @@ inline Id multiply_matrices(Emitter& emitter, Id a, Id b, bool transposed) {
   shape[last] = right[transposed ? last - 1 : last];
   if (depth == 0) return emitter.filled(0, {emitter.type(a), shape});
   if (emitter.type(a) == DataType::float32) {
-    return emitter.emit(MatrixProduct{{}, transposed}, {a, b}, {DataType::float32, shape},
+    return emitter.emit(MatrixProduct{{.format = format}, transposed}, {a, b},
+                        {DataType::float32, shape},
                         2 * static_cast<double>(depth) * static_cast<double>(size_of(shape)));
   }
   const int64_t batch = last == 2 ? shape[0] : 1;

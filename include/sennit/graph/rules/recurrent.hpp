@@ -1,12 +1,14 @@
 #pragma once
 
-// ONNX's LSTM, GRU and RNN, in the terms of the recurrent engine.
+// ONNX's LSTM, GRU and RNN in the terms of the recurrent engine, and the engine's own operator.
 
+#include <array>
 #include <limits>
 #include <string>
 #include <vector>
 
 #include <sennit/graph/site.hpp>
+#include <sennit/rnn/cell_definition.hpp>
 
 namespace sennit::detail::rules {
 
@@ -16,6 +18,81 @@ inline Recurrence::Kind recurrence_kind(const Site& site, int64_t gates) {
   if (gates == 3) return site.flag("linear_before_reset") ? Kind::gru : Kind::reset_before_gru;
   const auto names = site.node().attributes.get("activations", std::vector<std::string>{});
   return !names.empty() && names[0].starts_with("Relu") ? Kind::relu_rnn : Kind::rnn;
+}
+
+inline RecurrentShape recurrent_shape(const Site& site, Id x) {
+  const std::string direction = site.text("direction", "forward");
+  return {Site::require_count("the input's size", site.shape(x)[2], 1),
+          Site::require_count("hidden_size",
+                              site.integer("hidden_size", site.shape(site.in(2)).back()), 1),
+          1,
+          direction == "forward"   ? Direction::forward
+          : direction == "reverse" ? Direction::reverse
+                                   : Direction::both};
+}
+
+inline Id lengths_input(Site& site, std::size_t index, int64_t batch) {
+  return site.has(index) ? site.reshape(site.cast(site.in(index), DataType::int32), {batch})
+                         : no_id;
+}
+
+inline std::vector<Id> emit_recurrence(Site& site, const Recurrence& recurrence,
+                                       const std::vector<Id>& inputs) {
+  const RecurrentShape& shape = recurrence.shape;
+  const Shape x = site.shape(inputs[Recurrence::x]);
+  std::vector<TensorType> outputs(1 + inputs.size() - Recurrence::states,
+                                  {DataType::float32, {shape.directions(), x[1], shape.hidden}});
+  outputs[0].shape = {x[0], x[1], shape.outputs()};
+  return site.emit_many(recurrence, inputs, outputs,
+                        2 * static_cast<double>(x[0] * x[1]) *
+                            static_cast<double>(site.size(site.in(1)) + site.size(site.in(2))));
+}
+
+/// The inputs and outputs of a `Recurrence`, with both directions' weights one below the other.
+inline void engine_recurrent(Site& site) {
+  using Kind = Recurrence::Kind;
+  struct Known {
+    std::string_view name;
+    Kind kind;
+    int gates;
+    int states;
+    int unit_weights = 0;
+  };
+  constexpr std::array cells{Known{"lstm", Kind::lstm, 4, 2},
+                             Known{"gru", Kind::gru, 3, 1},
+                             Known{"reset_before_gru", Kind::reset_before_gru, 3, 1},
+                             Known{"rnn", Kind::rnn, 1, 1},
+                             Known{"relu_rnn", Kind::relu_rnn, 1, 1},
+                             Known{"d_lstm", Kind::d_lstm, 4, 2, 5}};
+  const auto& custom = site.node().cell;
+  const Known cell = custom ? Known{"", Kind::custom, custom->traits.gates, custom->traits.states,
+                                    custom->traits.unit_weights}
+                            : *std::ranges::find(cells, site.text("cell", "lstm"), &Known::name);
+  site.require_rank(0, 3, 3);
+  site.require_rank(2, 2, 2);
+  const RecurrentShape shape = recurrent_shape(site, site.real(0));
+  const int64_t batch = site.shape(site.in(0))[1];
+  const int64_t rows = shape.directions() * cell.gates * shape.hidden;
+  std::vector<Id> inputs{site.in(0),
+                         site.real(1, {rows, shape.inputs}),
+                         site.real(2, {rows, shape.hidden}),
+                         site.real(3, {rows}),
+                         site.real(4, {rows}),
+                         cell.unit_weights > 0 || site.has(5)
+                             ? site.real(5, {shape.directions() * cell.unit_weights, shape.hidden})
+                             : no_id,
+                         lengths_input(site, Recurrence::lengths, batch)};
+  while (inputs.size() < Recurrence::states + to_size(cell.states)) {
+    inputs.push_back(site.has(inputs.size())
+                         ? site.real(inputs.size(), {shape.directions(), batch, shape.hidden})
+                         : no_id);
+  }
+  if (site.inputs().size() > inputs.size())
+    fail({"it has ", site.inputs().size(), " inputs, but its cell takes ", inputs.size(), "."});
+  const MaskGate gate{site.number("threshold", 0),
+                      site.integer("max_duration", MaskGate{}.max_duration)};
+  for (const Id id : emit_recurrence(site, {cell.kind, shape, 0, gate, custom}, inputs))
+    site.give(id);
 }
 
 /// `order` gives ONNX's gate for each of the engine's.
@@ -28,20 +105,13 @@ inline void recurrent(Site& site, const Shape& order) {
   const int64_t steps = site.shape(x)[0];
   const int64_t batch = site.shape(x)[1];
   const int64_t gates = std::ssize(order);
-  const std::string direction = site.text("direction", "forward");
-  const RecurrentShape shape{
-      Site::require_count("the input's size", site.shape(x)[2], 1),
-      Site::require_count("hidden_size", site.integer("hidden_size", site.shape(site.in(2))[2]), 1),
-      1,
-      direction == "forward"   ? Direction::forward
-      : direction == "reverse" ? Direction::reverse
-                               : Direction::both};
+  const RecurrentShape shape = recurrent_shape(site, x);
   const int64_t passes = shape.directions();
   const int64_t hidden = shape.hidden;
   const auto reordered = [&](Id weights, const Shape& places) {
     const int64_t count = std::ssize(places);
     const Id apart = site.reshape(weights, {passes, count, site.size(weights) / (passes * count)});
-    return count == 1 ? apart : site.gather(apart, site.constant(places), 1);
+    return count == 1 ? apart : site.gather(apart, site.constant(places), 1, true);
   };
   const auto or_zeros = [&](std::size_t index, const Shape& wanted) {
     return site.has(index) ? site.real(index, wanted) : site.filled(0, {DataType::float32, wanted});
@@ -49,29 +119,23 @@ inline void recurrent(Site& site, const Shape& order) {
 
   const Recurrence::Kind kind = recurrence_kind(site, gates);
   const Id biases = or_zeros(3, {passes, 2 * gates * hidden});
-  std::vector<Id> inputs{
-      x,
-      reordered(site.real(1, {passes, gates * hidden, shape.inputs}), order),
-      reordered(site.real(2, {passes, gates * hidden, hidden}), order),
-      reordered(site.slice(biases, 1, 0, gates * hidden), order),
-      reordered(site.slice(biases, 1, gates * hidden, gates * hidden), order),
-      kind == Recurrence::Kind::peephole_lstm
-          ? reordered(or_zeros(7, {passes, 3 * hidden}), {0, 2, 1})
-          : no_id,
-      site.has(4) ? site.reshape(site.cast(site.in(4), DataType::int32), {batch}) : no_id};
-  std::vector<TensorType> outputs{{DataType::float32, {steps, batch, passes * hidden}}};
+  std::vector<Id> inputs{x,
+                         reordered(site.real(1, {passes, gates * hidden, shape.inputs}), order),
+                         reordered(site.real(2, {passes, gates * hidden, hidden}), order),
+                         reordered(site.slice(biases, 1, 0, gates * hidden), order),
+                         reordered(site.slice(biases, 1, gates * hidden, gates * hidden), order),
+                         kind == Recurrence::Kind::peephole_lstm
+                             ? reordered(or_zeros(7, {passes, 3 * hidden}), {0, 2, 1})
+                             : no_id,
+                         lengths_input(site, 4, batch)};
   for (std::size_t index = 5; index <= (gates == 4 ? 6U : 5U); ++index) {
     inputs.push_back(site.has(index)
                          ? swapped(site.real(index, {batch_first ? batch : passes,
                                                      batch_first ? passes : batch, hidden}))
                          : no_id);
-    outputs.push_back({DataType::float32, {passes, batch, hidden}});
   }
-  const double flops = 2 * static_cast<double>(steps * batch) *
-                       static_cast<double>(site.size(site.in(1)) + site.size(site.in(2)));
-  const std::vector<Id> results = site.emit_many(
-      Recurrence{kind, shape, site.number("clip", std::numeric_limits<float>::max())}, inputs,
-      outputs, flops);
+  const std::vector<Id> results = emit_recurrence(
+      site, {kind, shape, site.number("clip", std::numeric_limits<float>::max())}, inputs);
   site.give(site.permute(site.reshape(results[0], {steps, batch, passes, hidden}),
                          batch_first ? Shape{1, 0, 2, 3} : Shape{0, 2, 1, 3}));
   for (std::size_t i = 1; i < results.size(); ++i) site.give(swapped(results[i]));
@@ -96,6 +160,10 @@ inline void add_recurrent(Operators& all) {
   all.push_back(
       {"GRU", 6, 2, attributes({"Sigmoid,Tanh"}) + " linear_before_reset", with_gates({1, 0, 2})});
   all.push_back({"RNN", 6, 2, attributes({"Tanh", "Relu"}), with_gates({0})});
+  all.push_back({"sennit.Recurrent", Operator::many, Operator::many,
+                 "cell=lstm|gru|reset_before_gru|rnn|relu_rnn|d_lstm "
+                 "direction=forward|reverse|bidirectional hidden_size threshold max_duration",
+                 engine_recurrent, "What `Layers::recurrent` adds: any cell, in PyTorch's layout"});
 }
 
 }  // namespace sennit::detail::rules

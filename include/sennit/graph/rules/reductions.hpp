@@ -18,7 +18,7 @@ inline Id drop_axes(Site& site, Id x, const Axes& axes) {
 }
 
 inline Id sum_of_squares(Emitter& emitter, Id x, const Axes& axes) {
-  return emitter.reduce(Reduction::sum, emitter.map(Function::multiply, x, x), axes);
+  return emitter.sum_of_products(x, x, axes);
 }
 
 /// A function of reals, on any type.
@@ -84,17 +84,31 @@ inline void add_reductions(Operators& all) {
   }
 }
 
+inline Id softmax_along(Emitter& emitter, Id x, const Axes& axes, bool logarithm) {
+  using enum Function;
+  const Id shifted = emitter.map(subtract, x, emitter.reduce(Reduction::maximum, x, axes));
+  const Id powers = emitter.map({exp}, shifted);
+  const Id total = emitter.reduce(Reduction::sum, powers, axes);
+  const Id y = logarithm ? emitter.map(subtract, shifted, emitter.map({log}, total))
+                         : emitter.map(divide, powers, total);
+  emitter.set_gradient(
+      y, {{x}, [=](Emitter& e, Id dy) {
+            if (!logarithm)
+              return std::vector{
+                  e.map(multiply, e.map(subtract, dy, e.sum_of_products(dy, y, axes)), y)};
+            const Id all = e.reduce(Reduction::sum, dy, axes);
+            return std::vector{e.multiply_add(e.map({exp}, y), e.scaled(all, -1), dy)};
+          }});
+  return y;
+}
+
 /// With `flatten`, as before opset 13, over all axes from `axis` on.
 inline void softmax(Site& site, bool logarithm) {
-  using enum Function;
   const Id x = site.real(0);
   const std::size_t axis = Site::axis(site.integer("axis", -1), site.rank(x));
-  const Axes axes = site.flag("sennit.flatten") ? axes_from(axis, site.rank(x)) : Axes{axis};
-  const Id shifted = site.map(subtract, x, site.reduce(Reduction::maximum, x, axes));
-  const Id powers = site.map({exp}, shifted);
-  const Id total = site.reduce(Reduction::sum, powers, axes);
-  site.give(logarithm ? site.map(subtract, shifted, site.map({log}, total))
-                      : site.map(divide, powers, total));
+  site.give(softmax_along(site, x,
+                          site.flag("sennit.flatten") ? axes_from(axis, site.rank(x)) : Axes{axis},
+                          logarithm));
 }
 
 struct Standardised {

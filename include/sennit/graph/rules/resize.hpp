@@ -108,7 +108,7 @@ inline void resize_to(Site& site, const Interpolation& how, const std::vector<st
     std::ranges::fill(scales,
                       policy == "not_larger" ? std::ranges::min(scales) : std::ranges::max(scales));
 
-  Window window{{}, false, site.number("extrapolation_value", 0)};
+  Window window{{}, WindowKind::sum, site.number("extrapolation_value", 0)};
   for (std::size_t i = 0; i < which.size(); ++i) {
     const int64_t inputs = shape[which[i]];
     if (inputs == 0 && (sizes.empty() || sizes[i] == 0)) continue;

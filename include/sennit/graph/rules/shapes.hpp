@@ -147,8 +147,8 @@ inline void add_shapes(Operators& all) {
                        site.constant(site.node().attributes.get("value", Tensor::scalar(0.0F)));
                    site.give(site.broadcast(site.reshape(value, {}), site.known<int64_t>(0)));
                  }});
-  all.push_back({"sennit.MissingWeights", 1, 1, "shape axis groups mean type", missing_weights,
-                 "Weights that a definition lacks"});
+  all.push_back({"sennit.MissingWeights", 1, 1, "shape axis groups mean type stream",
+                 missing_weights, "Weights that a definition lacks"});
 }
 
 }  // namespace sennit::detail::rules

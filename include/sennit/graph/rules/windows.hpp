@@ -110,8 +110,9 @@ inline AxisTaps pooling_taps(const Site& site, const WindowAxis& axis, Pooling k
 inline Id pool(Site& site, Id x, Pooling kind) {
   site.require_rank(0, 3);
   if (!site.given("kernel_shape")) fail({"kernel_shape is missing."});
-  Window window{
-      {}, kind == Pooling::max, kind == Pooling::max ? std::numeric_limits<float>::lowest() : 0};
+  Window window{{},
+                kind == Pooling::max ? WindowKind::max : WindowKind::sum,
+                kind == Pooling::max ? std::numeric_limits<float>::lowest() : 0};
   for (const WindowAxis& axis :
        window_axes(site, site.integers("kernel_shape", site.rank(x) - 2, 1, 1))) {
     window.axes.push_back(pooling_taps(site, axis, kind));

@@ -1,0 +1,210 @@
+#include "training/fit.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <csignal>
+#include <cstdio>
+#include <stdexcept>
+
+#include "training/curve.hpp"
+
+namespace training {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+volatile std::sig_atomic_t interrupted = 0;
+
+/// While it lives, Ctrl-C or a request to terminate only sets a flag.
+struct CatchSignals {
+  CatchSignals() {
+    handle([](int /*signal*/) { interrupted = 1; });
+  }
+  CatchSignals(const CatchSignals&) = delete;
+  CatchSignals& operator=(const CatchSignals&) = delete;
+  ~CatchSignals() { handle(SIG_DFL); }
+
+  static void handle(void (*handler)(int)) {
+    for (const int signal : {SIGINT, SIGTERM}) static_cast<void>(std::signal(signal, handler));
+  }
+};
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+/// On standard error: one line that a terminal redraws, and one that stays for each epoch.
+class ProgressBar {
+ public:
+  ProgressBar(double first, double end) : first_(first), end_(end) {}
+
+  void show(double time, float loss, const std::string& note = "") {
+    if (note.empty() && (!is_terminal_ || seconds_since(shown_) < 0.2)) return;
+    shown_ = Clock::now();
+    time = std::min(time, end_);
+    const auto left = static_cast<int>(seconds_since(start_) * (end_ - time) / (time - first_));
+    std::string bar(static_cast<std::size_t>(24 * time / end_), '#');
+    bar.resize(24, '.');
+    static_cast<void>(std::fprintf(stderr, "%s[%s] epoch %.2f of %g, %d:%02d left, loss %.4f%s",
+                                   is_terminal_ ? "\r\033[K" : "", bar.c_str(), time, end_,
+                                   left / 60, left % 60, static_cast<double>(loss), note.c_str()));
+  }
+
+ private:
+  double first_;
+  double end_;
+  bool is_terminal_ = isatty(STDERR_FILENO) != 0;
+  Clock::time_point start_ = Clock::now();
+  Clock::time_point shown_;
+};
+
+/// The settings that neither the trainer nor the batches know of.
+struct Plan {
+  std::string text;
+
+  void store(sennit::TensorDict& dict) const { dict.metadata["plan"] = text; }
+  void load(const sennit::TensorDict& dict) const {
+    const auto saved = dict.metadata.find("plan");
+    if (saved != dict.metadata.end() && saved->second == text) return;
+    throw sennit::Error("it was saved with " +
+                        (saved != dict.metadata.end() ? saved->second : "no plan") +
+                        ", but this run has " + text + ".");
+  }
+};
+
+Plan plan_of(const Settings& settings) {
+  std::array<char, 200> text{};
+  static_cast<void>(std::snprintf(
+      text.data(), text.size(), "--schedule %s --epochs %g --learning-rate %g --accumulate %lld",
+      settings.schedule.c_str(), settings.epochs, settings.learning_rate,
+      static_cast<long long>(settings.accumulate)));
+  return {text.data()};
+}
+
+float validation_loss(sennit::Trainer& trainer, const Part& part, std::int64_t batch) {
+  double sum = 0;
+  for_batches(part.lengths, std::max<std::int64_t>(batch, 8), [&](Items items) {
+    sum += static_cast<double>(trainer.evaluate(refs(part.batch(items)))) *
+           static_cast<double>(items.size());
+  });
+  return static_cast<float>(sum / static_cast<double>(part.lengths.size()));
+}
+
+}  // namespace
+
+void fit(const Settings& settings, sennit::Trainer& trainer, sennit::Batches& batches,
+         const Part& training, const Part& validation, Report& report) {
+  const std::filesystem::path checkpoint = settings.file("checkpoint.safetensors");
+  sennit::PlateauSchedule plateau;
+  Curve curve;
+  Plan plan = plan_of(settings);
+  if (settings.resume) sennit::load_checkpoint(checkpoint, trainer, batches, plateau, curve, plan);
+  std::filesystem::create_directories(settings.out);
+  const auto factor = [&](double time) {
+    if (settings.schedule == "plateau") return plateau();
+    if (settings.schedule == "step") return sennit::StepSchedule{settings.epochs / 3, 0.3}(time);
+    return sennit::CosineSchedule{settings.epochs, settings.epochs / 20}(time);
+  };
+
+  const CatchSignals catcher;
+  const double first = batches.time();
+  ProgressBar bar{first, settings.epochs};
+  double seconds = 0;
+  std::int64_t frames = 0;
+  std::int64_t skipped = 0;
+  bool stops = false;
+  for (std::int64_t updates = 1; batches.time() < settings.epochs && !stops; ++updates) {
+    const Clock::time_point start = Clock::now();
+    const std::int64_t epoch = batches.epoch();
+    const double middle = batches.time() + 0.5 / static_cast<double>(batches.count());
+    trainer.set_learning_rate(static_cast<float>(settings.learning_rate) * factor(middle));
+    for (std::int64_t i = 0; i < settings.accumulate && batches.epoch() == epoch; ++i) {
+      const std::vector<std::int64_t> items = batches.next();
+      trainer.accumulate(refs(training.batch(items)));
+      for (const std::int64_t item : items)
+        frames += training.lengths[static_cast<std::size_t>(item)];
+    }
+    const sennit::StepReport step = trainer.update();
+    seconds += seconds_since(start);
+    skipped += step.skipped ? 1 : 0;
+    if (!step.skipped)
+      curve.training.insert(curve.training.end(), {static_cast<float>(batches.time()), step.loss});
+
+    const bool ends_epoch = batches.epoch() > epoch || batches.time() >= settings.epochs;
+    std::string note;
+    if (ends_epoch) {
+      const float loss = validation_loss(trainer, validation, settings.batch);
+      plateau.observe(static_cast<double>(loss));
+      curve.validation.insert(curve.validation.end(), {static_cast<float>(batches.time()), loss});
+      note = ", validation " + std::to_string(loss) + '\n';
+    }
+    stops = interrupted != 0 || updates == settings.stop_after;
+    bar.show(batches.time(), curve.recent_loss(), stops && note.empty() ? "\n" : note);
+    if (!ends_epoch && !stops) continue;
+    sennit::save_checkpoint(checkpoint, trainer, batches, plateau, curve, plan);
+    curve.write(settings.file("loss.csv"), settings.file("loss.svg"));
+  }
+  report.emplace_back("loss", static_cast<double>(curve.recent_loss()));
+  if (!curve.validation.empty())
+    report.emplace_back("validation_loss", static_cast<double>(curve.validation.back()));
+  report.emplace_back("updates", trainer.updates());
+  report.emplace_back("skipped_updates", skipped);
+  report.emplace_back("padding", batches.padding());
+  if (seconds > 0) {
+    report.emplace_back("seconds_per_epoch", seconds / (batches.time() - first));
+    report.emplace_back("frames_per_second", static_cast<double>(frames) / seconds);
+  }
+  if (stops && batches.time() < settings.epochs) throw Stopped{interrupted != 0};
+}
+
+void save_model(const Settings& settings, const sennit::Trainer& trainer,
+                const sennit::TensorDict& extra, bool as_onnx, Report& report) {
+  sennit::TensorDict dict = trainer.stored_weights();
+  for (const std::string& name : extra.names()) dict.set(name, extra.get(name));
+  dict.metadata.insert(extra.metadata.begin(), extra.metadata.end());
+  const std::filesystem::path path = settings.file("weights.safetensors");
+  sennit::write_safetensors(path, dict);
+  if (as_onnx) {
+    sennit::write_onnx(settings.file("model.onnx"), trainer.network());
+  } else {
+    std::filesystem::remove(settings.file("model.onnx"));  // an earlier run's
+  }
+  report.emplace_back("weight_bytes", static_cast<std::int64_t>(std::filesystem::file_size(path)));
+}
+
+SavedModel::SavedModel(const Settings& settings, const std::string& program)
+    : file(sennit::read_safetensors(settings.file("weights.safetensors"))) {
+  if (file.metadata["program"] != program)
+    throw std::runtime_error(settings.file("weights.safetensors").string() +
+                             " was not written by " + program + ".");
+}
+
+const std::string& SavedModel::text(const std::string& key) const {
+  if (!file.metadata.contains(key))
+    throw std::runtime_error("the saved model has no \"" + key + "\".");
+  return file.metadata.at(key);
+}
+
+sennit::Model SavedModel::model(sennit::Graph graph) const {
+  sennit::set_weights(graph, file);
+  return sennit::Model{std::move(graph), {.max_plans = 64}};
+}
+
+void for_batches(std::span<const std::int32_t> lengths, std::int64_t size,
+                 const std::function<void(Items)>& visit) {
+  for (sennit::Batches batches{lengths, {.size = size}}; batches.epoch() == 0;)
+    visit(batches.next());
+}
+
+std::vector<std::int32_t> best_classes(const sennit::Tensor& logits) {
+  const auto classes = static_cast<std::size_t>(logits.shape().back());
+  std::vector<std::int32_t> best;
+  for (std::span<const float> rest = logits.values(); !rest.empty(); rest = rest.subspan(classes))
+    best.push_back(
+        static_cast<std::int32_t>(std::ranges::max_element(rest.first(classes)) - rest.begin()));
+  return best;
+}
+
+}  // namespace training

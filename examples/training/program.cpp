@@ -1,0 +1,141 @@
+#include "training/program.hpp"
+
+#include <chrono>
+#include <cstdlib>
+#include <exception>
+#include <iostream>
+
+#include <CLI/CLI.hpp>
+#include <nlohmann/json.hpp>
+
+#include <sennit/core.hpp>
+
+#include "training/device.hpp"
+
+namespace training {
+namespace {
+
+/// CLI11's own ranges let a NaN through.
+CLI::Validator number_from(double least, double most) {
+  return {[=](const std::string& text) {
+            const double value = std::strtod(text.c_str(), nullptr);
+            return value >= least && value <= most ? std::string{} : text + " is out of range";
+          },
+          ""};
+}
+
+void describe(CLI::App& app, const Program& program, Settings& settings) {
+  const CLI::Validator positive = number_from(1e-30, 1e9);
+  const CLI::Validator from_zero = number_from(0, 1e15);
+  app.option_defaults()->always_capture_default();
+  app.add_option("--data", settings.data, program.data_help);
+  app.add_option("--out", settings.out,
+                 "The folder for the checkpoint, the model and the loss curve");
+  app.add_option("--seed", settings.seed, "Of the first weights, the batches and dropout")
+      ->check(number_from(0, 2e19));
+  app.add_option("--threads", settings.threads, "On the CPU")->check(CLI::Range(1, 1024));
+  app.add_option("--device", settings.device)->check(CLI::IsMember({"cpu", "cuda"}));
+  app.add_option("--precision", settings.precision, "Of the layers' weights, and of the saved ones")
+      ->check(CLI::IsMember({"fp32", "bf16", "f16", "int8", "int4"}));
+  app.add_option("--optimiser", settings.optimiser)
+      ->check(CLI::IsMember({"sgd", "adam", "adamw", "rmsprop"}));
+  app.add_option("--schedule", settings.schedule, "Of the learning rate")
+      ->check(CLI::IsMember({"cosine", "step", "plateau"}));
+  app.add_option("--epochs", settings.epochs, "It may have a fraction")->check(positive);
+  app.add_option("--learning-rate", settings.learning_rate, "The highest")->check(positive);
+  app.add_option("--clip", settings.clip, "The gradient's largest norm, or 0")->check(from_zero);
+  app.add_option("--batch", settings.batch, "The most items in a batch")->check(positive);
+  app.add_option("--accumulate", settings.accumulate, "Batches in an update")->check(positive);
+  app.add_option("--items", settings.items,
+                 "Unless 0, take so many items, and also validate and test on those")
+      ->check(from_zero);
+  app.add_option("--stop-after", settings.stop_after,
+                 "Unless 0, save and stop after so many updates")
+      ->check(from_zero);
+  CLI::Option* init = app.add_option("--init", settings.init, "A file of weights to fine-tune");
+  CLI::Option* resume = app.add_flag("--resume", settings.resume,
+                                     "Go on from the checkpoint in --out, with the same arguments");
+  app.add_option("--predict", settings.predict, program.predict_help)
+      ->excludes(resume, init)
+      ->default_str("");
+  app.add_flag("--json", settings.json, "Print one JSON object");
+  for (const Option& own : program.options) {
+    const std::string name = own.name;
+    std::visit(
+        [&]<class T>(T* value) {
+          if constexpr (std::is_same_v<T, bool>) {
+            app.add_flag("--" + name + ",!--no-" + name, *value, own.help);
+          } else if constexpr (std::is_same_v<T, std::string>) {
+            CLI::Option* option = app.add_option("--" + name, *value, own.help);
+            if (!own.choices.empty()) option->check(CLI::IsMember(own.choices));
+          } else {
+            app.add_option("--" + name, *value, own.help)->check(*value > 0 ? positive : from_zero);
+          }
+        },
+        own.value);
+  }
+}
+
+void print(const Report& report, bool as_json) {
+  nlohmann::ordered_json all;
+  for (const auto& entry : report)
+    std::visit([&](const auto& value) { all[entry.first] = value; }, entry.second);
+  if (as_json) {
+    std::cout << all.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) << '\n';
+    return;
+  }
+  for (const auto& item : all.items()) {
+    const auto& value = item.value();
+    if (value.is_array()) {
+      for (const auto& line : value) std::cout << line.get<std::string>() << '\n';
+    } else if (value.is_number_float()) {
+      std::cout << item.key() << ": " << value.get<double>() << '\n';
+    } else {
+      std::cout << item.key() << ": "
+                << (value.is_string() ? value.get<std::string>() : value.dump()) << '\n';
+    }
+  }
+}
+
+}  // namespace
+
+std::string shared_data(const char* folder) {
+  const char* root = std::getenv("SENNIT_DATA");  // NOLINT(concurrency-mt-unsafe)
+  return (std::filesystem::path{root != nullptr ? root : "../shared/data"} / folder).string();
+}
+
+int run(int argc, char** argv, const Program& program) try {
+  const auto start = std::chrono::steady_clock::now();
+  Settings settings = program.defaults;
+  settings.out = std::string{program.name} + "_out";
+  settings.threads = sennit::OpenMp{}.size();
+  CLI::App app{program.purpose, program.name};
+  describe(app, program, settings);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  Report report;
+  if (!settings.predict.empty()) {
+    program.predict(settings, report);
+  } else {
+    go_to_device(settings, argv);
+    try {
+      program.train(settings, report);
+    } catch (const Stopped& stopped) {
+      std::cerr << "Stopped. Add --resume to go on from "
+                << settings.file("checkpoint.safetensors").string() << ".\n";
+      if (stopped.by_signal) return 130;
+    }
+    report.emplace_back(
+        "seconds", std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  }
+  print(report, settings.json);
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << program.name << ": " << error.what() << '\n';
+  return 1;
+}
+
+}  // namespace training

@@ -1,0 +1,176 @@
+#pragma once
+
+// A product whose operands both change from run to run, as in attention and in all of training.
+
+#include <algorithm>
+#include <cstddef>
+#include <numeric>
+
+#include <sennit/core/carver.hpp>
+#include <sennit/core/job.hpp>
+#include <sennit/gemm/layer_operands.hpp>
+#include <sennit/gemm/panel_multiply.hpp>
+
+namespace sennit::detail {
+
+/// A batch of matrices.
+template <class T>
+struct Matrices {
+  T* data = nullptr;
+  int64_t batch_step = 0;
+  int64_t row_step = 0;
+  int64_t column_step = 1;
+
+  [[nodiscard]] T* at(int64_t matrix, int64_t row, int64_t column) const {
+    return data + matrix * batch_step + row * row_step + column * column_step;
+  }
+};
+
+/// `c = activation(a b + addend)`. In `a` and `b` either rows or columns are contiguous, and in the
+/// others rows are. The addend may be null or `c`.
+struct GeneralProduct {
+  int64_t count;
+  int64_t rows;
+  int64_t depth;
+  int64_t columns;
+  Matrices<const float> a;
+  Matrices<const float> b;
+  Matrices<float> c;
+  Matrices<const float> addend{};
+  ActivationRule activation{};
+};
+
+/// A tile packs a block of B into its worker's L2, and takes all its rows through it. Tiles depend
+/// on the team, but the panel kernels' bits do not. The kernels must be able to `stage`.
+class GeneralProductJob final : public Job {
+ public:
+  GeneralProductJob(const PanelKernels& kernels, const GeneralProduct& product, int64_t workers)
+      : kernels_(kernels),
+        product_(product),
+        block_depth_(round_up(
+            even_part(product.depth, max_block_depth * weights_per_word(kernels.format)), 2)),
+        strip_columns_(round_up(even_part(product.columns, most_columns), kernels.panel_columns())),
+        strips_(ceil_div(product.columns, strip_columns_)),
+        bands_(product.count * strips_ >= 8 * workers
+                   ? 1
+                   : std::min(ceil_div(product.rows, 24),
+                              workers / std::gcd(workers, product.count * strips_))) {}
+
+  [[nodiscard]] int64_t tiles(int64_t /*phase*/) const override {
+    return product_.count * strips_ * bands_;
+  }
+
+  [[nodiscard]] Workspace workspace() const override {
+    Carver counter;
+    static_cast<void>(carve(counter));
+    return {.worker_bytes = counter.bytes()};
+  }
+
+  [[nodiscard]] double cost() const override {
+    const PanelLayout whole{kernels_, product_.depth, product_.columns};
+    return panel_cost(whole, product_.count * (product_.rows + 8), whole.panels);
+  }
+
+  void run(int64_t /*phase*/, int64_t tile, Worker& worker) const override {
+    Carver memory{worker.scratch};
+    const Scratch scratch = carve(memory);
+    const int64_t matrix = tile / bands_ / strips_;
+    const int64_t left = tile / bands_ % strips_ * strip_columns_;
+    const Range band = share(product_.rows, bands_, tile % bands_);
+    const int64_t height = round_up(even_part(band.size(), block_rows), tile_rows);
+    for (int64_t top = 0; top < product_.depth; top += block_depth_) {
+      const PanelLayout layout{kernels_, std::min(block_depth_, product_.depth - top),
+                               std::min(strip_columns_, product_.columns - left)};
+      pack(layout, product_.b.at(matrix, top, left), scratch.b);
+      if (has_bias())
+        std::copy_n(product_.addend.at(matrix, 0, left), layout.columns, scratch.bias);
+      for (int64_t row = band.begin; row < band.end; row += height)
+        multiply(layout, {matrix, row, std::min(height, band.end - row), top, left}, scratch);
+    }
+  }
+
+ private:
+  static constexpr int64_t most_columns = 256;
+  static constexpr int64_t block_rows = 96;
+
+  struct Scratch {
+    float* b;
+    float* bias;
+    float* planes;
+    std::byte* rest;
+  };
+
+  struct Place {
+    int64_t matrix;
+    int64_t row;
+    int64_t rows;
+    int64_t top;  ///< In the depth.
+    int64_t column;
+  };
+
+  /// An addend whose rows are all one starts the sums in their registers.
+  [[nodiscard]] bool has_bias() const {
+    return product_.addend.data != nullptr && product_.addend.row_step == 0;
+  }
+
+  [[nodiscard]] Scratch carve(Carver& memory) const {
+    const int64_t steps = block_depth_ / weights_per_word(kernels_.format);
+    const int64_t planes = product_.a.column_step == 1 ? 0 : block_rows / kernels_.lanes;
+    return {memory.take(steps * strip_columns_), memory.take(strip_columns_),
+            memory.take(planes * plane_floats(steps, kernels_.lanes)),
+            memory.take<std::byte>(
+                RowBlockProduct::scratch_bytes(kernels_, block_rows, block_depth_, 1))};
+  }
+
+  void pack(const PanelLayout& layout, const float* b, float* words) const {
+    const int64_t step = product_.b.column_step;
+    if (step == 1) return layout.set_rows(words, 0, b, product_.b.row_step, layout.depth);
+    for (int64_t first = 0; first < layout.columns; first += layout.width) {
+      layout.set_columns(words, first, b + first * step, step,
+                         std::min(layout.width, layout.columns - first));
+    }
+  }
+
+  void multiply(const PanelLayout& layout, const Place& place, const Scratch& scratch) const {
+    const auto& [count, rows, depth, columns, a, b, c, addend, activation] = product_;
+    const int64_t lanes = kernels_.lanes;
+    const int64_t plane = plane_floats(layout.steps, lanes);
+    const bool staged = a.column_step != 1;
+    const float* first = a.at(place.matrix, place.row, place.top);
+    if (staged)
+      kernels_.stage(
+          {first, a.column_step, layout.depth, place.rows, scratch.planes, lanes, plane});
+    RowOffsets offsets;  // NOLINT(*-member-init): written before it is read
+    for (int64_t r = 0; r < place.rows; ++r) {
+      offsets.input[to_size(r)] = staged ? r / lanes * plane + r % lanes : r * a.row_step;
+      offsets.output[to_size(r)] = r * c.row_step;
+      offsets.residual[to_size(r)] = r * addend.row_step;
+    }
+    const bool opens = place.top == 0;
+    const bool adds_rows = opens && addend.data != nullptr && !has_bias();
+    PanelView panels{layout, scratch.b};
+    if (opens && has_bias()) panels.bias = scratch.bias;
+    const RowBlockProduct block{panels,
+                                place.rows,
+                                {staged ? scratch.planes : first, offsets.input.data()},
+                                scratch.rest,
+                                staged ? lanes : 1};
+    const Rows<float> to{c.at(place.matrix, place.row, place.column), offsets.output.data()};
+    const bool activates =
+        place.top + layout.depth == depth && activation.kind != ActivationRule::Kind::none;
+    if (!activates && !adds_rows) return block.write_exactly({0, layout.panels}, to, !opens);
+    Rows<const float> start{opens ? nullptr : to.base, to.offsets};
+    if (adds_rows)
+      start = {addend.at(place.matrix, place.row, place.column), offsets.residual.data()};
+    block.store({0, layout.panels}, to, start, activates ? activation : ActivationRule{});
+  }
+
+  const PanelKernels& kernels_;
+  GeneralProduct product_;
+  int64_t block_depth_;
+  int64_t strip_columns_;
+  int64_t strips_;
+  int64_t bands_;  ///< Of rows.
+};
+
+}  // namespace sennit::detail

@@ -1,0 +1,125 @@
+#pragma once
+
+// The gradients of views, gathers, windows and reductions: each the transpose of its forward map.
+
+#include <algorithm>
+#include <vector>
+
+#include <sennit/graph/gradients/site.hpp>
+#include <sennit/graph/rules/movement.hpp>
+
+namespace sennit::detail::gradients {
+
+inline void rule(GradientSite& site, const Reshape& /*view*/) {
+  site.add_to(site.in(0), site.gradient());
+}
+inline void rule(GradientSite& site, const Broadcast& /*view*/) {
+  site.add_to(site.in(0), site.gradient());
+}
+
+inline void rule(GradientSite& site, const Permute& permute) {
+  Shape back(permute.axes.size());
+  for (std::size_t axis = 0; axis < back.size(); ++axis)
+    back[to_size(permute.axes[axis])] = static_cast<int64_t>(axis);
+  site.add_to(site.in(0), site.permute(site.gradient(), back));
+}
+
+inline void rule(GradientSite& site, const Slice& slice) {
+  const Shape whole = site.shape(site.in(0));
+  Id dx = site.gradient();
+  for (std::size_t axis = 0; axis < whole.size(); ++axis) {
+    Shape shape = site.shape(dx);
+    const int64_t start = slice.starts[axis];
+    if (slice.steps[axis] == 1) {
+      dx =
+          rules::pad_with(site, dx, axis, start, whole[axis] - start - shape[axis], site.scalar(0));
+      continue;
+    }
+    Shape places = iota(to_size(std::exchange(shape[axis], whole[axis])));
+    for (int64_t& place : places) place = start + place * slice.steps[axis];
+    dx = site.emit(ScatterAdd{axis}, {dx, site.constant(places)}, {DataType::float32, shape});
+  }
+  site.add_to(site.in(0), dx);
+}
+
+inline void rule(GradientSite& site, const Concat& concat) {
+  int64_t start = 0;
+  for (const Id part : site.step.inputs) {
+    const int64_t count = site.shape(part)[concat.axis];
+    site.add_to(part, site.slice(site.gradient(), concat.axis, start, count));
+    start += count;
+  }
+}
+
+inline void rule(GradientSite& site, const Gather& gather) {
+  site.add_to(site.in(0), site.emit(ScatterAdd{gather.axis}, {site.gradient(), site.in(1)},
+                                    {DataType::float32, site.shape(site.in(0))},
+                                    static_cast<double>(site.size(site.out()))));
+}
+
+/// For each of so many inputs, the outputs that read it.
+inline AxisTaps transposed(const AxisTaps& taps, int64_t inputs) {
+  std::vector<std::vector<std::pair<int64_t, float>>> readers(to_size(inputs));
+  for (int64_t output = 0; output < taps.outputs(); ++output) {
+    for (int64_t i = taps.starts[to_size(output)]; i < taps.starts[to_size(output + 1)]; ++i)
+      readers[to_size(taps.inputs[to_size(i)])].emplace_back(output, taps.weights[to_size(i)]);
+  }
+  AxisTaps result{taps.axis};
+  for (const auto& list : readers) {
+    for (const auto& [output, weight] : list) result.add(output, static_cast<double>(weight));
+    result.end_output();
+  }
+  return result;
+}
+
+/// Sets the weights so that their sums number the taps of each window.
+inline void number_taps(Window& window) {
+  int64_t step = 1;
+  for (auto taps = window.axes.rbegin(); taps != window.axes.rend(); ++taps) {
+    int64_t most = 1;
+    for (int64_t output = 0; output < taps->outputs(); ++output) {
+      const Range mine{taps->starts[to_size(output)], taps->starts[to_size(output + 1)]};
+      for (int64_t i = 0; i < mine.size(); ++i)
+        taps->weights[to_size(mine.begin + i)] = static_cast<float>(i * step);
+      most = std::max(most, mine.size());
+    }
+    step *= most;
+    if (step > 1 << 24) fail({"a window has more than the limit of 2^24 taps."});
+  }
+}
+
+/// The gradient of a maximum goes to the first tap that has it.
+inline void rule(GradientSite& site, Window window) {
+  const Id x = site.in(0);
+  std::vector<Id> inputs{site.gradient()};
+  if (window.kind == WindowKind::max) {
+    number_taps(window);
+    inputs.push_back(site.emit(Window{window.axes, WindowKind::argmax}, {x},
+                               {DataType::float32, site.shape(site.out())}, site.step.flops));
+  }
+  Window back{{}, window.kind == WindowKind::max ? WindowKind::chosen : WindowKind::sum};
+  for (const AxisTaps& taps : window.axes)
+    back.axes.push_back(transposed(taps, site.shape(x)[taps.axis]));
+  site.add_to(
+      x, site.emit(std::move(back), inputs, {DataType::float32, site.shape(x)}, site.step.flops));
+}
+
+/// Equal extremes share their gradient.
+inline void rule(GradientSite& site, Reduction kind) {
+  using enum Function;
+  const Id x = site.in(0);
+  const Id dy = site.gradient();
+  if (kind == Reduction::product) refuse_gradient();
+  if (site.step.inputs.size() == 2) {
+    site.pass(0, [&] { return site.map(multiply, site.in(1), dy); });
+    site.pass(1, [&] { return site.map(multiply, x, dy); });
+  } else if (kind == Reduction::sum) {
+    site.add_to(x, site.broadcast(dy, site.shape(x)));
+  } else {
+    const Id wins = site.map(equal, x, site.out());
+    const Id count = site.reduce(Reduction::sum, wins, site.broadcast_axes(site.out(), x));
+    site.add_to(x, site.map(multiply, wins, site.map(divide, dy, count)));
+  }
+}
+
+}  // namespace sennit::detail::gradients

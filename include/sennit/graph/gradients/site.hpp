@@ -1,0 +1,85 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include <sennit/graph/emitter.hpp>
+
+namespace sennit::detail {
+
+/// One step, as its gradient's rule sees it.
+class GradientSite : public Emitter {
+ public:
+  /// For each slot: whether it depends on a parameter, and its gradient so far.
+  struct Flow {
+    std::vector<bool> varies;
+    std::vector<Id> gradients;
+  };
+
+  GradientSite(Program& program, std::size_t index, Flow& flow)
+      : Emitter(program, program.steps[index].origin),
+        step(program.steps[index]),
+        index_(index),
+        flow_(flow) {}
+
+  const Step step;  ///< A copy, since the steps move as they grow.
+
+  [[nodiscard]] Id in(std::size_t index) const { return step.inputs[index]; }
+  [[nodiscard]] Id out() const { return step.outputs[0]; }
+  /// Of an output. A step with several may lack some.
+  [[nodiscard]] Id gradient(std::size_t output = 0) const {
+    return flow_.gradients[step.outputs[output]];
+  }
+  [[nodiscard]] bool varies(Id id) const { return id != no_id && flow_.varies[id]; }
+
+  /// The step that makes a value, or null.
+  [[nodiscard]] const Step* maker(Id id) const {
+    const std::size_t index = program().slots[id].step;
+    return index != no_id ? &program().steps[index] : nullptr;
+  }
+
+  /// Adds to a value's gradient. Where the value was broadcast, `term` is summed.
+  void add_to(Id id, Id term) {
+    if (!varies(id)) return;
+    if (size(term) != size(id)) term = reduce(Reduction::sum, term, broadcast_axes(id, term));
+    term = reshape(term, shape(id));
+    Id& total = flow_.gradients[id];
+    total = total == no_id ? term : map(Function::add, total, term);
+  }
+
+  /// The same for `make()`, which is called only if the input has a gradient.
+  template <class Make>
+  void pass(std::size_t input, const Make& make) {
+    if (varies(in(input))) add_to(in(input), make());
+  }
+
+  /// Those of `whole` along which `part` repeats.
+  [[nodiscard]] std::vector<std::size_t> broadcast_axes(Id part, Id whole) const {
+    const Shape aligned = joined(Shape(rank(whole) - rank(part), 1), shape(part));
+    std::vector<std::size_t> axes;
+    for (std::size_t axis = 0; axis < aligned.size(); ++axis) {
+      if (aligned[axis] == 1) axes.push_back(axis);
+    }
+    return axes;
+  }
+
+  /// Makes this step, a recurrence, keep a tape, and gives the value that stands for it.
+  Id record() {
+    const Id tape = program().add({{DataType::float32, {1}}, nullptr, false, index_});
+    std::get<Recurrence>(program().steps[index_].primitive).records = true;
+    program().steps[index_].outputs.push_back(tape);
+    return tape;
+  }
+
+ private:
+  std::size_t index_;
+  Flow& flow_;
+};
+
+[[noreturn]] inline void refuse_gradient() {
+  fail(
+      {"it has no gradient, but lies between a parameter and the loss; freeze the parameters "
+       "before it."});
+}
+
+}  // namespace sennit::detail

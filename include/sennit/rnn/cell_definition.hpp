@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include <sennit/rnn/cell.hpp>
+#include <sennit/rnn/cell_block.hpp>
+#include <sennit/rnn/mask_gate.hpp>
+#include <sennit/simd/isa.hpp>
+
+namespace sennit::detail {
+
+/// A cell without its type, as a graph holds it.
+struct CellDefinition {
+  CellTraits traits;
+  std::vector<float> constants;
+  MaskGate gate;
+  ForwardKernels (*forward)(Isa isa);
+  BackwardKernels (*backward)(Isa isa);  ///< Null where nothing trains.
+};
+
+}  // namespace sennit::detail

@@ -1,0 +1,21 @@
+#pragma once
+
+/// \file
+/// Training of built and imported networks: `sennit::Trainer`, with its layers, losses, optimisers,
+/// batches and checkpoints.
+
+#include <sennit/core/hide_macros.inl>
+//
+#include <sennit/io.hpp>
+#include <sennit/model.hpp>
+#include <sennit/rnn/calibration.hpp>
+#include <sennit/train/batches.hpp>
+#include <sennit/train/checkpoint.hpp>
+#include <sennit/train/layers.hpp>
+#include <sennit/train/normalisation.hpp>
+#include <sennit/train/onnx_export.hpp>
+#include <sennit/train/padding.hpp>
+#include <sennit/train/schedules.hpp>
+#include <sennit/train/trainer.hpp>
+//
+#include <sennit/core/restore_macros.inl>

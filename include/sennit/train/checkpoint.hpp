@@ -1,0 +1,47 @@
+#pragma once
+
+#include <concepts>
+#include <filesystem>
+#include <tuple>
+
+#include <sennit/graph/naming.hpp>
+#include <sennit/io/safetensors.hpp>
+#include <sennit/train/stored_values.hpp>
+
+namespace sennit {
+
+/// Adds its state to a dict under names of its own, and takes it back. A `load` that throws must
+/// leave it as it was.
+template <class T>
+concept Checkpointed =
+    requires(T& part, const T& fixed, TensorDict& dict, const TensorDict& saved) {
+      fixed.store(dict);
+      part.load(saved);
+    };
+
+/// One safetensors file of a trainer, its `Batches`, and whatever else a run needs to go on with
+/// the same bits. A file already at `path` stays whole until the new one is on the disk.
+template <Checkpointed... Parts>
+void save_checkpoint(const std::filesystem::path& path, const Parts&... parts) {
+  TensorDict dict;
+  dict.metadata[detail::checkpoint_format] = "1";
+  (parts.store(dict), ...);
+  write_safetensors(path, dict);
+}
+
+/// All parts take their state, or after an error none has. So all but the first must be copyable.
+template <Checkpointed First, Checkpointed... Others>
+  requires(std::copyable<Others> && ...)
+void load_checkpoint(const std::filesystem::path& path, First& first, Others&... others) {
+  const TensorDict dict = read_safetensors(path);
+  detail::naming(path.string(), [&] {
+    if (!detail::has_format(dict, detail::checkpoint_format))
+      detail::fail({"it is no checkpoint of Sennit's."});
+    std::tuple<Others...> copies{others...};
+    std::apply([&](auto&... copy) { (copy.load(dict), ...); }, copies);
+    first.load(dict);
+    std::tie(others...) = std::move(copies);
+  });
+}
+
+}  // namespace sennit

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <limits>
+#include <memory>
+#include <numeric>
+#include <vector>
+
+#include <sennit/exec/steps.hpp>
+#include <sennit/gemm/panel_kernels.hpp>
+#include <sennit/gemm/rounding.hpp>
+#include <sennit/ops/kernels.hpp>
+#include <sennit/train/device.hpp>
+
+namespace SENNIT_KERNELS {
+
+/// The kernels that multiply in a format if the CPU has its arithmetic, or else those of fp32.
+inline const PanelKernels& product_kernels(WeightFormat format, Isa isa) {
+  const PanelKernels& narrow = panel_kernels<WeightFormat::bf16>(ThisBuild{}, isa);
+  return format == WeightFormat::bf16 && narrow.stage != nullptr
+             ? narrow
+             : panel_kernels<WeightFormat::f32>(ThisBuild{}, isa);
+}
+
+class CpuDevice final : public TrainingDevice {
+ public:
+  CpuDevice(Context& context, Isa isa, CpuPolicies policies)
+      : context_(context),
+        isa_(isa),
+        kernels_(op_kernels(ThisBuild{}, isa)),
+        policies_(std::move(policies)) {}
+
+  [[nodiscard]] Target target() override { return {policies_.is_serial}; }
+  [[nodiscard]] bool multiplies_in(WeightFormat format) const override {
+    return product_kernels(format, isa_).format == format;
+  }
+
+  std::shared_ptr<float> allocate(int64_t count) override {
+    const auto values = std::make_shared<AlignedVector<float>>(to_size(count));
+    return {values, values->data()};
+  }
+
+  void copy(const float* from, float* to, int64_t count) override { std::copy_n(from, count, to); }
+
+  void run(Execution& execution, Recorder* recorder) override {
+    auto steps = Access::make<Steps>(&execution, recorder);
+    policies_.run(context_, steps);
+    execution.require_done();
+  }
+
+  double sum_of_squares(const float* values, int64_t count) override {
+    partials_.resize(to_size(ceil_div(count, tile_values)));
+    for_tiles(count, 1, [&](Range part) {
+      partials_[to_size(part.begin / tile_values)] =
+          kernels_.sum_row({values + part.begin, values + part.begin}, part.size());
+    });
+    return std::accumulate(partials_.begin(), partials_.end(), 0.0);
+  }
+
+  void scale(const float* from, float factor, bool adds, float* to, int64_t count) override {
+    constexpr float infinity = std::numeric_limits<float>::infinity();
+    for_tiles(count, 2, [&](Range part) {
+      kernels_.map({adds ? Function::multiply_add : Function::multiply, -infinity, infinity},
+                   {1, part.size(), {}, {}, {1, 1, 0, 1}},
+                   {to + part.begin, from + part.begin, &factor, to + part.begin});
+    });
+  }
+
+  void round(WeightFormat format, const float* from, float* to, int64_t rows,
+             int64_t depth) override {
+    const int64_t tiles = std::min(rows, ceil_div(rows * depth, tile_values));
+    const KernelFloatMode mode;
+    run_tiles(context_, tiles, 20 * rows * depth, [&](int64_t tile) {
+      const Range mine = share(rows, tiles, tile);
+      for (int64_t first = mine.begin * depth; first < mine.end * depth; first += depth) {
+        const std::span row{from + first, to_size(depth)};
+        if (std::ranges::all_of(row, is_finite)) {
+          for_each_rounded(format, row, [&](int64_t i, float value) { to[first + i] = value; });
+        } else {
+          std::ranges::copy(row, to + first);
+        }
+      }
+    });
+  }
+
+  void update(const FlatUpdate& update) override {
+    for_tiles(update.count, 8, [&](Range part) { policies_.update(update, part); });
+  }
+
+ private:
+  static constexpr int64_t tile_values = 8192;
+
+  template <class Body>
+  void for_tiles(int64_t count, int64_t passes, const Body& body) {
+    const KernelFloatMode mode;
+    run_tiles(context_, ceil_div(count, tile_values), passes * count, [&](int64_t tile) {
+      body(Range{tile * tile_values, std::min((tile + 1) * tile_values, count)});
+    });
+  }
+
+  Context& context_;
+  Isa isa_;
+  const OpKernels& kernels_;
+  CpuPolicies policies_;
+  std::vector<double> partials_;
+};
+
+}  // namespace SENNIT_KERNELS

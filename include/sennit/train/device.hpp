@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include <sennit/exec/backend.hpp>
+#include <sennit/exec/steps.hpp>
+#include <sennit/train/optimisers.hpp>
+#include <sennit/train/options.hpp>
+
+namespace sennit::detail {
+
+/// One pass of an optimiser over flat buffers, whose size is a multiple of 16.
+struct FlatUpdate {
+  UpdateStep step;
+  float gradient_factor;
+  int64_t count;
+  float* weights;
+  const float* gradients;
+  float* states;  ///< One buffer after the other.
+};
+
+/// All that the trainer knows of where it runs. Pointers are to that device's memory.
+class TrainingDevice {
+ public:
+  TrainingDevice() = default;
+  TrainingDevice(const TrainingDevice&) = delete;
+  TrainingDevice& operator=(const TrainingDevice&) = delete;
+  virtual ~TrainingDevice() = default;
+
+  [[nodiscard]] virtual Target target() = 0;
+  /// Whether its products round their own operands to this format.
+  [[nodiscard]] virtual bool multiplies_in(WeightFormat format) const = 0;
+
+  /// Zeros.
+  virtual std::shared_ptr<float> allocate(int64_t count) = 0;
+  /// Either side may be the host's. It is done on return.
+  virtual void copy(const float* from, float* to, int64_t count) = 0;
+
+  /// One that is bound, and has its host's arena. It is done on return. `recorder` may be null.
+  virtual void run(Execution& execution, Recorder* recorder) = 0;
+
+  virtual double sum_of_squares(const float* values, int64_t count) = 0;
+  /// `to = factor * from`, or with `adds`, `to += factor * from`.
+  virtual void scale(const float* from, float factor, bool adds, float* to, int64_t count) = 0;
+  /// Each row as the format holds it. A row that it cannot hold is not finite afterwards.
+  virtual void round(WeightFormat format, const float* from, float* to, int64_t rows,
+                     int64_t depth) = 0;
+  virtual void update(const FlatUpdate& update) = 0;
+};
+
+/// The policies of a CPU's trainer, without their types.
+struct CpuPolicies {
+  std::function<void(const FlatUpdate& update, Range values)> update;
+  std::function<void(Context& context, Steps& steps)> run;
+  bool is_serial;
+};
+
+/// Each kind of context has a specialisation, with `make(context, optimiser, options, executor)`.
+template <class Context>
+struct DeviceOf;
+
+/// The inputs that the trainer adds to a graph, by their places: a program's inputs are its first
+/// slots.
+struct TrainingPorts {
+  Id key;  ///< Of dropout. The loss's scale follows, and then the parameters.
+  std::size_t trained;
+  std::size_t statistics;
+  std::size_t parameters;
+  bool trains;          ///< Otherwise the graph is run as in inference, and has no gradient.
+  WeightFormat format;  ///< Of the layers' products.
+
+  [[nodiscard]] Id scale() const { return key + 1; }
+  [[nodiscard]] Id parameter(std::size_t index) const { return key + 2 + index; }
+  [[nodiscard]] bool is_statistic(Id id) const {
+    return id >= parameter(trained) && id < parameter(trained + statistics);
+  }
+};
+
+}  // namespace sennit::detail

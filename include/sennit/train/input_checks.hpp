@@ -1,0 +1,118 @@
+#pragma once
+
+// Labels and indices are checked in steps of their own, which always run on the host. So a GPU's
+// kernels never meet one that is out of range, and the message can name it.
+
+#include <algorithm>
+#include <span>
+#include <string>
+
+#include <sennit/gemm/activation.hpp>
+#include <sennit/graph/custom_operator.hpp>
+#include <sennit/ops/elementwise.hpp>
+
+namespace sennit::detail {
+
+/// A row-major index, as a place along each axis.
+inline Shape place_in(std::span<const int64_t> shape, int64_t index) {
+  Shape place(shape.size());
+  for (std::size_t axis = shape.size(); axis-- > 0; index /= shape[axis])
+    place[axis] = index % shape[axis];
+  return place;
+}
+
+/// Copies integers of either width, each of which must be from `least` to `most`.
+inline void copy_checked(const char* what, const TensorRef& from, int64_t least, int64_t most,
+                         Tensor& to) {
+  const std::span<std::int32_t> values = to.values<std::int32_t>();
+  for (int64_t i = 0; i < to.size(); ++i) {
+    const int64_t value = from.type() == DataType::int32 ? from.values<std::int32_t>()[to_size(i)]
+                                                         : from.values<int64_t>()[to_size(i)];
+    if (value < least || value > most)
+      fail({"the ",
+            what,
+            " at ",
+            {place_in(from.shape(), i)},
+            " is ",
+            value,
+            ", but must be from ",
+            least,
+            " to ",
+            most,
+            "."});
+    values[to_size(i)] = static_cast<std::int32_t>(value);
+  }
+}
+
+inline void check_ctc_target(std::size_t sequence, std::span<const std::int32_t> labels,
+                             int64_t frames, int64_t blank) {
+  const auto end = std::ranges::find(labels, -1);
+  if (std::any_of(end, labels.end(), [](std::int32_t label) { return label != -1; }))
+    fail({"the target of sequence ", sequence, " has a label after a -1, which must only pad it."});
+  int64_t needed = 0;
+  for (auto label = labels.begin(); label != end; ++label) {
+    if (*label == blank)
+      fail({"the target of sequence ", sequence, " holds the blank, ", blank, "."});
+    needed += label != labels.begin() && *label == label[-1] ? 2 : 1;
+  }
+  if (needed > frames) {
+    fail({"the target of sequence ", sequence, " has ", end - labels.begin(), " labels and needs ",
+          needed, " frames, but its input has ", frames, "."});
+  }
+}
+
+/// Each takes its limits as a last input, of int64.
+struct InputChecks {
+  using In = std::span<const TensorRef>;
+  using Out = std::span<Tensor>;
+
+  /// Limits: the extent.
+  CustomOperator indices{.name = "indices", .kernel = [](In in, Out out, const Attributes&) {
+                           const int64_t extent = in[1].values<int64_t>()[0];
+                           copy_checked("index", in[0], -extent, extent - 1, out[0]);
+                         }};
+
+  /// Limits: the steps.
+  CustomOperator lengths{.name = "lengths", .kernel = [](In in, Out out, const Attributes&) {
+                           copy_checked("length", in[0], 0, in[1].values<int64_t>()[0], out[0]);
+                         }};
+
+  /// Limits: the classes. It also gives the number of labels that are not masked, or 1.
+  CustomOperator labels{
+      .name = "labels", .kernel = [](In in, Out out, const Attributes&) {
+        copy_checked("label", in[0], -1, in[1].values<int64_t>()[0] - 1, out[0]);
+        const int64_t masked = std::ranges::count(out[0].values<std::int32_t>(), -1);
+        out[1].values()[0] = static_cast<float>(std::max<int64_t>(out[0].size() - masked, 1));
+      }};
+
+  /// Of labels and lengths. Limits: the classes, the steps and the blank.
+  CustomOperator ctc{.name = "ctc", .kernel = [](In in, Out out, const Attributes&) {
+                       const std::span<const int64_t> limits = in[2].values<int64_t>();
+                       copy_checked("label", in[0], -1, limits[0] - 1, out[0]);
+                       copy_checked("length", in[1], 0, limits[1], out[1]);
+                       const auto longest = to_size(out[0].shape()[1]);
+                       for (std::size_t i = 0; i < to_size(out[1].size()); ++i) {
+                         check_ctc_target(
+                             i, out[0].values<std::int32_t>().subspan(i * longest, longest),
+                             out[1].values<std::int32_t>()[i], limits[2]);
+                       }
+                     }};
+
+  /// It has no limits, and gives a zero for the loss to depend on.
+  CustomOperator probabilities{
+      .name = "probabilities", .kernel = [](In in, Out out, const Attributes&) {
+        const std::span<const float> values = in[0].values();
+        const auto bad =
+            std::ranges::find_if(values, [](float p) { return is_nan(p) || p < 0 || p > 1; });
+        if (bad != values.end()) {
+          fail({"the target at ",
+                {place_in(in[0].shape(), bad - values.begin())},
+                " is ",
+                std::to_string(*bad),
+                ", but must be from 0 to 1."});
+        }
+        out[0].values()[0] = 0;
+      }};
+};
+
+}  // namespace sennit::detail

@@ -1,0 +1,257 @@
+#pragma once
+
+#include <cmath>
+#include <concepts>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <sennit/conv/shape.hpp>
+#include <sennit/core/random.hpp>
+#include <sennit/graph/graph.hpp>
+#include <sennit/rnn/cell_kernels.hpp>
+#include <sennit/rnn/cells.hpp>
+#include <sennit/rnn/checks.hpp>
+
+namespace sennit {
+
+struct ConvLayer {
+  std::int64_t channels = 1;
+  std::int64_t filters = 1;
+  Extent2d kernel{};
+  Extent2d stride{};
+  Extent2d dilation{};
+  Padding2d padding{};
+  std::int64_t groups = 1;
+  bool bias = true;
+};
+
+struct DenseLayer {
+  std::int64_t inputs = 1;
+  std::int64_t outputs = 1;
+  bool bias = true;
+};
+
+struct EmbeddingLayer {
+  std::int64_t count = 1;
+  std::int64_t size = 1;
+  float deviation = 1;  ///< Of its first values.
+};
+
+struct RecurrentInputs {
+  Value frames{};   ///< [steps, batch, inputs]
+  Value lengths{};  ///< [batch], or none if all have all steps.
+  /// Each [layers * directions, batch, hidden], as an LSTM's h and c. Those left out are zeros.
+  std::vector<Value> states{};
+};
+
+struct RecurrentOutputs {
+  Value frames;               ///< [steps, batch, directions * hidden]
+  std::vector<Value> states;  ///< After each sequence's own last frame.
+};
+
+/// Adds layers to a graph, with parameters that have PyTorch's names, shapes and first
+/// distributions. Layers of one name share them. Images are NCHW, as in every graph.
+class Layers {
+ public:
+  /// The graph must outlive it.
+  explicit Layers(Graph& graph, std::uint64_t seed = 0) : graph_(graph), seed_(seed) {}
+
+  Value conv(const std::string& name, Value x, const ConvLayer& layer) {
+    const auto& [channels, filters, kernel, stride, dilation, padding, groups, bias] = layer;
+    detail::require_in_range({name, "groups"}, groups, 1);
+    if (channels % groups != 0)
+      detail::fail({name, ": ", groups, " groups do not divide ", channels, " channels."});
+    const Shape shape{filters, channels / groups, kernel.height, kernel.width};
+    const std::int64_t fan_in = detail::size_of(std::span{shape}.subspan(1));
+    std::vector inputs{x, uniform(name + ".weight", shape, fan_in)};
+    if (bias) inputs.push_back(uniform(name + ".bias", {filters}, fan_in));
+    return graph_.add("Conv", inputs,
+                      {{"strides", {stride.height, stride.width}},
+                       {"dilations", {dilation.height, dilation.width}},
+                       {"pads", {padding.top, padding.left, padding.bottom, padding.right}},
+                       {"group", groups}},
+                      name);
+  }
+
+  /// Along the last axis.
+  Value dense(const std::string& name, Value x, const DenseLayer& layer) {
+    const Value weights = uniform(name + ".weight", {layer.outputs, layer.inputs}, layer.inputs);
+    const Value y =
+        graph_.add("MatMul", {x, graph_.add("Transpose", {weights}, {}, name)}, {}, name);
+    return layer.bias
+               ? graph_.add("Add", {y, uniform(name + ".bias", {layer.outputs}, layer.inputs)}, {},
+                            name)
+               : y;
+  }
+
+  /// A row for each integer of `indices`.
+  Value embedding(const std::string& name, Value indices, const EmbeddingLayer& layer) {
+    const Value table =
+        parameter(name + ".weight", {layer.count, layer.size}, [&](detail::Random& random) {
+          return static_cast<double>(layer.deviation) * random.normal();
+        });
+    return graph_.add("Gather", {table, indices}, {}, name);
+  }
+
+  /// Along axis 1.
+  Value batch_norm(const std::string& name, Value x, std::int64_t channels) {
+    return graph_.add(
+        "BatchNormalization",
+        {x, filled(name + ".weight", channels, 1), filled(name + ".bias", channels, 0),
+         filled(name + ".running_mean", channels, 0), filled(name + ".running_var", channels, 1)},
+        {}, name);
+  }
+
+  /// Along the last axis.
+  Value layer_norm(const std::string& name, Value x, std::int64_t size) {
+    return graph_.add("LayerNormalization",
+                      {x, filled(name + ".weight", size, 1), filled(name + ".bias", size, 0)}, {},
+                      name);
+  }
+
+  /// It drops only in training.
+  Value dropout(Value x, float ratio) { return graph_.add("Dropout", {x}, {{"ratio", ratio}}); }
+
+  /// Any cell, your own too, but with no projection. `RecurrentParameters` loads the trained
+  /// weights with the prefix `name + "."`.
+  template <RecurrentCell Cell, class Baseline = detail::ThisBaseline>
+  RecurrentOutputs recurrent(const std::string& name, const Cell& cell, const RecurrentShape& shape,
+                             const RecurrentInputs& inputs) {
+    const MaskGate gate = detail::mask_gate_of(cell);
+    Attributes attributes{{"hidden_size", shape.hidden}};
+    std::shared_ptr<const detail::CellDefinition> own;
+    if constexpr (name_of<Cell> == nullptr) {
+      own =
+          std::make_shared<const detail::CellDefinition>(detail::define_cell<true, Baseline>(cell));
+    } else {
+      attributes.set({"cell", std::string{name_of<Cell>}});
+    }
+    if constexpr (std::same_as<Cell, DLstmCell>) {
+      attributes.set({"threshold", gate.threshold});
+      attributes.set({"max_duration", gate.max_duration});
+    }
+    return add_stack(name, detail::traits_of<Cell>, shape, inputs, attributes, own);
+  }
+
+ private:
+  template <class Cell>
+  static constexpr const char* name_of =
+      std::same_as<Cell, LstmCell>             ? "lstm"
+      : std::same_as<Cell, GruCell>            ? "gru"
+      : std::same_as<Cell, ResetBeforeGruCell> ? "reset_before_gru"
+      : std::same_as<Cell, RnnCell>            ? "rnn"
+      : std::same_as<Cell, ReluRnnCell>        ? "relu_rnn"
+      : std::same_as<Cell, DLstmCell>          ? "d_lstm"
+                                               : nullptr;
+
+  /// Its values follow from the seed and its name, and so not from the layers before it.
+  template <class Draw>
+  Value parameter(const std::string& name, const Shape& shape, const Draw& draw) {
+    for (const std::int64_t extent : shape)
+      detail::require_in_range({name, "an extent"}, extent, 1);
+    const detail::GraphData& data = detail::Access::data(graph_);
+    if (const auto found = data.parameters.find(name); found != data.parameters.end()) {
+      const Shape& has = data.constants[detail::to_size(found->second.id)]->shape();
+      if (has != shape)
+        detail::fail({"Layers: \"",
+                      name,
+                      "\" has shape ",
+                      {has},
+                      ", but another layer needs ",
+                      {shape},
+                      "."});
+      return found->second;
+    }
+    std::uint64_t hash = 0;
+    for (const char letter : name)
+      hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3U;
+    detail::Random random{seed_, hash};
+    Tensor tensor{DataType::float32, shape};
+    for (float& value : tensor.values()) value = static_cast<float>(draw(random));
+    return graph_.parameter(name, std::move(tensor));
+  }
+
+  /// Within one over the root of `fan_in`.
+  Value uniform(const std::string& name, const Shape& shape, std::int64_t fan_in) {
+    const double bound = 1 / std::sqrt(static_cast<double>(std::max<std::int64_t>(fan_in, 1)));
+    return parameter(name, shape,
+                     [&](detail::Random& random) { return bound * (2 * random.uniform() - 1); });
+  }
+
+  Value filled(const std::string& name, std::int64_t count, double value) {
+    return parameter(name, {count}, [&](detail::Random& /*random*/) { return value; });
+  }
+
+  Value joined(const std::vector<Value>& parts, const std::string& name) {
+    return parts.size() == 1 ? parts[0] : graph_.add("Concat", parts, {{"axis", 0}}, name);
+  }
+
+  std::vector<Value> recurrent_weights(const std::string& name, const detail::CellTraits& cell,
+                                       const RecurrentShape& shape, std::int64_t layer) {
+    const auto rules = detail::tensor_rules(cell, shape, layer * shape.directions());
+    std::vector<Value> all;
+    for (const auto& [stem, index] : {std::pair{".weight_ih_l", 0U},
+                                      {".weight_hh_l", 1U},
+                                      {".bias_ih_l", 2U},
+                                      {".bias_hh_l", 3U},
+                                      {".weight_unit_l", 5U}}) {
+      const auto extents = rules[index].extents();
+      std::vector<Value> parts;
+      for (std::int64_t pass = 0; pass < shape.directions() && rules[index].size() > 0; ++pass)
+        parts.push_back(uniform(name + stem + std::to_string(layer) + (pass == 1 ? "_reverse" : ""),
+                                {extents.begin(), extents.end()}, shape.hidden));
+      all.push_back(parts.empty() ? Value{} : joined(parts, name));
+    }
+    return all;
+  }
+
+  RecurrentOutputs add_stack(const std::string& name, const detail::CellTraits& cell,
+                             const RecurrentShape& shape, const RecurrentInputs& given,
+                             Attributes attributes,
+                             const std::shared_ptr<const detail::CellDefinition>& own) {
+    detail::require_valid(cell, shape);
+    if (shape.projection != 0)
+      detail::fail({name, ": projection is ", shape.projection, ", but must be 0 in a graph."});
+    if (std::ssize(given.states) > cell.states)
+      detail::fail({name, ": ", given.states.size(), " states are given, but the cell has ",
+                    cell.states, "."});
+    if (cell.segmented && shape.layers > 1)
+      detail::fail(
+          {name, ": layers is ", shape.layers,
+           ", but in a graph each layer has a mask gate of its own; add them one by one."});
+    attributes.set(
+        {"direction", std::string{shape.direction == Direction::forward   ? "forward"
+                                  : shape.direction == Direction::reverse ? "reverse"
+                                                                          : "bidirectional"}});
+    std::vector<std::vector<Value>> firsts;
+    for (const Value state : given.states) {
+      firsts.push_back(
+          state && shape.layers > 1
+              ? graph_.add_many(detail::to_size(shape.layers), "Split", {state}, {}, name)
+              : std::vector(detail::to_size(shape.layers), state));
+    }
+    std::vector<std::vector<Value>> lasts(detail::to_size(cell.states));
+    RecurrentOutputs outputs{given.frames, {}};
+    for (std::int64_t layer = 0; layer < shape.layers; ++layer) {
+      std::vector<Value> inputs = recurrent_weights(name, cell, shape, layer);
+      inputs.insert(inputs.begin(), outputs.frames);
+      inputs.push_back(given.lengths);
+      for (const std::vector<Value>& state : firsts)
+        inputs.push_back(state[detail::to_size(layer)]);
+      const std::vector<Value> results =
+          graph_.add_many(1 + lasts.size(), "sennit.Recurrent", inputs, attributes, name);
+      detail::Access::data(graph_).body.nodes.back().cell = own;
+      outputs.frames = results[0];
+      for (std::size_t i = 0; i < lasts.size(); ++i) lasts[i].push_back(results[1 + i]);
+    }
+    for (const std::vector<Value>& parts : lasts) outputs.states.push_back(joined(parts, name));
+    return outputs;
+  }
+
+  Graph& graph_;
+  std::uint64_t seed_;
+};
+
+}  // namespace sennit

@@ -1,0 +1,126 @@
+#pragma once
+
+// The losses as operators.
+
+#include <sennit/graph/rules/reductions.hpp>
+#include <sennit/train/input_checks.hpp>
+
+namespace sennit::detail::rules {
+
+inline Id integer_input(const Site& site, std::size_t index, const char* name) {
+  const DataType type = site.type(site.in(index));
+  if (type != DataType::int32 && type != DataType::int64)
+    fail({"the ", name, " are ", to_string(type), ", but must be int32 or int64."});
+  return site.in(index);
+}
+
+inline void require_shape(const Site& site, std::size_t index, const char* name,
+                          const Shape& wanted) {
+  if (site.size(site.in(0)) == 0)
+    fail({"the batch is empty: the output has shape ", {site.shape(site.in(0))}, "."});
+  if (site.shape(site.in(index)) == wanted) return;
+  fail({"the ",
+        name,
+        " have shape ",
+        {site.shape(site.in(index))},
+        ", but an output of shape ",
+        {site.shape(site.in(0))},
+        " needs ",
+        {wanted},
+        "."});
+}
+
+/// The sum of `terms`, or its share of `count`.
+inline void give_total(Site& site, Id terms, Id count) {
+  const Id total =
+      site.reshape(site.reduce(Reduction::sum, terms, axes_from(0, site.rank(terms))), {});
+  site.give(site.flag("mean", true) ? site.map(Function::divide, total, count) : total);
+}
+
+/// For a step whose first output is the gradient of each of its losses, which are its last.
+inline void offer_gradient(Site& site, Id input, const std::vector<Id>& outputs) {
+  site.set_gradient(outputs.back(), {{input}, [slopes = outputs[0]](Emitter& e, Id dy) {
+                                       return std::vector{e.map(Function::multiply, slopes, dy)};
+                                     }});
+}
+
+inline void cross_entropy(Site& site, const InputChecks& checks) {
+  site.require_rank(0, 1);
+  Shape shape = site.shape(site.real(0));
+  const int64_t classes = shape.back();
+  shape.pop_back();
+  require_shape(site, 1, "labels", shape);
+  const float smoothing = site.number("smoothing", 0);
+  if (is_nan(smoothing) || smoothing < 0 || smoothing > 1)
+    fail({"smoothing is ", std::to_string(smoothing), ", but must be from 0 to 1."});
+  const std::vector<Id> checked = site.emit_many(
+      Custom{&checks.labels}, {integer_input(site, 1, "labels"), site.constant(Shape{classes})},
+      {{DataType::int32, shape}, {DataType::float32, {}}});
+  const Shape matrix{size_of(shape), classes};
+  const Id logits = site.reshape(site.in(0), matrix);
+  const std::vector<Id> results =
+      site.emit_many(SoftmaxLoss{smoothing}, {logits, checked[0]},
+                     {{DataType::float32, matrix}, {DataType::float32, {matrix[0], 1}}},
+                     20 * static_cast<double>(size_of(matrix)));
+  offer_gradient(site, logits, results);
+  give_total(site, results[1], checked[1]);
+}
+
+inline void ctc(Site& site, const InputChecks& checks) {
+  site.require_rank(0, 3, 3);
+  site.require_rank(1, 2, 2);
+  const Shape shape = site.shape(site.real(0));
+  const Shape labels{shape[1], site.shape(site.in(1))[1]};
+  require_shape(site, 1, "labels", labels);
+  require_shape(site, 2, "lengths", {shape[1]});
+  const int64_t blank = site.integer("blank", 0);
+  if (blank < 0 || blank >= shape[2])
+    fail({"blank is ", blank, ", but there are ", shape[2], " classes."});
+  const std::vector<Id> checked =
+      site.emit_many(Custom{&checks.ctc},
+                     {integer_input(site, 1, "labels"), integer_input(site, 2, "lengths"),
+                      site.constant(Shape{shape[2], shape[0], blank})},
+                     {{DataType::int32, labels}, {DataType::int32, {shape[1]}}});
+  const Id logarithms = softmax_along(site, site.in(0), {2}, true);
+  const Shape paths{shape[1], 2, shape[0], 2 * labels[1] + 1};
+  const std::vector<Id> results = site.emit_many(
+      CtcLoss{static_cast<std::int32_t>(blank)}, {logarithms, checked[0], checked[1]},
+      {{DataType::float32, shape}, {DataType::int64, paths}, {DataType::float32, {shape[1], 1}}},
+      100 * static_cast<double>(size_of(paths)));
+  offer_gradient(site, logarithms, results);
+  give_total(site, results[2], site.scalar(shape[1]));
+}
+
+/// softplus(x) - x y
+inline void binary_cross_entropy(Site& site, const InputChecks& checks) {
+  using enum Function;
+  const Id x = site.real(0);
+  require_shape(site, 1, "targets", site.shape(x));
+  // Targets that the network itself makes are left unchecked, since the check has no gradient.
+  const Id zero = site.is_input(site.real(1)) ? site.emit(Custom{&checks.probabilities},
+                                                          {site.in(1)}, {DataType::float32, {}})
+                                              : site.scalar(0);
+  give_total(site,
+             site.map(subtract, site.map({softplus}, x),
+                      site.map(multiply, x, site.map(add, site.in(1), zero))),
+             site.scalar(site.size(x)));
+}
+
+inline void squared_error(Site& site) {
+  require_shape(site, 1, "targets", site.shape(site.real(0)));
+  const Id errors = site.map(Function::subtract, site.in(0), site.real(1));
+  give_total(site, sum_of_squares(site, errors, axes_from(0, site.rank(errors))),
+             site.scalar(site.size(errors)));
+}
+
+/// `checks` must outlive the plans.
+inline void add_losses(Operators& all, const InputChecks& checks) {
+  all.push_back({"sennit.CrossEntropy", 2, 1, "smoothing mean",
+                 [&](Site& site) { cross_entropy(site, checks); }});
+  all.push_back({"sennit.Ctc", 3, 1, "blank mean", [&](Site& site) { ctc(site, checks); }});
+  all.push_back({"sennit.BinaryCrossEntropy", 2, 1, "mean",
+                 [&](Site& site) { binary_cross_entropy(site, checks); }});
+  all.push_back({"sennit.SquaredError", 2, 1, "mean", squared_error});
+}
+
+}  // namespace sennit::detail::rules

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <sennit/graph/graph.hpp>
+
+namespace sennit {
+
+/// Adds a loss to a copy of the network, and returns it: one float32. The inputs that it adds come
+/// after the network's own. Those below take the network's first output.
+using Loss = std::function<Value(Graph& graph, std::span<const Value> outputs)>;
+
+enum class LossReduction { mean, sum };
+
+namespace detail {
+
+inline Attribute mean_attribute(LossReduction reduction) {
+  return {"mean", reduction == LossReduction::mean ? 1 : 0};
+}
+
+}  // namespace detail
+
+/// Of a softmax over the last axis of logits. It adds the input "labels", int32 in the shape of the
+/// other axes. A label of -1 masks its place, which then has no loss, no gradient, and no part in
+/// the mean.
+struct CrossEntropy {
+  float smoothing = 0;  ///< This share of each label is spread over all classes.
+  LossReduction reduction = LossReduction::mean;
+
+  Value operator()(Graph& graph, std::span<const Value> outputs) const {
+    return graph.add("sennit.CrossEntropy", {outputs[0], graph.input("labels", DataType::int32)},
+                     {{"smoothing", smoothing}, detail::mean_attribute(reduction)}, "loss");
+  }
+};
+
+/// Of logits. It adds the input "targets", in their shape and from 0 to 1.
+struct BinaryCrossEntropy {
+  LossReduction reduction = LossReduction::mean;
+
+  Value operator()(Graph& graph, std::span<const Value> outputs) const {
+    return graph.add("sennit.BinaryCrossEntropy", {outputs[0], graph.input("targets")},
+                     {detail::mean_attribute(reduction)}, "loss");
+  }
+};
+
+/// It adds the input "targets", in the output's shape.
+struct MeanSquaredError {
+  LossReduction reduction = LossReduction::mean;
+
+  Value operator()(Graph& graph, std::span<const Value> outputs) const {
+    return graph.add("sennit.SquaredError", {outputs[0], graph.input("targets")},
+                     {detail::mean_attribute(reduction)}, "loss");
+  }
+};
+
+/// Connectionist temporal classification (Graves et al., 2006) of logits [steps, batch, classes].
+/// It adds the input "labels", int32 [batch, longest], with -1 after each target. The mean is over
+/// the sequences.
+struct Ctc {
+  std::int32_t blank = 0;
+  /// The int32 input with each sequence's frames. It is added before the labels, unless the network
+  /// has it.
+  std::string lengths = "lengths";
+  LossReduction reduction = LossReduction::mean;
+
+  Value operator()(Graph& graph, std::span<const Value> outputs) const {
+    const Value frames =
+        graph.find(lengths) ? graph.find(lengths) : graph.input(lengths, DataType::int32);
+    return graph.add("sennit.Ctc", {outputs[0], graph.input("labels", DataType::int32), frames},
+                     {{"blank", blank}, detail::mean_attribute(reduction)}, "loss");
+  }
+};
+
+/// The greedy decoder: each frame's best class, with repeats joined and then blanks dropped.
+/// `logits` is [steps, batch, classes]. Without `lengths`, every sequence has all steps.
+[[nodiscard]] inline std::vector<std::vector<std::int32_t>> decode_ctc(
+    const TensorRef& logits, std::span<const std::int32_t> lengths = {}, std::int32_t blank = 0) {
+  const std::span<const std::int64_t> shape = logits.shape();
+  if (shape.size() != 3 || blank < 0 || blank >= shape[2])
+    detail::fail({"decode_ctc: the logits have shape ", shape,
+                  ", but must have [steps, batch, classes], with the blank, ", blank,
+                  ", among the classes."});
+  if (!lengths.empty())
+    detail::require_size({"decode_ctc", "lengths"}, lengths.size(), shape.subspan(1, 1), "[batch]");
+  std::vector<std::vector<std::int32_t>> all(detail::to_size(shape[1]));
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    const std::int64_t frames = lengths.empty() ? shape[0] : lengths[i];
+    if (frames < 0 || frames > shape[0])
+      detail::fail({"decode_ctc: sequence ", i, " has length ", frames, ", but must have 0 to ",
+                    shape[0], "."});
+    std::int32_t last = blank;
+    for (std::size_t t = 0; t < detail::to_size(frames); ++t) {
+      const auto frame = logits.values().subspan((t * all.size() + i) * detail::to_size(shape[2]),
+                                                 detail::to_size(shape[2]));
+      const auto best = static_cast<std::int32_t>(std::ranges::max_element(frame) - frame.begin());
+      if (std::exchange(last, best) != best && best != blank) all[i].push_back(best);
+    }
+  }
+  return all;
+}
+
+}  // namespace sennit

@@ -1,0 +1,228 @@
+#pragma once
+
+// A graph takes operators in the forms of all opsets, and a few of Sennit's own. These are
+// rewritten in opset 21.
+
+#include <algorithm>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include <sennit/graph/graph.hpp>
+#include <sennit/rnn/cell_definition.hpp>
+
+namespace sennit::detail::onnx {
+
+inline constexpr int64_t export_opset = 21;
+
+/// Adds one node's equivalent to another graph. Its inputs are already that graph's.
+class NodeExporter {
+ public:
+  NodeExporter(Graph& graph, GraphNode node) : graph_(graph), node_(std::move(node)) {}
+
+  /// Throws what it cannot express.
+  std::vector<Value> outputs() {
+    const std::string& op = node_.op;
+    if (op == "sennit.Recurrent") return recurrent();
+    if (op == "sennit.Eltwise") {
+      const std::string operation = take<std::string>("operation", "sum");
+      if (operation != "product") return {add(operation == "sum" ? "Sum" : "Max", node_.inputs)};
+      Value product = in(0);
+      for (std::size_t i = 1; i < node_.inputs.size(); ++i) product = add("Mul", {product, in(i)});
+      return {product};
+    }
+    if (op == "sennit.Align") return {align()};
+    if (op == "Swish")
+      return {
+          add("Mul", {in(0), add("Sigmoid", {add("Mul", {in(0), scalar(take("alpha", 1.0F))})})})};
+    if (take<int64_t>("sennit.flatten", 0) != 0) {
+      const Value flat = add("Flatten", {in(0)}, {{"axis", take<int64_t>("axis", -1)}});
+      return {add("Reshape", {add(op, {flat}), add("Shape", {in(0)})})};
+    }
+    modernise();
+    if (op.starts_with("sennit.")) fail({op});
+    for (const Attribute& attribute : node_.attributes) {
+      if (attribute.name.starts_with("sennit.")) fail({op, " with ", attribute.name});
+    }
+    return graph_.add_many(node_.outputs.size(), op, node_.inputs, node_.attributes, node_.name);
+  }
+
+ private:
+  [[nodiscard]] Value in(std::size_t index) const {
+    return index < node_.inputs.size() ? node_.inputs[index] : Value{};
+  }
+  Value add(const std::string& op, std::vector<Value> inputs, Attributes attributes = {}) {
+    return graph_.add(op, std::move(inputs), std::move(attributes), node_.name);
+  }
+  Value scalar(float value) { return graph_.constant(Tensor::scalar(value)); }
+  template <class T>
+  Value list(const std::vector<T>& values) {
+    return graph_.constant({values, {std::ssize(values)}});
+  }
+
+  /// Removes an attribute.
+  template <class T>
+  T take(const std::string& name, T otherwise) {
+    T value = node_.attributes.get(name, std::move(otherwise));
+    Attributes others;
+    for (const Attribute& attribute : node_.attributes) {
+      if (attribute.name != name) others.set(attribute);
+    }
+    node_.attributes = std::move(others);
+    return value;
+  }
+
+  template <class T>
+  void move_to_input(const std::string& name, std::size_t index) {
+    if (!node_.attributes.contains(name)) return;
+    node_.inputs.resize(std::max(node_.inputs.size(), index + 1));
+    if constexpr (std::same_as<T, float>) {
+      node_.inputs[index] = scalar(take(name, T{}));
+    } else {
+      node_.inputs[index] = list(take(name, T{}));
+    }
+  }
+
+  void modernise() {
+    std::string& op = node_.op;
+    if (op == "Squeeze" || op == "Unsqueeze" || op.starts_with("Reduce"))
+      move_to_input<Shape>("axes", 1);
+    if (op == "Slice") {
+      move_to_input<Shape>("starts", 1);
+      move_to_input<Shape>("ends", 2);
+      move_to_input<Shape>("axes", 3);
+    } else if (op == "Split") {
+      move_to_input<Shape>("split", 1);
+      if (!in(1)) node_.attributes.set({"num_outputs", node_.outputs.size()});
+    } else if (op == "Pad") {
+      move_to_input<Shape>("pads", 1);
+      move_to_input<float>("value", 2);
+    } else if (op == "Clip") {
+      move_to_input<float>("min", 1);
+      move_to_input<float>("max", 2);
+    } else if (op == "Dropout") {
+      move_to_input<float>("ratio", 1);
+    } else if (op == "Upsample") {
+      move_to_input<std::vector<float>>("scales", 1);
+      node_.inputs = {in(0), {}, in(1)};
+      node_.attributes = {
+          {"mode",
+           std::string{take<std::string>("mode", "nearest") == "nearest" ? "nearest" : "linear"}},
+          {"coordinate_transformation_mode", std::string{"asymmetric"}},
+          {"nearest_mode", std::string{"floor"}}};
+      op = "Resize";
+    } else if (op.ends_with("Pool")) {
+      round_as_onnx();
+    }
+    take<int64_t>("spatial", 1);
+    take<std::string>("round_mode", "");
+  }
+
+  /// Caffe's and Relay's rounding up is ONNX's, unless a last window can start past the input.
+  void round_as_onnx() {
+    const int64_t mode = node_.attributes.get<int64_t>("ceil_mode", 0);
+    if (mode <= 1) return;
+    const auto kernel = node_.attributes.get<Shape>("kernel_shape");
+    const auto strides = node_.attributes.get("strides", Shape(kernel.size(), 1));
+    const auto pads = node_.attributes.get("pads", Shape(2 * kernel.size(), 0));
+    const bool drops = mode == 2 && std::ranges::count(pads, 0) < std::ssize(pads);
+    for (std::size_t i = 0; i < kernel.size() && !drops; ++i) {
+      if (strides.at(i) + pads.at(kernel.size() + i) > kernel[i])
+        fail({node_.op, " with a last window past its input"});
+    }
+    node_.attributes.set({"ceil_mode", 1});
+  }
+
+  /// The ranks are not known here, so the graph works them out.
+  Value align() {
+    const int64_t axis = take<int64_t>("axis", 1);
+    const Value extents = add("Shape", {in(1)});
+    const Value later = add("Shape", {add("Shape", {in(0)}, {{"start", axis}})});
+    const Value ones =
+        add("Expand", {list(Shape{1}), add("Sub", {later, add("Shape", {extents})})});
+    return add("Reshape", {in(1), add("Concat", {extents, ones}, {{"axis", 0}})});
+  }
+
+  std::vector<Value> recurrent() {
+    const std::string cell = take<std::string>("cell", "lstm");
+    if (node_.cell) fail({"the cell ", node_.cell->traits.name});
+    if (cell == "d_lstm") fail({"D-LSTM"});
+    const std::string direction = take<std::string>("direction", "forward");
+    const int64_t passes = direction == "bidirectional" ? 2 : 1;
+    const auto hidden = node_.attributes.get<int64_t>("hidden_size");
+    // The engine's gate for each of ONNX's.
+    const Shape order = cell == "lstm"          ? Shape{0, 3, 1, 2}
+                        : cell.ends_with("gru") ? Shape{1, 0, 2}
+                                                : Shape{0};
+    const auto reordered = [&](std::size_t input, const Shape& shape) {
+      const Value apart = add("Reshape", {in(input), list(Shape{passes, std::ssize(order), -1})});
+      return add("Reshape", {add("Gather", {apart, list(order)}, {{"axis", 1}}), list(shape)});
+    };
+    const Shape matrices{passes, std::ssize(order) * hidden, -1};
+    std::vector inputs{
+        in(0), reordered(1, matrices), reordered(2, matrices),
+        add("Concat", {reordered(3, {passes, -1}), reordered(4, {passes, -1})}, {{"axis", 1}}),
+        in(6) ? add("Cast", {in(6)}, {{"to", 6}}) : Value{}};
+    for (std::size_t i = 7; i < node_.inputs.size(); ++i) inputs.push_back(in(i));
+    Attributes attributes{{"hidden_size", hidden}, {"direction", direction}};
+    if (cell == "gru") attributes.set({"linear_before_reset", 1});
+    if (cell == "relu_rnn")
+      attributes.set({"activations", std::vector<std::string>(to_size(passes), "Relu")});
+    std::vector<Value> results = graph_.add_many(node_.outputs.size(),
+                                                 order.size() == 4   ? "LSTM"
+                                                 : order.size() == 3 ? "GRU"
+                                                                     : "RNN",
+                                                 inputs, attributes, node_.name);
+    results.at(0) = add("Reshape", {add("Transpose", {results.at(0)}, {{"perm", {0, 2, 1, 3}}}),
+                                    list(Shape{0, 0, passes * hidden})});
+    return results;
+  }
+
+  Graph& graph_;
+  GraphNode node_;
+};
+
+/// The same graph in ONNX's own operators. It names all nodes that have no such form.
+class GraphExporter {
+ public:
+  Graph result;
+
+  explicit GraphExporter(const Graph& graph)
+      : result(graph), values_(Access::data(graph).constants.size()) {
+    const GraphBody body = std::exchange(Access::data(result).body, {});
+    Access::data(result).body.results = add_body(body);
+    if (!refused_.empty()) fail({"ONNX has no form for ", refused_, "."});
+  }
+
+ private:
+  [[nodiscard]] std::vector<Value> renamed(std::vector<Value> values) const {
+    for (Value& value : values)
+      value = value && values_[to_size(value.id)] ? values_[to_size(value.id)] : value;
+    return values;
+  }
+
+  std::vector<Value> add_body(
+      const GraphBody& body) {  // NOLINT(misc-no-recursion): as deep as Ifs are nested
+    for (GraphNode node : body.nodes) {
+      node.inputs = renamed(node.inputs);
+      try {
+        const std::vector<Value> outputs =
+            node.branches.empty()
+                ? NodeExporter{result, node}.outputs()
+                : result.branch(
+                      node.inputs.at(0), [&] { return add_body(node.branches[0]); },
+                      [&] { return add_body(node.branches[1]); }, node.name);
+        for (std::size_t i = 0; i < node.outputs.size(); ++i)
+          values_[to_size(node.outputs[i].id)] = outputs[i];
+      } catch (const Error& error) {
+        refused_ += (refused_.empty() ? "\"" : ", \"") + node.name + "\" (" + error.what() + ')';
+      }
+    }
+    return renamed(body.results);
+  }
+
+  std::vector<Value> values_;  ///< What stands for each output of a node.
+  std::string refused_;
+};
+
+}  // namespace sennit::detail::onnx

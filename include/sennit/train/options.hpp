@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <sennit/gemm/precision.hpp>
+#include <sennit/graph/custom_operator.hpp>
+#include <sennit/rnn/shape.hpp>
+#include <sennit/simd/isa.hpp>
+
+namespace sennit {
+
+/// What the layers see of their weights. The master weights, the optimiser's state, all sums and
+/// all values between the layers are always fp32. docs/training.md tells what each device rounds.
+enum class Precision { float32, bfloat16, float16, int8, int4 };
+
+[[nodiscard]] constexpr std::string_view to_string(Precision precision) {
+  switch (precision) {
+    case Precision::float32: return "fp32";
+    case Precision::bfloat16: return "bf16";
+    case Precision::float16: return "f16";
+    case Precision::int8: return "int8";
+    case Precision::int4: return "int4";
+  }
+  return "unknown";
+}
+
+/// The loss is multiplied by a scale, so that small gradients survive in 16 bits. An update that
+/// overflows is skipped and halves the scale, and `interval` clean ones in a row double it.
+struct LossScaling {
+  float initial = 65536;
+  std::int64_t interval = 200;
+};
+
+struct TrainOptions {
+  Precision precision = Precision::float32;
+  /// Parameters whose names start with one of these do not change. A batch norm whose statistics
+  /// are frozen uses them, as in inference.
+  std::vector<std::string> frozen{};
+  /// Unless 0, a gradient whose 2-norm over all parameters is larger is scaled down to this.
+  float clip_norm = 0;
+  std::uint64_t seed = 0;  ///< Of dropout.
+  /// Without it, `float16` has the default one and the others have none.
+  std::optional<LossScaling> loss_scaling{};
+  MemoryReuse memory_reuse = MemoryReuse::keep_all;  ///< Of the recurrent layers.
+  /// How many sets of input shapes it keeps plans for. They share one arena.
+  std::int64_t max_plans = 512;
+  std::vector<CustomOperator> operators{};  ///< They have no gradient.
+  std::optional<Isa> isa{};                 ///< A cap, as in `ModelOptions`.
+};
+
+/// What an update did.
+struct StepReport {
+  float loss = 0;           ///< The mean over the batches that it took.
+  float gradient_norm = 0;  ///< Before clipping.
+  bool skipped = false;     ///< Something was not finite, so no weight changed.
+};
+
+namespace detail {
+
+constexpr WeightFormat format_for(Precision precision) {
+  switch (precision) {
+    case Precision::bfloat16: return WeightFormat::bf16;
+    case Precision::float16: return WeightFormat::f16;
+    case Precision::int8: return WeightFormat::i8;
+    case Precision::int4: return WeightFormat::i4;
+    default: return WeightFormat::f32;
+  }
+}
+
+}  // namespace detail
+}  // namespace sennit

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <optional>
+
+#include <sennit/core/random.hpp>
+#include <sennit/train/optimisers.hpp>
+#include <sennit/train/options.hpp>
+#include <sennit/train/stored_values.hpp>
+
+namespace sennit::detail {
+
+/// All of a trainer's state that is not a tensor.
+struct TrainingProgress {
+  std::uint64_t seed;
+  float learning_rate;
+  std::optional<LossScaling> scaling;
+  float loss_scale = scaling ? scaling->initial : 1;
+  int64_t updates = 0;  ///< That were not skipped.
+  int64_t batches = 0;
+  int64_t clean = 0;  ///< Updates since the scale changed.
+
+  /// Dropout's whole random state is the seed and the count of batches.
+  [[nodiscard]] std::uint64_t key() const {
+    return Random{seed, static_cast<std::uint64_t>(batches)}.bits();
+  }
+
+  void note_update(bool skipped) {
+    updates += skipped ? 0 : 1;
+    if (!scaling || (!skipped && ++clean < scaling->interval)) return;
+    loss_scale = std::clamp(skipped ? loss_scale / 2 : loss_scale * 2, 0x1p-14F, 0x1p30F);
+    clean = 0;
+  }
+
+  void store(TensorDict& dict) const {
+    dict.set("trainer/counts", std::array{updates, batches, clean}, {3});
+    dict.set("trainer/seed", std::array{seed}, {1});
+    dict.set("trainer/rates", std::array{learning_rate, loss_scale}, {2});
+  }
+
+  [[nodiscard]] TrainingProgress loaded(const TensorDict& dict) const {
+    const auto counts = stored_values<int64_t, 3>(dict, "trainer/counts");
+    const auto rates = stored_values<float, 2>(dict, "trainer/rates");
+    for (const int64_t count : counts) require_in_range({"trainer/counts", "a count"}, count, 0);
+    require_positive("trainer/rates", "the learning rate", rates[0], true);
+    require_positive("trainer/rates", "the loss scale", rates[1]);
+    return {stored_values<std::uint64_t, 1>(dict, "trainer/seed")[0],
+            rates[0],
+            scaling,
+            rates[1],
+            counts[0],
+            counts[1],
+            counts[2]};
+  }
+};
+
+}  // namespace sennit::detail

@@ -1,0 +1,151 @@
+#pragma once
+
+// Turns the program of a network and its loss into that of a training step.
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include <sennit/exec/product_operation.hpp>
+#include <sennit/gemm/kernels.hpp>
+#include <sennit/graph/differentiate.hpp>
+#include <sennit/train/cpu_device.hpp>
+#include <sennit/train/kernels/ctc.hpp>
+#include <sennit/train/kernels/dropout_mask.hpp>
+#include <sennit/train/kernels/layer_gradients.hpp>
+#include <sennit/train/kernels/scatter_add.hpp>
+#include <sennit/train/kernels/softmax_loss.hpp>
+#include <sennit/train/loss_rules.hpp>
+#include <sennit/train/training_rules.hpp>
+
+namespace SENNIT_KERNELS {
+
+class TrainingRewriter final : public Rewriter {
+ public:
+  TrainingRewriter(const TrainingPorts& ports, const TrainOptions& options, bool on_device)
+      : ports_(ports),
+        isa_(choose_isa(options.isa)),
+        reuse_(options.memory_reuse),
+        on_device_(on_device) {}
+
+  void add_operators(Operators& all) override {
+    rules::add_losses(all, checks_);
+    all.push_back(
+        {"Gather", 2, 1, "axis", [this](Site& site) { rules::checked_gather(site, checks_); }});
+    if (!ports_.trains) return;
+    all.push_back({"Dropout", 3, 2, "ratio seed",
+                   [this](Site& site) { rules::training_dropout(site, ports_.key); }});
+    all.push_back({"BatchNormalization", 5, 1, "epsilon momentum spatial=1 training_mode=0",
+                   [this](Site& site) {
+                     const bool learns =
+                         ports_.is_statistic(site.in(3)) && ports_.is_statistic(site.in(4));
+                     learns ? rules::training_batch_norm(site) : rules::batch_norm(site);
+                   }});
+  }
+
+  /// In training the outputs become the loss, the gradients, and the statistics' next values.
+  void rewrite(Program& program) override {
+    for (std::size_t i = 0; i < ports_.parameters; ++i)
+      program.slots[ports_.parameter(i)].on_device = on_device_;
+    set_formats(program);
+    if (on_device_) check_lengths(program);
+    if (!ports_.trains) return;
+    const Id loss = program.outputs[0];
+    if (program.slots[loss].type != DataType::float32 || program.slots[loss].size() != 1) {
+      fail({"the loss is ",
+            to_string(program.slots[loss].type),
+            " of shape ",
+            {program.slots[loss].shape},
+            ", but must be one float32."});
+    }
+    std::vector<Id> trained;
+    for (std::size_t i = 0; i < ports_.trained; ++i) trained.push_back(ports_.parameter(i));
+    for (const Id gradient : differentiate(program, loss, ports_.scale(), trained))
+      program.outputs.push_back(gradient);
+    for (std::size_t i = 0; i < ports_.statistics; ++i)
+      program.outputs.push_back(
+          Emitter{program, nullptr}.update_of(ports_.parameter(ports_.trained + i)));
+    if (on_device_) program.device_outputs = program.outputs.size() - 1;
+  }
+
+  std::unique_ptr<StepKernel> make(const KernelSite& site) override {
+    const Primitive& primitive = site.step.primitive;
+    const OpKernels& kernels = op_kernels(ThisBuild{}, isa_);
+    if (const auto* product = std::get_if<MatrixProduct>(&primitive);
+        product != nullptr && !site.constants[1])
+      return std::make_unique<GeneralProductOperation>(site, *product,
+                                                       product_kernels(product->format, isa_));
+    if (const auto* recurrence = std::get_if<Recurrence>(&primitive))
+      return std::make_unique<RecurrentOperation>(site, layer_of(site, *recurrence));
+    if (const auto* gradient = std::get_if<RecurrenceGradient>(&primitive)) {
+      return std::make_unique<RecurrentGradientOperation>(
+          site, *gradient, layer_of(site, gradient->forward),
+          cell_of<true>(gradient->forward).backward(isa_));
+    }
+    if (const auto* gradient = std::get_if<FilterGradient>(&primitive))
+      return std::make_unique<FilterGradientOperation>(gemm_kernels(ThisBuild{}, isa_), site,
+                                                       *gradient);
+    if (const auto* mask = std::get_if<DropoutMask>(&primitive))
+      return std::make_unique<DropoutMaskOperation>(*mask, site.outputs[0]);
+    if (const auto* scatter = std::get_if<ScatterAdd>(&primitive))
+      return std::make_unique<ScatterAddOperation>(kernels, site, *scatter);
+    if (const auto* loss = std::get_if<SoftmaxLoss>(&primitive))
+      return std::make_unique<SoftmaxLossOperation>(kernels, site, *loss);
+    if (const auto* loss = std::get_if<CtcLoss>(&primitive))
+      return std::make_unique<CtcOperation>(site, *loss);
+    return nullptr;
+  }
+
+ private:
+  /// A product is a dense layer if its second operand is a view of a parameter.
+  void set_formats(Program& program) const {
+    const auto is_parameter = [&](Id id) {
+      for (std::size_t step = 0;
+           (step = program.slots[id].step) != no_id && program.steps[step].is_view();)
+        id = program.steps[step].inputs[0];
+      return id >= ports_.parameter(0) && id < ports_.parameter(ports_.parameters);
+    };
+    for (Step& step : program.steps) {
+      if (auto* conv = std::get_if<Convolution>(&step.primitive)) conv->format = ports_.format;
+      if (auto* recurrence = std::get_if<Recurrence>(&step.primitive))
+        recurrence->format = ports_.format;
+      if (auto* product = std::get_if<MatrixProduct>(&step.primitive);
+          product != nullptr && is_parameter(step.inputs[1]))
+        product->format = ports_.format;
+    }
+  }
+
+  /// The CPU's layers check their own.
+  void check_lengths(Program& program) const {
+    for (Step& step : std::exchange(program.steps, {})) {
+      if (step.is<Recurrence>() && step.inputs[Recurrence::lengths] != no_id) {
+        Emitter e{program, step.origin};
+        Id& lengths = step.inputs[Recurrence::lengths];
+        lengths = e.emit(Custom{&checks_.lengths}, {lengths, e.constant(e.shape(step.inputs[0]))},
+                         {DataType::int32, e.shape(lengths)});
+      }
+      program.steps.push_back(std::move(step));
+    }
+    program.number_steps();
+  }
+
+  /// All plans of a node share its packed weights and its tape.
+  std::shared_ptr<RecurrentLayer> layer_of(const KernelSite& site, const Recurrence& recurrence) {
+    auto& layer = layers_[{site.step.origin, recurrence.shape.inputs, recurrence.shape.hidden}];
+    if (layer) return layer;
+    const PanelKernels& kernels = product_kernels(recurrence.format, isa_);
+    layer = std::make_shared<RecurrentLayer>(recurrence, cell_of<true>(recurrence), kernels,
+                                             ports_.trains ? &kernels : nullptr);
+    layer->tape = RecurrentTape{reuse_};
+    return layer;
+  }
+
+  TrainingPorts ports_;
+  Isa isa_;
+  MemoryReuse reuse_;
+  bool on_device_;
+  InputChecks checks_;
+  std::map<std::tuple<const GraphNode*, int64_t, int64_t>, std::shared_ptr<RecurrentLayer>> layers_;
+};
+
+}  // namespace SENNIT_KERNELS

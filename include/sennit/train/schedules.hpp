@@ -1,0 +1,87 @@
+#pragma once
+
+// Each gives a factor for the learning rate. Time is in any unit: updates, or epochs and their
+// parts.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <numbers>
+
+#include <sennit/train/optimisers.hpp>
+#include <sennit/train/stored_values.hpp>
+
+namespace sennit {
+
+/// `factor` to the power of the whole periods that have passed.
+struct StepSchedule {
+  double period = 1;
+  double factor = 0.1;
+
+  [[nodiscard]] float operator()(double time) const {
+    detail::require_positive("StepSchedule", "period", static_cast<float>(period));
+    return static_cast<float>(std::pow(factor, std::floor(time / period)));
+  }
+};
+
+/// Rises in a line to 1 at `warm_up`, falls by half a cosine to `floor` at `end`, and stays there.
+struct CosineSchedule {
+  double end = 1;
+  double warm_up = 0;
+  double floor = 0;
+
+  [[nodiscard]] float operator()(double time) const {
+    detail::require_positive("CosineSchedule", "end - warm_up", static_cast<float>(end - warm_up));
+    if (time < warm_up) return static_cast<float>(time / warm_up);
+    const double share = std::min((time - warm_up) / (end - warm_up), 1.0);
+    return static_cast<float>(floor + (1 - floor) * (1 + std::cos(std::numbers::pi * share)) / 2);
+  }
+};
+
+struct PlateauOptions {
+  double factor = 0.5;
+  std::int64_t patience = 1;  ///< How many losses in a row may bring nothing.
+  double threshold = 1e-4;    ///< The share of the best loss by which a better one must beat it.
+};
+
+/// Falls whenever the validation loss has stopped doing so. It goes into checkpoints.
+class PlateauSchedule {
+ public:
+  explicit PlateauSchedule(const PlateauOptions& options = {}) : options_(options) {
+    detail::require_share("PlateauSchedule", "factor", static_cast<float>(options.factor));
+    detail::require_in_range({"PlateauSchedule", "patience"}, options.patience, 0);
+  }
+
+  void observe(double loss) {
+    if (!detail::is_nan(static_cast<float>(loss)) &&
+        loss < best_ - options_.threshold * std::abs(best_)) {
+      best_ = loss;
+      idle_ = 0;
+    } else if (++idle_ > static_cast<double>(options_.patience)) {
+      factor_ *= options_.factor;
+      idle_ = 0;
+    }
+  }
+
+  [[nodiscard]] float operator()() const { return static_cast<float>(factor_); }
+
+  void store(TensorDict& dict) const {
+    dict.set("plateau/state", std::array{best_, idle_, factor_}, {3});
+  }
+  void load(const TensorDict& dict) {
+    const auto state = detail::stored_values<double, 3>(dict, "plateau/state");
+    best_ = state[0];
+    idle_ = state[1];
+    factor_ = state[2];
+  }
+
+ private:
+  PlateauOptions options_;
+  double best_ = std::numeric_limits<double>::max();
+  double idle_ = 0;
+  double factor_ = 1;
+};
+
+}  // namespace sennit

@@ -1,0 +1,58 @@
+#pragma once
+
+// What the parts of a checkpoint share.
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <string>
+#include <string_view>
+
+#include <sennit/core/tensor.hpp>
+#include <sennit/io/tensor_dict.hpp>
+
+namespace sennit::detail {
+
+inline void require_stored(const TensorDict& dict, const std::string& name, const Shape& shape) {
+  if (!dict.contains(name)) fail({"\"", name, "\" is missing."});
+  if (dict.shape(name) != shape)
+    fail({"\"", name, "\" has shape ", {dict.shape(name)}, ", but must have ", {shape}, "."});
+}
+
+template <class T, std::size_t Count>
+std::array<T, Count> stored_values(const TensorDict& dict, const std::string& name) {
+  require_stored(dict, name, {int64_t{Count}});
+  std::array<T, Count> values{};
+  std::ranges::copy(dict.get<T>(name), values.begin());
+  return values;
+}
+
+/// The shortest that reads back as the same number, in every locale.
+inline std::string exact_text(float value) {
+  std::array<char, 32> text{};
+  return {text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr};
+}
+
+/// Refuses a checkpoint whose metadata has another value for a setting.
+inline void require_setting(const TensorDict& dict, const std::string& key,
+                            const std::string& now) {
+  const auto found = dict.metadata.find(key);
+  if (found != dict.metadata.end() && found->second == now) return;
+  fail({"it was saved with ", key, " = ", found != dict.metadata.end() ? found->second : "nothing",
+        ", but that is now ", now, "."});
+}
+
+/// The files that say so in their metadata under `key`. It refuses any later version than 1.
+inline bool has_format(const TensorDict& dict, const std::string& key) {
+  const auto found = dict.metadata.find(key);
+  if (found == dict.metadata.end()) return false;
+  if (found->second != "1")
+    fail({"its format is ", key, " version ", found->second,
+          ", but this Sennit reads only version 1."});
+  return true;
+}
+
+inline constexpr const char* checkpoint_format = "sennit.checkpoint";
+inline constexpr const char* narrow_format = "sennit.narrow_weights";
+
+}  // namespace sennit::detail

@@ -1,0 +1,165 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include <sennit/exec/executors.hpp>
+#include <sennit/train/session_store.hpp>
+#include <sennit/train/weights.hpp>
+
+namespace sennit {
+
+/// Trains a network's parameters, on the device of its context.
+///
+/// The network is the graph that a `Model` would run: here its batch norms use each batch's
+/// statistics, and its dropouts drop. Inputs are in the host's memory, and may change their shapes
+/// from batch to batch. On the CPU the results have the same bits on every team. A call that throws
+/// leaves the trainer as it was. One thread at a time may use it.
+class Trainer {
+ public:
+  /// `context` is a `Context` or a `cuda::Context`, and must outlive the trainer.
+  template <class AnyContext, Optimiser O, class E = Sequential, class Build = detail::ThisBuild>
+  Trainer(AnyContext& context, Graph network, const Loss& loss, const O& optimiser,
+          TrainOptions options = {}, const E& executor = {}) {
+    detail::require_positive(O::name, "learning_rate", optimiser.learning_rate, true);
+    detail::OptimiserFacts facts{O::name, O::states, optimiser.learning_rate, optimiser.settings()};
+    auto device =
+        detail::DeviceOf<AnyContext>::make(Build{}, context, optimiser, options, executor);
+    const std::string name = detail::Access::data(network).name;
+    detail::naming(name, [&] {
+      session_ =
+          std::make_unique<detail::TrainingSession>(Build{}, std::move(device), std::move(network),
+                                                    loss, std::move(facts), std::move(options));
+    });
+  }
+
+  /// The network's, and then the loss's.
+  [[nodiscard]] std::vector<Port> inputs() const {
+    std::vector<Port> ports;
+    for (const detail::GraphInput& input : session().inputs()) ports.push_back(input.port);
+    return ports;
+  }
+
+  /// `accumulate`, and then `update`.
+  StepReport step(const Inputs& inputs) {
+    accumulate(inputs);
+    return update();
+  }
+
+  /// Takes one batch's gradient, and returns its loss. The next update takes the mean of all such.
+  float accumulate(const Inputs& inputs) {
+    return named([&] { return session().accumulate(inputs); });
+  }
+
+  /// Changes the weights and the running statistics, unless something is not finite.
+  StepReport update() {
+    return named([&] { return session().update(); });
+  }
+
+  /// The loss as in inference, for validation. It changes nothing.
+  [[nodiscard]] float evaluate(const Inputs& inputs) {
+    return named([&] { return session().evaluate(inputs); });
+  }
+
+  /// The network's outputs as in inference, from its own inputs alone.
+  [[nodiscard]] Outputs predict(const Inputs& inputs) {
+    return named([&] { return session().predict(inputs); });
+  }
+
+  /// The time and the device of each step of one batch, forward and back. It changes nothing.
+  [[nodiscard]] Profile profile(const Inputs& inputs) {
+    Profile result;
+    named([&] { session().differentiate(inputs, session().state.more_gradients(), &result); });
+    return result;
+  }
+
+  [[nodiscard]] float learning_rate() const { return session().progress.learning_rate; }
+  void set_learning_rate(float rate) {
+    detail::require_positive("Trainer", "the learning rate", rate, true);
+    session().progress.learning_rate = rate;
+  }
+
+  /// Those that were not skipped.
+  [[nodiscard]] std::int64_t updates() const { return session().progress.updates; }
+  [[nodiscard]] float loss_scale() const { return session().progress.loss_scale; }
+  /// The largest that any batch has needed for its values and their gradients.
+  [[nodiscard]] std::int64_t arena_bytes() const { return session().arena_bytes(); }
+
+  /// A copy of the master weights, with the running statistics.
+  [[nodiscard]] TensorDict weights() const {
+    TensorDict dict;
+    const detail::FlatState& state = session().state;
+    state.store(state.master_weights(), Role::frozen, "", dict);
+    const detail::GraphData& graph = detail::Access::data(session().network);
+    for (const auto& [name, value] : graph.parameters) {
+      if (const auto& setting = graph.constants[detail::to_size(value.id)])
+        dict.set(name, setting->values(), setting->shape());
+    }
+    return dict;
+  }
+
+  /// The same with the layers' matrices in the trainer's precision, to write to a small file.
+  [[nodiscard]] TensorDict stored_weights() const {
+    TensorDict dict = weights();
+    for (const detail::Parameter& one : session().state.table.list) {
+      if (one.depth > 0)
+        detail::narrow_tensor(dict, one.name, one.depth,
+                              detail::format_for(session().options.precision));
+    }
+    return dict;
+  }
+
+  /// As `sennit::set_weights` takes them. The optimiser's state stays.
+  void set_weights(const TensorDict& weights) {
+    detail::FlatState& state = session().state;
+    named([&] {
+      state.write(state.gather(detail::plain_weights(weights), Role::frozen, ""), state.weights());
+    });
+  }
+
+  /// Of the trained parameters, between `accumulate` and `update`, before clipping.
+  [[nodiscard]] TensorDict gradients() const {
+    TensorDict dict;
+    const detail::FlatState& state = session().state;
+    named([&] {
+      state.store(state.gradients(), Role::trained, "", dict, session().gradient_factor());
+    });
+    return dict;
+  }
+
+  /// With the weights of `stored_weights`, for a `Model` or for `write_onnx`.
+  [[nodiscard]] Graph network() const {
+    const TensorDict dict = detail::plain_weights(stored_weights());
+    Graph graph = session().network;
+    for (const detail::Parameter& one : session().state.table.list)
+      detail::Access::data(graph).constants[detail::to_size(one.value.id)] =
+          std::make_shared<const Tensor>(dict.get<float>(one.name));
+    return graph;
+  }
+
+  /// For `save_checkpoint` and `load_checkpoint`. The learning rate and the seed are restored, and
+  /// any other setting that differs is refused.
+  void store(TensorDict& dict) const {
+    named([&] { detail::store_session(session(), dict); });
+  }
+  void load(const TensorDict& dict) { detail::load_session(session(), dict); }
+
+ private:
+  using Role = detail::Parameter::Role;
+
+  [[nodiscard]] detail::TrainingSession& session() const {
+    if (!session_) detail::fail({"Trainer: it has been moved from."});
+    return *session_;
+  }
+
+  template <class Body>
+  auto named(const Body& body) const -> decltype(body()) {
+    return detail::naming(detail::Access::data(session().network).name, body);
+  }
+
+  std::unique_ptr<detail::TrainingSession> session_;
+};
+
+}  // namespace sennit

@@ -1,0 +1,99 @@
+#pragma once
+
+// The operators that mean something else in training.
+
+#include <sennit/graph/rules/movement.hpp>
+#include <sennit/graph/rules/reductions.hpp>
+#include <sennit/graph/rules/shapes.hpp>
+#include <sennit/train/input_checks.hpp>
+
+namespace sennit::detail::rules {
+
+/// By the batch's own statistics, which then move the running ones.
+///
+/// With c the centred input, y = c a + b for each channel, and the gradient is dy a + c p + q. The
+/// mean that centres is rounded, so what is left of it, `rest`, is measured too.
+inline void training_batch_norm(Site& site) {
+  using enum Function;
+  site.require_rank(0, 2);
+  const Id x = site.real(0);
+  Axes axes = axes_from(0, site.rank(x));
+  axes.erase(axes.begin() + 1);
+  const Shape channels{site.shape(x)[1]};
+  if (site.size(x) == 0) fail({"the batch is empty."});
+  const auto count = static_cast<double>(site.size(x)) / static_cast<double>(channels[0]);
+  const auto mean_of = [&](Id sum) { return site.scaled(sum, 1 / count); };
+
+  const Id centre = mean_of(site.reduce(Reduction::sum, x, axes));
+  const Id centred = site.map(subtract, x, centre);
+  const Id rest = mean_of(site.reduce(Reduction::sum, centred, axes));
+  const Id minus_rest = site.scaled(rest, -1);
+  const Id variance =
+      site.map({multiply_add, 0, infinity},
+               {rest, minus_rest, mean_of(sum_of_squares(site, centred, axes))}, DataType::float32);
+  const Id inverse = inverse_deviation(site, variance);
+  const auto per_channel = [&](std::size_t input) {
+    return site.reshape(site.real(input, channels), site.shape(centre));
+  };
+  const Id a = site.map(multiply, per_channel(1), inverse);
+  const Id y = site.multiply_add(centred, a, site.multiply_add(minus_rest, a, per_channel(2)));
+  site.give(y);
+
+  const float momentum = site.number("momentum", 0.9F);
+  const auto move = [&](std::size_t input, Id value, double factor) {
+    const Id old = site.update_of(site.real(input, channels));
+    site.update_of(site.in(input)) = site.multiply_add(
+        site.reshape(value, channels), site.scalar(factor * static_cast<double>(1 - momentum)),
+        site.scaled(old, momentum));
+  };
+  move(3, site.map(add, centre, rest), 1);
+  move(4, variance, count / std::max(count - 1, 1.0));
+
+  site.set_gradient(
+      y, {{x, site.in(1), site.in(2)}, [=](Emitter& e, Id dy) {
+            const Id of_shift = e.reduce(Reduction::sum, dy, axes);
+            const Id of_scale =
+                e.map(multiply,
+                      e.multiply_add(minus_rest, of_shift, e.sum_of_products(dy, centred, axes)),
+                      inverse);
+            const Id share = e.scaled(a, -1 / count);
+            const Id p = e.map(multiply, e.map(multiply, share, inverse), of_scale);
+            const Id q = e.multiply_add(share, of_shift, e.map(multiply, p, minus_rest));
+            return std::vector{e.multiply_add(dy, a, e.multiply_add(centred, p, q)), of_scale,
+                               of_shift};
+          }});
+}
+
+/// `key` changes in every run, and `stream` from node to node.
+inline void training_dropout(Site& site, Id key) {
+  const Id x = site.real(0);
+  const float ratio =
+      site.has(1) ? static_cast<float>(site.known_scalar<double>(1)) : site.number("ratio", 0.5F);
+  if (is_nan(ratio) || ratio < 0 || ratio >= 1)
+    fail({"ratio is ", std::to_string(ratio), ", but must be from 0 to below 1."});
+  if (ratio == 0 || site.size(x) == 0) return dropout(site);
+  // An image's mask is drawn in NHWC, as the image most likely lies.
+  const Shape s = site.shape(x);
+  Id mask = site.emit(DropoutMask{ratio, static_cast<std::uint32_t>(site.node().outputs[0].id)},
+                      {key}, {DataType::float32, s.size() == 4 ? Shape{s[0], s[2], s[3], s[1]} : s},
+                      8 * static_cast<double>(site.size(x)));
+  if (s.size() == 4) mask = site.permute(mask, {0, 3, 1, 2});
+  site.give(site.map(Function::multiply, x, mask));
+  if (site.node().outputs.size() > 1) site.give(site.cast(mask, DataType::boolean));
+}
+
+inline void checked_gather(Site& site, const InputChecks& checks) {
+  const Id indices = site.in(1);
+  const DataType type = site.type(indices);
+  const std::size_t axis = Site::axis(site.integer("axis", 0), site.rank(site.in(0)));
+  const int64_t extent = site.shape(site.in(0))[axis];
+  if (site.is_constant(indices) || (type != DataType::int32 && type != DataType::int64) ||
+      extent > INT32_MAX)
+    return gather(site);
+  site.give(site.gather(site.in(0),
+                        site.emit(Custom{&checks.indices}, {indices, site.constant(Shape{extent})},
+                                  {DataType::int32, site.shape(indices)}),
+                        axis, true));
+}
+
+}  // namespace sennit::detail::rules

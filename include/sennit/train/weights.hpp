@@ -1,0 +1,151 @@
+#pragma once
+
+// A graph's weights by name, and their narrow forms. docs/training.md has the format.
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <sennit/gemm/rounding.hpp>
+#include <sennit/graph/graph.hpp>
+#include <sennit/graph/naming.hpp>
+#include <sennit/io/safetensors.hpp>
+#include <sennit/train/stored_values.hpp>
+
+namespace sennit {
+namespace detail {
+
+template <class Half>
+void store_halves(TensorDict& dict, const std::string& name, const Array<float>& weights) {
+  std::vector<Half> halves;
+  halves.reserve(weights.size());
+  for (const float weight : weights) halves.emplace_back(weight);
+  dict.set(name, halves, weights.shape());
+}
+
+/// A code is stored plus 128, or plus 8 with the first of two in the low half of their byte.
+inline void store_integers(TensorDict& dict, const std::string& name, const Array<float>& weights,
+                           int64_t depth, WeightFormat format) {
+  const bool paired = format == WeightFormat::i4;
+  const int64_t rows = std::ssize(weights) / depth;
+  const int64_t row_bytes = paired ? ceil_div(depth, 2) : depth;
+  std::vector<std::uint8_t> codes(to_size(rows * row_bytes));
+  std::vector<std::uint8_t> multipliers;
+  std::vector<float> scales;
+  for (int64_t row = 0; row < rows; ++row) {
+    const IntegerRow integers{format, {weights.data() + row * depth, to_size(depth)}};
+    scales.push_back(integers.scale());
+    for (int64_t i = 0; i < depth; ++i) {
+      if (i % group_weights == 0)
+        multipliers.push_back(static_cast<std::uint8_t>(integers.multiplier(i)));
+      const int code = integers.code(i, multipliers.back());
+      codes[to_size(row * row_bytes + (paired ? i / 2 : i))] |=
+          static_cast<std::uint8_t>(paired ? (code + 8) << (i % 2 * 4) : code + 128);
+    }
+  }
+  dict.erase(name);
+  dict.set(name + ":shape", weights.shape(), {std::ssize(weights.shape())});
+  dict.set(name + ":codes", codes, {rows, row_bytes});
+  dict.set(name + ":scales", scales, {rows});
+  if (paired) dict.set(name + ":multipliers", multipliers, {rows, ceil_div(depth, group_weights)});
+}
+
+/// Replaces a tensor of `dict` by its narrow form.
+inline void narrow_tensor(TensorDict& dict, const std::string& name, int64_t depth,
+                          WeightFormat format) {
+  const Array<float> weights = dict.get<float>(name);
+  require_storable({"Trainer", name}, format, weights);
+  if (format == WeightFormat::bf16) store_halves<bf16>(dict, name, weights);
+  if (format == WeightFormat::f16) store_halves<f16>(dict, name, weights);
+  if (!is_integer(format)) return;
+  store_integers(dict, name, weights, depth, format);
+  dict.metadata[narrow_format] = "1";
+}
+
+inline Array<float> widen_integers(const TensorDict& dict, const std::string& name) {
+  const Array<int64_t> extents = dict.get<int64_t>(name + ":shape");
+  const Array<float> scales = dict.get<float>(name + ":scales");
+  const int64_t size = count_values({"the weights", name}, extents);
+  const int64_t rows = std::ssize(scales);
+  if (rows == 0 || size % rows != 0)
+    fail({"\"", name, "\" has ", size, " values, but ", rows, " scales."});
+  const int64_t depth = size / rows;
+  const int64_t groups = ceil_div(depth, group_weights);
+  const bool paired = dict.contains(name + ":multipliers");
+  const int64_t row_bytes = paired ? ceil_div(depth, 2) : depth;
+  require_stored(dict, name + ":codes", {rows, row_bytes});
+  if (paired) require_stored(dict, name + ":multipliers", {rows, groups});
+  const auto codes = dict.get<std::uint8_t>(name + ":codes");
+  const auto multipliers =
+      paired ? dict.get<std::uint8_t>(name + ":multipliers") : Array<std::uint8_t>{};
+  Array<float> weights{Shape(extents.begin(), extents.end())};
+  for (int64_t at = 0; at < size; ++at) {
+    const int64_t row = at / depth;
+    const int64_t i = at % depth;
+    const int byte = codes[to_size(row * row_bytes + (paired ? i / 2 : i))];
+    const int code = paired ? ((byte >> (i % 2 * 4) & 15) - 8) *
+                                  multipliers[to_size(row * groups + i / group_weights)]
+                            : byte - 128;
+    weights[to_size(at)] = scales[to_size(row)] * static_cast<float>(code);
+  }
+  return weights;
+}
+
+/// A checkpoint's weights, or narrow ones, under their plain names.
+inline TensorDict plain_weights(const TensorDict& dict) {
+  const bool is_checkpoint = has_format(dict, checkpoint_format);
+  if (!is_checkpoint && !has_format(dict, narrow_format)) return dict;
+  TensorDict plain;
+  for (const std::string& key : dict.names()) {
+    const std::string stem = key.substr(0, key.rfind(':'));
+    if (is_checkpoint) {
+      if (key.starts_with("weights/")) plain.set(key.substr(8), dict.get<float>(key));
+    } else if (stem == key || !dict.contains(stem + ":codes")) {
+      plain.set(key, dict.get<float>(key));
+    } else if (!plain.contains(stem)) {
+      plain.set(stem, widen_integers(dict, stem));
+    }
+  }
+  return plain;
+}
+
+}  // namespace detail
+
+/// Reads a state dict, a checkpoint's weights, or what `Trainer::stored_weights` gave. Integer
+/// codes come back as the floats that they stand for.
+[[nodiscard]] inline TensorDict read_weights(const std::filesystem::path& path) {
+  const TensorDict dict = read_safetensors(path);
+  return detail::naming(path.string(), [&] { return detail::plain_weights(dict); });
+}
+
+/// A copy of each parameter.
+[[nodiscard]] inline TensorDict weights_of(const Graph& graph) {
+  const detail::GraphData& data = detail::Access::data(graph);
+  TensorDict dict;
+  for (const auto& [name, value] : data.parameters) {
+    const Tensor& tensor = *data.constants[detail::to_size(value.id)];
+    dict.set(name, tensor.values(), tensor.shape());
+  }
+  return dict;
+}
+
+/// Gives every parameter the tensor of its name, in any form that `read_weights` takes. Other
+/// tensors are ignored, so a part of a network can take its weights from the whole.
+inline void set_weights(Graph& graph, const TensorDict& weights) {
+  detail::GraphData& data = detail::Access::data(graph);
+  detail::naming(data.name + ": the weights do not fit", [&] {
+    const TensorDict plain = detail::plain_weights(weights);
+    auto constants = data.constants;
+    for (const auto& [name, value] : data.parameters) {
+      auto& tensor = constants[detail::to_size(value.id)];
+      detail::require_stored(plain, name, tensor->shape());
+      tensor = std::make_shared<const Tensor>(plain.get<float>(name));
+    }
+    data.constants = std::move(constants);
+  });
+}
+
+}  // namespace sennit

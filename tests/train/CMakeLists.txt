@@ -1,0 +1,16 @@
+find_package(ZLIB QUIET)
+set(sources data_test.cpp files_test.cpp gradient_test.cpp loss_test.cpp trainer_test.cpp)
+if(ZLIB_FOUND)
+  list(APPEND sources examples_test.cpp)
+endif()
+sennit_add_test(train_tests SOURCES ${sources} LIBRARIES sennit::precompiled $<TARGET_NAME_IF_EXISTS:ZLIB::ZLIB>)
+target_include_directories(train_tests PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+target_compile_definitions(train_tests PRIVATE SENNIT_TEST_SOURCE_DIR="${PROJECT_SOURCE_DIR}/tests")
+# One file, since each would read the headers again. The kernels are in the library.
+set_target_properties(train_tests PROPERTIES UNITY_BUILD ON)
+target_compile_options(train_tests PRIVATE -O0)
+
+if(TARGET train_cnn)
+  add_test(NAME train_examples COMMAND ${PROJECT_SOURCE_DIR}/tests/examples/training.sh $<TARGET_FILE:train_cnn>)
+  set_tests_properties(train_examples PROPERTIES SKIP_RETURN_CODE 77)
+endif()

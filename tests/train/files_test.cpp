@@ -1,0 +1,289 @@
+// Checkpoints, narrow weights and ONNX files.
+
+#include "support/files.hpp"
+
+#include <sys/resource.h>
+
+#include <csignal>
+#include <cstdlib>
+
+#include <sennit/rnn.hpp>
+
+#include "support/rnn_cells.hpp"
+#include "train/cases.hpp"
+
+namespace sennit::test {
+namespace {
+
+/// Each step takes some of the ten images, and may halve the learning rate.
+struct Run {
+  Classifier net{4};
+  Context context;
+  Trainer trainer;
+  Batches batches;
+  PlateauSchedule plateau{{.factor = 0.9, .patience = 0}};
+
+  explicit Run(std::uint64_t seed = 7, Precision precision = Precision::float32)
+      : trainer(context, net.graph, net.loss, Adam{0.02F},
+                {.precision = precision, .seed = seed, .loss_scaling = LossScaling{8, 3}}),
+        batches(10, {.size = 4, .seed = seed}) {}
+
+  Floats go(int steps) {
+    Floats losses;
+    for (int i = 0; i < steps; ++i) {
+      Floats images;
+      Ints labels;
+      for (const std::int64_t item : batches.next()) {
+        std::ranges::copy(net.batch[0].values().subspan(72 * item, 72), std::back_inserter(images));
+        labels.push_back(net.batch[1].values<std::int32_t>()[item]);
+      }
+      losses.push_back(
+          trainer.step({{images, {std::ssize(labels), 2, 6, 6}}, {labels, {std::ssize(labels)}}})
+              .loss);
+      plateau.observe(losses.back());
+      trainer.set_learning_rate(0.02F * plateau());
+    }
+    return losses;
+  }
+
+  void save(const fs::path& path) const { save_checkpoint(path, trainer, batches, plateau); }
+  void load(const fs::path& path) { load_checkpoint(path, trainer, batches, plateau); }
+};
+
+fs::path sample(const std::string& name) {
+  return fs::path{SENNIT_TEST_SOURCE_DIR} / "train/samples" / (name + ".safetensors");
+}
+
+TEST_CASE("a resumed run has the bits of an unbroken one", "[train]") {
+  const TemporaryFolder folder;
+  for (const Precision precision : {Precision::float32, Precision::bfloat16, Precision::int4}) {
+    Run unbroken{7, precision};
+    unbroken.go(5);
+    unbroken.save(folder.path / "first");
+    Run resumed{99, precision};
+    resumed.go(1);
+    resumed.load(folder.path / "first");
+    CHECK(resumed.trainer.predict({resumed.net.batch[0]})[0] ==
+          unbroken.trainer.predict({resumed.net.batch[0]})[0]);
+    CHECK(resumed.go(9) == unbroken.go(9));
+    unbroken.save(folder.path / "a");
+    resumed.save(folder.path / "b");
+    CHECK(contents(folder.path / "a") == contents(folder.path / "b"));
+  }
+}
+
+TEST_CASE("files of format version 1 open whole", "[train]") {
+  const TemporaryFolder folder;
+  Run stored{99};
+  stored.load(sample("checkpoint-1"));
+  stored.save(folder.path / "again");
+  CHECK(read_safetensors(folder.path / "again") == read_safetensors(sample("checkpoint-1")));
+  Run fresh;
+  fresh.go(5);
+  CHECK_THAT(stored.go(4), is_near(fresh.go(4), 1e-3));
+
+  const TensorDict exact = read_weights(sample("checkpoint-1"));
+  require_near(read_weights(sample("int8-1")), exact, 1e-2);
+  require_near(read_weights(sample("int4-1")), exact, 0.12);
+}
+
+TEST_CASE("write the samples of a new format version", "[.samples]") {
+  Run run;
+  run.go(5);
+  run.save(sample("checkpoint-1"));
+  for (const Precision precision : {Precision::int8, Precision::int4}) {
+    Run narrow{7, precision};
+    narrow.trainer.set_weights(run.trainer.weights());
+    write_safetensors(sample(std::string{to_string(precision)} + "-1"),
+                      narrow.trainer.stored_weights());
+  }
+}
+
+TEST_CASE("a checkpoint that does not fit is refused by what differs, and changes nothing",
+          "[train]") {
+  const TemporaryFolder folder;
+  const fs::path path = folder.path / "saved";
+  Run run;
+  run.go(2);
+  run.save(path);
+  const auto load_into = [&](const Graph& graph, const auto& optimiser, Precision precision = {}) {
+    Trainer trainer{run.context,
+                    graph,
+                    run.net.loss,
+                    optimiser,
+                    {.precision = precision, .loss_scaling = LossScaling{8, 3}}};
+    load_checkpoint(path, trainer);
+  };
+  CHECK_NOTHROW(load_into(run.net.graph, Adam{}));
+  CHECK_REFUSED(load_into(Classifier{5}.graph, Adam{}), path.string(), "another model's",
+                "hidden.bias", "[4]", "[5]");
+  CHECK_REFUSED(load_into(random_product_net(1, 9).graph, Adam{}), "another model's", "conv.bias");
+  CHECK_REFUSED(load_into(run.net.graph, Sgd{}), "optimiser = Adam", "now Sgd");
+  CHECK_REFUSED(load_into(run.net.graph, Adam{.beta2 = 0.98F}), "beta2 = 0.999", "now 0.98");
+  CHECK_REFUSED(load_into(run.net.graph, Adam{}, Precision::float16), "precision = fp32");
+
+  Run other;
+  const TensorDict before = other.trainer.weights();
+  Batches longer{11, {.size = 4}};
+  CHECK_REFUSED(load_checkpoint(path, other.trainer, longer), "batches.items = 10", "now 11");
+  TensorDict dict = read_safetensors(path);
+  dict.erase("optimiser1/output.bias");
+  write_safetensors(path, dict);
+  CHECK_REFUSED(other.load(path), "\"optimiser1/output.bias\" is missing");
+  CHECK(other.trainer.weights() == before);
+  CHECK(other.batches.position() == 0);
+  dict.metadata["sennit.checkpoint"] = "2";
+  write_safetensors(path, dict);
+  CHECK_REFUSED(other.load(path), "version 2");
+  write_safetensors(path, before);
+  CHECK_REFUSED(other.load(path), "no checkpoint");
+  other.trainer.accumulate(refs(other.net.batch));
+  CHECK_REFUSED(other.save(path), "update first");
+}
+
+TEST_CASE("a disk that fills up during a save leaves the last checkpoint whole", "[train]") {
+  const TemporaryFolder folder;
+  const fs::path path = folder.path / "saved";
+  Run run;
+  run.save(path);
+  const std::string last = contents(path);
+  run.go(1);
+  rlimit limit{};
+  REQUIRE(getrlimit(RLIMIT_FSIZE, &limit) == 0);
+  const rlimit small{last.size() / 2, limit.rlim_max};
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  REQUIRE(setrlimit(RLIMIT_FSIZE, &small) == 0);
+  std::string message;
+  try {
+    run.save(path);
+  } catch (const Error& error) {
+    message = error.what();
+  }
+  REQUIRE(setrlimit(RLIMIT_FSIZE, &limit) == 0);
+  static_cast<void>(std::signal(SIGXFSZ, handler));
+  CHECK(message.find("cannot write") != std::string::npos);
+  CHECK(contents(path) == last);
+  CHECK(std::distance(fs::directory_iterator{folder.path}, {}) == 1);
+}
+
+TEST_CASE("a recurrent layer takes its trained weights by their names", "[train]") {
+  Net net;
+  const Tensor x = random_tensor({5, 2, 3}, net.random);
+  net.finish({Layers{net.graph}
+                  .recurrent("rnn", GruCell{}, {3, 4, 2, Direction::both}, {net.input(x)})
+                  .frames});
+  const RecurrentParameters<GruCell> parameters{weights_of(net.graph), "rnn."};
+  Context context;
+  Floats y(5 * 2 * 8);
+  Gru<float>{parameters.shape(), parameters.weights()}.run(context, {5, 2}, x.values(), y);
+  CHECK(y == floats_of(run_once(net.graph, {x})[0]));
+}
+
+/// Under SENNIT_EXPORTS it also leaves a folder for tests/train/check_exports.py.
+void require_export(const std::string& name, const Graph& graph, const Tensors& inputs) {
+  CAPTURE(name);
+  static int count = 0;
+  const TemporaryFolder temporary;
+  const char* kept = std::getenv("SENNIT_EXPORTS");  // NOLINT(concurrency-mt-unsafe)
+  const fs::path folder =
+      kept != nullptr ? fs::path{kept} / (name + " #" + std::to_string(count++)) : temporary.path;
+  fs::create_directories(folder);
+  write_onnx(folder / "model.onnx", graph);
+  const Outputs expected = run_once(graph, refs(inputs));
+  const Outputs outputs = run_once(read_model(folder / "model.onnx"), refs(inputs));
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    write_npy(folder / ("input_" + std::to_string(i) + ".npy"), inputs[i]);
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    write_npy(folder / ("output_" + std::to_string(i) + ".npy"), expected[i]);
+    REQUIRE(outputs[i].shape() == expected[i].shape());
+    REQUIRE_THAT(floats_of(outputs[i]), is_close_to(expected[i]));
+  }
+}
+
+TEST_CASE("an exported graph gives the same outputs", "[train][export]") {
+  Cases all;
+  for (const auto add :
+       {add_elementwise_cases, add_movement_cases, add_layer_cases, add_recurrent_cases})
+    add(all);
+  add_recurrent_case(all, "ReLU RNN", ReluRnnCell{}, {3, 4, 1, Direction::both});
+  add_case(all, "old forms", [](Net& n) {
+    Value x =
+        n("Upsample", {n.parameter({1, 2, 3, 3})}, {{"scales", std::vector<float>{1, 1, 2, 1.5F}}});
+    x = n("Pad", {n("Softmax", {x}, {{"axis", 2}, {"sennit.flatten", 1}})},
+          {{"pads", {0, 0, 1, 0, 0, 0, 0, 1}}, {"value", 0.5}});
+    x = n("Slice", {n("Unsqueeze", {x}, {{"axes", {0}}})},
+          {{"starts", {1}}, {"ends", {4}}, {"axes", {4}}});
+    return n("ReduceMean", {n("Mul", {x, n("sennit.Align", {x, n.parameter({2})}, {{"axis", 2}})})},
+             {{"axes", {3}}});
+  });
+  for (const auto& [name, net] : all) {
+    if (name != "D-LSTM") require_export(name, net.graph, net.batch);
+  }
+}
+
+TEST_CASE("a D-LSTM and a user's cell are refused by name, and write no file", "[train]") {
+  const TemporaryFolder folder;
+  Net net;
+  Layers layers{net.graph};
+  const Value x = layers
+                      .recurrent("skipping", DLstmCell{}, {3, 4},
+                                 {net.input(random_tensor({2, 1, 3}, net.random))})
+                      .frames;
+  net.finish({layers.recurrent("mine", LateCell{}, {4, 4}, {x}).frames});
+  CHECK_REFUSED(write_onnx(folder.path / "model.onnx", net.graph), "\"skipping\" (D-LSTM)",
+                "\"mine\" (the cell Gru)");
+  CHECK(fs::is_empty(folder.path));
+}
+
+TEST_CASE("an imported graph trains as the one that it was exported from", "[train]") {
+  const TemporaryFolder folder;
+  Cases all;
+  add_layer_cases(all);
+  add_recurrent_case(all, "LSTM", LstmCell{}, {3, 4, 2, Direction::both});
+  Context context;
+  for (auto& [name, net] : all) {
+    CAPTURE(name);
+    const TensorDict expected = net.gradients(context);
+    write_onnx(folder.path / "model.onnx", net.graph);
+    net.graph = read_model(folder.path / "model.onnx");
+    require_near(net.gradients(context), expected, model_tolerance);
+  }
+}
+
+TEST_CASE("trained ONNX and Caffe models can be fine-tuned and exported",
+          "[train][export][large]") {
+  const char* root = std::getenv("SENNIT_DATA");  // NOLINT(concurrency-mt-unsafe)
+  const fs::path data =
+      root != nullptr ? fs::path{root} : fs::path{SENNIT_TEST_SOURCE_DIR} / "../../shared/data";
+  if (!fs::exists(data)) {
+    REQUIRE(std::getenv("SENNIT_REQUIRE_DATA") == nullptr);  // NOLINT(concurrency-mt-unsafe)
+    WARN("Skipped, for want of SENNIT_DATA.");
+    return;
+  }
+  Context context;
+  for (const std::string name : {"onnx/mnist_cntk", "onnx/cifar10_cnn", "onnx/squeezenet",
+                                 "onnx/ultraface_rfb320", "onnx/yunet_n_320", "onnx/dtln_1",
+                                 "onnx/silero_vad_op15", "onnx/plcmos_v2", "caffe/mtcnn_det1"}) {
+    CAPTURE(name);
+    const fs::path folder = data / name;
+    const Graph graph = name.starts_with("onnx")
+                            ? read_model(folder / "model.onnx")
+                            : read_model(folder / "model.prototxt", folder / "model.caffemodel");
+    Tensors batch;
+    for (fs::path path;
+         fs::exists(path = folder / ("input_" + std::to_string(batch.size()) + ".npy"));)
+      batch.push_back(read_npy_tensor(path));
+    Tensors with_targets = batch;
+    for (float& value : with_targets.emplace_back(run_once(graph, refs(batch))[0]).values())
+      value *= 0.5F;
+    // With dropout or batch norm only the loss of one and the same batch is sure to fall.
+    Trainer trainer{context, graph, MeanSquaredError{}, Sgd{1}, {.clip_norm = 1e-4F}};
+    const float first = trainer.step(refs(with_targets)).loss;
+    CHECK(Trainer{context, trainer.network(), MeanSquaredError{}, Sgd{}}.accumulate(
+              refs(with_targets)) < first);
+    require_export(fs::path{name}.filename(), trainer.network(), batch);
+  }
+}
+
+}  // namespace
+}  // namespace sennit::test
