@@ -218,7 +218,7 @@ int main(int argc, char** argv) {
        "Transcribe these WAV files with the model in --out",
        {.data = shared_data("speech"),
         .epochs = 20,
-        .learning_rate = 0.003,
+        .learning_rate = 0.01,
         .clip = 1,
         .batch = 32},
        {{"hidden", &options.sizes.hidden, "Units in each direction"},

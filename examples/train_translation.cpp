@@ -127,7 +127,7 @@ int main(int argc, char** argv) {
        "on each line",
        "Translate the lines of these files with the model in --out",
        {.data = shared_data("translation"),
-        .epochs = 6,
+        .epochs = 4,
         .learning_rate = 0.003,
         .clip = 1,
         .batch = 64},

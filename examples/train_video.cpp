@@ -101,6 +101,7 @@ std::array<Videos, 3> read_parts(const Settings& settings, int64_t classes) {
 }
 
 void train(const Settings& settings, const Options& options, Report& report) {
+  if (options.dropout >= 1) throw std::runtime_error("--dropout must be below 1.");
   const std::vector<std::string> names =
       read_lines(std::filesystem::path{settings.data} / "classes.txt");
   auto parts = read_parts(settings, std::ssize(names));
@@ -120,7 +121,8 @@ void train(const Settings& settings, const Options& options, Report& report) {
     const sennit::Calibration found = sennit::calibrate_threshold(
         {batch[0].shape()[0], batch[0].shape()[1], batch[1].values<std::int32_t>()},
         batch[0].values(), {sizes.features, options.keep, options.max_duration});
-    gated.threshold = found.threshold;
+    // Dropout scales the squared distances up by this much, so inference keeps somewhat fewer.
+    gated.threshold = found.threshold / (1 - sizes.dropout);
     report.emplace_back("kept_share", found.kept_share);
   }
   Training run = make_training(settings, network(options.cell, sizes, gated, settings.seed),
@@ -184,14 +186,14 @@ int main(int argc, char** argv) {
               "with the model in --out",
               {.data = shared_data("video/50salads"),
                .epochs = 20,
-               .learning_rate = 0.003,
+               .learning_rate = 0.01,
                .clip = 1,
                .batch = 8},
               {{"cell", &options.cell, "", {"d-lstm", "lstm"}},
                {"hidden", &options.hidden, "Units"},
                {"dropout", &options.dropout,
                 "The share of the features that each video loses in an update"},
-               {"keep", &options.keep, "The share of the frames on which a D-LSTM takes a step"},
+               {"keep", &options.keep, "The share of the frames on which a D-LSTM takes a step in training"},
                {"max-duration", &options.max_duration, "The most frames in a D-LSTM's step"},
                {"every", &options.every, "Take only one frame in so many"}},
               [&](const Settings& settings, Report& report) { train(settings, options, report); },

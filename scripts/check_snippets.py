@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -16,7 +17,7 @@ BLOCK = re.compile(r"^```(cpp|cuda)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 def runs(source: str, arguments: list[str]) -> bool:
-    flags = ["-std=c++20", "-O1", "-fopenmp", "-Wall", "-Wextra", "-Werror", "-DSENNIT_PRECOMPILED"]
+    flags = ["-std=c++20", "-O0", "-fopenmp", "-Wall", "-Wextra", "-Werror", "-DSENNIT_PRECOMPILED"]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "snippet.cpp").write_text(source)
         compiler = os.environ.get("CXX", "g++")
@@ -32,15 +33,23 @@ def main() -> int:
     arguments = {"cpp": [kernels]}
     if emulator:
         arguments["cuda"] = ["-DSENNIT_PRECOMPILED_CUDA", f"@{emulator[0]}", *emulator[1:], kernels]
-    results = []
-    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
-        for number, (language, source) in enumerate(BLOCK.findall(page.read_text()), 1):
-            verdict = "skipped"
-            if language in arguments:
-                results.append(runs(source, arguments[language]))
-                verdict = "ok" if results[-1] else "FAILED"
-            print(f"{page.name}, block {number}: {verdict}")
-    return 0 if results and all(results) else 1
+    blocks = [
+        (f"{page.name}, block {number}", language, source)
+        for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+        for number, (language, source) in enumerate(BLOCK.findall(page.read_text()), 1)
+    ]
+
+    def judge(block: tuple[str, str, str]) -> str:
+        name, language, source = block
+        verdict = "skipped"
+        if language in arguments:
+            verdict = "ok" if runs(source, arguments[language]) else "FAILED"
+        print(f"{name}: {verdict}", flush=True)
+        return verdict
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        verdicts = set(pool.map(judge, blocks))
+    return 0 if "ok" in verdicts and "FAILED" not in verdicts else 1
 
 
 if __name__ == "__main__":

@@ -34,8 +34,7 @@ set(unit_test_sources
 set(SENNIT_TEST_FILES "." CACHE STRING "A regular expression for the files to build into unit_tests")
 list(FILTER unit_test_sources INCLUDE REGEX "${SENNIT_TEST_FILES}")
 sennit_add_test(unit_tests SOURCES ${unit_test_sources} LIBRARIES sennit::precompiled)
-set_source_files_properties(io/npy_test.cpp io/safetensors_test.cpp rnn/torch_test.cpp PROPERTIES
-  COMPILE_DEFINITIONS SENNIT_TEST_SOURCE_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
+target_compile_definitions(unit_tests PRIVATE SENNIT_TEST_SOURCE_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 
 if(SENNIT_CUDA)
   add_subdirectory(cuda)

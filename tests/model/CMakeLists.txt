@@ -11,8 +11,9 @@ foreach(program onnx_suite trained_models operators_page)
   target_compile_options(${program} PRIVATE ${sennit_test_warnings})
 endforeach()
 # The planner and the kernels are in the library, so these need not be optimised.
-target_compile_options(operators_page PRIVATE -O0)
-target_compile_options(onnx_suite PRIVATE -O0)
+foreach(program model_tests onnx_suite operators_page)
+  target_compile_options(${program} PRIVATE -O0)
+endforeach()
 
 add_test(NAME trained_models COMMAND trained_models ${PROJECT_SOURCE_DIR}/../shared/data)
 set_tests_properties(trained_models PROPERTIES SKIP_RETURN_CODE 77)
