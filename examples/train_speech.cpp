@@ -216,11 +216,7 @@ int main(int argc, char** argv) {
        "A folder or a .tar.gz of files named LABEL_SPEAKER_TAKE.wav, or a folder with such an "
        "archive",
        "Transcribe these WAV files with the model in --out",
-       {.data = shared_data("speech"),
-        .epochs = 20,
-        .learning_rate = 0.01,
-        .clip = 1,
-        .batch = 32},
+       {.data = shared_data("speech"), .epochs = 20, .learning_rate = 0.01, .clip = 1, .batch = 32},
        {{"hidden", &options.sizes.hidden, "Units in each direction"},
         {"normalise",
          &options.normalise,

@@ -185,12 +185,15 @@ TEST_CASE("subgraphs make their own constants, and take the branch of an If", "[
   CHECK(floats_of(run_alone(parts, {{"x", {Floats{1, 5}, {2}}}}).at("y")) == Floats{4, 12});
 }
 
-TEST_CASE("subgraphs keep the model's seeded weights, and its arithmetic on shapes", "[model][branches]") {
+TEST_CASE("subgraphs keep the model's seeded weights, and its arithmetic on shapes",
+          "[model][branches]") {
   Graph graph;
   const Value x = graph.input("x", DataType::float32, Shape{2, 3});
   const Value extents = graph.add("Shape", {graph.add("Abs", {x}, {}, "first")}, {}, "first");
   const Value weights = graph.add("sennit.MissingWeights", {x}, {{"shape", {3}}}, "second");
-  graph.output(graph.add("Add", {graph.add("Expand", {weights, extents}, {}, "second"), x}, {}, "second"), "y");
+  graph.output(
+      graph.add("Add", {graph.add("Expand", {weights, extents}, {}, "second"), x}, {}, "second"),
+      "y");
   const ModelOptions seeded{.random_weights = 7};
   const Model second{Model{graph, seeded}.split({{{"first"}}, {{"second"}}})[1].graph, seeded};
   CHECK(second.analyse().outputs[0].shape == Shape{2, 3});

@@ -53,7 +53,9 @@ inline void add_elementwise_cases(Cases& all) {
     const Value x = n.parameter({9});
     return n("Add", {n("Floor", {x}), n("Mul", {x, x})});
   });
-  add_case(all, "Max with minus infinity", [](Net& n) { return n("Max", {n.parameter({5}), n.scalar(-std::numeric_limits<float>::infinity())}); });
+  add_case(all, "Max with minus infinity", [](Net& n) {
+    return n("Max", {n.parameter({5}), n.scalar(-std::numeric_limits<float>::infinity())});
+  });
   add_case(all, "Where", [](Net& n) {
     const Value x = n.parameter({3, 4});
     return n("Where", {n("Less", {x, n.scalar(0)}), x, n.parameter({4})});

@@ -135,7 +135,8 @@ inline void of_several(GradientSite& site, const Map& map) {
     case minimum:
     case maximum: {  // a tie goes to the second
       const Id lead = map.function == maximum ? site.map(subtract, x, y) : site.map(subtract, y, x);
-      const Id first = gated(site, dy, site.map({clamp, 0, 1}, lead), 0);  // the lead may be infinite
+      const Id first =
+          gated(site, dy, site.map({clamp, 0, 1}, lead), 0);  // the lead may be infinite
       site.add_to(x, first);
       return site.add_to(y, site.map(subtract, dy, first));
     }
