@@ -3,9 +3,7 @@
 //     train_cnn
 //     train_cnn --predict boot.png
 
-#include <algorithm>
-#include <cstdint>
-#include <numeric>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -16,100 +14,19 @@
 #include <stb/stb_image.h>
 #endif
 
-#include "training/fit.hpp"
-#include "training/idx.hpp"
-#include "training/networks.hpp"
+#include "training/images.hpp"
 
 namespace training {
 namespace {
 
-using Bytes = sennit::Array<std::uint8_t>;
-
-struct Images {
-  Bytes pixels;  ///< [count, height, width]
-  Bytes labels;
-};
-
-Images read_images(const std::filesystem::path& folder, const std::string& part) {
-  const std::filesystem::path labels = folder / (part + "-labels-idx1-ubyte");
-  Images images{read_idx(folder / (part + "-images-idx3-ubyte"), 3), read_idx(labels, 1)};
-  if (images.labels.shape()[0] != images.pixels.shape()[0])
-    refuse(labels, "it has " + std::to_string(images.labels.size()) + " labels for " +
-                       std::to_string(images.pixels.shape()[0]) + " images.");
-  return images;
-}
-
-/// From -1 to 1.
-sennit::Tensor as_input(const Bytes& pixels, Items items, int64_t first = 0) {
-  const int64_t area = pixels.shape()[1] * pixels.shape()[2];
-  sennit::Tensor input{DataType::float32,
-                       Shape{std::ssize(items), 1, pixels.shape()[1], pixels.shape()[2]}};
-  float* to = input.values().data();
-  for (const int64_t item : items) {
-    const std::uint8_t* image = pixels.data() + (first + item) * area;
-    to = std::transform(image, image + area, to, [](std::uint8_t pixel) {
-      return static_cast<float>(pixel) * (2.0F / 255) - 1;
-    });
-  }
-  return input;
-}
-
-Part part_of(const Images& images, int64_t first, int64_t count) {
-  return {std::vector<std::int32_t>(static_cast<std::size_t>(count), 1),
-          [&images, first](Items items) {
-            std::vector<std::int32_t> labels;
-            for (const int64_t item : items) labels.push_back(images.labels.data()[first + item]);
-            return Tensors{as_input(images.pixels, items, first), {labels, {std::ssize(labels)}}};
-          }};
-}
-
-double accuracy(sennit::Trainer& trainer, const Part& part) {
-  double right = 0;
-  for_batches(part.lengths, 100, [&](Items items) {
-    const Tensors batch = part.batch(items);
-    const std::vector<std::int32_t> best = best_classes(trainer.predict({batch[0]})[0]);
-    for (std::size_t i = 0; i < best.size(); ++i)
-      right += best[i] == batch[1].values<std::int32_t>()[i] ? 1 : 0;
-  });
-  return right / static_cast<double>(part.lengths.size());
-}
-
 void train(const Settings& settings, CnnSizes sizes, Report& report) {
-  const Images known = read_images(settings.data, "train");
-  const Images unknown = read_images(settings.data, "t10k");
-  const int64_t count = known.pixels.shape()[0];
-  sizes.height = known.pixels.shape()[1];
-  sizes.width = known.pixels.shape()[2];
-  sizes.classes = std::ranges::max(known.labels) + 1;
-  if (count < 2 || std::min(sizes.height, sizes.width) < 4)
-    refuse(settings.data, "it needs two training images or more, of at least 4 x 4 pixels.");
-  if (unknown.pixels.shape()[1] != sizes.height || unknown.pixels.shape()[2] != sizes.width)
-    refuse(settings.data, "the test images differ in size from the training images.");
-  if (const auto* last = std::ranges::max_element(unknown.labels); *last >= sizes.classes) {
-    refuse(settings.data, "test image " + std::to_string(last - unknown.labels.begin()) +
-                              " has the label " + std::to_string(*last) +
-                              ", but the training labels end at " +
-                              std::to_string(sizes.classes - 1) + ".");
-  }
-  const bool is_slice = settings.items > 0;
-  const int64_t kept = is_slice ? std::min(settings.items, count) : count * 11 / 12;
-  const Part training = part_of(known, 0, kept);
-  const Part validation = is_slice ? training : part_of(known, kept, count - kept);
-  const Part test = is_slice ? training : part_of(unknown, 0, unknown.pixels.shape()[0]);
-
+  const ImageParts data{settings, sizes};
   Training run = make_training(settings, cnn(sizes, settings.seed), sennit::CrossEntropy{});
-  sennit::Batches batches{kept, {.size = settings.batch, .seed = settings.seed}};
-  fit(settings, run.trainer, batches, training, validation, report);
-
-  sennit::TensorDict extra;
-  extra.metadata = {{"program", "train_cnn"},
-                    {"height", std::to_string(sizes.height)},
-                    {"width", std::to_string(sizes.width)},
-                    {"classes", std::to_string(sizes.classes)},
-                    {"filters", std::to_string(sizes.filters)}};
-  save_model(settings, run.trainer, extra, true, report);
-  report.emplace_back("validation_accuracy", accuracy(run.trainer, validation));
-  report.emplace_back("accuracy", accuracy(run.trainer, test));
+  sennit::Batches batches{data.training.lengths, {.size = settings.batch, .seed = settings.seed}};
+  fit(settings, run.trainer, batches, data.training, data.validation, report);
+  save_cnn(settings, run.trainer, sizes, report);
+  report.emplace_back("validation_accuracy", accuracy(run.trainer, data.validation));
+  report.emplace_back("accuracy", accuracy(run.trainer, data.test));
 }
 
 Bytes read_pictures(const std::string& path) {
@@ -120,6 +37,7 @@ Bytes read_pictures(const std::string& path) {
       stbi_load(path.c_str(), &width, &height, nullptr, 1), stbi_image_free};
   if (grey) return {{1, height, width}, {grey.get(), grey.get() + std::ptrdiff_t{height} * width}};
 #endif
+  if (!read_bytes(path).starts_with('\0')) refuse(path, "this is no whole PNG, JPEG or IDX file.");
   return read_idx(path, 3);
 }
 
@@ -156,7 +74,7 @@ int main(int argc, char** argv) {
                .epochs = 6,
                .learning_rate = 0.002,
                .batch = 64},
-              {{"filters", &sizes.filters, "Of the first convolution"}},
+              {{"filters", &sizes.filters, "Of the first convolution"}, {"classes", &sizes.classes, "Every label is below this"}},
               [&](const Settings& settings, Report& report) { train(settings, sizes, report); },
               predict});
 }

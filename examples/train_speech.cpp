@@ -106,7 +106,7 @@ struct Utterances {
 void require_learnable(const Recording& recording, int64_t steps, const std::string& alphabet) {
   const std::string& label = recording.label;
   if (label.find_first_not_of(alphabet) != std::string::npos)
-    refuse(recording.name, "its label has a letter that no training label has.");
+    refuse(recording.name, "its label has a letter that is not in the model's alphabet, " + alphabet + ".");
   int64_t needed = 0;
   for (std::size_t i = 0; i < label.size(); ++i)
     needed += i > 0 && label[i] == label[i - 1] ? 2 : 1;
@@ -146,7 +146,11 @@ void train(const Settings& settings, Options options, Report& report) {
   }
   std::ranges::sort(alphabet);
   alphabet.erase(std::unique(alphabet.begin(), alphabet.end()), alphabet.end());
-  const sennit::Normaliser normaliser{features};
+  const auto first = SavedModel::to_fine_tune(settings, "train_speech");
+  if (first && first->text("normalise") != options.normalise)
+    refuse(settings.init, "it needs --normalise " + first->text("normalise") + ".");
+  if (first) alphabet = first->text("alphabet");
+  const auto normaliser = first ? sennit::Normaliser{first->file} : sennit::Normaliser{features};
   const auto prepare = [&](std::size_t part, double drift) {
     Utterances all;
     std::mt19937 random{1};

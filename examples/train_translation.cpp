@@ -77,8 +77,12 @@ void train(const Settings& settings, const Options& options, Report& report) {
   const Pairs known = read_pairs(settings, options, "train");
   const Pairs validation = is_slice ? known : read_pairs(settings, options, "val");
   const Pairs test = is_slice ? known : read_pairs(settings, options, "test2016");
-  const Vocabulary from = Vocabulary::of(known.sources, options.least_count);
-  const Vocabulary to = Vocabulary::of(known.targets, options.least_count);
+  const auto first = SavedModel::to_fine_tune(settings, "train_translation");
+  const auto vocabulary = [&](const char* key, const std::vector<Sentence>& sentences) {
+    return first ? Vocabulary{split(first->text(key))} : Vocabulary::of(sentences, options.least_count);
+  };
+  const Vocabulary from = vocabulary("source_words", known.sources);
+  const Vocabulary to = vocabulary("target_words", known.targets);
   const Part training = part_of(known, from, to);
 
   Training run = make_training(
@@ -127,7 +131,7 @@ int main(int argc, char** argv) {
        "on each line",
        "Translate the lines of these files with the model in --out",
        {.data = shared_data("translation"),
-        .epochs = 4,
+        .epochs = 6,
         .learning_rate = 0.003,
         .clip = 1,
         .batch = 64},

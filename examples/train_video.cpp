@@ -80,6 +80,14 @@ Graph network(const std::string& cell, const VideoSizes& sizes, const sennit::DL
                         : video_rnn(sizes, gated, seed);
 }
 
+void normalise(sennit::Array<float>& frames, const sennit::Normaliser& normaliser, const std::string& source) {
+  if (frames.shape()[1] != std::ssize(normaliser.means())) {
+    refuse(source, "a video has " + std::to_string(frames.shape()[1]) + " features, but the model takes " +
+                       std::to_string(normaliser.means().size()) + ".");
+  }
+  normaliser.apply(frames);
+}
+
 /// The training, validation and test videos.
 std::array<Videos, 3> read_parts(const Settings& settings, int64_t classes) {
   std::array<Videos, 3> parts{read_videos(settings.data, "train", classes)};
@@ -104,10 +112,15 @@ void train(const Settings& settings, const Options& options, Report& report) {
   if (options.dropout >= 1) throw std::runtime_error("--dropout must be below 1.");
   const std::vector<std::string> names =
       read_lines(std::filesystem::path{settings.data} / "classes.txt");
+  if (const auto blank = std::ranges::find(names, ""); blank != names.end())
+    refuse(settings.data, "line " + std::to_string(blank - names.begin() + 1) + " of classes.txt is empty.");
   auto parts = read_parts(settings, std::ssize(names));
-  const sennit::Normaliser normaliser{parts[0].frames};
+  const auto first = SavedModel::to_fine_tune(settings, "train_video");
+  if (first && first->text("classes") != join(names, "\n"))
+    refuse(settings.init, "its classes are not those of classes.txt.");
+  const auto normaliser = first ? sennit::Normaliser{first->file} : sennit::Normaliser{parts[0].frames};
   for (Videos& part : parts) {
-    for (auto& frames : part.frames) normaliser.apply(frames);
+    for (auto& frames : part.frames) normalise(frames, normaliser, settings.data);
   }
   const VideoSizes sizes{std::ssize(normaliser.means()), std::ssize(names), options.hidden,
                          static_cast<float>(options.dropout)};
@@ -156,7 +169,7 @@ void predict(const Settings& settings, Report& report) {
   std::vector<std::string> lines;
   for (const std::string& path : settings.predict) {
     sennit::Array<float> frames = read_features(path);
-    normaliser.apply(frames);
+    normalise(frames, normaliser, path);
     const auto best =
         classes_of([&](const sennit::Inputs& inputs) { return model.run(context, inputs); }, frames,
                    std::max<int64_t>(saved.number("every"), 1));

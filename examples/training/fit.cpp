@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <csignal>
 #include <cstdio>
 #include <stdexcept>
 
 #include "training/curve.hpp"
+#include "training/plan.hpp"
 
 namespace training {
 namespace {
@@ -60,27 +62,8 @@ class ProgressBar {
   Clock::time_point shown_;
 };
 
-/// The settings that neither the trainer nor the batches know of.
-struct Plan {
-  std::string text;
-
-  void store(sennit::TensorDict& dict) const { dict.metadata["plan"] = text; }
-  void load(const sennit::TensorDict& dict) const {
-    const auto saved = dict.metadata.find("plan");
-    if (saved != dict.metadata.end() && saved->second == text) return;
-    throw sennit::Error("it was saved with " +
-                        (saved != dict.metadata.end() ? saved->second : "no plan") +
-                        ", but this run has " + text + ".");
-  }
-};
-
-Plan plan_of(const Settings& settings) {
-  std::array<char, 200> text{};
-  static_cast<void>(std::snprintf(
-      text.data(), text.size(), "--schedule %s --epochs %g --learning-rate %g --accumulate %lld",
-      settings.schedule.c_str(), settings.epochs, settings.learning_rate,
-      static_cast<long long>(settings.accumulate)));
-  return {text.data()};
+[[noreturn]] void give_up() {
+  throw std::runtime_error("the loss is no longer finite; lower --learning-rate, or set --clip.");
 }
 
 float validation_loss(sennit::Trainer& trainer, const Part& part, std::int64_t batch) {
@@ -99,7 +82,7 @@ void fit(const Settings& settings, sennit::Trainer& trainer, sennit::Batches& ba
   const std::filesystem::path checkpoint = settings.file("checkpoint.safetensors");
   sennit::PlateauSchedule plateau;
   Curve curve;
-  Plan plan = plan_of(settings);
+  Plan plan{settings, training};
   if (settings.resume) sennit::load_checkpoint(checkpoint, trainer, batches, plateau, curve, plan);
   std::filesystem::create_directories(settings.out);
   const auto factor = [&](double time) {
@@ -114,6 +97,7 @@ void fit(const Settings& settings, sennit::Trainer& trainer, sennit::Batches& ba
   double seconds = 0;
   std::int64_t frames = 0;
   std::int64_t skipped = 0;
+  std::int64_t skipped_in_a_row = 0;
   bool stops = false;
   for (std::int64_t updates = 1; batches.time() < settings.epochs && !stops; ++updates) {
     const Clock::time_point start = Clock::now();
@@ -129,6 +113,8 @@ void fit(const Settings& settings, sennit::Trainer& trainer, sennit::Batches& ba
     const sennit::StepReport step = trainer.update();
     seconds += seconds_since(start);
     skipped += step.skipped ? 1 : 0;
+    skipped_in_a_row = step.skipped ? skipped_in_a_row + 1 : 0;
+    if (skipped_in_a_row > 50) give_up();
     if (!step.skipped)
       curve.training.insert(curve.training.end(), {static_cast<float>(batches.time()), step.loss});
 
@@ -136,6 +122,7 @@ void fit(const Settings& settings, sennit::Trainer& trainer, sennit::Batches& ba
     std::string note;
     if (ends_epoch) {
       const float loss = validation_loss(trainer, validation, settings.batch);
+      if (!std::isfinite(loss)) give_up();
       plateau.observe(static_cast<double>(loss));
       curve.validation.insert(curve.validation.end(), {static_cast<float>(batches.time()), loss});
       note = ", validation " + std::to_string(loss) + '\n';
@@ -174,11 +161,15 @@ void save_model(const Settings& settings, const sennit::Trainer& trainer,
   report.emplace_back("weight_bytes", static_cast<std::int64_t>(std::filesystem::file_size(path)));
 }
 
-SavedModel::SavedModel(const Settings& settings, const std::string& program)
-    : file(sennit::read_safetensors(settings.file("weights.safetensors"))) {
+SavedModel::SavedModel(const std::filesystem::path& path, const std::string& program)
+    : file(sennit::read_safetensors(path)) {
   if (file.metadata["program"] != program)
-    throw std::runtime_error(settings.file("weights.safetensors").string() +
-                             " was not written by " + program + ".");
+    throw std::runtime_error(path.string() + " was not written by " + program + ".");
+}
+
+std::optional<SavedModel> SavedModel::to_fine_tune(const Settings& settings, const std::string& program) {
+  if (settings.init.empty() || !sennit::read_safetensors(settings.init).metadata.contains("program")) return {};
+  return SavedModel{settings.init, program};
 }
 
 const std::string& SavedModel::text(const std::string& key) const {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -45,7 +46,12 @@ void save_model(const Settings& settings, const sennit::Trainer& trainer,
 struct SavedModel {
   sennit::TensorDict file;  ///< With the extra tensors, and the metadata.
 
-  SavedModel(const Settings& settings, const std::string& program);
+  SavedModel(const Settings& settings, const std::string& program)
+      : SavedModel(settings.file("weights.safetensors"), program) {}
+  SavedModel(const std::filesystem::path& path, const std::string& program);
+  /// That of `--init`, unless the file has nothing but weights.
+  static std::optional<SavedModel> to_fine_tune(const Settings& settings, const std::string& program);
+
   [[nodiscard]] const std::string& text(const std::string& key) const;
   [[nodiscard]] std::int64_t number(const std::string& key) const { return std::stoll(text(key)); }
   [[nodiscard]] sennit::Model model(sennit::Graph graph) const;

@@ -13,10 +13,8 @@
 
 namespace training {
 
-/// Of bytes. If there is no such file, it tries the name with ".gz".
-inline sennit::Array<std::uint8_t> read_idx(std::filesystem::path path, std::size_t rank) {
-  if (!std::filesystem::exists(path) && std::filesystem::exists(path.string() + ".gz"))
-    path += ".gz";
+/// Of bytes.
+inline sennit::Array<std::uint8_t> read_idx(const std::filesystem::path& path, std::size_t rank) {
   const std::string bytes = read_bytes(path);
   const std::size_t header = 4 + 4 * rank;
   if (bytes.size() < header ||

@@ -69,7 +69,7 @@ void describe(CLI::App& app, const Program& program, Settings& settings) {
             CLI::Option* option = app.add_option("--" + name, *value, own.help);
             if (!own.choices.empty()) option->check(CLI::IsMember(own.choices));
           } else {
-            app.add_option("--" + name, *value, own.help)->check(*value > 0 ? positive : from_zero);
+            app.add_option("--" + name, *value, own.help)->check(std::is_integral_v<T> && *value > 0 ? positive : from_zero);
           }
         },
         own.value);
@@ -115,6 +115,10 @@ int run(int argc, char** argv, const Program& program) try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
+  }
+  for (const Option& own : program.options) {
+    const auto text = [](const auto* value) { return nlohmann::json(*value).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace); };
+    settings.own += std::string{" --"} + own.name + ' ' + std::visit(text, own.value);
   }
   Report report;
   if (!settings.predict.empty()) {

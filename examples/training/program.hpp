@@ -32,13 +32,14 @@ struct Settings {
   int threads = 1;
   bool resume = false;
   bool json = false;
+  std::string own{};  ///< The example's own options, as a command line.
 
   [[nodiscard]] std::filesystem::path file(const char* name) const {
     return std::filesystem::path{out} / name;
   }
 };
 
-/// An example's own. Numbers must be positive, and a flag takes `--no-` before its name.
+/// An example's own. No number may be negative, nor a count zero unless it starts so; and a flag takes `--no-` before its name.
 struct Option {
   const char* name;
   std::variant<std::int64_t*, double*, std::string*, bool*> value;

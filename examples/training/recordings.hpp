@@ -54,6 +54,15 @@ inline bool is_recording(const std::filesystem::path& path) {
          !path.filename().string().starts_with('.');
 }
 
+/// The next member's, if this one is GNU's or POSIX's header for a long name.
+inline std::string_view name_in(char kind, std::string_view contents) {
+  if (kind == 'L') return contents.substr(0, contents.find('\0'));
+  const std::size_t key = kind == 'x' ? contents.find(" path=") : std::string_view::npos;
+  if (key == std::string_view::npos) return {};
+  contents.remove_prefix(key + 6);
+  return contents.substr(0, contents.find('\n'));
+}
+
 inline void read_archive(const std::filesystem::path& path, std::vector<Recording>& all) {
   constexpr std::size_t block = 512;
   const std::string bytes = read_bytes(path);
@@ -71,7 +80,7 @@ inline void read_archive(const std::filesystem::path& path, std::vector<Recordin
     rest.remove_prefix(block);
     if (size > rest.size()) refuse(path, "it is cut off in " + name + ".");
     const std::string_view contents = rest.substr(0, size);
-    long_name = kind == 'L' ? contents.substr(0, contents.find('\0')) : "";
+    long_name = name_in(kind, contents);
     if ((kind == '0' || kind == '\0') && is_recording(name))
       all.push_back(decode_recording(name, contents));
     rest.remove_prefix(std::min((size + block - 1) / block * block, rest.size()));
@@ -87,7 +96,7 @@ inline std::vector<Recording> read_recordings(const std::filesystem::path& path)
     for (const fs::directory_entry& entry : fs::recursive_directory_iterator{path}) {
       const fs::path& file = entry.path();
       if (is_recording(file)) all.push_back(decode_recording(file.string(), read_bytes(file)));
-      if (file.string().ends_with(".tar.gz") || file.extension() == ".tar")
+      if (file.string().ends_with(".tar.gz") || file.extension() == ".tgz" || file.extension() == ".tar")
         archives.push_back(file);
     }
   } else {

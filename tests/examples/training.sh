@@ -45,7 +45,11 @@ overfit train_cnn accuracy 1 --data "$work/idx" --items 4 --batch 4 --epochs 60 
 expect 0 '["0","1","2","3"]' --out "$work/train_cnn" --predict "$images" --json
 expect 0 '"accuracy":1' --items 24 --batch 12 --epochs 30 --filters 8 --json --out "$work/fashion"
 expect 1 '28 pixels wide' --out "$work/fashion" --predict "$images"
-expect 1 "another model's" --data "$work/idx" --out "$work/fashion" --resume
+expect 1 'batches.' --data "$work/idx" --out "$work/fashion" --resume
+expect 1 'this run has' --items 24 --batch 12 --epochs 30 --filters 4 --out "$work/fashion" --resume
+expect 1 'other training data' --items 4 --batch 4 --epochs 60 --filters 8 --out "$work/train_cnn" --resume
+expect 1 'label 3 is 3, but there are 3' --data "$work/idx" --classes 3
+expect 1 'no longer finite' --items 24 --batch 4 --filters 4 --optimiser sgd --learning-rate 1e8 --out "$work/diverged"
 truncate -s 30 "$work/idx/t10k-images-idx3-ubyte.gz"
 expect 1 'cut off' --data "$work/idx"
 truncate -s 70 "$images"
@@ -62,7 +66,7 @@ expect 0 updates --items 8 --filters 4 --epochs 1e6 --out "$work/stopped" --resu
 
 mkdir "$work/wavs"
 tar -xzf "$SENNIT_DATA/speech/fsdd.tar.gz" -C "$work/wavs" --wildcards '*/[37]_theo_?.wav' '*/[37]_theo_1[0-3].wav'
-tar -czf "$work/wavs.tar.gz" -C "$work/wavs" .
+tar -czf "$work/wavs.tar.gz" --format=posix --transform "s|^|$(printf %0100d 0)/|" -C "$work/wavs" .
 speech=(--items 8 --batch 4 --epochs 60 --hidden 24 --learning-rate 0.02)
 overfit train_speech accuracy 1 --data "$work/wavs" "${speech[@]}"
 expect 0 '["3","7"]' --out "$work/train_speech" --predict "$work"/wavs/*/[37]_theo_10.wav --json
@@ -70,6 +74,7 @@ expect 0 '"accuracy":1' --data "$work/wavs.tar.gz" "${speech[@]}" --out "$work/a
 cmp "$work"/{archive,train_speech}/weights.safetensors
 expect 0 '"accuracy":1' --data "$work/wavs" "${speech[@]}" --out "$work/int4" --json --precision int4 \
   --init "$work/train_speech/weights.safetensors"
+expect 1 'needs --normalise running' --data "$work/wavs" --init "$work/int4/weights.safetensors" --normalise dataset
 expect 0 '["7"]' --out "$work/int4" --predict "$work"/wavs/*/7_theo_10.wav --json
 cp "$work"/wavs/*/7_theo_10.wav "$work/wavs/77777777777777777777_long_10.wav"
 expect 1 '_long_10.wav: its label needs 39 steps' --data "$work/wavs"
@@ -77,6 +82,8 @@ truncate -s 100 "$work/wavs/77777777777777777777_long_10.wav"
 expect 1 '_long_10.wav: the chunk "data"' --data "$work/wavs"
 
 overfit train_translation bleu 99 --items 6 --least-count 1 --batch 3 --epochs 60 --hidden 32 --learning-rate 0.02
+expect 0 '"bleu":100' --items 2 --hidden 32 --learning-rate 1e-9 --json --out "$work/tuned" \
+  --init "$work/train_translation/weights.safetensors"
 head -n 1 "$SENNIT_DATA/translation/train.de" | sed 's/^/\xEF\xBB\xBF/; s/$/\r/' >"$work/train.de"
 expect 0 "$(head -n 1 "$SENNIT_DATA/translation/train.en")" --out "$work/train_translation" --predict "$work/train.de"
 head -n 2 "$SENNIT_DATA/translation/train.en" >"$work/train.en"

@@ -137,6 +137,7 @@ TEST_CASE("a checkpoint that does not fit is refused by what differs, and change
   CHECK_REFUSED(other.load(path), "version 2");
   write_safetensors(path, before);
   CHECK_REFUSED(other.load(path), "no checkpoint");
+  CHECK_REFUSED(save_checkpoint(path, run.batches, other.batches), "two parts", "batches/place");
   other.trainer.accumulate(refs(other.net.batch));
   CHECK_REFUSED(other.save(path), "update first");
 }
@@ -250,6 +251,20 @@ TEST_CASE("an imported graph trains as the one that it was exported from", "[tra
   }
 }
 
+TEST_CASE("a parameter that a file stores as the Identity of an equal one is trained apart", "[train]") {
+  const TemporaryFolder folder;
+  Net net;
+  const Value first = net.parameter({3});
+  net.finish({net("Sub", {first, net("Identity", {first})})});
+  write_onnx(folder.path / "model.onnx", net.graph);
+  net.graph = read_model(folder.path / "model.onnx");
+  Context context;
+  const TensorDict gradients = net.gradients(context);
+  REQUIRE(gradients.names().size() == 2);
+  CHECK(gradients.get("p0")[0] != 0);
+  CHECK(gradients.get("p0")[0] == -gradients.get(gradients.names()[1])[0]);
+}
+
 TEST_CASE("trained ONNX and Caffe models can be fine-tuned and exported",
           "[train][export][large]") {
   const char* root = std::getenv("SENNIT_DATA");  // NOLINT(concurrency-mt-unsafe)
@@ -263,7 +278,7 @@ TEST_CASE("trained ONNX and Caffe models can be fine-tuned and exported",
   Context context;
   for (const std::string name : {"onnx/mnist_cntk", "onnx/cifar10_cnn", "onnx/squeezenet",
                                  "onnx/ultraface_rfb320", "onnx/yunet_n_320", "onnx/dtln_1",
-                                 "onnx/silero_vad_op15", "onnx/plcmos_v2", "caffe/mtcnn_det1"}) {
+                                 "onnx/silero_vad_op15", "onnx/silero_vad_static", "onnx/plcmos_v2", "caffe/mtcnn_det1"}) {
     CAPTURE(name);
     const fs::path folder = data / name;
     const Graph graph = name.starts_with("onnx")

@@ -197,13 +197,23 @@ class Graph {
 
 namespace detail {
 
-/// A file's tensor: a parameter if it has an axis and holds floats, under a name that is free.
+inline bool are_weights(const Tensor& tensor) {
+  return tensor.type() == DataType::float32 && !tensor.shape().empty() && tensor.size() > 0;
+}
+
+/// A parameter under a name that is free.
+inline Value share_weights(Graph& graph, std::string name, std::shared_ptr<const Tensor> tensor) {
+  GraphData& data = Access::data(graph);
+  while (data.parameters.contains(name)) name += '#' + std::to_string(data.parameters.size());
+  const Value value = graph.parameter(name, Tensor::scalar(0.0F));
+  data.constants[to_size(value.id)] = std::move(tensor);
+  return value;
+}
+
+/// A file's tensor: a parameter if it has an axis and holds floats.
 inline Value add_weights(Graph& graph, std::string name, Tensor tensor) {
-  if (tensor.type() != DataType::float32 || tensor.shape().empty() || tensor.size() == 0)
-    return graph.constant(std::move(tensor));
-  const auto& taken = Access::data(graph).parameters;
-  while (taken.contains(name)) name += '#' + std::to_string(taken.size());
-  return graph.parameter(name, std::move(tensor));
+  if (!are_weights(tensor)) return graph.constant(std::move(tensor));
+  return share_weights(graph, std::move(name), std::make_shared<const Tensor>(std::move(tensor)));
 }
 
 }  // namespace detail

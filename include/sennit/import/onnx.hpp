@@ -1,7 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
+#include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -24,6 +27,9 @@ class Importer {
       fail({"the file declares no opset; it may have been cut off."});
     std::size_t node_count = 0;
     const GraphMessage message = read_graph(*body, 0, node_count);
+    has_weights_ = std::ranges::any_of(message.initializers, [](const TensorHeader& tensor) {
+      return data_type(tensor.code, true) == DataType::float32;
+    });
     const std::vector<Value> results = add_graph(message);
     for (std::size_t i = 0; i < results.size(); ++i) {
       const ValueInfo& output = message.outputs[i];
@@ -198,6 +204,21 @@ class Importer {
     }
   }
 
+  /// The nodes that only hold weights. PyTorch stores equal parameters once, and names the others by
+  /// an Identity; they must not be trained as one. Some tools write Constants and no initializer.
+  [[nodiscard]] std::shared_ptr<const Tensor> weights_in(const std::string& op, std::span<const Value> inputs,
+                                                         const Attributes& attributes) const {
+    std::shared_ptr<const Tensor> tensor;
+    const auto count = std::distance(attributes.begin(), attributes.end());
+    if (op == "Identity" && count == 0 && inputs.size() == 1 && inputs[0])
+      tensor = Access::data(graph_).constants[to_size(inputs[0].id)];
+    if (op == "Constant" && count == 1 && inputs.empty() && !has_weights_ && attributes.contains("value")) {
+      if (const auto* value = std::get_if<Tensor>(&attributes.begin()->value))
+        tensor = std::make_shared<const Tensor>(*value);
+    }
+    return tensor && are_weights(*tensor) ? tensor : nullptr;
+  }
+
   void add_node(const NodeMessage& node) {
     std::vector<Value> inputs;
     inputs.reserve(node.inputs.size());
@@ -209,6 +230,10 @@ class Importer {
     std::string op{node.op};
     node.domain.empty() ? modernise(op, attributes, unsupported)
                         : void(op = std::string{node.domain} + '.' + op);
+    if (unsupported.empty() && node.outputs.size() == 1 && node.branches.empty()) {
+      if (auto weights = weights_in(op, inputs, attributes))
+        return define(node.outputs[0], {share_weights(graph_, std::string{node.outputs[0]}, std::move(weights))});
+    }
 
     const std::vector<Value> outputs =
         node.branches.empty()
@@ -227,6 +252,7 @@ class Importer {
   Graph& graph_;
   ExternalFiles files_;
   int64_t opset_ = 0;
+  bool has_weights_ = false;  ///< Among its initializers.
   std::vector<Scope> scopes_;
 };
 

@@ -19,13 +19,27 @@ concept Checkpointed =
       part.load(saved);
     };
 
+namespace detail {
+
+void add_part(const auto& part, TensorDict& all) {
+  TensorDict own;
+  part.store(own);
+  Access::data(all).merge(Access::data(own));
+  all.metadata.merge(own.metadata);
+  if (own == TensorDict{}) return;
+  fail({"save_checkpoint: two parts store \"", own.names().empty() ? own.metadata.begin()->first : own.names()[0],
+        "\"; save them to different files."});
+}
+
+}  // namespace detail
+
 /// One safetensors file of a trainer, its `Batches`, and whatever else a run needs to go on with
 /// the same bits. A file already at `path` stays whole until the new one is on the disk.
 template <Checkpointed... Parts>
 void save_checkpoint(const std::filesystem::path& path, const Parts&... parts) {
   TensorDict dict;
   dict.metadata[detail::checkpoint_format] = "1";
-  (parts.store(dict), ...);
+  (detail::add_part(parts, dict), ...);
   write_safetensors(path, dict);
 }
 

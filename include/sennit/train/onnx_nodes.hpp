@@ -31,6 +31,7 @@ class NodeExporter {
       for (std::size_t i = 1; i < node_.inputs.size(); ++i) product = add("Mul", {product, in(i)});
       return {product};
     }
+    if (op == "LSTM" || op == "GRU" || op == "RNN") return onnx_recurrent();
     if (op == "sennit.Align") return {align()};
     if (op == "Swish")
       return {
@@ -111,6 +112,8 @@ class NodeExporter {
           {"coordinate_transformation_mode", std::string{"asymmetric"}},
           {"nearest_mode", std::string{"floor"}}};
       op = "Resize";
+    } else if (op == "GroupNormalization" && node_.inputs.size() == 3) {
+      for (const std::size_t i : {1U, 2U}) node_.inputs[i] = per_channel(in(i));
     } else if (op.ends_with("Pool")) {
       round_as_onnx();
     }
@@ -131,6 +134,31 @@ class NodeExporter {
         fail({node_.op, " with a last window past its input"});
     }
     node_.attributes.set({"ceil_mode", 1});
+  }
+
+  /// Opset 18 has a value for each group.
+  Value per_channel(Value values) {
+    const Value channels = add("Shape", {in(0)}, {{"start", 1}, {"end", 2}});
+    const Value repeats = add("Div", {channels, add("Shape", {values})});
+    return add("Reshape", {add("Expand", {add("Reshape", {values, list(Shape{-1, 1})}), repeats}), channels});
+  }
+
+  /// ONNX Runtime needs `hidden_size`, and has no batch-first layout.
+  std::vector<Value> onnx_recurrent() {
+    const auto weights = in(2) ? Access::data(graph_).constants[to_size(in(2).id)] : nullptr;
+    if (!node_.attributes.contains("hidden_size") && weights && !weights->shape().empty())
+      node_.attributes.set({"hidden_size", weights->shape().back()});
+    const bool batch_first = take<int64_t>("layout", 0) != 0;
+    const auto permuted = [&](Value x, const Shape& axes) {
+      return batch_first && x ? add("Transpose", {x}, {{"perm", axes}}) : x;
+    };
+    for (const std::size_t i : {0U, 5U, 6U}) {
+      if (in(i)) node_.inputs[i] = permuted(in(i), {1, 0, 2});
+    }
+    std::vector<Value> results = graph_.add_many(node_.outputs.size(), node_.op, node_.inputs, node_.attributes, node_.name);
+    for (std::size_t i = 0; i < results.size(); ++i)
+      results[i] = permuted(results[i], i == 0 ? Shape{2, 0, 1, 3} : Shape{1, 0, 2});
+    return results;
   }
 
   /// The ranks are not known here, so the graph works them out.

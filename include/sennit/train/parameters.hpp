@@ -3,6 +3,7 @@
 // Which of a graph's parameters are trained, and where each lies in the flat buffers.
 
 #include <algorithm>
+#include <bit>
 #include <initializer_list>
 #include <map>
 #include <set>
@@ -25,6 +26,7 @@ struct Parameter {
   /// Unless 0, it is a layer's matrix in rows of so many values, which a narrow precision rounds.
   int64_t depth = 0;
   int64_t offset = 0;
+  unsigned uses = 0;  ///< A bit for each of: a running mean, a running variance, anything else.
 
   [[nodiscard]] int64_t size() const { return size_of(shape); }
 };
@@ -43,6 +45,11 @@ class ParameterTable {
     find_roles(graph.body);
     sources_.clear();
     for (const std::string& prefix : frozen) freeze(prefix);
+    for (const Parameter& one : list) {
+      if (one.role == Role::statistic && !std::has_single_bit(one.uses))
+        fail({"\"", one.name, "\" is a batch norm's running statistic, but also serves as something else; ",
+              "give each use a parameter of its own, or freeze it."});
+    }
     std::erase_if(list, [](const Parameter& one) { return one.role == Role::setting; });
     std::ranges::stable_sort(list, {}, &Parameter::role);
     if (count(Role::trained) == 0) fail({"it has no parameter to train."});
@@ -75,7 +82,9 @@ class ParameterTable {
     };
     if (op == "Range" || (input > 0 && is({"Resize", "Upsample", "Dropout"})))
       one.role = Role::setting;
-    if (op == "BatchNormalization" && input >= 3) one.role = std::max(one.role, Role::statistic);
+    const bool is_statistic = op == "BatchNormalization" && input >= 3;
+    if (is_statistic) one.role = std::max(one.role, Role::statistic);
+    one.uses |= !is_statistic ? 4U : input == 3 ? 1U : 2U;
     if (one.shape.size() < 2 || one.size() == 0) return;
     if (input == 1 && is({"Conv", "ConvTranspose"})) one.depth = one.size() / one.shape[0];
     if ((input == 0 && op == "Gather") || (input == 1 && is({"Gemm", "MatMul"})) ||

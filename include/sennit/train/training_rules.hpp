@@ -22,6 +22,7 @@ inline void training_batch_norm(Site& site) {
   const Shape channels{site.shape(x)[1]};
   if (site.size(x) == 0) fail({"the batch is empty."});
   const auto count = static_cast<double>(site.size(x)) / static_cast<double>(channels[0]);
+  if (count == 1) fail({"in training it needs two values or more of each channel, but the batch has one."});
   const auto mean_of = [&](Id sum) { return site.scaled(sum, 1 / count); };
 
   const Id centre = mean_of(site.reduce(Reduction::sum, x, axes));
@@ -47,7 +48,7 @@ inline void training_batch_norm(Site& site) {
         site.scaled(old, momentum));
   };
   move(3, site.map(add, centre, rest), 1);
-  move(4, variance, count / std::max(count - 1, 1.0));
+  move(4, variance, count / (count - 1));
 
   site.set_gradient(
       y, {{x, site.in(1), site.in(2)}, [=](Emitter& e, Id dy) {

@@ -95,7 +95,7 @@ inline void of_power(GradientSite& site) {
   site.pass(0, [&] {
     const Id slope =
         site.map(multiply, p, site.map(power, x, site.map(subtract, p, site.scalar(1))));
-    // A power of 0 is flat, and the norm of zeros passes on nothing, though their slopes are NaN.
+    // A power of 0 is flat, and a gradient of 0 stays 0, though the slope may be NaN.
     const Id flat = site.map(minimum, site.map({abs}, p), site.map({abs}, dy));
     const Id finite = gated(site, site.map(multiply, dy, slope), flat, 0);
     return site.multiply_add(dy, site.scalar(0), finite);  // which lets an overflow through

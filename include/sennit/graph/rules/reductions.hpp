@@ -63,7 +63,8 @@ inline void add_reductions(Operators& all) {
     return e.reduce(Reduction::sum, e.map({Function::abs}, x), axes);
   });
   add("ReduceL2", [](Emitter& e, Id x, const Axes& axes) {
-    return through_reals(e, Function::sqrt, sum_of_squares(e, x, axes));
+    const Id sum = sum_of_squares(e, x, axes);
+    return as_norm(e, through_reals(e, Function::sqrt, sum), sum, 2);
   });
   add("ReduceLogSum", [](Emitter& e, Id x, const Axes& axes) {
     return through_reals(e, Function::log, e.reduce(Reduction::sum, x, axes));

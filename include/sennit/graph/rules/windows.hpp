@@ -147,7 +147,8 @@ Id lp_norm(Site& site, const Combine& combine) {
   const auto p = static_cast<double>(Site::require_count("p", site.integer("p", 2), 1));
   const Id powers =
       site.map(Function::power, site.map({Function::abs}, site.real(0)), site.scalar(p));
-  return site.map(Function::power, combine(powers), site.scalar(1 / p));
+  const Id sum = combine(powers);
+  return as_norm(site, site.map(Function::power, sum, site.scalar(1 / p)), sum, p);
 }
 
 inline void local_response(Site& site) {
