@@ -61,6 +61,7 @@ class WindowOperation final : public DeviceOperation {
       float result = left == right || top == bottom ? empty : is_max ? -INFINITY : -0.0F;
       float choice = 0;
       for (const Tap* row = top; row != bottom; ++row) {
+        SENNIT_DEVICE_ROLLED  // windows are short, and unrolled it spills on sm_80
         for (const Tap* tap = left; tap != right; ++tap) {
           const int64_t offset = at.of[1] + row->offset + tap->offset;
           const float value = input[offset];
