@@ -38,6 +38,8 @@ if(SENNIT_PRECOMPILE_MODELS)
                              SENNIT_BENCH_PEERS_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/executors/peer.py")
   sennit_add_program(train_step SOURCES train/step.cpp LIBRARIES sennit::precompiled CLI11::CLI11)
   target_include_directories(train_step PRIVATE . ../tests ../examples)
+  sennit_add_program(scaling SOURCES distributed/scaling.cpp LIBRARIES sennit::sennit CLI11::CLI11)
+  target_include_directories(scaling PRIVATE .)
 endif()
 
 # Adds `source` to the benchmark `target`, and defines `macro`, if the peer is in SENNIT_PEERS.

@@ -74,7 +74,8 @@ int main(int argc, char** argv) {
                .epochs = 6,
                .learning_rate = 0.002,
                .batch = 64},
-              {{"filters", &sizes.filters, "Of the first convolution"}, {"classes", &sizes.classes, "Every label is below this"}},
+              {{"filters", &sizes.filters, "Of the first convolution"},
+               {"classes", &sizes.classes, "Every label is below this"}},
               [&](const Settings& settings, Report& report) { train(settings, sizes, report); },
               predict});
 }

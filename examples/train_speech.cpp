@@ -106,7 +106,8 @@ struct Utterances {
 void require_learnable(const Recording& recording, int64_t steps, const std::string& alphabet) {
   const std::string& label = recording.label;
   if (label.find_first_not_of(alphabet) != std::string::npos)
-    refuse(recording.name, "its label has a letter that is not in the model's alphabet, " + alphabet + ".");
+    refuse(recording.name,
+           "its label has a letter that is not in the model's alphabet, " + alphabet + ".");
   int64_t needed = 0;
   for (std::size_t i = 0; i < label.size(); ++i)
     needed += i > 0 && label[i] == label[i - 1] ? 2 : 1;

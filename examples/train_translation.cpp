@@ -79,7 +79,8 @@ void train(const Settings& settings, const Options& options, Report& report) {
   const Pairs test = is_slice ? known : read_pairs(settings, options, "test2016");
   const auto first = SavedModel::to_fine_tune(settings, "train_translation");
   const auto vocabulary = [&](const char* key, const std::vector<Sentence>& sentences) {
-    return first ? Vocabulary{split(first->text(key))} : Vocabulary::of(sentences, options.least_count);
+    return first ? Vocabulary{split(first->text(key))}
+                 : Vocabulary::of(sentences, options.least_count);
   };
   const Vocabulary from = vocabulary("source_words", known.sources);
   const Vocabulary to = vocabulary("target_words", known.targets);

@@ -43,6 +43,7 @@ endif()
 if(SENNIT_PRECOMPILE_MODELS)
   add_subdirectory(model)
   add_subdirectory(train)
+  add_subdirectory(distributed)
 endif()
 
 # The rest replace the allocator, count threads or start compilers, and so need a plain native build.

@@ -4,6 +4,7 @@
 
 #include <stdexcept>
 
+#include "distributed/placed_layer.hpp"
 #include "training/fit.hpp"
 #ifdef TRAIN_ON_CUDA
 #include <sennit/cuda/train.cuh>
@@ -37,6 +38,20 @@ static auto new_context(const Settings& settings) {
 }
 
 #endif
+
+template <class Cell>
+PlacedLayer<Cell> make_server(const Settings& settings, sennit::Peers& peers,
+                              const sennit::RecurrentParameters<Cell>& weights, const Cell& cell) {
+  const auto context = new_context(settings);
+  return {context, {*context, peers, weights, sennit::Adam{}, {sennit::NeuronForm::server}, cell}};
+}
+
+template PlacedLayer<sennit::LstmCell> make_server(
+    const Settings&, sennit::Peers&, const sennit::RecurrentParameters<sennit::LstmCell>&,
+    const sennit::LstmCell&);
+template PlacedLayer<sennit::DLstmCell> make_server(
+    const Settings&, sennit::Peers&, const sennit::RecurrentParameters<sennit::DLstmCell>&,
+    const sennit::DLstmCell&);
 
 Training make_training(const Settings& settings, sennit::Graph network, const sennit::Loss& loss) {
   sennit::TrainOptions options{.clip_norm = static_cast<float>(settings.clip),

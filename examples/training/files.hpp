@@ -21,7 +21,8 @@ namespace training {
 
 /// If there is no such file, it tries the name with ".gz".
 inline std::string read_bytes(std::filesystem::path path) {
-  if (!std::filesystem::exists(path) && std::filesystem::exists(path.string() + ".gz")) path += ".gz";
+  if (!std::filesystem::exists(path) && std::filesystem::exists(path.string() + ".gz"))
+    path += ".gz";
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> file{
       std::filesystem::is_regular_file(path) ? gzopen(path.c_str(), "rb") : nullptr, gzclose};
   if (!file) refuse(path, "cannot read the file.");

@@ -50,7 +50,8 @@ struct SavedModel {
       : SavedModel(settings.file("weights.safetensors"), program) {}
   SavedModel(const std::filesystem::path& path, const std::string& program);
   /// That of `--init`, unless the file has nothing but weights.
-  static std::optional<SavedModel> to_fine_tune(const Settings& settings, const std::string& program);
+  static std::optional<SavedModel> to_fine_tune(const Settings& settings,
+                                                const std::string& program);
 
   [[nodiscard]] const std::string& text(const std::string& key) const;
   [[nodiscard]] std::int64_t number(const std::string& key) const { return std::stoll(text(key)); }

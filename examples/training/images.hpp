@@ -20,16 +20,19 @@ struct Images {
   Bytes labels;
 };
 
-inline Images read_images(const std::filesystem::path& folder, const std::string& part, int64_t classes) {
+inline Images read_images(const std::filesystem::path& folder, const std::string& part,
+                          int64_t classes) {
   const std::filesystem::path labels = folder / (part + "-labels-idx1-ubyte");
   Images images{read_idx(folder / (part + "-images-idx3-ubyte"), 3), read_idx(labels, 1)};
   if (images.labels.shape()[0] != images.pixels.shape()[0])
     refuse(labels, "it has " + std::to_string(images.labels.size()) + " labels for " +
                        std::to_string(images.pixels.shape()[0]) + " images.");
-  const auto* bad = std::ranges::find_if(images.labels, [&](std::uint8_t label) { return label >= classes; });
+  const auto* bad =
+      std::ranges::find_if(images.labels, [&](std::uint8_t label) { return label >= classes; });
   if (bad != images.labels.end()) {
-    refuse(labels, "label " + std::to_string(bad - images.labels.begin()) + " is " + std::to_string(*bad) +
-                       ", but there are " + std::to_string(classes) + " --classes.");
+    refuse(labels, "label " + std::to_string(bad - images.labels.begin()) + " is " +
+                       std::to_string(*bad) + ", but there are " + std::to_string(classes) +
+                       " --classes.");
   }
   return images;
 }
@@ -99,7 +102,8 @@ struct ImageParts {
 };
 
 /// As `train_cnn --predict` reads it.
-inline void save_cnn(const Settings& settings, const sennit::Trainer& trainer, const CnnSizes& sizes, Report& report) {
+inline void save_cnn(const Settings& settings, const sennit::Trainer& trainer,
+                     const CnnSizes& sizes, Report& report) {
   sennit::TensorDict extra;
   extra.metadata = {{"program", "train_cnn"},
                     {"height", std::to_string(sizes.height)},

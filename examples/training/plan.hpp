@@ -17,8 +17,9 @@ class Plan {
  public:
   Plan(const Settings& settings, const Part& data) {
     std::ostringstream text;
-    text << "--schedule " << settings.schedule << " --epochs " << settings.epochs << " --learning-rate "
-         << settings.learning_rate << " --accumulate " << settings.accumulate << settings.own;
+    text << "--schedule " << settings.schedule << " --epochs " << settings.epochs
+         << " --learning-rate " << settings.learning_rate << " --accumulate " << settings.accumulate
+         << settings.own;
     arguments_ = text.str();
     std::vector<std::int64_t> items(std::min<std::size_t>(data.lengths.size(), 32));
     for (std::size_t i = 0; i < items.size(); ++i)

@@ -59,6 +59,7 @@ void describe(CLI::App& app, const Program& program, Settings& settings) {
       ->excludes(resume, init)
       ->default_str("");
   app.add_flag("--json", settings.json, "Print one JSON object");
+  for (const std::string& name : program.without) app.remove_option(app.get_option("--" + name));
   for (const Option& own : program.options) {
     const std::string name = own.name;
     std::visit(
@@ -69,7 +70,8 @@ void describe(CLI::App& app, const Program& program, Settings& settings) {
             CLI::Option* option = app.add_option("--" + name, *value, own.help);
             if (!own.choices.empty()) option->check(CLI::IsMember(own.choices));
           } else {
-            app.add_option("--" + name, *value, own.help)->check(std::is_integral_v<T> && *value > 0 ? positive : from_zero);
+            app.add_option("--" + name, *value, own.help)
+                ->check(std::is_integral_v<T> && *value > 0 ? positive : from_zero);
           }
         },
         own.value);
@@ -108,7 +110,7 @@ int run(int argc, char** argv, const Program& program) try {
   const auto start = std::chrono::steady_clock::now();
   Settings settings = program.defaults;
   settings.out = std::string{program.name} + "_out";
-  settings.threads = sennit::OpenMp{}.size();
+  if (settings.threads == 0) settings.threads = sennit::OpenMp{}.size();
   CLI::App app{program.purpose, program.name};
   describe(app, program, settings);
   try {
@@ -117,7 +119,9 @@ int run(int argc, char** argv, const Program& program) try {
     return app.exit(error) == 0 ? 0 : 2;
   }
   for (const Option& own : program.options) {
-    const auto text = [](const auto* value) { return nlohmann::json(*value).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace); };
+    const auto text = [](const auto* value) {
+      return nlohmann::json(*value).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+    };
     settings.own += std::string{" --"} + own.name + ' ' + std::visit(text, own.value);
   }
   Report report;
@@ -132,6 +136,7 @@ int run(int argc, char** argv, const Program& program) try {
                 << settings.file("checkpoint.safetensors").string() << ".\n";
       if (stopped.by_signal) return 130;
     }
+    if (report.empty()) return 0;
     report.emplace_back(
         "seconds", std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   }
@@ -139,7 +144,7 @@ int run(int argc, char** argv, const Program& program) try {
   return 0;
 } catch (const std::exception& error) {
   std::cerr << program.name << ": " << error.what() << '\n';
-  return 1;
+  return dynamic_cast<const WrongArguments*>(&error) != nullptr ? 2 : 1;
 }
 
 }  // namespace training

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <stdexcept>
 #include <string>
 #include <utility>
 #include <variant>
@@ -29,7 +30,7 @@ struct Settings {
   std::int64_t items = 0;
   std::int64_t stop_after = 0;
   std::uint64_t seed = 0;
-  int threads = 1;
+  int threads = 0;  ///< As a default, 0 is all.
   bool resume = false;
   bool json = false;
   std::string own{};  ///< The example's own options, as a command line.
@@ -39,7 +40,8 @@ struct Settings {
   }
 };
 
-/// An example's own. No number may be negative, nor a count zero unless it starts so; and a flag takes `--no-` before its name.
+/// An example's own. No number may be negative, nor a count zero unless it starts so; and a flag
+/// takes `--no-` before its name.
 struct Option {
   const char* name;
   std::variant<std::int64_t*, double*, std::string*, bool*> value;
@@ -47,7 +49,7 @@ struct Option {
   std::vector<std::string> choices{};
 };
 
-/// It is printed as lines, or as one JSON object.
+/// It is printed as lines, or as one JSON object; and not at all if it is empty.
 using Report = std::vector<std::pair<
     std::string, std::variant<double, std::int64_t, std::string, std::vector<std::string>>>>;
 
@@ -60,11 +62,17 @@ struct Program {
   std::vector<Option> options;
   std::function<void(const Settings&, Report&)> train;
   std::function<void(const Settings&, Report&)> predict;
+  std::vector<std::string> without{};  ///< The shared options that it does not have.
 };
 
 /// Thrown by a training that has saved its checkpoint before its end.
 struct Stopped {
   bool by_signal;
+};
+
+/// A wrong command line that only the example can tell.
+struct WrongArguments : std::runtime_error {
+  using std::runtime_error::runtime_error;
 };
 
 /// A folder of SENNIT_DATA.

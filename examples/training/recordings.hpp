@@ -96,7 +96,8 @@ inline std::vector<Recording> read_recordings(const std::filesystem::path& path)
     for (const fs::directory_entry& entry : fs::recursive_directory_iterator{path}) {
       const fs::path& file = entry.path();
       if (is_recording(file)) all.push_back(decode_recording(file.string(), read_bytes(file)));
-      if (file.string().ends_with(".tar.gz") || file.extension() == ".tgz" || file.extension() == ".tar")
+      if (file.string().ends_with(".tar.gz") || file.extension() == ".tgz" ||
+          file.extension() == ".tar")
         archives.push_back(file);
     }
   } else {

@@ -1,7 +1,7 @@
 # Those of models and of training share a file, which has no kernel to optimise.
 set(model_tests ${CMAKE_CURRENT_BINARY_DIR}/model_tests.cpp)
 file(CONFIGURE OUTPUT ${model_tests} CONTENT
-     "#include \"cuda/model_test.cpp\"\n#include \"cuda/train_test.cpp\"\n")
+     "#include \"cuda/model_test.cpp\"\n#include \"cuda/train_test.cpp\"\n#include \"cuda/distributed_test.cpp\"\n")
 set_source_files_properties(${model_tests} PROPERTIES COMPILE_OPTIONS -O0)
 
 # The tests, for a GPU. The recurrent ones share a file, and with it their kernels.
@@ -18,9 +18,11 @@ if(SENNIT_NVCC)
     target_link_libraries(gpu_tests PRIVATE sennit::precompiled_cuda)
   endif()
   add_custom_target(gpu_programs DEPENDS gpu_tests cuda_conv cuda_lstm)
-  if(TARGET gpu)
-    add_dependencies(gpu_programs gpu)
-  endif()
+  foreach(program gpu train_video_cuda train_neuron_parallel_cuda)
+    if(TARGET ${program})
+      add_dependencies(gpu_programs ${program})
+    endif()
+  endforeach()
   set_tests_properties(gpu_tests PROPERTIES SKIP_RETURN_CODE 77)
   foreach(example cuda_conv cuda_lstm)
     add_test(NAME ${example} COMMAND ${PROJECT_SOURCE_DIR}/tests/examples/cuda_example.sh

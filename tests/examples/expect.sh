@@ -15,3 +15,21 @@ expect() {
     exit 1
   fi
 }
+
+# Skips the test without the data, or fails it under SENNIT_REQUIRE_DATA=1.
+need_data() {
+  export SENNIT_DATA=${SENNIT_DATA:-$(dirname "$0")/../../../shared/data}
+  local fashion=/usr/share/datasets/fashion-mnist
+  [[ -d $SENNIT_DATA && -d $fashion ]] && return
+  echo "There is no $SENNIT_DATA, or no $fashion."
+  [[ -n ${SENNIT_REQUIRE_DATA:-} ]] && exit 1
+  exit 77
+}
+
+# within KEY LEAST MOST [FILE]: the number of that name in the last JSON output.
+within() {
+  sed -nE "s/.*\"$1\":([0-9.e-]+).*/\\1/p" "${4:-$work/out}" |
+    awk -v least="$2" -v most="$3" '{ fits = $1 >= least && $1 <= most } END { exit !fits }' && return
+  echo "Wanted $1 from $2 to $3, but got:" && cat "${4:-$work/out}"
+  exit 1
+}

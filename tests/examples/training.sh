@@ -5,13 +5,7 @@ set -euo pipefail
 # shellcheck source=tests/examples/expect.sh
 source "$(dirname "$0")/expect.sh"
 examples=$(dirname "$1")
-export SENNIT_DATA=${SENNIT_DATA:-$(dirname "$0")/../../../shared/data}
-fashion=/usr/share/datasets/fashion-mnist
-if [[ ! -d $SENNIT_DATA || ! -d $fashion ]]; then
-  echo "There is no $SENNIT_DATA, or no $fashion."
-  [[ -n ${SENNIT_REQUIRE_DATA:-} ]] && exit 1
-  exit 77
-fi
+need_data
 
 # overfit NAME KEY LEAST ARGUMENT...: leaves its model in $work/NAME.
 overfit() {
@@ -20,8 +14,7 @@ overfit() {
   expect 0 --resume --help
   expect 2 --epochs --epochs nan
   expect 0 '"seconds":' "${@:4}" --threads 1 --json --out "$whole"
-  sed -E "s/.*\"$2\":([0-9.]+).*/\\1/" "$work/out" | awk -v least="$3" '{ exit !($1 + 0 >= least) }' ||
-    { echo "$1 did not reach $2 $3:" && cat "$work/out" && exit 1; }
+  within "$2" "$3" 100
   grep -q '^validation,' "$whole/loss.csv"
   grep -q '<polyline' "$whole/loss.svg"
   expect 1 checkpoint.safetensors "${@:4}" --out "$broken" --resume

@@ -128,7 +128,8 @@ inline void add_layer_cases(Cases& all) {
              {{"num_groups", 2}});
   });
   add_case(all, "group norm with a scale for each group", [](Net& n) {
-    return n("GroupNormalization", {n.parameter({2, 4, 3}), n.parameter({2}), n.parameter({2})}, {{"num_groups", 2}});
+    return n("GroupNormalization", {n.parameter({2, 4, 3}), n.parameter({2}), n.parameter({2})},
+             {{"num_groups", 2}});
   });
   add_case(all, "instance norm", [](Net& n) {
     return n("InstanceNormalization", {n.parameter({2, 3, 7}), n.parameter({3}), n.parameter({3})});
@@ -213,7 +214,14 @@ inline void add_recurrent_cases(Cases& all) {
                             {{"direction", std::string{"bidirectional"}}})[2];
   });
   add_case(all, "ONNX's RNN with the batch first", [](Net& n) {
-    return n("RNN", {n.parameter({2, 4, 3}), n.parameter({1, 5, 3}), n.parameter({1, 5, 5}), {}, {}, n.parameter({2, 1, 5})}, {{"layout", 1}});
+    return n("RNN",
+             {n.parameter({2, 4, 3}),
+              n.parameter({1, 5, 3}),
+              n.parameter({1, 5, 5}),
+              {},
+              {},
+              n.parameter({2, 1, 5})},
+             {{"layout", 1}});
   });
   add_case(all, "ONNX's GRU with no bias", [](Net& n) {
     return n("GRU", {n.parameter({4, 2, 3}), n.parameter({1, 9, 3}), n.parameter({1, 9, 3})});

@@ -251,7 +251,8 @@ TEST_CASE("an imported graph trains as the one that it was exported from", "[tra
   }
 }
 
-TEST_CASE("a parameter that a file stores as the Identity of an equal one is trained apart", "[train]") {
+TEST_CASE("a parameter that a file stores as the Identity of an equal one is trained apart",
+          "[train]") {
   const TemporaryFolder folder;
   Net net;
   const Value first = net.parameter({3});
@@ -276,9 +277,10 @@ TEST_CASE("trained ONNX and Caffe models can be fine-tuned and exported",
     return;
   }
   Context context;
-  for (const std::string name : {"onnx/mnist_cntk", "onnx/cifar10_cnn", "onnx/squeezenet",
-                                 "onnx/ultraface_rfb320", "onnx/yunet_n_320", "onnx/dtln_1",
-                                 "onnx/silero_vad_op15", "onnx/silero_vad_static", "onnx/plcmos_v2", "caffe/mtcnn_det1"}) {
+  for (const std::string name :
+       {"onnx/mnist_cntk", "onnx/cifar10_cnn", "onnx/squeezenet", "onnx/ultraface_rfb320",
+        "onnx/yunet_n_320", "onnx/dtln_1", "onnx/silero_vad_op15", "onnx/silero_vad_static",
+        "onnx/plcmos_v2", "caffe/mtcnn_det1"}) {
     CAPTURE(name);
     const fs::path folder = data / name;
     const Graph graph = name.starts_with("onnx")

@@ -105,21 +105,25 @@ TEST_CASE("a norm of zeros passes on nothing", "[train]") {
   Context context;
   for (const std::string op : {"ReduceL2", "GlobalLpPool"}) {
     Net net;
-    net.loss = [](Graph& graph, std::span<const Value> outputs) { return graph.add("ReduceSum", {outputs[0]}); };
+    net.loss = [](Graph& graph, std::span<const Value> outputs) {
+      return graph.add("ReduceSum", {outputs[0]});
+    };
     const Value x = net.graph.parameter("x", {Floats{0, 0, 3, 4}, {1, 2, 2}});
     net.finish({op == "ReduceL2" ? net(op, {x, net.list({2})}) : net(op, {x})});
     CHECK_THAT(floats_of(net.gradients(context).get("x")), IsCloseTo({0, 0, 0.6, 0.8}));
   }
 }
 
-TEST_CASE("batch norm refuses one value a channel, and a statistic that is also its scale", "[train]") {
+TEST_CASE("batch norm refuses one value a channel, and a statistic that is also its scale",
+          "[train]") {
   Context context;
   Net single;
   single.finish({Layers{single.graph}.batch_norm("norm", single.parameter({1, 3}), 3)});
   CHECK_REFUSED(single.gradients(context), "two values or more");
   Net tied;
   const Value ones = tied.graph.parameter("ones", {Floats{1, 1}, {2}});
-  tied.finish({tied("BatchNormalization", {tied.parameter({4, 2}), ones, tied.parameter({2}), tied.parameter({2}), ones})});
+  tied.finish({tied("BatchNormalization", {tied.parameter({4, 2}), ones, tied.parameter({2}),
+                                           tied.parameter({2}), ones})});
   CHECK_REFUSED(tied.gradients(context), "\"ones\"", "running statistic");
   CHECK_NOTHROW(tied.gradients(context, {.frozen = {"ones"}}));
 }

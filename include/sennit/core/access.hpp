@@ -12,6 +12,7 @@ struct Access {
   static void reserve(const auto& plan, auto& context, const auto&... bound) {
     plan.reserve(context, bound...);
   }
+  static auto& session(const auto& trainer) { return trainer.session(); }
   static auto& execution(const auto& steps) { return steps.execution(); }
   template <class T, class Inside>
   static T adopt(Inside inside) {

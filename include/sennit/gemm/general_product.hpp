@@ -81,7 +81,8 @@ class GeneralProductJob final : public Job {
     for (int64_t top = 0; top < product_.depth; top += block_depth_) {
       const PanelLayout layout{kernels_, std::min(block_depth_, product_.depth - top),
                                std::min(strip_columns_, product_.columns - left)};
-      pack(layout, product_.b.at(matrix, top, left), scratch.b);
+      layout.set(scratch.b, product_.b.at(matrix, top, left), product_.b.row_step,
+                 product_.b.column_step);
       if (has_bias())
         std::copy_n(product_.addend.at(matrix, 0, left), layout.columns, scratch.bias);
       for (int64_t row = band.begin; row < band.end; row += height)
@@ -120,15 +121,6 @@ class GeneralProductJob final : public Job {
             memory.take(planes * plane_floats(steps, kernels_.lanes)),
             memory.take<std::byte>(
                 RowBlockProduct::scratch_bytes(kernels_, block_rows, block_depth_, 1))};
-  }
-
-  void pack(const PanelLayout& layout, const float* b, float* words) const {
-    const int64_t step = product_.b.column_step;
-    if (step == 1) return layout.set_rows(words, 0, b, product_.b.row_step, layout.depth);
-    for (int64_t first = 0; first < layout.columns; first += layout.width) {
-      layout.set_columns(words, first, b + first * step, step,
-                         std::min(layout.width, layout.columns - first));
-    }
   }
 
   void multiply(const PanelLayout& layout, const Place& place, const Scratch& scratch) const {

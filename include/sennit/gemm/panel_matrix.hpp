@@ -85,6 +85,14 @@ struct PanelLayout {
       }
     }
   }
+
+  /// The whole matrix, of which either the rows or the columns are contiguous.
+  void set(float* words, const float* from, int64_t row_step, int64_t column_step) const {
+    if (column_step == 1) return set_rows(words, 0, from, row_step, depth);
+    for (int64_t first = 0; first < columns; first += width)
+      set_columns(words, first, from + first * column_step, column_step,
+                  std::min(width, columns - first));
+  }
 };
 
 /// Packed weights of any format, with their fp32 bias. All are zero at first.

@@ -204,15 +204,18 @@ class Importer {
     }
   }
 
-  /// The nodes that only hold weights. PyTorch stores equal parameters once, and names the others by
-  /// an Identity; they must not be trained as one. Some tools write Constants and no initializer.
-  [[nodiscard]] std::shared_ptr<const Tensor> weights_in(const std::string& op, std::span<const Value> inputs,
+  /// The nodes that only hold weights. PyTorch stores equal parameters once, and names the others
+  /// by an Identity; they must not be trained as one. Some tools write Constants and no
+  /// initializer.
+  [[nodiscard]] std::shared_ptr<const Tensor> weights_in(const std::string& op,
+                                                         std::span<const Value> inputs,
                                                          const Attributes& attributes) const {
     std::shared_ptr<const Tensor> tensor;
     const auto count = std::distance(attributes.begin(), attributes.end());
     if (op == "Identity" && count == 0 && inputs.size() == 1 && inputs[0])
       tensor = Access::data(graph_).constants[to_size(inputs[0].id)];
-    if (op == "Constant" && count == 1 && inputs.empty() && !has_weights_ && attributes.contains("value")) {
+    if (op == "Constant" && count == 1 && inputs.empty() && !has_weights_ &&
+        attributes.contains("value")) {
       if (const auto* value = std::get_if<Tensor>(&attributes.begin()->value))
         tensor = std::make_shared<const Tensor>(*value);
     }
@@ -232,7 +235,8 @@ class Importer {
                         : void(op = std::string{node.domain} + '.' + op);
     if (unsupported.empty() && node.outputs.size() == 1 && node.branches.empty()) {
       if (auto weights = weights_in(op, inputs, attributes))
-        return define(node.outputs[0], {share_weights(graph_, std::string{node.outputs[0]}, std::move(weights))});
+        return define(node.outputs[0],
+                      {share_weights(graph_, std::string{node.outputs[0]}, std::move(weights))});
     }
 
     const std::vector<Value> outputs =

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include <sennit/core/hash.hpp>
 #include <sennit/core/random.hpp>
 #include <sennit/train/stored_values.hpp>
 
@@ -104,11 +105,10 @@ class Batches {
   }
 
   [[nodiscard]] std::array<std::pair<std::string, std::string>, 5> settings() const {
-    std::uint64_t hash = 0;
-    for (const std::int32_t one : lengths_)
-      hash = (hash ^ static_cast<std::uint64_t>(one)) * 0x100000001b3U;
+    detail::Hash hash;
+    for (const std::int32_t one : lengths_) hash.add(static_cast<std::uint64_t>(one));
     return {{{"batches.items", std::to_string(lengths_.size())},
-             {"batches.hash_of_lengths", std::to_string(hash)},
+             {"batches.hash_of_lengths", std::to_string(hash.value)},
              {"batches.size", std::to_string(options_.size)},
              {"batches.frames", std::to_string(options_.frames)},
              {"batches.bucketed", options_.bucketed ? "true" : "false"}}};

@@ -27,7 +27,8 @@ void add_part(const auto& part, TensorDict& all) {
   Access::data(all).merge(Access::data(own));
   all.metadata.merge(own.metadata);
   if (own == TensorDict{}) return;
-  fail({"save_checkpoint: two parts store \"", own.names().empty() ? own.metadata.begin()->first : own.names()[0],
+  fail({"save_checkpoint: two parts store \"",
+        own.names().empty() ? own.metadata.begin()->first : own.names()[0],
         "\"; save them to different files."});
 }
 

@@ -32,6 +32,7 @@ class CpuDevice final : public TrainingDevice {
         policies_(std::move(policies)) {}
 
   [[nodiscard]] Target target() override { return {policies_.is_serial}; }
+  [[nodiscard]] bool is_host() const override { return true; }
   [[nodiscard]] bool multiplies_in(WeightFormat format) const override {
     return product_kernels(format, isa_).format == format;
   }
@@ -86,6 +87,38 @@ class CpuDevice final : public TrainingDevice {
 
   void update(const FlatUpdate& update) override {
     for_tiles(update.count, 8, [&](Range part) { policies_.update(update, part); });
+  }
+
+  void multiply(const GeneralProduct& product) override {
+    Access::runner(context_).run(
+        GeneralProductJob{product_kernels(WeightFormat::f32, isa_), product, context_.workers()});
+  }
+
+  PreparedProduct prepare(Matrices<const float> b, int64_t depth, int64_t columns) override {
+    const auto packed =
+        std::make_shared<PanelMatrix>(product_kernels(WeightFormat::f32, isa_), depth, columns);
+    packed->layout().set(packed->words(), b.data, b.row_step, b.column_step);
+    return [this, packed](int64_t rows, Matrices<const float> a, Matrices<float> c, bool adds) {
+      const PanelLayout& layout = packed->layout();
+      const int64_t tiles = std::min<int64_t>(layout.panels, context_.workers());
+      const auto multiply_panels = [&](int64_t tile, Worker& worker) {
+        BlockOffsets from;  // NOLINT(*-member-init): both are written before they are read
+        BlockOffsets to;    // NOLINT(*-member-init)
+        for (int64_t first = 0; first < rows; first += max_block_rows) {
+          const int64_t count = std::min(max_block_rows, rows - first);
+          for (int64_t r = 0; r < count; ++r) {
+            from[to_size(r)] = (first + r) * a.row_step;
+            to[to_size(r)] = (first + r) * c.row_step;
+          }
+          RowBlockProduct{*packed, count, {a.data, from.data()}, worker.scratch}.write_exactly(
+              share(layout.panels, tiles, tile), {c.data, to.data()}, adds);
+        }
+      };
+      const Workspace scratch{
+          0, RowBlockProduct::scratch_bytes(*layout.kernels, rows, layout.depth, 1)};
+      Access::runner(context_).run(
+          SinglePhaseJob{tiles, panel_cost(layout, rows, layout.panels), scratch, multiply_panels});
+    };
   }
 
  private:

@@ -6,6 +6,7 @@
 
 #include <sennit/exec/backend.hpp>
 #include <sennit/exec/steps.hpp>
+#include <sennit/gemm/general_product.hpp>
 #include <sennit/train/optimisers.hpp>
 #include <sennit/train/options.hpp>
 
@@ -21,6 +22,10 @@ struct FlatUpdate {
   float* states;  ///< One buffer after the other.
 };
 
+/// `c = a b` or `c += a b`, for a `b` that it knows. The rows of `a` and `c` are contiguous.
+using PreparedProduct =
+    std::function<void(int64_t rows, Matrices<const float> a, Matrices<float> c, bool adds)>;
+
 /// All that the trainer knows of where it runs. Pointers are to that device's memory.
 class TrainingDevice {
  public:
@@ -30,6 +35,7 @@ class TrainingDevice {
   virtual ~TrainingDevice() = default;
 
   [[nodiscard]] virtual Target target() = 0;
+  [[nodiscard]] virtual bool is_host() const = 0;
   /// Whether its products round their own operands to this format.
   [[nodiscard]] virtual bool multiplies_in(WeightFormat format) const = 0;
 
@@ -48,6 +54,15 @@ class TrainingDevice {
   virtual void round(WeightFormat format, const float* from, float* to, int64_t rows,
                      int64_t depth) = 0;
   virtual void update(const FlatUpdate& update) = 0;
+
+  /// One product in fp32, which is not empty. It has no activation, and its addend is null or `c`.
+  virtual void multiply(const GeneralProduct& product) = 0;
+  /// For many products with one `b`, which must not change meanwhile.
+  virtual PreparedProduct prepare(Matrices<const float> b, int64_t depth, int64_t columns) {
+    return [=, this](int64_t rows, Matrices<const float> a, Matrices<float> c, bool adds) {
+      multiply({1, rows, depth, columns, a, b, c, {adds ? c.data : nullptr, 0, c.row_step}});
+    };
+  }
 };
 
 /// The policies of a CPU's trainer, without their types.

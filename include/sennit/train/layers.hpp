@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <sennit/conv/shape.hpp>
+#include <sennit/core/hash.hpp>
 #include <sennit/core/random.hpp>
 #include <sennit/graph/graph.hpp>
 #include <sennit/rnn/cell_kernels.hpp>
@@ -164,10 +165,7 @@ class Layers {
                       "."});
       return found->second;
     }
-    std::uint64_t hash = 0;
-    for (const char letter : name)
-      hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3U;
-    detail::Random random{seed_, hash};
+    detail::Random random{seed_, detail::Hash{}.add(name).value};
     Tensor tensor{DataType::float32, shape};
     for (float& value : tensor.values()) value = static_cast<float>(draw(random));
     return graph_.parameter(name, std::move(tensor));

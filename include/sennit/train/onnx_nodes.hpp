@@ -140,7 +140,8 @@ class NodeExporter {
   Value per_channel(Value values) {
     const Value channels = add("Shape", {in(0)}, {{"start", 1}, {"end", 2}});
     const Value repeats = add("Div", {channels, add("Shape", {values})});
-    return add("Reshape", {add("Expand", {add("Reshape", {values, list(Shape{-1, 1})}), repeats}), channels});
+    return add("Reshape",
+               {add("Expand", {add("Reshape", {values, list(Shape{-1, 1})}), repeats}), channels});
   }
 
   /// ONNX Runtime needs `hidden_size`, and has no batch-first layout.
@@ -155,7 +156,8 @@ class NodeExporter {
     for (const std::size_t i : {0U, 5U, 6U}) {
       if (in(i)) node_.inputs[i] = permuted(in(i), {1, 0, 2});
     }
-    std::vector<Value> results = graph_.add_many(node_.outputs.size(), node_.op, node_.inputs, node_.attributes, node_.name);
+    std::vector<Value> results =
+        graph_.add_many(node_.outputs.size(), node_.op, node_.inputs, node_.attributes, node_.name);
     for (std::size_t i = 0; i < results.size(); ++i)
       results[i] = permuted(results[i], i == 0 ? Shape{2, 0, 1, 3} : Shape{1, 0, 2});
     return results;

@@ -47,7 +47,8 @@ class ParameterTable {
     for (const std::string& prefix : frozen) freeze(prefix);
     for (const Parameter& one : list) {
       if (one.role == Role::statistic && !std::has_single_bit(one.uses))
-        fail({"\"", one.name, "\" is a batch norm's running statistic, but also serves as something else; ",
+        fail({"\"", one.name,
+              "\" is a batch norm's running statistic, but also serves as something else; ",
               "give each use a parameter of its own, or freeze it."});
     }
     std::erase_if(list, [](const Parameter& one) { return one.role == Role::setting; });

@@ -56,6 +56,7 @@ class TrainingSession {
         ports_(std::make_shared<const std::vector<Port>>(predicting_.outputs())) {}
 
   [[nodiscard]] const std::vector<GraphInput>& inputs() const { return training_.visible().inputs; }
+  [[nodiscard]] const Graph& objective() const { return objective_; }
   [[nodiscard]] int64_t arena_bytes() const { return arena_bytes_; }
 
   /// Gives the loss. `profile` may be null.

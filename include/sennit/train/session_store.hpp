@@ -10,13 +10,19 @@
 
 namespace sennit::detail {
 
+using SettingList = std::vector<std::pair<std::string, std::string>>;
+
+inline SettingList settings_of(const OptimiserFacts& optimiser) {
+  SettingList all{{"optimiser", optimiser.name}};
+  for (const auto& [name, value] : optimiser.settings)
+    all.emplace_back("optimiser." + name, exact_text(value));
+  return all;
+}
+
 /// All that must be as it was for a run to go on with the same bits. The learning rate and the seed
 /// are not among them, since they are restored.
-inline std::vector<std::pair<std::string, std::string>> settings_of(
-    const TrainingSession& session) {
-  std::vector<std::pair<std::string, std::string>> all{{"optimiser", session.optimiser.name}};
-  for (const auto& [name, value] : session.optimiser.settings)
-    all.emplace_back("optimiser." + name, exact_text(value));
+inline SettingList settings_of(const TrainingSession& session) {
+  SettingList all = settings_of(session.optimiser);
   const auto& scaling = session.progress.scaling;
   all.emplace_back("precision", to_string(session.options.precision));
   all.emplace_back("clip_norm", exact_text(session.options.clip_norm));

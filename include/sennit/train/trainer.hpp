@@ -147,6 +147,7 @@ class Trainer {
   void load(const TensorDict& dict) { detail::load_session(session(), dict); }
 
  private:
+  friend detail::Access;
   using Role = detail::Parameter::Role;
 
   [[nodiscard]] detail::TrainingSession& session() const {

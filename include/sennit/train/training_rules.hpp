@@ -22,7 +22,8 @@ inline void training_batch_norm(Site& site) {
   const Shape channels{site.shape(x)[1]};
   if (site.size(x) == 0) fail({"the batch is empty."});
   const auto count = static_cast<double>(site.size(x)) / static_cast<double>(channels[0]);
-  if (count == 1) fail({"in training it needs two values or more of each channel, but the batch has one."});
+  if (count == 1)
+    fail({"in training it needs two values or more of each channel, but the batch has one."});
   const auto mean_of = [&](Id sum) { return site.scaled(sum, 1 / count); };
 
   const Id centre = mean_of(site.reduce(Reduction::sum, x, axes));

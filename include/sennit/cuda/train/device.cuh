@@ -20,6 +20,7 @@ class GpuDevice final : public TrainingDevice {
   [[nodiscard]] Target target() override {
     return {policies_.is_serial, std::make_shared<TrainingKernels>(reuse_)};
   }
+  [[nodiscard]] bool is_host() const override { return false; }
   [[nodiscard]] bool multiplies_in(WeightFormat format) const override {
     return !is_integer(format);
   }
@@ -70,6 +71,24 @@ class GpuDevice final : public TrainingDevice {
   void update(const FlatUpdate& update) override {
     const auto claim = enter();
     policies_.update(stream(), update);
+  }
+
+  void multiply(const GeneralProduct& p) override {
+    const auto claim = enter();
+    using enum Gemm::Form;
+    const bool a_by_rows = p.a.column_step == 1;
+    const bool b_by_rows = p.b.column_step == 1;
+    Access::resources(context_).blas().multiply(
+        {a_by_rows ? (b_by_rows ? a_b : a_bt) : (b_by_rows ? at_b : at_bt),
+         CUDA_R_32F,
+         to_int(p.rows),
+         to_int(p.columns),
+         to_int(p.depth),
+         {p.a.data, to_int(a_by_rows ? std::max(p.a.row_step, p.depth) : p.a.column_step)},
+         {p.b.data, to_int(b_by_rows ? std::max(p.b.row_step, p.columns) : p.b.column_step)},
+         {p.c.data, to_int(p.c.row_step)},
+         1,
+         p.addend.data != nullptr});
   }
 
   struct SumSquares {

@@ -230,13 +230,16 @@ inline void add_logic(Operators& all) {
                  [](Site& site) { site.give(site.cast(site.in(0), site.type(site.in(1)))); }});
 }
 
-/// `root` is the p-th of `sum`. Its slope at zero is infinite, but a norm of zeros passes on nothing.
+/// `root` is the p-th of `sum`. Its slope at zero is infinite, but a norm of zeros passes on
+/// nothing.
 inline Id as_norm(Emitter& emitter, Id root, Id sum, double p) {
   if (root == sum || emitter.type(sum) != DataType::float32) return root;
   emitter.set_gradient(root, {{sum}, [=](Emitter& e, Id dy) {
-    const Id slope = e.map(Function::divide, root, e.scaled(sum, p));
-    return std::vector{e.map(Function::multiply, dy, e.map({Function::gate, 0, infinity}, {slope, sum}, DataType::float32))};
-  }});
+                                const Id slope = e.map(Function::divide, root, e.scaled(sum, p));
+                                return std::vector{e.map(Function::multiply, dy,
+                                                         e.map({Function::gate, 0, infinity},
+                                                               {slope, sum}, DataType::float32))};
+                              }});
   return root;
 }
 

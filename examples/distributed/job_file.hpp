@@ -1,0 +1,99 @@
+#pragma once
+
+// A table of jobs, as CSV with any common separator.
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <filesystem>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "training/files.hpp"
+
+namespace training {
+
+/// Times are in seconds. A column that the file lacks is empty.
+struct JobTable {
+  std::vector<double> durations{};
+  std::vector<double> arrivals{};
+  std::vector<double> estimates{};
+  std::vector<std::string> kinds{};
+};
+
+/// Without their quotes and the blanks around them. A space as the separator may repeat.
+inline std::vector<std::string> csv_fields(std::string_view line, char separator) {
+  std::vector<std::string> fields(1);
+  bool is_quoted = false;
+  for (const char letter : line) {
+    if (letter == '"') {
+      is_quoted = !is_quoted;
+    } else if (is_quoted || (letter != separator && !(separator == ' ' && letter == '\t'))) {
+      fields.back() += letter;
+    } else if (separator != ' ' || !fields.back().empty()) {
+      fields.emplace_back();
+    }
+  }
+  if (separator == ' ' && fields.size() > 1 && fields.back().empty()) fields.pop_back();
+  for (std::string& field : fields) field = join(split(field));
+  return fields;
+}
+
+inline JobTable read_jobs(const std::filesystem::path& path) {
+  const std::vector<std::string> lines = read_lines(path);
+  const auto is_content = [](const std::string& line) {
+    return !split(line).empty() && split(line)[0][0] != '#';
+  };
+  const auto top = std::ranges::find_if(lines, is_content);
+  if (top == lines.end()) refuse(path, "it is empty.");
+  std::string heading = top->substr(0, top->find_last_not_of(" \t") + 1);
+  heading.erase(0, heading.find_first_not_of(' '));
+  for (char& letter : heading)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  char separator = ' ';
+  for (const char other : {'\t', '|', ',', ';'})
+    separator = csv_fields(heading, other).size() > 1 ? other : separator;
+  const std::vector<std::string> names = csv_fields(heading, separator);
+  const auto column = [&](std::initializer_list<std::string_view> aliases) {
+    return static_cast<std::size_t>(std::ranges::find_first_of(names, aliases) - names.begin());
+  };
+  const std::size_t duration = column({"duration"});
+  const std::size_t arrival = column({"arrival", "submit_time"});
+  const std::size_t estimate = column({"estimate"});
+  const std::size_t kind = column({"kind", "class", "model_name"});
+  if (duration == names.size())
+    refuse(path, "its first line must name the columns, and one of them \"duration\".");
+
+  JobTable table;
+  for (auto line = top + 1; line != lines.end(); ++line) {
+    if (!is_content(*line)) continue;
+    const std::string place = "line " + std::to_string(line - lines.begin() + 1);
+    const std::vector<std::string> fields = csv_fields(*line, separator);
+    const auto add_time = [&](std::size_t index, std::vector<double>& to) {
+      if (index == names.size()) return;
+      std::string text = index < fields.size() ? fields[index] : "";
+      if (text.empty()) refuse(path, place + " has no " + names[index] + ".");
+      if (separator == ';') std::ranges::replace(text, ',', '.');
+      const auto [end, error] =
+          std::from_chars(text.data(), text.data() + text.size(), to.emplace_back());
+      if (error != std::errc{} || end != text.data() + text.size() ||
+          !(to.back() >= 0 && to.back() <= 1e11))
+        refuse(path, place + ": " + names[index] + " is " + text +
+                         ", but must be from 0 to 1e11 seconds.");
+    };
+    add_time(duration, table.durations);
+    add_time(arrival, table.arrivals);
+    add_time(estimate, table.estimates);
+    if (fields.size() != names.size())
+      refuse(path, place + " has " + std::to_string(fields.size()) +
+                       " fields, but the heading has " + std::to_string(names.size()) + ".");
+    if (kind < names.size()) table.kinds.push_back(fields[kind]);
+  }
+  if (table.durations.empty()) refuse(path, "it has no jobs.");
+  return table;
+}
+
+}  // namespace training

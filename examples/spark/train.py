@@ -1,0 +1,195 @@
+"""Trains the CNN or the neuron-parallel D-LSTM in one barrier stage of Spark.
+
+Each task writes its partition of the data to a folder, and starts a native worker on it. The
+workers then talk over TCP, so no gradient passes through Python or the driver. All arguments that
+are not listed here go to the workers.
+
+    spark-submit --master 'local[4]' examples/spark/train.py cnn --data DIR --out DIR --epochs 3
+"""
+
+import argparse
+import collections
+import ctypes
+import gzip
+import json
+import os
+import secrets
+import signal
+import struct
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from pyspark import BarrierTaskContext, SparkConf, SparkContext
+
+
+class Record(NamedTuple):
+    """A block of images, or a video."""
+
+    part: str
+    number: int
+    values: Any
+    labels: Any
+
+
+def read_idx(path: Path) -> Any:
+    data = path.read_bytes() if path.exists() else gzip.decompress(Path(f"{path}.gz").read_bytes())
+    shape = struct.unpack_from(f">{data[3]}I", data, 4)
+    return np.frombuffer(data, np.uint8, offset=4 + 4 * len(shape)).reshape(shape)
+
+
+def write_idx(path: Path, array: Any) -> None:
+    header = struct.pack(f">4B{array.ndim}I", 0, 0, 8, array.ndim, *array.shape)
+    path.write_bytes(header + array.tobytes())
+
+
+class Images:
+    """Every task gets all test images, since the first evaluates alone."""
+
+    program = "train_distributed"
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def records(self, tasks: int) -> Iterator[tuple[int, Record]]:
+        for part in ("train", "t10k"):
+            images = read_idx(self.folder / f"{part}-images-idx3-ubyte")
+            labels = read_idx(self.folder / f"{part}-labels-idx1-ubyte")
+            for task in range(tasks):
+                own = slice(task, None, tasks) if part == "train" else slice(None)
+                yield task, Record(part, task, images[own], labels[own])
+
+    def write(self, part: str, records: list[Record], to: Path) -> None:
+        write_idx(to / f"{part}-images-idx3-ubyte", np.concatenate([r.values for r in records]))
+        write_idx(to / f"{part}-labels-idx1-ubyte", np.concatenate([r.labels for r in records]))
+
+
+class Videos:
+    """The tasks get runs of neighbours, so the workers put them together in the files' order."""
+
+    program = "train_neuron_parallel"
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.classes = (folder / "classes.txt").read_bytes()
+
+    def records(self, tasks: int) -> Iterator[tuple[int, Record]]:
+        for part in ("train", "test"):
+            features = np.load(self.folder / f"{part}_features.npy")
+            labels = np.load(self.folder / f"{part}_labels.npy")
+            lines = (self.folder / f"{part}_videos.tsv").read_text("utf-8-sig").splitlines()
+            rows = [row[-2:] for row in map(str.split, lines) if row and row[-1].isdigit()]
+            if len(rows) < tasks:
+                raise ValueError(f"{tasks} tasks cannot share {len(rows)} {part} videos.")
+            for number, (first, count) in enumerate(rows):
+                own = slice(int(first), int(first) + int(count))
+                yield number * tasks // len(rows), Record(part, number, features[own], labels[own])
+
+    def write(self, part: str, records: list[Record], to: Path) -> None:
+        (to / "classes.txt").write_bytes(self.classes)
+        np.save(to / f"{part}_features.npy", np.concatenate([r.values for r in records]))
+        np.save(to / f"{part}_labels.npy", np.concatenate([r.labels for r in records]))
+        counts = [len(record.labels) for record in records]
+        lines = (f"{i}\t{sum(counts[:i])}\t{count}\n" for i, count in enumerate(counts))
+        (to / f"{part}_videos.tsv").write_text("".join(lines))
+
+
+def end_with_parent() -> None:
+    """Spark kills a cancelled task's Python, which must not leave its worker behind."""
+    if sys.platform == "linux":
+        set_parent_death_signal = 1
+        ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+
+
+@dataclass
+class Task:
+    data: Images | Videos
+    command: list[str]
+    across_hosts: bool
+
+    def __call__(self, partition: Iterable[tuple[int, Record]]) -> list[str]:
+        records = sorted((record for _, record in partition), key=lambda record: record.number)
+        with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as report:
+            for part in {record.part for record in records}:
+                self.data.write(part, [r for r in records if r.part == part], Path(folder))
+            self.run(BarrierTaskContext.get(), folder, report)
+            report.seek(0)
+            return report.read().splitlines()
+
+    def run(self, context: Any, folder: str, report: Any) -> None:
+        number, tasks = context.partitionId(), context.getTaskInfos()
+        host = tasks[0].address.rpartition(":")[0] if self.across_hosts else "127.0.0.1"
+        command = [*self.command, "--data", folder, "--partition", "--json", "--host", host]
+        command += ["--processes", str(len(tasks)), "--process", str(number)]
+
+        def start(port: str, token: str) -> subprocess.Popen[str]:
+            return subprocess.Popen(
+                [*command, "--port", port],
+                env=os.environ | {"SENNIT_TOKEN": token},
+                stdout=report,
+                stderr=subprocess.PIPE,
+                text=True,
+                preexec_fn=end_with_parent,
+            )
+
+        token = secrets.token_hex(16)
+        worker = start("0", token) if number == 0 else None
+        last_lines = collections.deque[str](maxlen=5)
+        try:
+            invitation = ""
+            for line in (worker and worker.stderr) or ():
+                last_lines.append(line)
+                if line.startswith("Listening on port"):
+                    invitation = json.dumps([line.split()[-1], token])
+                    break
+            if invitation or not worker:
+                invitation = context.allGather(invitation)[0]
+                worker = worker or start(*json.loads(invitation))
+            for line in worker.stderr or ():
+                last_lines.append(line)
+                sys.stderr.write(line)
+            if status := worker.wait():
+                raise RuntimeError(f"Process {number} ended with {status}: {''.join(last_lines)}")
+        finally:
+            if worker:
+                worker.kill()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter, allow_abbrev=False
+    )
+    parser.add_argument("model", choices=["cnn", "d-lstm"])
+    parser.add_argument("--data", type=Path, required=True, help="as for the native examples")
+    parser.add_argument("--out", type=Path, required=True, help="a folder that all tasks can reach")
+    parser.add_argument("--tasks", type=int, help="by default, as many as Spark runs at once")
+    examples = Path(__file__).parent / "../../build/release/examples"
+    parser.add_argument("--examples", type=Path, default=examples, help="the same on every host")
+    parser.add_argument(
+        "--across-hosts", action="store_true", help="listen at the task's address, not on loopback"
+    )
+    given, for_workers = parser.parse_known_args()
+    if given.tasks is not None and given.tasks < 1:
+        parser.error("--tasks must be at least 1")
+    # Spark's own retry would start again from nothing, and overwrite the checkpoint.
+    settings = SparkConf().setAppName("sennit").set("spark.stage.maxConsecutiveAttempts", "1")
+    with SparkContext(conf=settings) as spark:
+        tasks = given.tasks or spark.defaultParallelism
+        try:
+            data = Images(given.data) if given.model == "cnn" else Videos(given.data)
+            records = spark.parallelize(list(data.records(tasks)), tasks)
+        except (OSError, ValueError, struct.error) as error:
+            sys.exit(f"train.py: {error}")
+        command = [str(given.examples.resolve() / data.program), "--out", str(given.out.resolve())]
+        task = Task(data, command + for_workers, given.across_hosts)
+        partitions = records.partitionBy(tasks, lambda number: number)
+        print(*partitions.barrier().mapPartitions(task).collect(), sep="\n")
+
+
+if __name__ == "__main__":
+    main()

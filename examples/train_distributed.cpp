@@ -1,0 +1,241 @@
+// Trains a CNN on Fashion-MNIST with workers of different speeds, under one of four update
+// policies.
+//
+//     train_distributed --policy b-apu --slowdown 1,1,2,4 --trace trace.json
+//     mpirun -n 4 train_distributed
+
+#include <cstdint>
+#include <iostream>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <sennit/distributed.hpp>
+
+#include "distributed/handicaps.hpp"
+#include "distributed/launch.hpp"
+#include "distributed/race.hpp"
+#include "training/images.hpp"
+#include "training/plan.hpp"
+
+namespace training {
+namespace {
+
+struct Options {
+  std::string policy = "b-apu";
+  std::string order = "fifo-t";
+  std::string trace;
+  double target = 0.88;
+  bool stop_at_target = false;
+  int64_t local_steps = 4;
+  CnnSizes sizes{.filters = 8};
+  Handicaps handicaps;
+  Launch launch;
+};
+
+/// The policies are template parameters, so a choice at run time is a policy of its own.
+struct ChosenPolicy {
+  std::string name;
+  double max_staleness =
+      name == "b-apu" ? sennit::BApu{}.max_staleness : sennit::Asynchronous{}.max_staleness;
+
+  [[nodiscard]] std::vector<sennit::Level> levels(
+      std::span<const sennit::WorkerSpeed> workers) const {
+    if (name == "sync") return sennit::Synchronous::levels(workers);
+    if (name == "proportional") return sennit::Proportional::levels(workers);
+    return name == "async" ? sennit::Asynchronous::levels(workers) : sennit::BApu{}.levels(workers);
+  }
+};
+
+struct ChosenOrder {
+  std::string name;
+
+  [[nodiscard]] sennit::Seconds key(const sennit::Job& job) const {
+    if (name == "fifo") return sennit::Fifo::key(job);
+    return name == "shortest" ? sennit::ShortestFirst::key(job) : sennit::FifoT{}.key(job);
+  }
+};
+
+class Server {
+ public:
+  Server(const Settings& settings, const Options& options, const ImageParts& data, SlowLink& link,
+         sennit::Trainer& trainer)
+      : settings_(settings),
+        options_(options),
+        data_(data),
+        trainer_(trainer),
+        judge_(make_training(settings, cnn(options.sizes), sennit::CrossEntropy{})),
+        server_(link, trainer,
+                {.epochs = settings.epochs,
+                 .batches = {.size = settings.batch, .seed = settings.seed},
+                 .local_steps = options.local_steps,
+                 .timeout = sennit::Seconds{options.launch.timeout},
+                 .keeps_timeline = !options.trace.empty()},
+                {options.policy}, {options.order}),
+        race_(options.target),
+        plan_(settings, data.training) {
+    if (settings.resume) sennit::load_checkpoint(checkpoint_, server_, race_, plan_);
+    std::filesystem::create_directories(settings.out);
+  }
+
+  void run(Report& report) {
+    const CatchSignals catcher;
+    ProgressBar bar{server_.time(), settings_.epochs};
+    const double seconds_before = race_.seconds;
+    bool goes_on = true;
+    while (goes_on) {
+      goes_on = serve_epoch(bar) && interrupted == 0 && updates_ != settings_.stop_after;
+      for (const auto& [at, weights] : std::exchange(snapshots_, {})) {
+        if (race_.is_won()) break;
+        judge_.trainer.set_weights(weights);
+        race_.observe(at, accuracy(judge_.trainer, data_.validation));
+      }
+      sennit::save_checkpoint(checkpoint_, server_, race_, plan_);
+      if (updates_ > 0) bar.show(server_.time(), loss_, "\n");
+      goes_on = goes_on && server_.time() < settings_.epochs &&
+                !(options_.stop_at_target && race_.is_won());
+    }
+    std::cerr << to_string(server_.tree());
+    if (!options_.trace.empty()) write_text(options_.trace, to_trace(server_.profile()));
+    report = {
+        {"epochs", server_.time()},
+        {"updates", trainer_.updates()},
+        {"rebuilds", server_.rebuilds()},
+        {"largest_staleness", staleness_},
+        {"dropped_workers", dropped_},
+        {"training_seconds", race_.seconds},
+        {"samples_per_second", static_cast<double>(samples_) / (race_.seconds - seconds_before)},
+        {"seconds_to_target", race_.seconds_to_target()}};
+  }
+
+ private:
+  static constexpr double evaluations = 16;  ///< In an epoch.
+
+  /// The weights are evaluated afterwards, so that it costs the training no time. False at the end.
+  bool serve_epoch(ProgressBar& bar) {
+    const sennit::CosineSchedule schedule{settings_.epochs, settings_.epochs / 20};
+    for (const double end = std::floor(server_.time()) + 1;
+         server_.time() < end && interrupted == 0 &&
+         (updates_ == 0 || updates_ != settings_.stop_after);) {
+      const Clock::time_point start = Clock::now();
+      const double before = server_.time();
+      trainer_.set_learning_rate(static_cast<float>(settings_.learning_rate) *
+                                 schedule(before + settings_.epochs / 1000));
+      const std::optional<sennit::TrainingEvent> event = server_.next();
+      if (!event) return false;
+      if (std::floor(server_.time() * evaluations) > std::floor(before * evaluations) &&
+          !race_.is_won())
+        snapshots_.emplace_back(race_.seconds + seconds_since(start), trainer_.weights());
+      note(*event);
+      bar.show(server_.time(), loss_);
+      race_.seconds += seconds_since(start);
+    }
+    return true;
+  }
+
+  void note(const sennit::TrainingEvent& event) {
+    using enum sennit::TrainingEvent::Kind;
+    if (event.kind == update) {
+      loss_ += (event.loss - loss_) / static_cast<float>(std::min<int64_t>(++updates_, 16));
+      samples_ += event.samples;
+      staleness_ = std::max(staleness_, event.staleness);
+      rejections_ = std::max<int64_t>(rejections_ - 1, 0);
+      return;
+    }
+    std::cerr << (event.kind == drop ? "Dropped: " : "Rejected: ") << event.message << '\n';
+    dropped_ += event.kind == drop ? 1 : 0;
+    if (event.kind == rejection && ++rejections_ > 50)
+      throw std::runtime_error(
+          "the loss is no longer finite; lower --learning-rate, or set --clip.");
+  }
+
+  const Settings& settings_;
+  const Options& options_;
+  const ImageParts& data_;
+  sennit::Trainer& trainer_;
+  Training judge_;
+  sennit::DataParallelTrainer<ChosenPolicy, ChosenOrder, SlowLink> server_;
+  Race race_;
+  Plan plan_;
+  std::filesystem::path checkpoint_ = settings_.file("checkpoint.safetensors");
+  std::vector<std::pair<double, sennit::TensorDict>> snapshots_;
+  float loss_ = 0;
+  double staleness_ = 0;
+  int64_t updates_ = 0;
+  int64_t samples_ = 0;
+  int64_t rejections_ = 0;  ///< Beyond the updates since.
+  int64_t dropped_ = 0;
+};
+
+void train(Settings settings, Options options, Report& report) {
+  const int64_t threads = std::ssize(options.handicaps.factors());
+  const ImageParts data{settings, options.sizes};
+  settings.own =
+      " --filters " + std::to_string(options.sizes.filters);  // workers may change on a restart
+  options.launch.run(threads, true, [&](const sennit::TransportRef& transport) {
+    SlowLink link{transport, options.handicaps.link};
+    Training run =
+        make_training(settings, cnn(options.sizes, settings.seed), sennit::CrossEntropy{});
+    if (link.rank() > 0) {
+      const bool is_partition = options.launch.partition;
+      // Only the server validates, so other partitions keep all their images.
+      const Part own = is_partition && link.rank() > 1 && settings.items == 0
+                           ? part_of(data.known, 0, data.known.pixels.shape()[0])
+                           : data.training;
+      return sennit::run_worker(
+          link, run.trainer, {own.lengths, own.batch, is_partition},
+          {.patience = sennit::Seconds{10 * options.launch.timeout},
+           .pace = options.handicaps.pace(link.rank(), settings.batch, settings.seed)});
+    }
+    Server{settings, options, data, link, run.trainer}.run(report);
+    save_cnn(settings, run.trainer, options.sizes, report);
+    report.emplace_back("validation_accuracy", accuracy(run.trainer, data.validation));
+    report.emplace_back("accuracy", accuracy(run.trainer, data.test));
+  });
+  if (interrupted != 0) throw Stopped{true};
+}
+
+}  // namespace
+}  // namespace training
+
+int main(int argc, char** argv) {
+  using namespace training;
+  Options options;
+  std::vector<Option> list{
+      {"policy", &options.policy, "Of the updates", {"sync", "proportional", "async", "b-apu"}},
+      {"order",
+       &options.order,
+       "In which the batches are handed out",
+       {"fifo", "shortest", "fifo-t"}},
+      {"local-steps", &options.local_steps, "Between a pull and its push"},
+      {"target", &options.target, "The validation accuracy for seconds_to_target"},
+      {"stop-at-target", &options.stop_at_target, "Whether to end with the epoch that reaches it"},
+      {"trace", &options.trace, "Write a timeline in Chrome's trace format"},
+      {"filters", &options.sizes.filters, "Of the first convolution"},
+      {"classes", &options.sizes.classes, "Every label is below this"},
+      {"slowdown", &options.handicaps.slowdown,
+       "Each worker's step is padded to so many --step-ms. Alone, it starts a thread for each"},
+      {"step-ms", &options.handicaps.step_ms,
+       "The deadline of the fastest step. With 0 no worker is slowed"},
+      {"rotate", &options.handicaps.rotate,
+       "Unless 0, the slowdowns move on by one worker every so many seconds"},
+      {"stalls", &options.handicaps.stalls, "The chance that a step stalls for 20 --step-ms"},
+      {"link", &options.handicaps.link, "Unless 0, the MB/s at which each rank receives"}};
+  options.launch.add_options(list);
+  return run(
+      argc, argv,
+      {"train_distributed",
+       "Trains a CNN on threads, under mpirun or over TCP. train_cnn --predict uses its model.",
+       "A folder with MNIST's four IDX files, gzipped or not",
+       "",
+       {.data = "/usr/share/datasets/fashion-mnist",
+        .optimiser = "sgd",
+        .epochs = 3,
+        .learning_rate = 0.05,
+        .threads = 1},
+       list,
+       [&](const Settings& settings, Report& report) { train(settings, options, report); },
+       {},
+       {"predict", "schedule", "accumulate"}});
+}

@@ -1,0 +1,266 @@
+#pragma once
+
+// All decisions of data-parallel training: who forms a round, when it may start, and whose turn it
+// is on the link. It has no clock and moves no weights, so it also runs in virtual time.
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <map>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <sennit/distributed/dealer.hpp>
+#include <sennit/distributed/speeds.hpp>
+#include <sennit/distributed/worker_tree.hpp>
+
+namespace sennit::detail {
+
+/// An `UpdatePolicy` without its type.
+struct Grouping {
+  std::function<std::vector<Level>(std::span<const WorkerSpeed>)> levels;
+  double max_staleness = std::numeric_limits<double>::infinity();
+};
+
+template <UpdatePolicy Policy>
+Grouping grouping_of(Policy policy) {
+  Grouping grouping{[policy](auto workers) { return policy.levels(workers); }};
+  if constexpr (requires { policy.max_staleness; })
+    grouping.max_staleness = static_cast<double>(policy.max_staleness);
+  return grouping;
+}
+
+/// One pull, local steps and push of a level.
+struct Round {
+  struct Member {
+    int worker;
+    std::vector<Shard> shards{};
+    std::vector<Seconds> times{};  ///< Of those, for `finish`.
+  };
+
+  int64_t id;
+  double weight;
+  int priority;
+  std::vector<Member> members{};  ///< The first talks to the server.
+  double staleness = 0;           ///< From its pull on.
+  double exposure = 0;  ///< The weight of all rounds that have been out beside it: its bound.
+  bool has_pulled = false;
+};
+
+struct LinkTurn {
+  int64_t round;
+  bool is_push;
+};
+
+class Coordinator {
+ public:
+  Dealer dealer;
+
+  Coordinator(int workers, Grouping grouping, Dealer shards, int64_t local_steps,
+              int64_t speed_memory)
+      : dealer(std::move(shards)),
+        grouping_(std::move(grouping)),
+        local_steps_(local_steps),
+        speeds_(workers, speed_memory),
+        seats_(to_size(workers + 1)) {
+    if (!(grouping_.max_staleness >= 0))
+      fail({"max_staleness is ", std::to_string(grouping_.max_staleness),
+            ", but must be at least 0."});
+    regroup();
+  }
+
+  [[nodiscard]] bool is_done() const { return dealer.is_empty() && rounds_.empty(); }
+  [[nodiscard]] bool is_alive(int worker) const { return speeds_.contains(worker); }
+  [[nodiscard]] int living() const { return speeds_.count(); }
+  [[nodiscard]] WorkerTree tree() const { return make_tree(levels_, ranking_); }
+  [[nodiscard]] int64_t regroupings() const { return regroupings_; }
+
+  /// Null once it has ended.
+  [[nodiscard]] Round* find(int64_t id) {
+    const auto found = rounds_.find(id);
+    return found != rounds_.end() ? &found->second : nullptr;
+  }
+
+  /// The next round that may start now, or null. Its pull waits for the link. The level that has
+  /// been idle longest goes first or nobody does, so the bound starves none.
+  const Round* start() {
+    const Level* next = nullptr;
+    int64_t earliest = busy;
+    for (const Level& level : levels_) {
+      int64_t since = 0;
+      for (const int worker : level.workers) since = std::max(since, seat(worker).idle_since);
+      if (since < earliest) std::tie(next, earliest) = std::pair{&level, since};
+    }
+    if (next == nullptr || dealer.is_empty()) return nullptr;
+    Round round{started_, next->weight, next->priority};
+    double worst = 0;
+    for (const auto& [id, other] : rounds_) {
+      round.exposure += other.weight;
+      worst = std::max(worst, other.exposure + round.weight);
+    }
+    if (std::max(worst, round.exposure) > grouping_.max_staleness) return nullptr;
+    for (auto& [id, other] : rounds_) other.exposure += round.weight;
+    deal(*next, round);
+    request({round.id, false}, round.priority);
+    return &rounds_.emplace(started_++, std::move(round)).first->second;
+  }
+
+  void request_push(const Round& round) { request({round.id, true}, round.priority); }
+
+  [[nodiscard]] const std::optional<LinkTurn>& transfer() const { return transfer_; }
+
+  /// Puts the next transfer on the link, if that is free. A push holds it until `finish`.
+  bool start_transfer() {
+    while (!transfer_ && !link_.empty()) {
+      const int64_t code = link_.pop().id;
+      if (Round* round = find(code / 2)) {
+        round->has_pulled = true;
+        transfer_ = {code / 2, code % 2 == 1};
+        return true;
+      }
+    }
+    return false;
+  }
+  void end_pull() { transfer_.reset(); }
+
+  /// Its members' times must have been set.
+  Round finish(int64_t id, bool was_applied) {
+    Round round = release(id);
+    for (auto& [number, other] : rounds_)
+      other.staleness += was_applied && other.has_pulled ? round.weight : 0;
+    for (const auto& [worker, shards, times] : round.members) {
+      for (std::size_t i = 0; i < shards.size(); ++i)
+        speeds_.observe(worker, times[i], dealer.frames(shards[i]));
+    }
+    const Seconds usual = speeds_.mean();
+    for (const auto& [worker, shards, times] : round.members) {
+      for (std::size_t i = 0; i < shards.size(); ++i) {
+        dealer.observe(shards[i], times[i] * (usual / speeds_.per_frame(worker)));
+        dealer.finish(shards[i]);
+      }
+    }
+    regroup();
+    return round;
+  }
+
+  /// Its round, if it has one, is called off, and all of that round's shards are dealt again.
+  void drop(int worker) {
+    if (seat(worker).idle_since == busy) give_back(release(seat(worker).round), dealer);
+    speeds_.erase(worker);
+    regroup();
+  }
+
+  /// As if all rounds that are out were called off.
+  [[nodiscard]] Dealer dealer_at_rest() const {
+    Dealer copy = dealer;
+    for (auto round = rounds_.rbegin(); round != rounds_.rend(); ++round)
+      give_back(round->second, copy);
+    return copy;
+  }
+
+ private:
+  static constexpr int64_t busy = std::numeric_limits<int64_t>::max();
+
+  struct Seat {
+    int64_t idle_since = 0;  ///< In rounds that have ended.
+    int64_t round = 0;
+    int group = 0;  ///< The lowest rank in its level.
+  };
+
+  [[nodiscard]] Seat& seat(int worker) { return seats_[to_size(worker)]; }
+
+  /// With ageing: for each step of priority, at most four later transfers go first.
+  void request(LinkTurn transfer, int priority) {
+    link_.push({2 * transfer.round + (transfer.is_push ? 1 : 0),
+                Seconds{static_cast<double>(requests_++)}, Seconds{4.0 * priority}});
+  }
+
+  /// At the end of the data, those who get nothing stay out.
+  void deal(const Level& level, Round& round) {
+    for (const int worker : level.workers) round.members.push_back({worker});
+    for (int64_t step = 0; step < local_steps_ && !dealer.is_empty(); ++step) {
+      for (std::size_t i = 0; i < level.workers.size(); ++i) {
+        if (auto shard = dealer.take(level.workers[i],
+                                     level.batch_shares.empty() ? 1 : level.batch_shares[i]))
+          round.members[i].shards.push_back(std::move(*shard));
+      }
+    }
+    std::erase_if(round.members, [](const Round::Member& one) { return one.shards.empty(); });
+    for (const Round::Member& one : round.members) {
+      seat(one.worker).idle_since = busy;
+      seat(one.worker).round = round.id;
+    }
+  }
+
+  Round release(int64_t id) {
+    Round round = std::move(rounds_.extract(id).mapped());
+    if (transfer_ && transfer_->round == id) transfer_.reset();
+    ++ended_;
+    for (const Round::Member& one : round.members) seat(one.worker).idle_since = ended_;
+    return round;
+  }
+
+  static void give_back(const Round& round, Dealer& to) {
+    for (const Round::Member& one : round.members) {
+      for (const Shard& shard : one.shards) to.give_back(shard);
+    }
+  }
+
+  void regroup() {
+    ranking_ = speeds_.ranking(dealer.mean_frames());
+    std::vector<Level> levels =
+        ranking_.empty() ? std::vector<Level>{} : grouping_.levels(ranking_);
+    require_valid(levels);
+    bool changed = false;
+    for (const Level& level : levels) {
+      const int group = std::ranges::min(level.workers);
+      for (const int worker : level.workers)
+        changed |= std::exchange(seat(worker).group, group) != group;
+    }
+    regroupings_ += changed && !levels_.empty() ? 1 : 0;
+    levels_ = std::move(levels);
+  }
+
+  void require_valid(const std::vector<Level>& levels) const {
+    std::vector<int> counts(seats_.size());
+    const auto is_sound = [](double factor) { return factor > 0 && factor <= 1e6; };
+    for (const Level& level : levels) {
+      if (level.workers.empty() || !is_sound(level.weight) || level.priority < 0)
+        fail(
+            {"each of the policy's levels needs a worker, a weight above 0 and a priority from "
+             "0."});
+      if (!level.batch_shares.empty() && (level.batch_shares.size() != level.workers.size() ||
+                                          !std::ranges::all_of(level.batch_shares, is_sound)))
+        fail({"a level's batch_shares must be empty, or have one above 0 for each worker."});
+      for (const int worker : level.workers) {
+        if (!is_alive(worker)) fail({"the policy names worker ", worker, ", but there is none."});
+        ++counts[to_size(worker)];
+      }
+    }
+    for (const WorkerSpeed& one : ranking_) {
+      if (const int count = counts[to_size(one.worker)]; count != 1)
+        fail({"the policy puts worker ", one.worker, " into ", count,
+              " levels, but must into one."});
+    }
+  }
+
+  Grouping grouping_;
+  int64_t local_steps_;
+  Speeds speeds_;
+  std::vector<Seat> seats_;  ///< By rank.
+  std::vector<WorkerSpeed> ranking_;
+  std::vector<Level> levels_;
+  std::map<int64_t, Round> rounds_;
+  WaitingJobs<FifoT> link_;
+  std::optional<LinkTurn> transfer_;
+  int64_t requests_ = 0;
+  int64_t started_ = 0;
+  int64_t ended_ = 0;
+  int64_t regroupings_ = 0;
+};
+
+}  // namespace sennit::detail

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include <sennit/distributed/server.hpp>
+#include <sennit/distributed/threads.hpp>
+#include <sennit/train/trainer.hpp>
+
+namespace sennit {
+
+/// The server of data-parallel training, at rank 0. All other ranks call `run_worker`.
+///
+/// It keeps the weights in a `Trainer` of the workers' model, which takes no step itself. Between
+/// calls of `next`, use that one to evaluate, to set the workers' learning rate, or to export. The
+/// workers wait meanwhile, once their rounds are done. They are stopped when it is destroyed.
+template <UpdatePolicy Policy = BApu, JobOrder Order = FifoT, Transport T = ThreadTransport>
+class DataParallelTrainer {
+ public:
+  /// Returns once all workers have come with the same model. The transport and the trainer must
+  /// outlive it.
+  DataParallelTrainer(T& transport, Trainer& trainer, const DataParallelOptions& options = {},
+                      Policy policy = {}, Order order = {})
+      : server_(detail::naming(name, [&] {
+          return std::make_unique<detail::ParameterServer>(
+              transport, detail::Access::session(trainer), detail::grouping_of(std::move(policy)),
+              detail::ordering_of(std::move(order)), options);
+        })) {}
+
+  /// Serves until something happens, and gives nothing once the epochs are done. It throws if a
+  /// lost worker cannot be dropped; the weights and `store` are then as after the last update.
+  std::optional<TrainingEvent> next() {
+    return detail::naming(name, [&] { return server().next(); });
+  }
+
+  /// The samples that are done, in epochs.
+  [[nodiscard]] double time() const { return server().coordinator().dealer.time(); }
+
+  /// As it is now; and how often its levels have changed their members.
+  [[nodiscard]] WorkerTree tree() const { return server().coordinator().tree(); }
+  [[nodiscard]] std::int64_t rebuilds() const { return server().coordinator().regroupings(); }
+
+  /// With `keeps_timeline`, for `to_trace`: row 0 is the link, and the others are the workers.
+  [[nodiscard]] const Profile& profile() const { return server().profile(); }
+
+  /// For `save_checkpoint` and `load_checkpoint`: the trainer, and the samples that are left. Load
+  /// before the first `next`. The workers' optimiser states are not kept.
+  void store(TensorDict& dict) const { server().store(dict); }
+  void load(const TensorDict& dict) { server().load(dict); }
+
+ private:
+  static constexpr const char* name = "DataParallelTrainer";
+
+  [[nodiscard]] detail::ParameterServer& server() const {
+    if (!server_) detail::fail({name, ": it has been moved from."});
+    return *server_;
+  }
+
+  std::unique_ptr<detail::ParameterServer> server_;
+};
+
+}  // namespace sennit

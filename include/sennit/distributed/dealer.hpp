@@ -1,0 +1,224 @@
+#pragma once
+
+// Hands out the data in shards, each of which is one local step.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include <sennit/schedule/job_orders.hpp>
+#include <sennit/schedule/time_estimates.hpp>
+#include <sennit/train/batches.hpp>
+
+namespace sennit::detail {
+
+struct Shard {
+  int64_t pool = 0;
+  int64_t epoch = 0;
+  int64_t number = 0;  ///< Among all of the run. It keys the step's dropout.
+  std::vector<int64_t> items{};
+
+  static auto fields(auto& self) { return std::tie(self.number, self.items); }
+};
+
+/// A `JobOrder` without its type: the jobs' ids, in the order in which they start.
+using Ordering = std::function<std::vector<int64_t>(std::span<const sennit::Job> jobs)>;
+
+template <JobOrder Order>
+Ordering ordering_of(Order order) {
+  return [order](std::span<const sennit::Job> jobs) {
+    WaitingJobs waiting{order};
+    for (const sennit::Job& job : jobs) waiting.push(job);
+    std::vector<int64_t> ids;
+    while (!waiting.empty()) ids.push_back(waiting.pop().id);
+    return ids;
+  };
+}
+
+/// There is one *pool* of items for all workers, or one for each.
+class Dealer {
+ public:
+  Dealer(const std::vector<std::vector<std::int32_t>>& pools, BatchOptions options, double epochs,
+         int workers, Ordering ordering)
+      : takers_(pools.size() == 1 ? workers : 1), ordering_(std::move(ordering)) {
+    for (const std::vector<std::int32_t>& lengths : pools) {
+      pools_.push_back({lengths, Batches{lengths, options}});
+      items_ += std::ssize(lengths);
+      ++options.seed;
+    }
+    budget_ = std::llround(std::min(epochs * static_cast<double>(items_), 1e18));
+  }
+
+  [[nodiscard]] bool is_empty() const { return dealt_ >= budget_; }
+  /// In epochs.
+  [[nodiscard]] double time() const {
+    return static_cast<double>(done_) / static_cast<double>(items_);
+  }
+
+  /// With padding.
+  [[nodiscard]] int64_t frames(const Shard& shard) const {
+    int64_t longest = 1;
+    for (const int64_t item : shard.items)
+      longest = std::max<int64_t>(longest, pools_[to_size(shard.pool)].lengths[to_size(item)]);
+    return longest * std::ssize(shard.items);
+  }
+  [[nodiscard]] double mean_frames() const { return mean_frames_; }
+
+  /// One of `share` times the next one's size. It never spans two epochs.
+  std::optional<Shard> take(int worker, double share) {
+    if (is_empty()) return {};
+    const int64_t index = pools_.size() == 1 ? 0 : worker - 1;
+    Pool& pool = pools_[to_size(index)];
+    if (pool.ready.empty()) deal(index);
+    Shard shard{index, pool.ready.front().epoch, number_++};
+    const auto whole = static_cast<double>(pool.taken + std::ssize(pool.ready.front().items));
+    int64_t wanted = std::clamp<int64_t>(std::llround(share * whole), 1, budget_ - dealt_);
+    while (wanted > 0 && !pool.ready.empty() && pool.ready.front().epoch == shard.epoch) {
+      std::vector<int64_t>& from = pool.ready.front().items;
+      const int64_t count = std::min<int64_t>(wanted, std::ssize(from));
+      shard.items.insert(shard.items.end(), from.begin(), from.begin() + count);
+      from.erase(from.begin(), from.begin() + count);
+      wanted = share == 1 ? 0 : wanted - count;
+      pool.taken = from.empty() ? 0 : pool.taken + count;
+      if (from.empty()) pool.ready.pop_front();
+    }
+    dealt_ += std::ssize(shard.items);
+    return shard;
+  }
+
+  /// Each shard that was taken ends in one of these two.
+  void finish(const Shard& shard) { done_ += std::ssize(shard.items); }
+  void give_back(Shard shard) {
+    Pool& pool = pools_[to_size(shard.pool)];
+    dealt_ -= std::ssize(shard.items);
+    pool.taken = 0;
+    pool.ready.push_front(std::move(shard));
+  }
+
+  /// The time that a worker of the mean speed would have taken.
+  void observe(const Shard& shard, Seconds time) {
+    estimates_.observe(kind_of(shard), time);
+    per_frame_.add(time / frames(shard), 64);
+  }
+
+  /// No shard may be out.
+  void store(TensorDict& dict) const {
+    std::vector<int64_t> shards;
+    std::vector<int64_t> items;
+    for (std::size_t i = 0; i < pools_.size(); ++i) {
+      for (const Shard& shard : pools_[i].ready) {
+        shards.insert(shards.end(), {shard.pool, shard.epoch, std::ssize(shard.items)});
+        items.insert(items.end(), shard.items.begin(), shard.items.end());
+      }
+      TensorDict own;
+      pools_[i].batches.store(own);
+      copy_part(own, "", dict, prefix(i));
+    }
+    dict.metadata["dealer.pools"] = std::to_string(pools_.size());
+    dict.set("dealer/counts", std::array{done_, number_}, {2});
+    dict.set("dealer/shards", shards, {std::ssize(shards) / 3, 3});
+    dict.set("dealer/items", items, {std::ssize(items)});
+  }
+
+  /// After an error it is of no use, so load into a copy.
+  void load(const TensorDict& dict) {
+    require_setting(dict, "dealer.pools", std::to_string(pools_.size()));
+    for (std::size_t i = 0; i < pools_.size(); ++i) {
+      TensorDict own;
+      copy_part(dict, prefix(i), own, "");
+      pools_[i].batches.load(own);
+      pools_[i].ready.clear();
+    }
+    const auto counts = stored_values<int64_t, 2>(dict, "dealer/counts");
+    for (const int64_t count : counts) require_in_range({"dealer/counts", "a count"}, count, 0);
+    done_ = dealt_ = counts[0];
+    number_ = counts[1];
+    const auto shards = dict.get<int64_t>("dealer/shards");
+    const auto items = dict.get<int64_t>("dealer/items");
+    std::span<const int64_t> rest = items;
+    for (std::size_t i = 0; i + 3 <= shards.size(); i += 3) {
+      const auto pool = to_size(shards[i]);
+      const auto count = to_size(shards[i + 2]);
+      const auto exists = [&](int64_t item) { return to_size(item) < pools_[pool].lengths.size(); };
+      if (pool >= pools_.size() || count == 0 || count > rest.size() ||
+          !std::ranges::all_of(rest.first(count), exists))
+        fail({"shard ", i / 3, " of \"dealer/shards\" does not fit the data."});
+      pools_[pool].ready.push_back(
+          {shards[i], shards[i + 1], 0, {rest.begin(), rest.begin() + shards[i + 2]}});
+      mean_frames_ = static_cast<double>(frames(pools_[pool].ready.front()));
+      rest = rest.subspan(count);
+    }
+    if (!rest.empty()) fail({"\"dealer/items\" has items that are in no shard."});
+  }
+
+ private:
+  struct Pool {
+    std::vector<std::int32_t> lengths;
+    Batches batches;
+    std::deque<Shard> ready{};
+    int64_t taken = 0;  ///< From the first of those.
+  };
+
+  /// Four to an octave of frames.
+  [[nodiscard]] std::string kind_of(const Shard& shard) const {
+    return std::to_string(std::llround(4 * std::log2(static_cast<double>(frames(shard)))));
+  }
+
+  /// A pool's next epoch. A shard arrives when it would start in the shuffled order.
+  void deal(int64_t index) {
+    Pool& pool = pools_[to_size(index)];
+    std::vector<Shard> shards;
+    std::vector<sennit::Job> jobs;
+    const Seconds per_frame = per_frame_.count > 0 ? per_frame_.value : Seconds{1e-6};
+    Seconds arrival{};
+    int64_t all_frames = 0;
+    for (const int64_t epoch = pool.batches.epoch(); pool.batches.epoch() == epoch;) {
+      const Shard& shard = shards.emplace_back(Shard{index, epoch, 0, pool.batches.next()});
+      const std::string kind = kind_of(shard);
+      jobs.push_back(
+          {std::ssize(jobs), arrival,
+           estimates_.knows(kind) ? estimates_.estimate(kind) : per_frame * frames(shard)});
+      arrival += jobs.back().estimate / takers_;
+      all_frames += frames(shard);
+    }
+    mean_frames_ = static_cast<double>(all_frames) / static_cast<double>(shards.size());
+    for (const int64_t id : ordering_(jobs)) pool.ready.push_back(std::move(shards[to_size(id)]));
+  }
+
+  static std::string prefix(std::size_t pool) { return "pool" + std::to_string(pool) + '/'; }
+
+  static void copy_part(const TensorDict& from, const std::string& old_prefix, TensorDict& to,
+                        const std::string& new_prefix) {
+    const auto copy = [&](const auto& entries, auto& into) {
+      for (const auto& [key, value] : entries) {
+        if (key.starts_with(old_prefix)) into[new_prefix + key.substr(old_prefix.size())] = value;
+      }
+    };
+    copy(Access::data(from), Access::data(to));
+    copy(from.metadata, to.metadata);
+  }
+
+  int takers_;  ///< Of each pool.
+  Ordering ordering_;
+  std::vector<Pool> pools_;
+  TimeEstimates estimates_{32};
+  MovingAverage per_frame_;
+  double mean_frames_ = 1;
+  // Counts of items.
+  int64_t items_ = 0;
+  int64_t budget_ = 0;
+  int64_t dealt_ = 0;
+  int64_t done_ = 0;
+  int64_t number_ = 0;
+};
+
+}  // namespace sennit::detail

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <sennit/core/seconds.hpp>
+#include <sennit/train/batches.hpp>
+
+namespace sennit {
+
+struct DataParallelOptions {
+  double epochs = 1;             ///< It may have a fraction.
+  BatchOptions batches{};        ///< Of one worker's step.
+  std::int64_t local_steps = 4;  ///< Between a pull and its push.
+  /// A worker's speed is averaged over about so many of its steps.
+  std::int64_t speed_memory = 4;
+  /// A worker that is silent for so long is lost. It must exceed any step, and any transfer.
+  Seconds timeout{60};
+  /// Whether to go on without a lost worker, where the transport can and the others have its data.
+  bool drops_workers = true;
+  bool keeps_timeline = false;  ///< For `profile`.
+};
+
+/// What happened on the server.
+struct TrainingEvent {
+  enum class Kind {
+    update,     ///< The weights have changed.
+    rejection,  ///< Some steps, or a whole update, were not finite, and have been left out.
+    drop,       ///< A worker is lost, and others take its data.
+  };
+
+  Kind kind = Kind::update;
+  std::vector<int> workers{};
+  std::string message{};  ///< Of a rejection or a drop.
+  // Of an update:
+  std::int64_t samples = 0;
+  float loss = 0;  ///< The mean over its steps.
+  double staleness = 0;
+};
+
+}  // namespace sennit

@@ -1,0 +1,250 @@
+#pragma once
+
+// The inside of a `DataParallelTrainer`: it carries out the coordinator's decisions, and watches
+// over the workers.
+
+#include <algorithm>
+#include <deque>
+#include <exception>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <sennit/distributed/coordinator.hpp>
+#include <sennit/distributed/options.hpp>
+#include <sennit/distributed/roll_call.hpp>
+#include <sennit/distributed/timeline.hpp>
+
+namespace sennit::detail {
+
+class ParameterServer {
+ public:
+  ParameterServer(TransportRef transport, TrainingSession& session, Grouping grouping,
+                  Ordering ordering, const DataParallelOptions& options)
+      : transport_(std::move(transport)),
+        session_(session),
+        options_(options),
+        coordinator_(or_stop_all([&] { return begin(std::move(grouping), std::move(ordering)); })),
+        heard_(to_size(transport_.size())),
+        weights_(to_size(session.state.changing)) {
+    for (int worker = 1; worker < transport_.size(); ++worker)
+      send(worker, {Topic::welcome}, interval());
+  }
+
+  ParameterServer(const ParameterServer&) = delete;
+  ParameterServer& operator=(const ParameterServer&) = delete;
+  ~ParameterServer() { stop_all(std::uncaught_exceptions() > 0 ? "its program has failed." : ""); }
+
+  [[nodiscard]] const Coordinator& coordinator() const { return coordinator_; }
+  [[nodiscard]] const Profile& profile() const { return timeline_.profile; }
+
+  std::optional<TrainingEvent> next() {
+    if (!failure_.empty()) fail({failure_});
+    has_begun_ = true;
+    or_stop_all([&] {
+      while (events_.empty() && !coordinator_.is_done()) serve();
+    });
+    if (coordinator_.is_done()) stop_all("");
+    if (events_.empty()) return {};
+    TrainingEvent event = std::move(events_.front());
+    events_.pop_front();
+    return event;
+  }
+
+  void store(TensorDict& dict) const {
+    dict.metadata[format] = "1";
+    store_session(session_, dict);
+    coordinator_.dealer_at_rest().store(dict);
+  }
+
+  void load(const TensorDict& dict) {
+    if (has_begun_) fail({"a checkpoint must be loaded before the first call of next."});
+    if (!has_format(dict, format)) fail({"it is no DataParallelTrainer's."});
+    Dealer dealer = coordinator_.dealer;
+    dealer.load(dict);
+    load_session(session_, dict);
+    coordinator_.dealer = std::move(dealer);
+  }
+
+ private:
+  static constexpr const char* format = "sennit.data_parallel";
+
+  [[nodiscard]] Seconds interval() const { return std::min(options_.timeout / 8, Seconds{1}); }
+
+  Coordinator begin(Grouping grouping, Ordering ordering) {
+    if (transport_.rank() != server_rank || transport_.size() < 2)
+      fail({"it has rank ", transport_.rank(), " of ", transport_.size(),
+            ", but must have rank 0, and a worker beside it."});
+    require_positive("DataParallelOptions", "epochs", static_cast<float>(options_.epochs));
+    require_in_range({"DataParallelOptions", "local_steps"}, options_.local_steps, 1);
+    require_in_range({"DataParallelOptions", "speed_memory"}, options_.speed_memory, 1);
+    options_.timeout = checked_patience("DataParallelOptions", options_.timeout);
+    const RollCall roll = call_roll(transport_, session_, options_.timeout);
+    options_.drops_workers &= !roll.is_partitioned && !transport_.needs_all_peers();
+    const int workers = transport_.size() - 1;
+    return {workers, std::move(grouping),
+            Dealer{roll.pools, options_.batches, options_.epochs, workers, std::move(ordering)},
+            options_.local_steps, options_.speed_memory};
+  }
+
+  template <class Body>
+  auto or_stop_all(const Body& body) -> decltype(body()) {
+    try {
+      return body();
+    } catch (const std::exception& error) {
+      stop_all(failure_ = error.what());
+      throw;
+    }
+  }
+
+  void stop_all(const std::string& reason) noexcept {
+    if (std::exchange(has_stopped_, true) || transport_.rank() != server_rank) return;
+    for (int worker = 1; worker < transport_.size(); ++worker) {
+      try {
+        send(worker, {Topic::stop}, reason);
+      } catch (...) {  // a worker that cannot be told runs out of patience
+      }
+    }
+  }
+
+  void send(int worker, Heading heading, const auto&... values) {
+    transport_.send(worker, encode(heading, values...));
+  }
+
+  void serve() {
+    const Stopwatch watch;
+    while (const Round* round = coordinator_.start()) give_orders(*round);
+    if (coordinator_.start_transfer()) start_transfer(coordinator_.transfer().value());
+    const std::optional<Message> message = transport_.receive(interval());
+    // Silence counts only while the server listens, and not while it is suspended.
+    listened_ += std::min(watch(), 2 * interval());
+    if (message && coordinator_.is_alive(message->from)) hear(*message);
+    if (listened_ - checked_ >= interval()) check_workers();
+  }
+
+  void give_orders(const Round& round) {
+    const auto& members = round.members;
+    std::vector<Orders> all;
+    for (std::size_t i = 0; i < members.size(); ++i) {
+      all.push_back({session_.progress.learning_rate,
+                     i == 0 ? server_rank : members[parent_place(i)].worker,
+                     {},
+                     members[i].shards});
+      if (i > 0) all[parent_place(i)].children.push_back(members[i].worker);
+    }
+    for (std::size_t i = 0; i < members.size(); ++i)
+      send(members[i].worker, {Topic::orders, round.id}, all[i]);
+  }
+
+  void start_transfer(LinkTurn transfer) {
+    const int leader = coordinator_.find(transfer.round)->members[0].worker;
+    timeline_.start_transfer();
+    if (transfer.is_push) return send(leader, {Topic::grant, transfer.round});
+    session_.device->copy(session_.state.master_weights(), weights_.data(), std::ssize(weights_));
+    send(leader, {Topic::weights, transfer.round}, weights_);
+  }
+
+  void hear(const Message& message) {
+    heard_[to_size(message.from)] = listened_;
+    if (message.is_end) return lose(message.from, "is gone.");
+    WireReader reader{message};
+    const auto [topic, id] = reader.get<Heading>();
+    if (topic == Topic::failure)
+      return lose(message.from, "has failed: " + reader.last<std::string>());
+    if (topic == Topic::lost_peer) return lose(reader.last<int>(), "is gone.");
+    Round* round = coordinator_.find(id);
+    if (topic == Topic::alive || round == nullptr) return;
+    if (topic == Topic::ready) return coordinator_.request_push(*round);
+    const std::optional<LinkTurn> transfer = coordinator_.transfer();
+    reader.require(transfer && transfer->round == id &&
+                   topic == (transfer->is_push ? Topic::sum : Topic::receipt));
+    if (options_.keeps_timeline) timeline_.end_transfer(*round, topic == Topic::sum);
+    topic == Topic::sum ? take_sum(*round, reader) : coordinator_.end_pull();
+  }
+
+  void take_sum(Round& round, WireReader& reader) {
+    const Sum sum = reader.last<Sum>();
+    reader.require(sum.values.size() == weights_.size() &&
+                   sum.reports.size() == round.members.size());
+    TrainingEvent update;
+    double loss = 0;
+    for (Round::Member& member : round.members) {
+      const auto report = std::ranges::find(sum.reports, member.worker, &WorkerReport::worker);
+      reader.require(report != sum.reports.end() && report->times.size() == member.shards.size());
+      member.times = report->times;
+      if (report->skipped_steps > 0) {
+        reject({member.worker}, std::to_string(report->skipped_steps) + " of " +
+                                    std::to_string(member.shards.size()) + " steps of worker " +
+                                    std::to_string(member.worker) + " were not finite.");
+      }
+      update.workers.push_back(member.worker);
+      update.samples += report->samples;
+      loss += report->loss;
+    }
+    const bool is_applied = update.samples > 0 && apply(sum.values, round.weight, update.samples);
+    if (update.samples > 0 && !is_applied)
+      reject(update.workers, "the update from worker " + std::to_string(update.workers[0]) +
+                                 " and its level was not finite.");
+    if (options_.keeps_timeline) timeline_.add_steps(round);
+    update.staleness = coordinator_.finish(round.id, is_applied).staleness;
+    if (!is_applied) return;
+    update.loss = static_cast<float>(loss / static_cast<double>(update.samples));
+    ++session_.progress.updates;
+    events_.push_back(std::move(update));
+  }
+
+  bool apply(std::span<const float> sum, double weight, int64_t samples) {
+    FlatState& state = session_.state;
+    const auto trained = to_size(state.trained);
+    const double share = std::min(weight, 1.0);
+    const auto count = static_cast<double>(samples);
+    session_.device->copy(state.master_weights(), weights_.data(), state.changing);
+    blend(std::span{weights_}.first(trained), 1, sum, static_cast<float>(weight / count));
+    blend(std::span{weights_}.subspan(trained), static_cast<float>(1 - share), sum.subspan(trained),
+          static_cast<float>(share / count));
+    if (!all_finite(weights_)) return false;
+    state.write(weights_, state.weights());
+    return true;
+  }
+
+  void reject(std::vector<int> workers, std::string message) {
+    events_.push_back({TrainingEvent::Kind::rejection, std::move(workers), std::move(message)});
+  }
+
+  void check_workers() {
+    checked_ = listened_;
+    for (int worker = 1; worker < transport_.size(); ++worker) {
+      if (listened_ - heard_[to_size(worker)] > options_.timeout)
+        lose(worker, "has been silent for " + short_text(options_.timeout.count()) + " s.");
+      if (coordinator_.is_alive(worker)) send(worker, {Topic::alive});
+    }
+  }
+
+  void lose(int worker, const std::string& what) {
+    if (!coordinator_.is_alive(worker)) return;
+    const std::string message = "worker " + std::to_string(worker) + ' ' + what;
+    if (!options_.drops_workers) fail({message});
+    if (coordinator_.living() == 1) fail({"no worker is left, since ", message});
+    coordinator_.drop(worker);
+    send(worker, {Topic::stop}, message);
+    events_.push_back({TrainingEvent::Kind::drop, {worker}, message});
+  }
+
+  TransportRef transport_;
+  TrainingSession& session_;
+  DataParallelOptions options_;
+  std::string failure_;
+  bool has_stopped_ = false;
+  bool has_begun_ = false;
+  Coordinator coordinator_;
+  Seconds listened_{};  ///< The clock of the next two.
+  Seconds checked_{};
+  std::vector<Seconds> heard_;
+  std::vector<float> weights_;
+  std::deque<TrainingEvent> events_;
+  Timeline timeline_;
+};
+
+}  // namespace sennit::detail

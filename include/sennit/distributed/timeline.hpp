@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include <sennit/distributed/coordinator.hpp>
+#include <sennit/exec/profile.hpp>
+
+namespace sennit::detail {
+
+/// By the server's clock. Row 0 is its link, and the others are the workers, whose steps are laid
+/// end to end from their level's pull.
+class Timeline {
+ public:
+  Profile profile;
+
+  void start_transfer() { started_ = clock_(); }
+
+  void end_transfer(const Round& round, bool is_push) {
+    const Seconds end = clock_();
+    add(round, is_push ? "push" : "pull", 0, started_, end);
+    if (!is_push) pulled_[round.id] = end;
+  }
+
+  void add_steps(const Round& round) {
+    for (const Round::Member& member : round.members) {
+      Seconds start = pulled_[round.id];
+      for (const Seconds time : member.times) {
+        add(round, "step", member.worker, start, start + time);
+        start += time;
+      }
+    }
+    pulled_.erase(round.id);
+  }
+
+ private:
+  void add(const Round& round, const std::string& what, int row, Seconds start, Seconds end) {
+    profile.activities.push_back({profile.steps.size(), row, start.count(), end.count(), false});
+    profile.steps.push_back({what + ", level " + std::to_string(round.priority),
+                             "round " + std::to_string(round.id), what, (end - start).count()});
+  }
+
+  Stopwatch clock_;
+  Seconds started_{};
+  std::map<int64_t, Seconds> pulled_;
+};
+
+}  // namespace sennit::detail

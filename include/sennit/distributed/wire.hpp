@@ -1,0 +1,107 @@
+#pragma once
+
+// Values to a message and back, in the host's byte order.
+
+#include <algorithm>
+#include <concepts>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <string>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <sennit/distributed/transport.hpp>
+
+namespace sennit::detail {
+
+template <class T>
+concept WireScalar = (std::is_arithmetic_v<T> && !std::same_as<T, bool>) || std::is_enum_v<T> ||
+                     std::same_as<T, Seconds>;
+
+/// A record names its members in `static auto fields(auto& self)`, as a tuple of references.
+template <class T>
+concept WireRecord = requires(T& record) { T::fields(record); };
+
+class WireWriter {
+ public:
+  Bytes bytes;
+
+  template <class T>
+  void put(const T& value) {
+    if constexpr (WireScalar<T>) {
+      append(&value, sizeof(value));
+    } else if constexpr (WireRecord<T>) {
+      std::apply([&](const auto&... field) { (put(field), ...); }, T::fields(value));
+    } else if constexpr (WireScalar<typename T::value_type>) {
+      put(std::ssize(value));
+      append(value.data(), value.size() * sizeof(typename T::value_type));
+    } else {
+      put(std::ssize(value));
+      for (const auto& item : value) put(item);
+    }
+  }
+
+ private:
+  void append(const void* data, std::size_t size) {
+    const auto* first = static_cast<const std::byte*>(data);
+    bytes.insert(bytes.end(), first, first + size);
+  }
+};
+
+/// It never allocates much more than the message holds.
+class WireReader {
+ public:
+  explicit WireReader(const Message& message) : from_(message.from), rest_(message.bytes) {}
+
+  template <class T>
+  T get() {
+    T value{};
+    if constexpr (WireScalar<T>) {
+      std::memcpy(static_cast<void*>(&value), take(1, sizeof(T)).data(), sizeof(T));
+    } else if constexpr (WireRecord<T>) {
+      std::apply([&]<class... F>(F&... field) { ((field = get<F>()), ...); }, T::fields(value));
+    } else if constexpr (WireScalar<typename T::value_type>) {
+      using Item = typename T::value_type;
+      const auto items = take(get<int64_t>(), sizeof(Item));
+      value.resize(items.size() / sizeof(Item));
+      std::ranges::copy(items, reinterpret_cast<std::byte*>(value.data()));
+    } else {
+      for (auto left = get<std::uint64_t>(); left > 0; --left)
+        value.push_back(get<typename T::value_type>());
+    }
+    return value;
+  }
+
+  /// The message's last value.
+  template <class T>
+  T last() {
+    T value = get<T>();
+    require(rest_.empty());
+    return value;
+  }
+
+  void require(bool holds) const {
+    if (!holds) fail({"a message from rank ", from_, " is damaged, or from another program."});
+  }
+
+ private:
+  std::span<const std::byte> take(int64_t count, std::size_t size) {
+    require(count >= 0 && to_size(count) <= rest_.size() / size);
+    return std::exchange(rest_, rest_.subspan(to_size(count) * size)).first(to_size(count) * size);
+  }
+
+  int from_;
+  std::span<const std::byte> rest_;
+};
+
+template <class... Values>
+Bytes encode(const Values&... values) {
+  WireWriter writer;
+  (writer.put(values), ...);
+  return std::move(writer.bytes);
+}
+
+}  // namespace sennit::detail

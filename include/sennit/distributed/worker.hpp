@@ -1,0 +1,249 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <list>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <sennit/distributed/protocol.hpp>
+#include <sennit/train/trainer.hpp>
+
+namespace sennit {
+
+/// The data as a worker has it. Only items' numbers travel.
+struct DataSet {
+  std::vector<std::int32_t> lengths{};  ///< One for each item: its frames, or else 1.
+  /// The trainer's inputs for some items.
+  std::function<std::vector<Tensor>(std::span<const std::int64_t> items)> batch{};
+  /// Whether each worker has other items. Otherwise all have the same ones.
+  bool is_partition = false;
+};
+
+struct WorkerOptions {
+  /// It gives up on a server that is silent for so long, and on a peer that it awaits for so long.
+  Seconds patience{600};
+  /// For experiments: called after each step with its time and its items. It may sleep, and gives
+  /// the time to report.
+  std::function<Seconds(Seconds time, std::int64_t items)> pace{};
+};
+
+namespace detail {
+
+class RoundWorker {
+ public:
+  RoundWorker(TransportRef transport, Trainer& trainer, const DataSet& data,
+              const WorkerOptions& options)
+      : transport_(std::move(transport)),
+        trainer_(trainer),
+        session_(Access::session(trainer)),
+        data_(data),
+        options_(options) {}
+
+  void run() {
+    try {
+      greet();
+      while (!stopped_) next_orders_ ? take_part() : static_cast<void>(listen(interval_));
+    } catch (const std::exception& error) {
+      if (transport_.rank() != server_rank)
+        send(server_rank, Topic::failure, std::string{error.what()});
+      throw;
+    }
+  }
+
+ private:
+  struct Letter {
+    Heading heading;
+    Message message;
+  };
+
+  void greet() {
+    if (transport_.rank() == server_rank) fail({"rank 0 is the server's."});
+    if (!data_.batch) fail({"the data set has no function for batches."});
+    if (session_.pending > 0) fail({"the trainer has a gradient that waits; call update first."});
+    checked_patience("WorkerOptions", options_.patience);
+    Hello hello{facts_of(session_),
+                data_.is_partition ? 1 : 0,
+                Hash{data_.lengths.size()}.add_bytes(std::span{data_.lengths}).value,
+                {}};
+    if (data_.is_partition || transport_.rank() == 1) hello.lengths = data_.lengths;
+    send(server_rank, Topic::hello, hello);
+  }
+
+  /// It returns early if the round is called off.
+  void take_part() {
+    const Orders orders = *std::exchange(next_orders_, {});
+    round_ = newest_round_;
+    const auto pulled = await<std::vector<float>>(Topic::weights, orders.parent);
+    if (!pulled) return;
+    require_size(orders.parent, *pulled);
+    send(orders.parent, Topic::receipt);
+    for (auto child = orders.children.rbegin(); child != orders.children.rend(); ++child)
+      send(*child, Topic::weights, *pulled);
+    // A transport may move nothing while this thread computes.
+    for (const int child : orders.children) {
+      if (!await_letter(Topic::receipt, child)) return;
+    }
+    Sum sum = take_steps(orders, *pulled);
+    for (const int child : orders.children) {
+      const auto part = await<Sum>(Topic::sum, child);
+      if (!part) return;
+      require_size(child, part->values);
+      blend(sum.values, 1, part->values, 1);
+      sum.reports.insert(sum.reports.end(), part->reports.begin(), part->reports.end());
+    }
+    if (orders.parent == server_rank) {
+      send(server_rank, Topic::ready);
+      if (!await_letter(Topic::grant, server_rank)) return;
+    }
+    if (!is_called_off()) send(orders.parent, Topic::sum, sum);
+  }
+
+  Sum take_steps(const Orders& orders, const std::vector<float>& pulled) {
+    FlatState& state = session_.state;
+    state.write(pulled, state.weights());
+    trainer_.set_learning_rate(orders.learning_rate);
+    WorkerReport report{transport_.rank()};
+    for (const Shard& shard : orders.shards) {
+      if (is_called_off()) break;
+      step(shard, report);
+      while (listen({})) {
+      }
+    }
+    std::vector<float> values(pulled.size());
+    session_.device->copy(state.master_weights(), values.data(), state.changing);
+    const auto samples = static_cast<float>(report.samples);
+    const std::span trained = std::span{values}.first(to_size(state.trained));
+    blend(trained, 1, pulled, -1);
+    blend(values, samples, pulled, 0);
+    if (!all_finite(values)) {
+      std::ranges::fill(values, 0.0F);
+      for (int i = 0; i < session_.optimiser.states; ++i)
+        session_.device->copy(values.data(), state.state(i), state.trained);
+      report = {report.worker, 0, 0, std::ssize(report.times), report.times};
+    }
+    return {{report}, std::move(values)};
+  }
+
+  void step(const Shard& shard, WorkerReport& report) {
+    const Stopwatch watch;
+    const int64_t count = std::ssize(shard.items);
+    for (const int64_t item : shard.items) {
+      if (to_size(item) >= data_.lengths.size())
+        fail({"it is to take item ", item, ", but has none."});
+    }
+    const std::vector<Tensor> batch = data_.batch(shard.items);
+    session_.progress.batches = shard.number;
+    const StepReport result = trainer_.step(std::vector<TensorRef>(batch.begin(), batch.end()));
+    report.skipped_steps += result.skipped ? 1 : 0;
+    report.samples += result.skipped ? 0 : count;
+    report.loss +=
+        result.skipped ? 0 : static_cast<double>(result.loss) * static_cast<double>(count);
+    report.times.push_back(options_.pace ? options_.pace(watch(), count) : watch());
+    require_time({"WorkerOptions", "the result of pace"}, report.times.back());
+    heard_ = clock_();  // this time was not the server's fault
+  }
+
+  [[nodiscard]] bool is_called_off() const { return stopped_ || next_orders_; }
+
+  void require_size(int from, const std::vector<float>& values) const {
+    WireReader{Message{from}}.require(std::ssize(values) == session_.state.changing);
+  }
+
+  void send(int to, Topic topic, const auto&... values) {
+    if (to == server_rank) spoke_ = clock_();
+    transport_.send(to, encode(Heading{topic, round_}, values...));
+  }
+
+  std::optional<Message> await_letter(Topic topic, int from) {
+    for (const Stopwatch watch; !is_called_off(); listen(interval_)) {
+      std::erase_if(letters_, [&](const Letter& one) { return one.heading.round < round_; });
+      const auto found = std::ranges::find_if(letters_, [&](const Letter& one) {
+        return one.heading.topic == topic && one.heading.round == round_ &&
+               one.message.from == from;
+      });
+      if (found != letters_.end()) {
+        Message message = std::move(found->message);
+        letters_.erase(found);
+        return message;
+      }
+      if (from != server_rank && watch() > options_.patience)
+        fail({"nothing has come from worker ", from, " for ", short_text(watch().count()), " s."});
+    }
+    return {};
+  }
+
+  template <class T>
+  std::optional<T> await(Topic topic, int from) {
+    const std::optional<Message> message = await_letter(topic, from);
+    if (!message) return {};
+    WireReader reader{*message};
+    reader.get<Heading>();
+    return reader.last<T>();
+  }
+
+  /// Takes in one message, and tells whether there was one.
+  bool listen(Seconds patience) {
+    if (stopped_) return false;
+    if (clock_() - spoke_ > interval_) send(server_rank, Topic::alive);
+    std::optional<Message> message = transport_.receive(std::min(patience, options_.patience / 4));
+    if (message && message->from == server_rank) heard_ = clock_();
+    if (clock_() - heard_ > options_.patience)
+      fail({"the server has been silent for ", short_text(options_.patience.count()), " s."});
+    if (!message) return false;
+    if (message->is_end && message->from == server_rank) fail({"the server is gone."});
+    message->is_end ? send(server_rank, Topic::lost_peer, message->from)
+                    : file(std::move(*message));
+    return true;
+  }
+
+  void file(Message message) {
+    WireReader reader{message};
+    const auto heading = reader.get<Heading>();
+    if (heading.topic == Topic::welcome) {
+      interval_ = checked_patience("the server", reader.last<Seconds>());
+    } else if (heading.topic == Topic::orders) {
+      next_orders_ = reader.last<Orders>();
+      newest_round_ = heading.round;
+    } else if (heading.topic == Topic::stop) {
+      stopped_ = true;
+      if (const auto reason = reader.last<std::string>(); !reason.empty())
+        fail({"the server has stopped it: ", reason});
+    } else if (heading.topic != Topic::alive) {
+      letters_.push_back({heading, std::move(message)});
+    }
+  }
+
+  TransportRef transport_;
+  Trainer& trainer_;
+  TrainingSession& session_;
+  const DataSet& data_;
+  const WorkerOptions& options_;
+  Stopwatch clock_;
+  Seconds interval_{1};  ///< Between signs of life.
+  Seconds spoke_{};      ///< When it last did to the server, and the reverse.
+  Seconds heard_{};
+  int64_t round_ = -1;
+  int64_t newest_round_ = -1;
+  std::optional<Orders> next_orders_;
+  std::list<Letter> letters_;  ///< A peer's can come before the server's orders for their round.
+  bool stopped_ = false;
+};
+
+}  // namespace detail
+
+/// Works for the `DataParallelTrainer` at rank 0 until that ends, on the trainer's own device and
+/// with its own optimiser state. The weights and the learning rate come from the server. It throws
+/// if it is refused or dropped, or if the server is lost; and it tells the server of any error.
+inline void run_worker(TransportRef transport, Trainer& trainer, const DataSet& data,
+                       const WorkerOptions& options = {}) {
+  const std::string name = "worker " + std::to_string(transport.rank());
+  detail::naming(name, [&] { detail::RoundWorker{transport, trainer, data, options}.run(); });
+}
+
+}  // namespace sennit

@@ -1,0 +1,241 @@
+// The server's decisions, with no threads and no clock.
+
+#include <map>
+#include <set>
+
+#include <sennit/distributed.hpp>
+
+#include "support/effort.hpp"
+#include "support/matchers.hpp"
+#include "support/random.hpp"
+
+namespace sennit::test {
+namespace {
+
+using detail::Coordinator;
+using detail::Dealer;
+using detail::Round;
+
+std::vector<WorkerSpeed> speeds_of(const std::vector<double>& times) {
+  std::vector<WorkerSpeed> all;
+  all.reserve(times.size());
+  for (const double time : times) all.push_back({static_cast<int>(all.size()) + 1, Seconds{time}});
+  std::ranges::stable_sort(all, {}, &WorkerSpeed::step);
+  return all;
+}
+
+TEST_CASE("B-APU's tree has close siblings, the faster on the left, and faster levels deeper",
+          "[distributed]") {
+  for (std::int64_t seed = 0; seed < cases(200); ++seed) {
+    Random random{seed};
+    std::vector<double> times(random.between(1, 40));
+    for (double& time : times) time = static_cast<double>(random.between(10, 10 + seed));
+    const std::vector<WorkerSpeed> speeds = speeds_of(times);
+    const WorkerTree tree = detail::make_tree(BApu{}.levels(speeds), speeds);
+    CAPTURE(seed, to_string(tree));
+    REQUIRE(tree.nodes.size() == 2 * times.size() - 1);
+    std::vector<WorkerTree::Node> leaves;
+    std::map<int, int> depths;  // of each level's top
+    const auto walk = [&](const auto& self, int index, int depth, int level_above) -> void {
+      const WorkerTree::Node& node = tree.nodes[index];
+      if (node.level != level_above)
+        REQUIRE((level_above == -1 && depths.emplace(node.level, depth).second));
+      if (node.left < 0) return leaves.push_back(node);
+      for (const int child : {node.left, node.right}) self(self, child, depth + 1, node.level);
+    };
+    walk(walk, static_cast<int>(tree.nodes.size()) - 1, 0, -1);
+    REQUIRE(leaves.size() == speeds.size());
+    Seconds fastest{};
+    for (std::size_t i = 0; i < leaves.size(); ++i) {
+      REQUIRE(leaves[i].leaf.worker == speeds[i].worker);
+      const bool opens = i == 0 || leaves[i].level != leaves[i - 1].level;
+      REQUIRE(opens == (speeds[i].step > 1.25 * fastest));
+      if (opens) fastest = speeds[i].step;
+    }
+    for (int level = 0; level < std::ssize(tree.levels); ++level) {
+      REQUIRE(depths.at(level) == std::ssize(tree.levels) - std::max(level, 1));
+      REQUIRE(tree.levels[level].priority == level);
+      REQUIRE(tree.levels[level].weight == static_cast<double>(tree.levels[level].workers.size()) /
+                                               static_cast<double>(times.size()));
+    }
+  }
+  const std::vector<WorkerSpeed> speeds = speeds_of({0.004, 0.001, 0.002, 0.0011});
+  CHECK(to_string(detail::make_tree(BApu{}.levels(speeds), speeds)) ==
+        "asynchronous\n"
+        "|- asynchronous\n"
+        "|  |- level 0, weight 0.5: average\n"
+        "|  |  |- worker 2, 1 ms\n"
+        "|  |  `- worker 4, 1.1 ms\n"
+        "|  `- level 1, weight 0.25: worker 3, 2 ms\n"
+        "`- level 2, weight 0.25: worker 1, 4 ms\n");
+}
+
+/// Rounds end in a random order, speeds jump, workers are lost, and the run is saved and restarted.
+struct Chaos {
+  Random random;
+  int workers = static_cast<int>(random.between(1, 9));
+  std::vector<std::int32_t> lengths = std::vector<std::int32_t>(random.between(1, 150));
+  std::map<std::pair<std::int64_t, std::int64_t>, int> uses{};  ///< By epoch and item.
+  double staleness = 0;
+
+  void play(const detail::Grouping& grouping, const detail::Ordering& ordering) {
+    for (std::int32_t& length : lengths) length = static_cast<std::int32_t>(random.between(1, 30));
+    const Dealer fresh{{lengths}, {.size = random.between(1, 7)}, 3, workers, ordering};
+    for (Dealer dealer = fresh; !dealer.is_empty();) {
+      Coordinator coordinator{workers, grouping, dealer, random.between(1, 3), 2};
+      serve(coordinator);
+      TensorDict saved;
+      coordinator.dealer_at_rest().store(saved);
+      (dealer = fresh).load(saved);
+    }
+  }
+
+  void serve(Coordinator& coordinator) {
+    std::map<std::int64_t, double> pulled_at;  // by round, in weight applied
+    std::set<std::int64_t> computing;
+    double applied = 0;
+    for (int turns = 0; !coordinator.is_done() && !random.one_in(300); ++turns) {
+      REQUIRE(turns < 100'000);
+      while (coordinator.start() != nullptr) {
+      }
+      if (coordinator.start_transfer())
+        pulled_at.emplace(coordinator.transfer().value().round, applied);
+      const std::optional<detail::LinkTurn> transfer = coordinator.transfer();
+      if (const auto lost = static_cast<int>(random.between(2, 900)); coordinator.is_alive(lost)) {
+        coordinator.drop(lost);
+      } else if (transfer && !transfer->is_push) {
+        computing.insert(transfer->round);
+        coordinator.end_pull();
+      } else if (transfer) {
+        const Round round = finish(coordinator, *coordinator.find(transfer->round));
+        REQUIRE(std::abs(round.staleness - (applied - pulled_at[round.id])) < 1e-9);
+        staleness = std::max(staleness, round.staleness);
+        applied += round.weight;
+      }
+      // The youngest goes first most of the time, to keep the oldest out for long.
+      if (computing.empty() || random.one_in(2)) continue;
+      const auto next = random.one_in(9) ? computing.begin() : std::prev(computing.end());
+      if (const Round* round = coordinator.find(computing.extract(next).value()))
+        coordinator.request_push(*round);
+    }
+  }
+
+  Round finish(Coordinator& coordinator, Round& round) {
+    for (Round::Member& member : round.members) {
+      for (const detail::Shard& shard : member.shards) {
+        member.times.emplace_back(coordinator.dealer.frames(shard) *
+                                  (random.one_in(20) ? 9 : member.worker % 4 + 1));
+        for (const std::int64_t item : shard.items) ++uses[{shard.epoch, item}];
+      }
+    }
+    return coordinator.finish(round.id, true);
+  }
+};
+
+TEST_CASE("whatever happens, each sample counts once an epoch, and staleness keeps its bound",
+          "[distributed]") {
+  double unbounded = 0;
+  for (std::int64_t seed = 0; seed < cases(120); ++seed) {
+    Chaos chaos{Random{seed}};
+    const double bound = static_cast<double>(chaos.random.between(0, 4)) / 2;
+    const detail::Grouping grouping = std::array{
+        detail::grouping_of(BApu{.max_staleness = bound}), detail::grouping_of(Asynchronous{bound}),
+        detail::grouping_of(Proportional{}), detail::grouping_of(Synchronous{}),
+        detail::grouping_of(Asynchronous{})}[seed % 5];
+    CAPTURE(seed, bound);
+    chaos.play(grouping, std::array{detail::ordering_of(Fifo{}), detail::ordering_of(FifoT{}),
+                                    detail::ordering_of(ShortestFirst{})}[seed % 3]);
+    REQUIRE(chaos.uses.size() == 3 * chaos.lengths.size());
+    for (const auto& [key, count] : chaos.uses) REQUIRE((key.first < 3 && count == 1));
+    if (seed % 5 < 4) REQUIRE(chaos.staleness <= (seed % 5 < 2 ? bound + 1e-9 : 0));
+    unbounded = std::max(unbounded, chaos.staleness);
+  }
+  CHECK(unbounded > 2);
+}
+
+struct Fixed {
+  std::vector<Level> all;
+  [[nodiscard]] std::vector<Level> levels(std::span<const WorkerSpeed> /*workers*/) const {
+    return all;
+  }
+};
+
+Coordinator coordinator_of(int workers, const UpdatePolicy auto& policy) {
+  return {workers, detail::grouping_of(policy),
+          Dealer{{std::vector<std::int32_t>(10000, 1)},
+                 {.size = 10},
+                 1,
+                 workers,
+                 detail::ordering_of(Fifo{})},
+          1, 1};
+}
+
+TEST_CASE("the link serves the deepest level first, but a transfer ages", "[distributed]") {
+  Coordinator coordinator = coordinator_of(2, Fixed{{{{1}, 0.5, 2}, {{2}, 0.5, 0}}});
+  const std::int64_t slow = coordinator.start()->id;
+  int overtakings = 0;
+  for (coordinator.start();
+       coordinator.start_transfer() && coordinator.transfer().value().round != slow;
+       ++overtakings) {
+    Round& round = *coordinator.find(coordinator.transfer().value().round);
+    round.members[0].times = {Seconds{1}};
+    coordinator.transfer().value().is_push ? void(coordinator.finish(round.id, true))
+                                           : coordinator.request_push(round);
+    coordinator.end_pull();
+    coordinator.start();
+  }
+  CHECK(overtakings == 7);
+}
+
+TEST_CASE("measured speeds set the levels and the batch sizes, and changes rebuild them",
+          "[distributed]") {
+  const auto play = [](Coordinator& coordinator, const std::vector<double>& times) {
+    std::map<int, std::size_t> sizes;
+    std::vector<std::int64_t> ids;
+    while (const Round* round = coordinator.start()) ids.push_back(round->id);
+    for (const std::int64_t id : ids) {
+      for (Round::Member& member : coordinator.find(id)->members) {
+        sizes[member.worker] = member.shards.at(0).items.size();
+        member.times = {Seconds{times[member.worker - 1]} * sizes[member.worker]};
+      }
+      coordinator.finish(id, true);
+    }
+    return sizes;
+  };
+  Coordinator tree = coordinator_of(3, BApu{});
+  CHECK(tree.tree().levels.size() == 1);
+  play(tree, {3, 1, 1.1});
+  CHECK(tree.tree().levels.at(0).workers == std::vector{2, 3});
+  play(tree, {3, 1.1, 1});
+  CHECK(tree.regroupings() == 1);
+  play(tree, {1, 3, 1.1});
+  CHECK(tree.tree().levels.at(0).workers == std::vector{1, 3});
+
+  Coordinator shares = coordinator_of(3, Proportional{});
+  play(shares, {1, 2, 2});
+  CHECK(play(shares, {1, 1, 4}).at(1) == 15);
+  CHECK(play(shares, {1, 1, 4}) == std::map<int, std::size_t>{{1, 13}, {2, 13}, {3, 3}});
+}
+
+TEST_CASE("shards go out in the job order, by learned times", "[distributed]") {
+  Dealer dealer{{{40, 10, 20}}, {.size = 1}, 2, 1, detail::ordering_of(ShortestFirst{})};
+  std::vector<std::int64_t> items;
+  while (const auto shard = dealer.take(1, 1)) {
+    items.push_back(shard->items.at(0));
+    dealer.observe(*shard, Seconds{1 + items.back()});
+  }
+  CHECK(items == std::vector<std::int64_t>{1, 2, 0, 0, 1, 2});
+}
+
+TEST_CASE("a policy that loses a worker, or makes no sense, is refused", "[distributed]") {
+  CHECK_REFUSED(coordinator_of(2, Fixed{{{{1}}}}), "worker 2 into 0 levels");
+  CHECK_REFUSED(coordinator_of(1, Fixed{{{{1}}, {{1}}}}), "worker 1 into 2 levels");
+  CHECK_REFUSED(coordinator_of(1, Fixed{{{{1, 7}}}}), "worker 7");
+  CHECK_REFUSED(coordinator_of(1, Fixed{{{{1}, 0}}}), "weight above 0");
+  CHECK_REFUSED(coordinator_of(1, Fixed{{{{1}, 1, 0, {1, 1}}}}), "batch_shares");
+  CHECK_REFUSED(coordinator_of(1, BApu{.spread = 0.5}), "spread");
+  CHECK_REFUSED(coordinator_of(1, BApu{.max_staleness = -1}), "max_staleness");
+}
+
+}  // namespace
+}  // namespace sennit::test

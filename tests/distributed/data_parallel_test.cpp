@@ -1,0 +1,245 @@
+#include <atomic>
+#include <latch>
+
+#include "distributed/cluster.hpp"
+#include "support/files.hpp"
+
+namespace sennit::test {
+namespace {
+
+using Kind = TrainingEvent::Kind;
+using Texts = std::vector<std::string>;
+
+TEST_CASE("with one local step and equal speeds, averaging and B-APU equal one process",
+          "[distributed][threads]") {
+  for (const Wire wire : {Wire::threads, Wire::tcp}) {
+    for (const int workers : {1, 2, 3, 6}) {
+      CAPTURE(wire, workers);
+      const Cluster plain{.wire = wire, .workers = workers, .items = 48};
+      for (const Cluster& done : {Cluster{plain}.run(Synchronous{}), Cluster{plain}.run(BApu{})}) {
+        REQUIRE(done.errors == no_errors(workers + 1));
+        require_near(done.weights, plain.joined_weights(), model_tolerance);
+      }
+    }
+  }
+  // Without momentum, which is each worker's own, that also holds for batches of unequal sizes.
+  Cluster uneven{.items = 22, .sgd = {0.5F}};
+  require_near(uneven.run(Synchronous{}).weights, uneven.joined_weights(), model_tolerance);
+}
+
+TEST_CASE("a level's update counts by its share of the workers", "[distributed][threads]") {
+  // Both pull the first weights, so their halves add up to the mean.
+  Cluster both{.workers = 2,
+               .items = 8,
+               .options = {.epochs = 1, .batches = {.size = 4}, .local_steps = 1},
+               .sgd = {0.5F}};
+  std::latch pulled{2};
+  both.on_batch = [&](auto&&...) { pulled.arrive_and_wait(); };
+  require_near(both.run(Asynchronous{}).weights, both.joined_weights(), model_tolerance);
+  CHECK(both.events.at(0).staleness == 0);
+  CHECK(both.events.at(1).staleness == 0.5);
+}
+
+TEST_CASE("each policy learns with unequal workers, local steps and batch norm",
+          "[distributed][threads]") {
+  Cluster plain{
+      .workers = 4,
+      .items = 240,
+      .options = {.epochs = 4, .batches = {.size = 16}, .local_steps = 2, .keeps_timeline = true},
+      .sgd = {0.1F, 0.5F},
+      .has_norm = true};
+  plain.slowdown = [](int worker) { return std::max(worker - 1, 1); };
+  // Batch norm takes no single point, which a share of a batch can be.
+  plain.on_batch = [](int /*worker*/, Cluster::Items items, Tensors& batch) {
+    if (items.size() == 1) batch = Cluster::batch_of(std::array{items[0], items[0] + 1});
+  };
+  const std::array all{Cluster{plain}.run(Synchronous{}), Cluster{plain}.run(Proportional{}),
+                       Cluster{plain}.run(Asynchronous{}), Cluster{plain}.run(BApu{})};
+  for (const Cluster& done : all) {
+    REQUIRE(done.errors == no_errors(5));
+    CHECK(done.samples() == 960);
+    CHECK(done.loss() < 0.4F);
+    CHECK(std::ranges::min(done.weights.get("norm.running_var")) > 0);
+    CHECK(std::ranges::max(done.weights.get("norm.running_var")) < 0.9F);
+    CHECK(std::ranges::count(done.profile.steps, "push", &StepProfile::kernel) ==
+          std::ssize(done.events));
+  }
+  CHECK(all[3].tree.levels.size() == 3);
+  CHECK(std::ranges::is_permutation(all[3].tree.levels[0].workers, std::array{1, 2}));
+}
+
+TEST_CASE("partitions of unequal sizes each go through their own items", "[distributed][threads]") {
+  Cluster cluster{.options = {.epochs = 3, .batches = {.size = 2}, .local_steps = 2}};
+  cluster.set_up = [](int rank, Graph& /*graph*/, DataSet& data) {
+    data.lengths.resize(std::size_t{5} * rank);
+    data.is_partition = true;
+  };
+  std::array<std::vector<std::int64_t>, 4> seen;
+  cluster.on_batch = [&](int worker, Cluster::Items items, Tensors& /*batch*/) {
+    std::ranges::copy(items, std::back_inserter(seen[worker]));
+  };
+  REQUIRE(cluster.run(Synchronous{}).errors == no_errors(4));
+  CHECK(cluster.samples() == 90);
+  for (std::int64_t worker = 1; worker <= 3; ++worker) {
+    REQUIRE(std::ssize(seen[worker]) > 5 * worker);
+    for (std::int64_t item = 0; item < 5 * worker; ++item)
+      CHECK(std::count(seen[worker].begin(), seen[worker].begin() + 5 * worker, item) == 1);
+  }
+}
+
+TEST_CASE("a worker that fails or stalls is named and dropped, and others take its data",
+          "[distributed][threads]") {
+  for (const Wire wire : {Wire::threads, Wire::tcp}) {
+    for (const int victim : {1, 3, 4}) {
+      CAPTURE(wire, victim);
+      Cluster cluster{.wire = wire, .workers = 4};
+      const bool stalls = victim == 3;
+      if (stalls) cluster.options.timeout = Seconds{2};
+      std::latch dropped{1};
+      int steps = 0;
+      cluster.on_batch = [&](int worker, auto&&...) {
+        if (worker != victim || ++steps != 2) return;
+        if (!stalls) throw std::runtime_error("the disk is gone");
+        dropped.wait();
+      };
+      cluster.on_event = [&](const TrainingEvent& event) {
+        dropped.count_down(event.kind == Kind::drop && !dropped.try_wait() ? 1 : 0);
+      };
+      cluster.run(BApu{});
+      const Texts drops = cluster.messages(Kind::drop);
+      REQUIRE(drops.size() == 1);
+      CHECK(mentions(drops[0], "worker " + std::to_string(victim) +
+                                   (stalls ? " has been silent for 2 s" : "")));
+      CHECK(mentions(std::exchange(cluster.errors[victim], ""),
+                     stalls ? "worker 3: the server" : "disk is gone"));
+      CHECK(cluster.errors == no_errors(5));
+      CHECK(cluster.samples() == 100);
+      CHECK(cluster.tree.nodes.size() == 5);
+    }
+  }
+}
+
+TEST_CASE("a loss that cannot be made up for ends the run on all ranks", "[distributed][threads]") {
+  Cluster strict;
+  strict.on_batch = [](int worker, Cluster::Items /*items*/, Tensors& batch) {
+    if (worker == 2) batch[1].values<std::int32_t>()[0] = 7;
+  };
+  Cluster alone = strict;
+  Cluster partitioned = strict;
+  strict.options.drops_workers = false;
+  partitioned.set_up = [](int /*rank*/, Graph& /*graph*/, DataSet& data) {
+    data.is_partition = true;
+  };
+  for (Cluster* cluster : {&strict, &partitioned}) {
+    for (const std::string& error : cluster->run(BApu{}).errors)
+      CHECK((mentions(error, "worker 2") && mentions(error, "is 7")));
+  }
+  alone.on_batch = [](auto&&...) { throw Error("always"); };
+  CHECK(mentions(alone.run(BApu{}).errors[0], "no worker is left"));
+}
+
+TEST_CASE("a worker gives up on a server that is gone or silent", "[distributed][threads]") {
+  for (const bool lingers : {false, true}) {
+    const Texts errors = on_ranks(Wire::threads, 2, [&](const TransportRef& transport) {
+      Context context;
+      Trainer trainer{context, Cluster{}.network(), CrossEntropy{}, Sgd{}};
+      if (transport.rank() == 1)
+        return run_worker(transport, trainer, {{1}, Cluster::batch_of},
+                          {.patience = Seconds{lingers ? 0.05 : 60}});
+      while (lingers && !transport.receive(Seconds{60}).value().is_end) {
+      }
+    });
+    CHECK(errors[1] == (lingers ? "worker 1: the server has been silent for 0.05 s."
+                                : "worker 1: the server is gone."));
+  }
+}
+
+TEST_CASE("workers with another model or other data are refused at the start",
+          "[distributed][threads]") {
+  const auto refusal = [](const std::function<void(Graph&, DataSet&)>& change) {
+    Cluster cluster;
+    cluster.set_up = [&](int rank, Graph& graph, DataSet& data) {
+      if (rank == 2) change(graph, data);
+    };
+    CHECK(cluster.run(BApu{}).events.empty());
+    CHECK(mentions(cluster.errors[3], "the server has stopped it"));
+    return cluster.errors[0];
+  };
+  CHECK(mentions(refusal([](Graph& graph, DataSet& /*data*/) { graph = Cluster{}.network(7); }),
+                 "worker 2 has another model: the shape of \"hidden.bias\" is [7] there, but [6]"));
+  CHECK(mentions(refusal([](Graph& graph, DataSet& /*data*/) {
+                   detail::Access::data(graph).body.nodes.at(1).op = "Sum";
+                 }),
+                 "operators"));
+  CHECK(mentions(refusal([](Graph& /*graph*/, DataSet& data) { data.lengths.pop_back(); }),
+                 "different data sets"));
+  CHECK(mentions(refusal([](Graph& /*graph*/, DataSet& data) { data.batch = {}; }),
+                 "worker 2 has failed"));
+  CHECK(mentions(Cluster{.options = {.local_steps = 0}}.run(BApu{}).errors[0], "local_steps is 0"));
+}
+
+TEST_CASE("what is not finite is rejected and reported, and never reaches the weights",
+          "[distributed][threads]") {
+  Cluster poisoned{.items = 48};
+  poisoned.on_batch = [](int worker, Cluster::Items /*items*/, Tensors& batch) {
+    if (worker == 2) batch[0].values()[0] = not_a_number;
+  };
+  REQUIRE(poisoned.run(Synchronous{}).errors == no_errors(4));
+  CHECK(poisoned.messages(Kind::rejection) ==
+        Texts(8, "1 of 1 steps of worker 2 were not finite."));
+  CHECK(poisoned.samples() == 64);
+  CHECK(poisoned.loss() < 0.6F);
+
+  // Each step's gradient is finite here, but not the weights after it.
+  Cluster overflowing{.items = 48, .sgd = {.learning_rate = 3e38F, .weight_decay = 10}};
+  CHECK(overflowing.run(Synchronous{}).samples() == 0);
+  CHECK(overflowing.weights == weights_of(overflowing.network()));
+
+  // And here the workers' are, but not the server's.
+  struct Heavy {
+    [[nodiscard]] static std::vector<Level> levels(std::span<const WorkerSpeed> /*workers*/) {
+      return {{{1}, 1e6}};
+    }
+  };
+  Cluster heavy{.workers = 1, .items = 4, .sgd = {1e35F}};
+  CHECK(heavy.run(Heavy{}).messages(Kind::rejection) ==
+        Texts(2, "the update from worker 1 and its level was not finite."));
+  CHECK(heavy.weights == weights_of(heavy.network()));
+}
+
+fs::path sample_file(const char* name) {
+  return fs::path{SENNIT_TEST_SOURCE_DIR} / "distributed/samples" / name;
+}
+
+Cluster restartable() { return {.items = 48, .sgd = {0.5F}}; }
+
+TEST_CASE("a run goes on from a checkpoint, also from one of format version 1",
+          "[distributed][threads]") {
+  Cluster first = restartable();
+  first.stop_after = 3;
+  REQUIRE(first.run(BApu{}).errors == no_errors(4));
+  const TensorDict stored = read_safetensors(sample_file("data_parallel-1.safetensors"));
+  for (const TensorDict& saved : {first.saved, stored}) {
+    Cluster second = restartable();
+    second.start_from = &saved;
+    REQUIRE(second.run(BApu{}).errors == no_errors(4));
+    CHECK(second.samples() == 96 - 36);
+    require_near(second.weights, second.joined_weights(), model_tolerance);
+  }
+  Cluster other = restartable();
+  other.start_from = &stored;
+  other.stop_after = 0;
+  other.workers = 2;
+  CHECK(other.run(BApu{}).saved == stored);
+  other.items = 47;
+  CHECK(mentions(other.run(BApu{}).errors[0], "batches.items = 48"));
+}
+
+TEST_CASE("write the data-parallel sample of a new format version", "[.samples]") {
+  Cluster cluster = restartable();
+  cluster.stop_after = 3;
+  write_safetensors(sample_file("data_parallel-1.safetensors"), cluster.run(BApu{}).saved);
+}
+
+}  // namespace
+}  // namespace sennit::test
