@@ -40,6 +40,8 @@ if(SENNIT_PRECOMPILE_MODELS)
   target_include_directories(train_step PRIVATE . ../tests ../examples)
   sennit_add_program(scaling SOURCES distributed/scaling.cpp LIBRARIES sennit::sennit CLI11::CLI11)
   target_include_directories(scaling PRIVATE .)
+  sennit_add_program(solvers SOURCES partition/main.cpp LIBRARIES sennit::precompiled CLI11::CLI11)
+  target_include_directories(solvers PRIVATE . ../examples)
 endif()
 
 # Adds `source` to the benchmark `target`, and defines `macro`, if the peer is in SENNIT_PEERS.

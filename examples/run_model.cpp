@@ -22,6 +22,7 @@
 
 #include <sennit/io.hpp>
 #include <sennit/model.hpp>
+#include <sennit/partition.hpp>
 #ifdef RUN_MODEL_CUDA
 #include <sennit/cuda/model.cuh>
 #endif
@@ -32,7 +33,7 @@ using Json = nlohmann::ordered_json;
 using Clock = std::chrono::steady_clock;
 
 struct Arguments {
-  std::string model, weights, out, dot, trace;
+  std::string model, weights, out, dot, trace, stages;
   std::vector<std::string> inputs;
   std::optional<std::uint64_t> random_weights;
   std::string executor = "branch";
@@ -59,6 +60,9 @@ void parse(CLI::App& app, int argc, char** argv, Arguments& arguments) {
       ->check(CLI::Range(0, 10'000'000));
   app.add_option("--executor", arguments.executor, "How the steps are run")
       ->check(CLI::IsMember({"sequential", "greedy", "branch", "pipeline"}));
+  app.add_option(
+      "--stages", arguments.stages,
+      "A file from partition, with the stages of a pipeline or the devices of a GPU's model");
   app.add_option("--device", arguments.device,
                  "On a GPU, steps that have no kernel stay on the CPU")
       ->check(CLI::IsMember({"cpu", "cuda"}));
@@ -72,6 +76,8 @@ void parse(CLI::App& app, int argc, char** argv, Arguments& arguments) {
   if (arguments.repeat == 0 &&
       (arguments.profile || !arguments.out.empty() || !arguments.trace.empty()))
     throw CLI::ValidationError{"--out, --profile and --trace need a run, but --repeat is 0"};
+  if (!arguments.stages.empty() && arguments.executor != "pipeline" && arguments.device != "cuda")
+    throw CLI::ValidationError{"--stages needs --executor pipeline, or --device cuda"};
   if (arguments.device == "cuda" && arguments.executor == "pipeline")
     throw CLI::ValidationError{"--executor pipeline needs --device cpu"};
 }
@@ -150,13 +156,17 @@ Json measure(const Model& model, const std::vector<sennit::Tensor>& tensors,
   }
   report["median_ms"] = median(times);
   if constexpr (std::same_as<Model, sennit::BasicModel<sennit::Pipelined>>) {
-    int left = arguments.repeat;
+    int left = 2 * arguments.threads;
     const auto source = [&](std::vector<sennit::Tensor>& next) {
       next = tensors;
       return left-- > 0;
     };
+    const auto sink = [&](const sennit::Outputs& latest) { outputs = latest; };
+    model.stream(contexts..., source,
+                 sink);  // a warm-up, in which each input under way gets its arena
+    left = arguments.repeat;
     const Clock::time_point before = Clock::now();
-    model.stream(contexts..., source, [&](const sennit::Outputs& latest) { outputs = latest; });
+    model.stream(contexts..., source, sink);
     report["streamed_ms"] = milliseconds_since(before) / arguments.repeat;
   }
 
@@ -186,10 +196,13 @@ Json measure(const Model& model, const std::vector<sennit::Tensor>& tensors,
 template <class Model>
 void run_as(const Arguments& arguments, auto&... contexts) {
   const Clock::time_point start = Clock::now();
-  const Model model{sennit::read_model(arguments.model, arguments.weights),
-                    {.random_weights = arguments.random_weights,
-                     .conv_algorithm = arguments.mec ? sennit::ConvAlgorithm::mec
-                                                     : sennit::ConvAlgorithm::automatic}};
+  const Model model{
+      sennit::read_model(arguments.model, arguments.weights),
+      {.random_weights = arguments.random_weights,
+       .conv_algorithm =
+           arguments.mec ? sennit::ConvAlgorithm::mec : sennit::ConvAlgorithm::automatic,
+       .stages = arguments.stages.empty() ? sennit::Stages{}
+                                          : sennit::read_partition(arguments.stages).stages}};
   const std::vector<sennit::Tensor> tensors = read_inputs(model.inputs(), arguments);
   Json report = arguments.repeat > 0 ? measure(model, tensors, arguments, start, contexts...)
                                      : Json::object();

@@ -5,7 +5,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-LAYERS = "core simd io schedule gemm conv rnn ops graph import exec train distributed cuda".split()
+LAYERS = "core simd io schedule gemm conv rnn ops graph import exec train".split()
+LAYERS += ["distributed", "partition", "cuda"]
 # The folders inside cuda/ keep the same order among themselves.
 CUDA_LAYERS = ["core", "gemm", "conv", "rnn", "ops", "exec", "train"]
 NAMED_FILE = re.compile(r'#\s*(?:include|define SENNIT_KERNEL_TEXT)\s*([<"])(.+?)[>"]')

@@ -44,6 +44,7 @@ if(SENNIT_PRECOMPILE_MODELS)
   add_subdirectory(model)
   add_subdirectory(train)
   add_subdirectory(distributed)
+  add_subdirectory(partition)
 endif()
 
 # The rest replace the allocator, count threads or start compilers, and so need a plain native build.

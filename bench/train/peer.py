@@ -154,10 +154,14 @@ class Video(VideoLstm):
         for given, duration in zip(sums.unbind(), durations.unbind(), strict=True):
             i, f, g, o = torch.addmm(given, h, layer.weight_hh_l0.T).chunk(4, 1)
             loss_rate = functional.softplus(-f).clamp(min=1e-20)
-            kept.append([c, loss_rate, i.sigmoid() * g.tanh() / torch.expm1(-loss_rate), o.sigmoid()])
+            kept.append(
+                [c, loss_rate, i.sigmoid() * g.tanh() / torch.expm1(-loss_rate), o.sigmoid()]
+            )
             h, c = advance(kept[-1], duration)
         elapsed = torch.arange(steps)[:, None] - anchors[segment, column] + 1
-        return advance([torch.stack(x)[segment, column] for x in zip(*kept, strict=True)], elapsed)[0]
+        return advance([torch.stack(x)[segment, column] for x in zip(*kept, strict=True)], elapsed)[
+            0
+        ]
 
 
 def main() -> None:

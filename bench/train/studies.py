@@ -6,6 +6,7 @@ The study `translation` needs the Python of scripts/install-peers --python, for 
 import argparse
 import itertools
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -21,6 +22,8 @@ class Runner:
     def __init__(self, examples: Path, folder: Path, seeds: int) -> None:
         self.examples, self.folder, self.seeds = examples, folder, seeds
         self.known: dict[str, Figures] = {}
+        self.prefix: list[str] = []
+        self.average: Callable[[Iterable[float]], float] = statistics.mean
 
     def out(self, line: str) -> Path:
         return self.folder / str(list(self.known).index(line))
@@ -30,15 +33,17 @@ class Runner:
         if line not in self.known:
             self.known[line] = {}
             name, *arguments = line.split()
-            command = [str(self.examples / name), *arguments, "--json", "--out", str(self.out(line))]
+            command = [*self.prefix, str(self.examples / name), *arguments, "--json"]
+            command += ["--out", str(self.out(line))]
             done = subprocess.run(command, capture_output=True, text=True, check=False)
             if done.returncode != 0:
                 sys.exit(f"{line}: {done.stderr}")
-            self.known[line] = json.loads(done.stdout)
+            figures = json.loads(done.stdout)  # null is a target that was never reached
+            self.known[line] = {k: math.inf if v is None else v for k, v in figures.items()}
         return self.known[line]
 
     def table(self, name: str, rows: Iterable[str], columns: Sequence[str], seeds: int = 0) -> None:
-        """Means over the seeds. The rows take turns, and "{}" in one is the plain run's weights."""
+        """Averages over seeds. The rows take turns, and "{}" in one is the plain run's weights."""
         samples: dict[str, list[Figures]] = {row: [] for row in rows}
         for seed, row in itertools.product(range(seeds or self.seeds), samples):
             plain = f"{name} --seed {seed}"
@@ -48,7 +53,7 @@ class Runner:
             samples[row].append(self.run(f"{plain} {row.format(weights)}".strip()))
         print(f"\n| {name} | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
         for row, runs in samples.items():
-            means = (statistics.mean(run[column] for run in runs) for column in columns)
+            means = (self.average(run[column] for run in runs) for column in columns)
             cells = (f"{mean:.0f}" if mean >= 1000 else f"{mean:.4g}" for mean in means)
             print(f"| {row or 'defaults'} | {' | '.join(cells)} |", flush=True)
 

@@ -28,7 +28,7 @@ need_data() {
 
 # within KEY LEAST MOST [FILE]: the number of that name in the last JSON output.
 within() {
-  sed -nE "s/.*\"$1\":([0-9.e-]+).*/\\1/p" "${4:-$work/out}" |
+  sed -nE "/\"$1\":/{s/.*\"$1\": ?([0-9.e-]+).*/\\1/p;q}" "${4:-$work/out}" |
     awk -v least="$2" -v most="$3" '{ fits = $1 >= least && $1 <= most } END { exit !fits }' && return
   echo "Wanted $1 from $2 to $3, but got:" && cat "${4:-$work/out}"
   exit 1

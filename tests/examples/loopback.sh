@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# mpirun and Spark listen on every address. So a test that sources this starts again in a network
+# mpirun and Spark listen on every address, and Chromium calls home. So a test that sources this starts again in a network
 # that has only loopback, or is skipped.
 if [[ -z ${SENNIT_ON_LOOPBACK:-} ]]; then
   unshare=(unshare --net)

@@ -14,7 +14,7 @@ mpi=(--allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl 
 
 expect 0 'The laws hold' "${mpi[@]}" -n 3 "$examples/../tests/distributed/mpi_transport"
 
-cnn=("$1" --items 96 --batch 4 --filters 8 --local-steps 2 --learning-rate 0.02 --step-ms 2 --epochs 30 --json)
+cnn=("$1" --items 96 --batch 4 --filters 8 --local-steps 2 --learning-rate 0.005 --step-ms 2 --epochs 30 --json)
 for signal in KILL STOP; do
   rm -rf "$work/cnn"
   # shellcheck disable=SC2016 # each rank notes its own process id

@@ -10,7 +10,7 @@ need_data
 launchers=$(dirname "$0")/../../examples/spark
 examples=$(realpath "$(dirname "$1")")
 export SPARK_LOCAL_IP=127.0.0.1
-program=spark-submit
+program='spark-submit'
 spark=(--conf spark.driver.host=127.0.0.1 --conf spark.driver.bindAddress=127.0.0.1
   --conf spark.ui.enabled=false)
 

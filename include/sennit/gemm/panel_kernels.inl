@@ -147,7 +147,8 @@ void multiply_panel_product(const PanelProduct& product) {
 
 /// The next vector of a row, of which `left` values are left.
 SENNIT_INLINE Vec load_some(const float* from, int64_t left) {
-  return left >= lanes ? load(from) : load(from, first_lanes(left > 0 ? left : 0));
+  if (left <= 0) return Vec{};  // a partial load takes at least one lane
+  return left >= lanes ? load(from) : load(from, first_lanes(left));
 }
 
 template <class Format>

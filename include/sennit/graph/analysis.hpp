@@ -14,9 +14,11 @@ struct NodeAnalysis {
   std::string op;
   std::vector<std::size_t> sources;  ///< The earlier nodes that it reads.
   std::vector<TensorType> outputs;
-  double flops = 0;        ///< A multiply-add is two. Work on constants is none.
-  std::int64_t bytes = 0;  ///< Of its inputs, weights and outputs.
-  bool is_output = false;  ///< The model gives one of its outputs.
+  double flops = 0;                           ///< A multiply-add is two. Work on constants is none.
+  std::int64_t bytes = 0;                     ///< Of its inputs, weights and outputs.
+  bool is_output = false;                     ///< The model gives one of its outputs.
+  std::int64_t weight_bytes = 0;              ///< Of the constants that it reads.
+  std::vector<std::size_t> source_outputs{};  ///< Which output of each source it reads.
 };
 
 /// A model's nodes for one set of input shapes, before any pass. The inputs come first, with the

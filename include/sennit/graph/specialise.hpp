@@ -48,7 +48,8 @@ class Specialiser final : Planner {
         task_(task),
         trace_(trace),
         ids_(task.graph.constants.size(), no_id),
-        makers_(trace != nullptr ? ids_ : std::vector<Id>{}) {
+        makers_(trace != nullptr ? ids_ : std::vector<Id>{}),
+        places_(makers_.size()) {
     for (std::size_t i = 0; i < task.types.size(); ++i) {
       const GraphInput& input = task.graph.inputs[i];
       tensor_bytes(task.types[i].type, task.types[i].shape);
@@ -125,12 +126,17 @@ class Specialiser final : Planner {
         {node.name, node.op, read, node.outputs, node.attributes, {}, {}, node.cell});
     std::erase(read, Value{});
     for (const Value value : read) {
-      entry.bytes += program.slots[id_of(value)].bytes();
-      if (makers_[index_of(value)] != no_id) entry.sources.push_back(makers_[index_of(value)]);
+      const Slot& slot = program.slots[id_of(value)];
+      entry.bytes += slot.bytes();
+      entry.weight_bytes += slot.constant ? slot.bytes() : 0;
+      if (makers_[index_of(value)] == no_id) continue;
+      entry.sources.push_back(makers_[index_of(value)]);
+      entry.source_outputs.push_back(places_[index_of(value)]);
     }
     if (node.op == "sennit.MissingWeights") return;  // they are weights, and no node of the model's
     for (const Value value : node.outputs) {
       entry.bytes += program.slots[id_of(value)].bytes();
+      places_[index_of(value)] = entry.outputs.size();
       entry.outputs.push_back(program.slots[id_of(value)]);
       makers_[index_of(value)] = trace_->analysis.nodes.size();
     }
@@ -188,8 +194,9 @@ class Specialiser final : Planner {
 
   const Specialisation& task_;
   Trace* trace_;
-  std::vector<Id> ids_;     ///< Of each value.
-  std::vector<Id> makers_;  ///< Each value's node in the analysis.
+  std::vector<Id> ids_;              ///< Of each value.
+  std::vector<Id> makers_;           ///< Each value's node in the analysis.
+  std::vector<std::size_t> places_;  ///< And which of its outputs it is.
 };
 
 }  // namespace sennit::detail

@@ -1,0 +1,78 @@
+"""Runs the distributed examples with other arguments, and prints a table for each study.
+
+Workers are slowed by padding their steps to a deadline, and links by sleeping: both are emulated.
+"""
+
+import argparse
+import statistics
+import tempfile
+from pathlib import Path
+
+from studies import Runner
+
+POLICIES = ("sync", "proportional", "async", "b-apu")
+RATES = (0.025, 0.05, 0.1)
+# The best of RATES for each, by the study `rates`.
+TUNED = {"sync": 0.05, "proportional": 0.1, "async": 0.05, "b-apu": 0.05}
+RACE = ["seconds_to_target", "samples_per_second"]
+
+
+def race(runner: Runner, setting: str, columns: list[str]) -> None:
+    rows = [f"--policy {name} --learning-rate {TUNED[name]} {setting}" for name in POLICIES]
+    runner.table("train_distributed", rows, columns)
+
+
+def rates(runner: Runner) -> None:
+    tried = [f"--policy {name} --learning-rate {rate}" for name in POLICIES for rate in RATES]
+    runner.table("train_distributed", [f"{row} --stop-at-target" for row in tried], RACE)
+
+
+def steady(runner: Runner) -> None:
+    race(runner, "", [*RACE, "accuracy", "largest_staleness"])
+
+
+def changing(runner: Runner) -> None:
+    race(runner, "--rotate 0.5 --stop-at-target", RACE)
+
+
+def stalls(runner: Runner) -> None:
+    race(runner, "--stalls 0.02 --stop-at-target", RACE)
+
+
+def link(runner: Runner) -> None:
+    race(runner, "--link 25 --stop-at-target", RACE)
+
+
+def equal(runner: Runner) -> None:
+    rows = [f"--policy {name} --slowdown 2,2,2,2 --epochs 0.5" for name in ("sync", "b-apu")]
+    runner.table("train_distributed", rows, ["samples_per_second"])
+
+
+def neurons(runner: Runner) -> None:
+    runner.prefix = ["mpirun", "-n", "2", "--allow-run-as-root", "--oversubscribe"]
+    runner.prefix += ["--bind-to", "none", "--mca", "pml", "ob1", "--mca", "btl", "self,vader"]
+    rows = [
+        f"--cell {c} --form {form}" for form in ("cluster", "server") for c in ("d-lstm", "lstm")
+    ]
+    columns = ["seconds_per_epoch", "seconds_to_target", "megabytes_per_epoch", "accuracy"]
+    runner.table("train_neuron_parallel", rows, columns)
+    runner.prefix = []
+
+
+def main() -> None:
+    studies = {one.__name__: one for one in (rates, steady, changing, stalls, link, equal, neurons)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", nargs="+", choices=studies)
+    parser.add_argument("--seeds", type=int, default=5)
+    examples = Path(__file__).parent / "../../build/release/examples"
+    parser.add_argument("--examples", type=Path, default=examples)
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        runner = Runner(given.examples, Path(folder), given.seeds)
+        runner.average = statistics.median
+        for name in given.study:
+            studies[name](runner)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,213 @@
+// Cuts a model or a profiled graph into pipeline stages, and shares out a chip's cores.
+//
+//     partition model.onnx --chip wormhole --out stages.json --report report.html
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdio>
+#include <exception>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include <CLI/CLI.hpp>
+
+#include <sennit/io.hpp>
+
+#include "partitioning/host_times.hpp"
+#include "partitioning/model_inputs.hpp"
+#include "partitioning/problem.hpp"
+#include "training/progress.hpp"
+
+namespace partitioning {
+namespace {
+
+struct Options {
+  std::string graph, chip, out, report, policy, save_policy, score;
+  std::string solver = "rl";
+  std::vector<std::string> inputs;
+  sennit::SearchOptions search;
+  std::int64_t batch = 1;
+  int cores = sennit::OpenMp{}.size();
+  bool training = false;
+  bool resume = false;
+  bool json = false;
+};
+
+void parse(CLI::App& app, int argc, char** argv, Options& options) {
+  app.option_defaults()->always_capture_default();
+  app.add_option("GRAPH", options.graph,
+                 "A .onnx, .prototxt or .relay model, or a profiled graph in .json")
+      ->required();
+  app.add_option("--chip", options.chip,
+                 "For a model: wormhole (the default), epiphany, tianjic, a JSON file, or host");
+  app.add_option("--solver", options.solver)->check(CLI::IsMember(solver_names));
+  app.add_option("--seed", options.search.seed)->check(CLI::NonNegativeNumber);
+  app.add_option("--evaluations", options.search.evaluations,
+                 "Of rl and anneal, with those before a --resume")
+      ->check(CLI::Range(std::int64_t{1}, std::int64_t{1} << 40));
+  CLI::Option* out = app.add_option("--out", options.out,
+                                    "A file for the best split, kept up to date during the search");
+  CLI::Option* resume =
+      app.add_flag("--resume", options.resume, "Go on from the split in --out")->needs(out);
+  app.add_option("--report", options.report,
+                 "An HTML file that shows the result beside the baselines");
+  app.add_flag("--training", options.training, "Model the chip's backward pass too");
+  CLI::Option* batch = app.add_option("--batch", options.batch,
+                                      "Where the model leaves it open, as all of Caffe's do")
+                           ->check(CLI::Range(1, 1 << 20));
+  app.add_option("--input", options.inputs, "A .npy file for each input, for its shape")
+      ->allow_extra_args(false)
+      ->excludes(batch)
+      ->default_str("");
+  CLI::Option* cores =
+      app.add_option("--cores", options.cores, "Of --chip host")->check(CLI::Range(1, 256));
+  app.add_option("--policy", options.policy, "A saved policy for rl to start with");
+  app.add_option("--save-policy", options.save_policy, "A file for rl's policy afterwards");
+  app.add_option("--score", options.score,
+                 "Do not search, but score this split: one of --out, or an expert's")
+      ->excludes(resume);
+  app.add_flag("--json", options.json, "Print one JSON object");
+  app.parse(argc, argv);
+  const auto require = [](bool holds, const char* message) {
+    if (!holds) throw CLI::ValidationError{message};
+  };
+  require(extension_of(options.graph) != ".json" ||
+              (options.chip.empty() && !options.training && options.inputs.empty() && !*batch),
+          "a profiled graph has its own devices and times, so it takes no --chip, --training, "
+          "--batch or --input");
+  require(options.chip == "host" ? !options.training : !*cores,
+          "--cores is only for --chip host, and --training is not");
+  require((options.solver == "rl" && options.score.empty()) ||
+              (options.policy + options.save_policy).empty(),
+          "a policy is only for --solver rl");
+}
+
+sennit::Chip find_chip(const std::string& name) {
+  const bool is_preset = std::ranges::count(sennit::chip_presets(), name, &sennit::Chip::name) > 0;
+  const bool is_file = !is_preset && (std::filesystem::exists(name) ||
+                                      name.find_first_of("./") != std::string::npos);
+  return is_file ? sennit::read_chip(name) : sennit::chip_preset(name.empty() ? "wormhole" : name);
+}
+
+Problem read_problem(const Options& options) {
+  if (extension_of(options.graph) == ".json") return sennit::read_profiled_graph(options.graph);
+  const bool on_host = options.chip == "host";
+  const sennit::BasicModel<sennit::Sequential> model{options.graph, {.random_weights = 0}};
+  std::vector<sennit::Tensor> tensors;
+  for (const std::string& file : options.inputs) tensors.push_back(sennit::read_npy_tensor(file));
+  const auto shapes = tensors.empty() ? input_shapes(model.inputs(), options.graph, options.batch)
+                                      : std::vector<sennit::Shape>{};
+  for (std::size_t i = 0; on_host && i < shapes.size(); ++i)
+    tensors.emplace_back(model.inputs()[i].type.value(), shapes[i]);
+  const std::vector<sennit::TensorRef> inputs(tensors.begin(), tensors.end());
+  if (on_host) return measure_host(model, inputs, options.cores);
+  return sennit::ChipModel{
+      layer_graph(inputs.empty() ? model.analyse(shapes) : model.analyse_for(inputs)),
+      find_chip(options.chip),
+      options.training ? sennit::Workload::training : sennit::Workload::inference};
+}
+
+/// Ours, or the lists "fpgas" and "cpus" of the profiled graphs' experts.
+sennit::Partition read_split(const std::string& path) {
+  const Json file = Json::parse(std::ifstream{path}, nullptr, false);
+  if (!file.contains("fpgas")) return sennit::read_partition(path);
+  Json ours{{"format", "sennit.partition"}, {"version", 1}};
+  for (const auto& [list, device] : {std::pair{"fpgas", "accelerator"}, {"cpus", "cpu"}}) {
+    for (const Json& one : file.value(list, Json::array())) {
+      if (!one.at("nodes").empty())
+        ours["stages"].push_back({{"device", device}, {"nodes", one["nodes"]}});
+    }
+  }
+  return sennit::parse_partition(text_of(ours));
+}
+
+sennit::Partition search(const Problem& problem, Options options) {
+  sennit::PolicyGradient policy{{options.search.seed}};
+  if (!options.policy.empty()) sennit::load_checkpoint(options.policy, policy);
+  if (options.resume) options.search.resume = sennit::read_partition(options.out);
+  const bool is_terminal = isatty(STDERR_FILENO) != 0;
+  int calls = 0;
+  options.search.on_progress = [&](const sennit::Partition& best) {
+    if (calls % 5 == 0 && !options.out.empty()) write_partition(options.out, best);
+    if (++calls % (is_terminal ? 2 : 20) == 0) {
+      std::cerr << best.evaluations << " evaluations: " << best.period << " ms in "
+                << best.stages.size() << " stages" << (best.fits ? "" : ", which do not fit")
+                << (is_terminal ? "\033[K\r" : "\n");
+    }
+    return training::interrupted == 0;
+  };
+  sennit::Partition result = solve(problem, options.solver, options.search, &policy);
+  if (is_terminal) std::cerr << "\033[K";
+  if (!options.out.empty()) write_partition(options.out, result);
+  if (!options.save_policy.empty()) sennit::save_checkpoint(options.save_policy, policy);
+  return result;
+}
+
+void print(const sennit::Partition& result, bool is_modelled) {
+  std::puts("stage  cores  nodes  compute, ms  communication  memory  streamed, MB  from");
+  for (std::size_t i = 0; i < result.stages.size(); ++i) {
+    const sennit::StageLoad& load = result.loads.stages[i];
+    const std::string cores = result.cores[i] > 0 ? std::to_string(result.cores[i]) : "CPU";
+    std::printf("%5zu  %5s  %5zu  %11.4g  %13.4g  %5.0f%%  %12.1f  %s\n", i, cores.c_str(),
+                result.stages[i].nodes.size(), load.compute, load.communication,
+                load.capacity > 0 ? 100 * load.bytes / load.capacity : 0, load.streamed_bytes / 1e6,
+                text_of(result.stages[i].nodes[0]).c_str());
+  }
+  const char* limit = result.period == result.loads.off_chip_time ? "the off-chip bandwidth"
+                      : result.period == result.loads.link_time   ? "a link"
+                                                                  : "a stage";
+  std::cout << "The period is " << result.period << " ms" << (is_modelled ? ", modelled," : "")
+            << " on " << result.machine << ". It is set by "
+            << (result.period > 0 ? limit : "nothing")
+            << (result.fits ? ".\n" : ". The split does not fit.\n");
+}
+
+int run(const Options& options) {
+  const Problem problem = read_problem(options);
+  const training::CatchSignals catcher;
+  const auto score = [&](const auto& model) {
+    const sennit::Partition given = read_split(options.score);
+    sennit::Partition scored = sennit::score(model, given.stages, given.cores);
+    if (!options.out.empty()) write_partition(options.out, scored);
+    return scored;
+  };
+  const sennit::Partition result =
+      options.score.empty() ? search(problem, options) : std::visit(score, problem);
+  if (!options.report.empty()) {
+    Json view = view_of(problem, std::filesystem::path{options.graph}.filename().string());
+    view["result"] = Json::parse(to_json(result));
+    view["baselines"] = baselines(problem, result.solver, options.search,
+                                  [] { return training::interrupted == 0; });
+    if (!(std::ofstream{options.report} << report_of(view) << std::flush))
+      throw std::runtime_error(options.report + ": cannot write the file.");
+  }
+  options.json ? static_cast<void>(std::cout << to_json(result) << '\n')
+               : print(result, problem.index() == 0);
+  if (training::interrupted == 0) return 0;
+  std::cerr << "Stopped."
+            << (options.out.empty() ? "\n" : " Add --resume to go on from " + options.out + ".\n");
+  return 130;
+}
+
+}  // namespace
+}  // namespace partitioning
+
+int main(int argc, char** argv) try {
+  CLI::App app{
+      "Cuts a model or a profiled graph into pipeline stages, and shares out a chip's cores.",
+      "partition"};
+  partitioning::Options options;
+  try {
+    parse(app, argc, argv, options);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  return run(options);
+} catch (const std::exception& error) {
+  std::cerr << (std::string_view{error.what()}.starts_with("partition: ") ? "" : "partition: ")
+            << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+
+#include <sennit/partition/walk.hpp>
+
+namespace sennit {
+
+/// Random moves under Metropolis's rule, cooled once over all the evaluations. Its moves, its start
+/// and its cost are those of `PolicyGradient`.
+struct Annealing {
+  static constexpr const char* name = "anneal";
+
+  static void solve(Search& search) {
+    detail::SearchState& state = detail::Access::data(search);
+    detail::Random random{search.seed(), static_cast<std::uint64_t>(state.evaluations)};
+    // In a small graph each move changes more. A large one melts into a few stages if it is hotter.
+    const auto layers = static_cast<double>(search.graph().layers.size());
+    const double from = detail::Climate::progress_at(std::max(0.02, 18 / (layers * layers)));
+    for (detail::SplitWalk walk{state, search.start()};
+         search.goes_on() && !walk.moves().empty();) {
+      const double done =
+          static_cast<double>(state.evaluations) / static_cast<double>(state.options.evaluations);
+      const detail::Climate climate{std::lerp(from, 1.0, done)};
+      const detail::Move move = walk.moves()[random.bits() % walk.moves().size()];
+      const double rise = climate.cost(walk.attempt(move)) - climate.cost(walk.score);
+      if (climate.allows(rise, random)) walk.accept();
+    }
+  }
+};
+
+}  // namespace sennit

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include <sennit/core/error.hpp>
+
+namespace sennit {
+
+/// What partitioning sees of a network. Its cost model gives the figures their units.
+struct LayerGraph {
+  /// Nodes that stay together.
+  struct Layer {
+    std::vector<std::string> nodes{};  ///< Their ids: at least one.
+    std::string name{};
+    std::string op{};
+    double work = 0;          ///< FLOPs, or measured milliseconds.
+    double useful_cores = 1;  ///< More do not speed it up.
+    double host_work = 0;     ///< Milliseconds on a CPU beside the chip.
+    double weight_bytes = 0;
+    double activation_bytes = 0;  ///< That it reads and writes.
+    bool needs_host = false;
+  };
+
+  /// A tensor.
+  struct Flow {
+    int from = -1;                 ///< A layer, or -1 for an input of the network.
+    std::vector<int> to{};         ///< Each once, and never `from`.
+    std::vector<int> gatherers{};  ///< Those of them that need all of it on each of their cores.
+    double size = 0;               ///< Bytes, or milliseconds to move it on or off a device.
+    bool is_output = false;        ///< Of the network.
+    bool may_go_back = false;      ///< To an earlier stage, as a gradient does.
+  };
+
+  std::vector<Layer> layers{};  ///< Each after those that it reads.
+  std::vector<Flow> flows{};
+  bool ids_are_numbers = false;  ///< In JSON.
+};
+
+namespace detail {
+
+inline constexpr std::size_t max_partition_layers = 100'000;
+
+inline bool is_figure(double value) { return value >= 0 && value <= 1e30; }
+
+/// A layer graph's edges by layer.
+struct LayerLinks {
+  struct Touch {
+    std::size_t flow;
+    bool gathers;
+  };
+
+  std::vector<std::vector<std::size_t>> sources;  ///< That must not be in a later stage.
+  std::vector<std::vector<std::size_t>> readers;
+  std::vector<std::vector<Touch>> touches;  ///< The flows that it makes or reads.
+
+  /// It refuses a graph that breaks its rules.
+  explicit LayerLinks(const LayerGraph& graph)
+      : sources(graph.layers.size()), readers(sources), touches(sources.size()) {
+    if (sources.empty() || sources.size() > max_partition_layers)
+      fail({"the graph has ", sources.size(), " layers, but must have 1 to ", max_partition_layers,
+            "."});
+    for (const LayerGraph::Layer& layer : graph.layers) {
+      const auto figures = {layer.work, layer.useful_cores - 1, layer.host_work, layer.weight_bytes,
+                            layer.activation_bytes};
+      if (layer.nodes.empty() || !std::ranges::all_of(figures, is_figure))
+        fail({"the layer \"", layer.name,
+              "\" needs a node, a useful core, and figures from 0 to 1e30."});
+    }
+    for (std::size_t flow = 0; flow < graph.flows.size(); ++flow) add(flow, graph.flows[flow]);
+  }
+
+ private:
+  void add(std::size_t index, const LayerGraph::Flow& flow) {
+    const auto require = [&](bool holds, const char* what) {
+      if (!holds) fail({"flow ", index, " must ", what, "."});
+    };
+    require(is_figure(flow.size), "have a size from 0 to 1e30");
+    require(flow.from >= -1 && flow.from < std::ssize(sources), "come from a layer, or from -1");
+    const auto from = static_cast<std::size_t>(flow.from);
+    if (flow.from >= 0) touches[from].push_back({index, false});
+    const auto is_touched = [&](std::size_t layer) {
+      return layer < touches.size() && !touches[layer].empty() &&
+             touches[layer].back().flow == index;
+    };
+    for (const int layer : flow.to) {
+      const auto to = static_cast<std::size_t>(layer);
+      require(to < sources.size() && !is_touched(to), "go to other layers, each once");
+      touches[to].push_back({index, false});
+      if (flow.from < 0 || flow.may_go_back) continue;
+      require(to > from, "go to later layers");
+      sources[to].push_back(from);
+      readers[from].push_back(to);
+    }
+    for (const int layer : flow.gatherers) {
+      require(is_touched(static_cast<std::size_t>(layer)), "be read by its gatherers");
+      touches[static_cast<std::size_t>(layer)].back().gathers = true;
+    }
+  }
+};
+
+}  // namespace detail
+}  // namespace sennit

@@ -1,0 +1,286 @@
+#pragma once
+
+// What the policy sees of a move: shares and ratios around the two stages that it touches, so that
+// it carries over to any graph and machine. None of them asks the cost model.
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include <sennit/partition/walk.hpp>
+
+namespace sennit::detail {
+
+/// About x near 0, and about 2 log2 |x| far from it.
+inline float squash(double x) {
+  const auto size = static_cast<float>(std::min(std::abs(x), 1e6)) / 4 + 1;
+  const float log2 = static_cast<float>(std::bit_cast<std::int32_t>(size)) * 0x1p-23F - 127;
+  return x < 0 ? -log2 : log2;
+}
+
+class MoveFeatures {
+ public:
+  /// Saved policies depend on their number, order and meaning.
+  static constexpr std::size_t count = 24;
+  using Row = std::array<float, count>;
+
+  MoveFeatures(const Scorer& scorer, const SplitWalk& walk)
+      : scorer_(scorer),
+        walk_(walk),
+        memories_(2 * Move::kinds * scorer.layers()),
+        moved_at_(scorer.layers(), -1000) {}
+
+  static Row of_stopping() {
+    Row row{};
+    row[Move::kinds] = 1;
+    return row;
+  }
+
+  /// Once for each state, before `of`.
+  void look(const Climate& climate) {
+    const Score& score = walk_.score;
+    climate_ = climate;
+    period_ = std::max(score.period, 1e-300);
+    mass_ = climate.mass(score);
+    masses_.assign(1, 0);
+    double compute = 0;
+    double work = 0;
+    double communication = 0;
+    double size = 0;
+    for (std::size_t stage = 0; stage < score.work.size(); ++stage) {
+      const StageLoad& load = score.loads.stages[stage];
+      const int cores = walk_.split.cores[stage];
+      masses_.push_back(masses_.back() + term(load.time()) / mass_ +
+                        excess_of(load, score.work[stage], cores));
+      if (cores == 0) continue;
+      compute += load.compute;
+      work += std::max(score.work[stage].work / cores, score.work[stage].least_work);
+      communication += load.communication;
+      size += traffic(stage) + gathered(score.work[stage].gathered, cores);
+    }
+    per_work_ = work > 0 ? compute / work : 0;
+    per_size_ = size > 0 ? communication / size : 0;
+  }
+
+  [[nodiscard]] Row of(const Move& move) const {
+    const std::size_t stage = walk_.stage_of(move);
+    const auto [own_cores, other_cores] = walk_.cores_after(move);
+    const bool has_neighbour = move.kind == Move::layer || move.kind == Move::core;
+    const Side own = side_of(stage);
+    const Side other = has_neighbour ? side_of(stage + to_size(move.side)) : Side{};
+    Side own_after = own;
+    Side other_after = other;
+    if (move.is_of_layer()) shift_layer(move, own_after, other_after, other_cores);
+    if ((own.cores == 0) != (own_cores == 0))
+      own_after.work =
+          own_cores > 0 ? walk_.score.work[stage].work : walk_.score.work[stage].host_work;
+    own_after.cores = own_cores;
+    other_after.cores = other_cores;
+    if (walk_.empties_stage(move)) own_after = {};
+    const std::array<Guess, 4> all{guess(own), guess(other), guess(own_after), guess(other_after)};
+    const auto change = [&](const auto& figure) {
+      return figure(all[2]) + figure(all[3]) - figure(all[0]) - figure(all[1]);
+    };
+    const Loads& loads = walk_.score.loads;
+    const double streamed =
+        loads.off_chip_bytes > 0
+            ? change([](const Guess& one) { return one.streamed; }) / loads.off_chip_bytes
+            : 0;
+    const double off_chip = loads.off_chip_bytes > 0 ? term(loads.off_chip_time * (1 + streamed)) -
+                                                           term(loads.off_chip_time)
+                                                     : 0;
+    const double mass =
+        (change([&](const Guess& one) { return term(one.time); }) + off_chip) / mass_;
+    const double rise = (std::abs(mass) < 0.05 ? mass : std::log(std::max(1 + mass, 1e-9))) /
+                        (1 << climate_.squarings);
+    const double excess = change([](const Guess& one) { return one.excess; });
+    const double penalty = excess == 0 ? 0
+                                       : Climate::penalty(walk_.score.excess + excess - 1e-9) -
+                                             Climate::penalty(walk_.score.excess);
+    const double behind = move.side > 0 ? masses_[stage + 1] : masses_.back() - masses_[stage];
+    const Memory& memory = memories_[key(move)];
+    const float freshness = 16.0F / static_cast<float>(15 + now_ - memory.at);
+    const auto share = [&](const Guess& one) {
+      return static_cast<float>(std::min(one.time / period_, 2.0));
+    };
+    const auto warmth = [&](double cost) { return squash(cost / climate_.temperature); };
+    Row row{0,
+            0,
+            0,
+            0,
+            0,
+            0,
+            warmth(rise + penalty),
+            warmth(rise),
+            warmth(penalty),
+            warmth(change([&](const Guess& one) { return squared(one.time / period_, 1); }) /
+                   static_cast<double>(2 * masses_.size())),
+            share(all[0]),
+            share(all[1]),
+            share(all[2]),
+            share(all[3]),
+            static_cast<float>(std::min(behind / (masses_.back() + 1e-9), 1.0)),
+            own_cores > 0 ? 1 / static_cast<float>(own_cores) : -1,
+            other_cores > 0 ? 1 / static_cast<float>(other_cores) : -1,
+            walk_.empties_stage(move) ? 1.0F : 0,
+            move.kind == Move::spare_core ? static_cast<float>(move.side) : 0,
+            static_cast<float>(term(loads.link_time) / mass_),
+            freshness,
+            freshness * memory.surprise,
+            move.is_of_layer() ? 4 / static_cast<float>(3 + now_ - moved_at_[move.what]) : 0,
+            static_cast<float>(climate_.squarings - 4) / 2};
+    row[move.kind] = 1;
+    return row;
+  }
+
+  /// Whether it was taken back a moment ago, and so is not offered.
+  [[nodiscard]] bool is_barred(const Move& move) const {
+    return now_ < memories_[key(move)].barred_until;
+  }
+
+  /// Before it is accepted: by how much more it has raised the cost than its row had guessed.
+  void note(const Move& move, const Row& row, double rise, bool is_kept) {
+    memories_[key(move)] = {now_, squash(rise / climate_.temperature) - row[Move::kinds + 1],
+                            is_kept ? 0 : now_ + barred_steps};
+    if (is_kept && move.is_of_layer()) moved_at_[move.what] = now_;
+    ++now_;
+  }
+
+ private:
+  static constexpr int64_t barred_steps = 20;
+
+  struct Memory {
+    int64_t at = -1'000'000;
+    float surprise = 0;
+    int64_t barred_until = 0;
+  };
+
+  /// A stage, in figures that a move shifts.
+  struct Side {
+    int cores = 1;
+    double work = 0;  ///< On a host, its time.
+    double least_work = 0;
+    double traffic = 0;
+    double gathered = 0;
+    double weights = 0;
+    double activations = 0;
+    double host_layers = 0;
+    double core_bytes = 0;
+    double correction = 0;  ///< From the guess of its time to what was evaluated.
+  };
+
+  struct Guess {
+    double time;
+    double excess;
+    double streamed;
+  };
+
+  [[nodiscard]] static std::size_t key(const Move& move) {
+    return (move.what * Move::kinds + move.kind) * 2 + (move.side > 0 ? 1 : 0);
+  }
+  [[nodiscard]] static double gathered(double size, int cores) {
+    return size * (cores - 1) / cores;
+  }
+  [[nodiscard]] bool is_mesh() const { return scorer_.machine.cores_per_stage > 1; }
+  [[nodiscard]] double traffic(std::size_t stage) const {
+    return is_mesh() ? walk_.score.work[stage].at_cuts : walk_.score.work[stage].exchanged;
+  }
+  [[nodiscard]] double term(double time) const {
+    return squared(std::clamp(time / period_, 0.01, 100.0), climate_.squarings);
+  }
+
+  [[nodiscard]] Side side_of(std::size_t stage) const {
+    const StageWork& work = walk_.score.work[stage];
+    const StageLoad& load = walk_.score.loads.stages[stage];
+    const int cores = walk_.split.cores[stage];
+    Side side{cores,
+              cores > 0 ? work.work : work.host_work,
+              work.least_work,
+              traffic(stage),
+              work.gathered,
+              work.weight_bytes,
+              std::max(load.bytes + load.streamed_bytes - work.weight_bytes, 0.0),
+              static_cast<double>(work.host_layers),
+              load.capacity / std::max(cores, 1)};
+    side.correction = load.time() - guess(side).time;
+    return side;
+  }
+
+  /// At the rates that the present split shows on average.
+  [[nodiscard]] Guess guess(const Side& side) const {
+    if (side.cores == 0) return {side.work, 0, 0};
+    const double time = per_work_ * std::max(side.work / side.cores, side.least_work) +
+                        per_size_ * (side.traffic + gathered(side.gathered, side.cores));
+    const double capacity = side.core_bytes * side.cores;
+    const bool streams = walk_.score.loads.off_chip_capacity > 0;
+    const double bytes = side.activations + (streams ? 0 : side.weights);
+    return {
+        std::max(time + side.correction, 0.0),
+        (capacity > 0 && bytes > capacity ? bytes / capacity - 1 : 0) + side.host_layers,
+        std::clamp(side.activations + side.weights - capacity, 0.0, std::max(side.weights, 0.0))};
+  }
+
+  void shift_layer(const Move& move, Side& own, Side& other, int other_cores) const {
+    const LayerGraph::Layer& layer = scorer_.graph.layers[move.what];
+    const std::vector<int>& stage_of = walk_.split.stage_of;
+    const int stage = stage_of[move.what];
+    const int target = move.kind == Move::layer ? stage + move.side : -2;
+    const double before = own.traffic;
+    double shared = 0;  // what crosses between the two afterwards, less what did before
+    double made = 0;
+    for (const auto [index, gathers] : scorer_.links.touches[move.what]) {
+      const LayerGraph::Flow& flow = scorer_.graph.flows[index];
+      // Whether its other ends lie on the layer's old side of the cut, and on its new one.
+      bool stays = move.side > 0 ? flow.from < 0 : flow.is_output;
+      bool awaits = move.side > 0 ? flow.is_output : flow.from < 0;
+      const auto visit = [&](int end) {
+        if (end >= 0 && to_size(end) != move.what)
+          ((stage_of[to_size(end)] - stage) * move.side > 0 ? awaits : stays) = true;
+      };
+      visit(flow.from);
+      std::ranges::for_each(flow.to, visit);
+      shared += (stays ? flow.size : 0) - (awaits ? flow.size : 0);
+      made += flow.size;
+      if (!gathers) continue;
+      const auto gathers_in = [&](int where) {
+        return std::ranges::any_of(flow.gatherers, [&](int end) {
+          return to_size(end) != move.what && stage_of[to_size(end)] == where;
+        });
+      };
+      own.gathered -= gathers_in(stage) ? 0 : flow.size;
+      other.gathered += gathers_in(target) ? 0 : flow.size;
+    }
+    own.traffic = std::max(before + shared, 0.0);
+    if (move.kind != Move::layer)
+      other = {.traffic = made - shared, .gathered = other.gathered, .core_bytes = own.core_bytes};
+    other.traffic = std::max(other.traffic + shared, 0.0);
+    own.work -= own.cores > 0 ? layer.work : layer.host_work;
+    other.work += other_cores > 0 ? layer.work : layer.host_work;
+    own.least_work -= layer.work / layer.useful_cores;
+    other.least_work += layer.work / layer.useful_cores;
+    own.weights -= layer.weight_bytes;
+    other.weights += layer.weight_bytes;
+    other.activations = std::max(other.activations, layer.activation_bytes);
+    own.host_layers -= layer.needs_host ? 1 : 0;
+    other.host_layers += layer.needs_host ? 1 : 0;
+  }
+
+  const Scorer& scorer_;
+  const SplitWalk& walk_;
+  Climate climate_{0};
+  double period_ = 1;
+  double mass_ = 1;
+  std::vector<double> masses_;  ///< Of the stages before each, with their excess.
+  double per_work_ = 0;
+  double per_size_ = 0;
+  std::vector<Memory> memories_;
+  std::vector<int64_t> moved_at_;
+  int64_t now_ = 0;
+};
+
+}  // namespace sennit::detail

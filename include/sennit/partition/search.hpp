@@ -1,0 +1,225 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <numeric>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <sennit/core/access.hpp>
+#include <sennit/partition/result.hpp>
+
+namespace sennit {
+
+struct SearchOptions {
+  std::int64_t evaluations = 500'000;  ///< Of whole splits, those of `resume` included.
+  std::uint64_t seed = 0;
+  std::optional<Partition> resume{};  ///< An earlier result for the same graph, to go on from.
+  /// Called about ten times a second with the best so far. It may save that, and returns false to
+  /// stop.
+  std::function<bool(const Partition& best)> on_progress{};
+};
+
+namespace detail {
+
+/// Counts the evaluations, and keeps the best split.
+class SearchState {
+ public:
+  Scorer scorer;
+  const SearchOptions& options;
+  std::optional<Assignment> start;  ///< That is resumed.
+  int64_t evaluations = 0;
+
+  SearchState(const auto& model, const SearchOptions& given, std::string solver)
+      : scorer(model), options(given), solver_(std::move(solver)) {
+    require_in_range({"SearchOptions", "evaluations"}, options.evaluations, 1);
+    require_room_for_each_layer();
+    if (!options.resume) return;
+    const Partition& earlier = *options.resume;
+    start = split_of(scorer, earlier.stages, earlier.cores);
+    scorer.require_valid(*start, true);
+    Score score;
+    evaluations = std::max<int64_t>(earlier.evaluations - 1, 0);
+    evaluate(*start, score);
+    if (score.period == earlier.period && !earlier.curve.empty()) curve_ = earlier.curve;
+  }
+
+  [[nodiscard]] bool has_result() const { return !best_.cores.empty(); }
+  [[nodiscard]] const Assignment& best() const { return best_; }
+  [[nodiscard]] const Score& best_score() const { return best_score_; }
+  [[nodiscard]] bool goes_on() { return !is_stopped() && evaluations < options.evaluations; }
+
+  bool is_stopped() {
+    if (options.on_progress && has_result() && !is_stopped_ && clock_() >= next_report_) {
+      is_stopped_ = !options.on_progress(result());
+      next_report_ = clock_() + Seconds{0.1};
+    }
+    return is_stopped_;
+  }
+
+  void evaluate(const Assignment& split, Score& score) {
+    scorer.score(split, score);
+    ++evaluations;
+    if (has_result() && !score.beats(best_score_)) return;
+    best_ = split;
+    best_score_ = score;
+    if (score.excess == 0) curve_.push_back({evaluations, score.period});
+  }
+
+  [[nodiscard]] Partition result() const {
+    Partition all = describe(scorer, best_, best_score_);
+    all.solver = solver_;
+    all.evaluations = evaluations;
+    all.curve = curve_;
+    return all;
+  }
+
+  /// Before it gives up, it tries one stage with everything.
+  [[nodiscard]] Partition finish() {
+    if (!has_result()) fail({"the solver has evaluated no split."});
+    for (const int cores : {scorer.machine.cores_per_stage, 0}) {
+      if (Score score;
+          best_score_.excess > 0 && !is_stopped_ && (cores > 0 || scorer.machine.hosts > 0))
+        evaluate({std::vector(scorer.layers(), 0), {cores}}, score);
+    }
+    if (best_score_.excess > 0 && !is_stopped_) refuse_best();
+    return result();
+  }
+
+ private:
+  static std::string bytes_text(double bytes) {
+    return bytes < 1e18 ? std::to_string(std::llround(bytes)) : short_text(bytes);
+  }
+
+  void require_room_for_each_layer() const {
+    if (scorer.machine.hosts > 0) return;
+    for (std::size_t index = 0; index < scorer.layers(); ++index) {
+      const LayerGraph::Layer& layer = scorer.graph.layers[index];
+      if (layer.needs_host)
+        fail({"the layer \"", layer.name, "\" runs only on a CPU, but there is none."});
+      StageWork alone{.all_activations = layer.activation_bytes};
+      add_layer(alone, layer);
+      const StageLoad load = scorer.load(alone, scorer.machine.cores_per_stage);
+      if (excess_of(load, alone, 1) > 0)
+        fail({"the layer \"", layer.name, "\" needs ", bytes_text(load.bytes),
+              " bytes, but a stage has at most ", bytes_text(load.capacity), "."});
+    }
+  }
+
+  /// It names the largest layer of the fullest stage.
+  [[noreturn]] void refuse_best() const {
+    const Loads& loads = best_score_.loads;
+    const auto rank = [&](std::size_t index) {
+      const auto stage = to_size(best_.stage_of[index]);
+      const LayerGraph::Layer& layer = scorer.graph.layers[index];
+      return std::tuple{excess_of(loads.stages[stage], best_score_.work[stage], best_.cores[stage]),
+                        layer.needs_host, layer.weight_bytes + layer.activation_bytes};
+    };
+    std::size_t worst = 0;
+    for (std::size_t index = 1; index < scorer.layers(); ++index)
+      worst = rank(index) > rank(worst) ? index : worst;
+    const std::string opening = "no split was found that fits. In the nearest, ";
+    const std::string name = "the layer \"" + scorer.graph.layers[worst].name + '"';
+    const StageLoad& load = loads.stages[to_size(best_.stage_of[worst])];
+    if (std::get<0>(rank(worst)) == 0)
+      fail({opening, name, " and the others need ", bytes_text(loads.off_chip_bytes),
+            " bytes off the chip, but there are ", bytes_text(loads.off_chip_capacity), "."});
+    if (scorer.graph.layers[worst].needs_host) fail({opening, name, " is not on a CPU."});
+    fail({opening, "the stage of ", name, " needs ", bytes_text(load.bytes), " bytes, but has ",
+          bytes_text(load.capacity), "."});
+  }
+
+  std::string solver_;
+  Assignment best_;
+  Score best_score_;
+  std::vector<Partition::Improvement> curve_;
+  Stopwatch clock_;
+  Seconds next_report_{};
+  bool is_stopped_ = false;
+};
+
+/// Runs of layers with equal sums of their `weights`, on equal shares of the cores.
+inline Assignment equal_split(const Scorer& scorer, int stages,
+                              const std::vector<double>& weights) {
+  const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+  Assignment split;
+  double before = 0;
+  int count = 0;
+  for (const double weight : weights) {
+    if (count == 0 || (count < stages && (before + weight / 2) * stages > total * count)) ++count;
+    split.stage_of.push_back(count - 1);
+    before += weight;
+  }
+  for (int stage = 0; stage < count; ++stage)
+    split.cores.push_back(
+        std::min(static_cast<int>(share(scorer.machine.cores, count, stage).size()),
+                 scorer.machine.cores_per_stage));
+  return split;
+}
+
+}  // namespace detail
+
+/// A solver's view of one search. It keeps the best split that it is shown.
+class Search {
+ public:
+  [[nodiscard]] const LayerGraph& graph() const { return data_.scorer.graph; }
+  [[nodiscard]] const Machine& machine() const { return data_.scorer.machine; }
+  [[nodiscard]] std::uint64_t seed() const { return data_.options.seed; }
+
+  /// The split that is resumed, or else a plain one with equally many layers and cores in each
+  /// stage.
+  [[nodiscard]] Assignment start() const {
+    if (data_.start) return *data_.start;
+    const int most = machine().cores;
+    const int stages = machine().cores_per_stage == 1 ? most : std::max(1, most / 4);
+    return detail::equal_split(data_.scorer, stages, std::vector(graph().layers.size(), 1.0));
+  }
+
+  /// False once the evaluations are used up, or the caller has stopped it.
+  [[nodiscard]] bool goes_on() { return data_.goes_on(); }
+
+  /// Its period, or infinity if it does not fit. No layer may read a later stage.
+  double evaluate(const Assignment& split) {
+    data_.scorer.require_valid(split, true);
+    data_.evaluate(split, score_);
+    return score_.excess > 0 ? std::numeric_limits<double>::infinity() : score_.period;
+  }
+
+  /// Of the last that was evaluated.
+  [[nodiscard]] const Loads& loads() const { return score_.loads; }
+
+ private:
+  friend detail::Access;
+
+  explicit Search(detail::SearchState* state) : data_(*state) {}
+
+  detail::SearchState& data_;
+  detail::Score score_;
+};
+
+/// Evaluates splits, at least one, until it is done or the search does not go on.
+template <class S>
+concept Solver = requires(S solver, Search& search) {
+  { S::name } -> std::convertible_to<std::string>;
+  solver.solve(search);
+};
+
+/// The best split that the solver finds. If none fits, it throws with the layer and the bytes; but
+/// a search that is stopped gives its best whether that fits or not.
+template <CostModel Model, class S>
+  requires Solver<std::remove_cvref_t<S>>
+[[nodiscard]] Partition partition(const Model& model, S&& solver,
+                                  const SearchOptions& options = {}) {
+  return detail::naming("partition", [&] {
+    detail::SearchState state{model, options, std::remove_cvref_t<S>::name};
+    auto search = detail::Access::make<Search>(&state);
+    solver.solve(search);
+    return state.finish();
+  });
+}
+
+}  // namespace sennit

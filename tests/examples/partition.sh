@@ -1,0 +1,70 @@
+#!/usr/bin/env bash
+# The partition program on the published graphs and on real models, and run_model on its stages.
+# Usage: partition.sh PARTITION   run_model lies beside it.
+set -euo pipefail
+# shellcheck source=tests/examples/processes.sh
+source "$(dirname "$0")/processes.sh"
+need_data
+graphs=$SENNIT_DATA/partition
+nets=$SENNIT_DATA/caffe/nets
+
+expect 0 --solver --help
+expect 2 GRAPH
+expect 2 --solver "$nets/lenet_deploy.prototxt" --solver other
+expect 2 'its own devices' "$graphs/graphs/gnmt_training.json" --chip wormhole
+expect 1 'only wormhole' "$nets/lenet_deploy.prototxt" --chip other
+echo '{"columns": 2, "rows": "two"}' >"$work/chip.json"
+expect 1 'chip.json: "rows" is "two"' "$nets/lenet_deploy.prototxt" --chip "$work/chip.json"
+expect 1 'the layer "conv1_1" needs 13447168 bytes, but a stage has at most 2097152' \
+  "$nets/vgg16_deploy.prototxt" --chip epiphany
+
+# The experts' loads, and the best contiguous ones, by the program of Tarnawski et al.
+while read -r name expert best; do
+  split=$graphs/experts/${name}_expert.json
+  [[ -f $split ]] || split=${split/training/inference}
+  expect 0 '"period"' "$graphs/graphs/$name.json" --score "$split" --json
+  within period "$(awk "BEGIN { print $expert - 0.005 }")" "$(awk "BEGIN { print $expert + 0.005 }")"
+  expect 0 '"period"' "$graphs/graphs/$name.json" --solver dp --json
+  within period "$(awk "BEGIN { print $best * 0.96 }")" "$(awk "BEGIN { print $best * 1.025 }")"
+done <<'END'
+bert24_inference 20.08 17.79
+bert24_training 49.40 41.75
+resnet50_inference 43.92 33.77
+resnet50_training 112.11 78.63
+gnmt_inference 46.21 32.91
+gnmt_training 137.15 107.00
+inceptionv3_inference 102.48 53.44
+inceptionv3_training 213.65 126.09
+END
+
+short=(--evaluations 5000)
+expect 0 '"device": "accelerator"' "$graphs/graphs/bert24_training.json" "${short[@]}" --json --save-policy "$work/policy"
+expect 0 modelled "$SENNIT_DATA/relay/yolov3.relay" "${short[@]}" --policy "$work/policy" --report "$work/report.html"
+grep -q '"solver":"anneal"' "$work/report.html"
+expect 0 'on epiphany, training' "$nets/lenet_deploy.prototxt" --chip epiphany --solver dp --training
+expect 0 'on tianjic, inference' "$nets/lenet_deploy.prototxt" --chip tianjic --solver dp
+expect 1 chip.json "$nets/lenet_deploy.prototxt" --policy "$work/chip.json"
+
+# A search that is stopped or killed leaves its best, and goes on from it.
+for signal in TERM KILL; do
+  rm -f "$work/best.json"
+  start search "$program" "$nets/googlenet_deploy.prototxt" --evaluations 1000000000 --out "$work/best.json"
+  await search grep -qsE '"evaluations": [0-9]{3,},$' "$work/best.json"
+  kill -$signal "${pids[search]}"
+  if [[ $signal == TERM ]]; then ends search 130 --resume; else ends search 137; fi
+  saved=$(sed -nE 's/^ "period": (.*),$/\1/p' "$work/best.json")
+  expect 0 '"fits": true' "$nets/googlenet_deploy.prototxt" --evaluations 1 --out "$work/best.json" --resume --json
+  within period "$saved" "$saved"
+done
+expect 1 'no such node' "$nets/lenet_deploy.prototxt" --out "$work/best.json" --resume
+expect 0 '"fits": true' "$nets/googlenet_deploy.prototxt" --score "$work/best.json" --json
+
+model=$SENNIT_DATA/onnx/squeezenet
+expect 0 'host, measured' "$model/model.onnx" --chip host --cores 2 --solver dp --out "$work/host.json"
+program=$(dirname "$1")/run_model
+run=("$model/model.onnx" --input "$model/input_0.npy" --threads 2 --repeat 2)
+expect 0 streamed_ms "${run[@]}" --executor pipeline --stages "$work/host.json" --out "$work/piped"
+expect 0 median_ms "${run[@]}" --out "$work/plain"
+cmp "$work"/{piped,plain}/output_0.npy
+expect 1 'no such node' "${run[@]}" --executor pipeline --stages "$work/best.json"
+expect 2 '--stages needs' "${run[@]}" --stages "$work/host.json"
