@@ -44,7 +44,7 @@ void parse(CLI::App& app, int argc, char** argv, Options& options) {
   app.add_option("--chip", options.chip,
                  "For a model: wormhole (the default), epiphany, tianjic, a JSON file, or host");
   app.add_option("--solver", options.solver)->check(CLI::IsMember(solver_names));
-  app.add_option("--seed", options.search.seed)->check(CLI::NonNegativeNumber);
+  app.add_option("--seed", options.search.seed)->check(CLI::Range(0.0, 1e19));
   app.add_option("--evaluations", options.search.evaluations,
                  "Of rl and anneal, with those before a --resume")
       ->check(CLI::Range(std::int64_t{1}, std::int64_t{1} << 40));
@@ -83,6 +83,14 @@ void parse(CLI::App& app, int argc, char** argv, Options& options) {
   require((options.solver == "rl" && options.score.empty()) ||
               (options.policy + options.save_policy).empty(),
           "a policy is only for --solver rl");
+  for (const std::filesystem::path file : {options.out, options.report, options.save_policy}) {
+    std::error_code ignored;
+    for (const std::string& input : {options.graph, options.chip})
+      require(!equivalent(file, input, ignored),
+              "--out, --report and --save-policy must not be the graph's or the chip's file");
+    if (file.has_parent_path() && !is_directory(file.parent_path()))
+      throw std::runtime_error(file.string() + ": there is no such folder.");
+  }
 }
 
 sennit::Chip find_chip(const std::string& name) {
@@ -100,6 +108,8 @@ Problem read_problem(const Options& options) {
   for (const std::string& file : options.inputs) tensors.push_back(sennit::read_npy_tensor(file));
   const auto shapes = tensors.empty() ? input_shapes(model.inputs(), options.graph, options.batch)
                                       : std::vector<sennit::Shape>{};
+  if (options.batch > 1 && shapes == input_shapes(model.inputs(), options.graph))
+    throw std::runtime_error(options.graph + " fixes its batch, so --batch cannot change it.");
   for (std::size_t i = 0; on_host && i < shapes.size(); ++i)
     tensors.emplace_back(model.inputs()[i].type.value(), shapes[i]);
   const std::vector<sennit::TensorRef> inputs(tensors.begin(), tensors.end());
@@ -131,7 +141,7 @@ sennit::Partition search(const Problem& problem, Options options) {
   const bool is_terminal = isatty(STDERR_FILENO) != 0;
   int calls = 0;
   options.search.on_progress = [&](const sennit::Partition& best) {
-    if (calls % 5 == 0 && !options.out.empty()) write_partition(options.out, best);
+    if (calls % 5 == 0 && best.fits && !options.out.empty()) write_partition(options.out, best);
     if (++calls % (is_terminal ? 2 : 20) == 0) {
       std::cerr << best.evaluations << " evaluations: " << best.period << " ms in "
                 << best.stages.size() << " stages" << (best.fits ? "" : ", which do not fit")
@@ -141,7 +151,9 @@ sennit::Partition search(const Problem& problem, Options options) {
   };
   sennit::Partition result = solve(problem, options.solver, options.search, &policy);
   if (is_terminal) std::cerr << "\033[K";
-  if (!options.out.empty()) write_partition(options.out, result);
+  if (options.resume && options.search.resume->evaluations == result.evaluations)
+    std::cerr << "No evaluation was left to go on with; raise --evaluations.\n";
+  if (result.fits && !options.out.empty()) write_partition(options.out, result);
   if (!options.save_policy.empty()) sennit::save_checkpoint(options.save_policy, policy);
   return result;
 }
@@ -188,7 +200,9 @@ int run(const Options& options) {
                : print(result, problem.index() == 0);
   if (training::interrupted == 0) return 0;
   std::cerr << "Stopped."
-            << (options.out.empty() ? "\n" : " Add --resume to go on from " + options.out + ".\n");
+            << (options.out.empty() || !result.fits
+                    ? "\n"
+                    : " Add --resume to go on from " + options.out + ".\n");
   return 130;
 }
 

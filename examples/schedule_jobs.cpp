@@ -92,6 +92,11 @@ nlohmann::ordered_json measure(const JobTable& table, const Order& order, const 
 
 void run(const Options& options) {
   const JobTable table = read_jobs(options.file);
+  if (table.arrivals.empty())
+    std::cerr << "There is no column \"arrival\", so arrivals are drawn at random.\n";
+  if (table.estimates.empty() && table.kinds.empty())
+    std::cerr
+        << "There is no \"estimate\" or \"kind\", so estimates are the durations with noise.\n";
   const nlohmann::ordered_json all{
       {"fifo", measure(table, sennit::Fifo{}, options)},
       {"shortest", measure(table, sennit::ShortestFirst{}, options)},

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <iostream>
 #include <memory>
+#include <numeric>
 #include <string>
 #include <utility>
 #include <vector>
@@ -77,6 +78,8 @@ class Server {
         plan_(settings, data.training) {
     if (settings.resume) sennit::load_checkpoint(checkpoint_, server_, race_, plan_);
     std::filesystem::create_directories(settings.out);
+    if (!options.trace.empty())
+      write_text(options.trace, to_trace(server_.profile()));  // fails early
   }
 
   void run(Report& report) {
@@ -85,12 +88,18 @@ class Server {
     const double seconds_before = race_.seconds;
     bool goes_on = true;
     while (goes_on) {
-      goes_on = serve_epoch(bar) && interrupted == 0 && updates_ != settings_.stop_after;
+      goes_on = serve_epoch(bar) && !is_stopped();
       for (const auto& [at, weights] : std::exchange(snapshots_, {})) {
         if (race_.is_won()) break;
         judge_.trainer.set_weights(weights);
         race_.observe(at, accuracy(judge_.trainer, data_.validation));
       }
+      while (server_.time() >= settings_.epochs) {  // the last round's other events
+        const std::optional<sennit::TrainingEvent> event = server_.next();
+        if (!event) break;
+        note(*event);
+      }
+      require_finite(std::min<int64_t>(updates_ + 1, 50));
       sennit::save_checkpoint(checkpoint_, server_, race_, plan_);
       if (updates_ > 0) bar.show(server_.time(), loss_, "\n");
       goes_on = goes_on && server_.time() < settings_.epochs &&
@@ -104,6 +113,7 @@ class Server {
         {"rebuilds", server_.rebuilds()},
         {"largest_staleness", staleness_},
         {"dropped_workers", dropped_},
+        {"rejections", rejections_},
         {"training_seconds", race_.seconds},
         {"samples_per_second", static_cast<double>(samples_) / (race_.seconds - seconds_before)},
         {"seconds_to_target", race_.seconds_to_target()}};
@@ -112,12 +122,21 @@ class Server {
  private:
   static constexpr double evaluations = 16;  ///< In an epoch.
 
+  [[nodiscard]] bool is_stopped() const {
+    return interrupted != 0 || (settings_.stop_after > 0 && updates_ >= settings_.stop_after);
+  }
+
+  void require_finite(int64_t patience) const {
+    if (unmended_ > patience)
+      throw std::runtime_error(
+          "the loss is no longer finite; lower --learning-rate, or set --clip.");
+  }
+
   /// The weights are evaluated afterwards, so that it costs the training no time. False at the end.
   bool serve_epoch(ProgressBar& bar) {
     const sennit::CosineSchedule schedule{settings_.epochs, settings_.epochs / 20};
     for (const double end = std::floor(server_.time()) + 1;
-         server_.time() < end && interrupted == 0 &&
-         (updates_ == 0 || updates_ != settings_.stop_after);) {
+         server_.time() < end && !is_stopped();) {
       const Clock::time_point start = Clock::now();
       const double before = server_.time();
       trainer_.set_learning_rate(static_cast<float>(settings_.learning_rate) *
@@ -140,14 +159,14 @@ class Server {
       loss_ += (event.loss - loss_) / static_cast<float>(std::min<int64_t>(++updates_, 16));
       samples_ += event.samples;
       staleness_ = std::max(staleness_, event.staleness);
-      rejections_ = std::max<int64_t>(rejections_ - 1, 0);
+      unmended_ = std::max<int64_t>(unmended_ - 1, 0);
       return;
     }
     std::cerr << (event.kind == drop ? "Dropped: " : "Rejected: ") << event.message << '\n';
     dropped_ += event.kind == drop ? 1 : 0;
-    if (event.kind == rejection && ++rejections_ > 50)
-      throw std::runtime_error(
-          "the loss is no longer finite; lower --learning-rate, or set --clip.");
+    rejections_ += event.kind == rejection ? 1 : 0;
+    unmended_ += event.kind == rejection ? 1 : 0;
+    require_finite(50);
   }
 
   const Settings& settings_;
@@ -164,12 +183,22 @@ class Server {
   double staleness_ = 0;
   int64_t updates_ = 0;
   int64_t samples_ = 0;
-  int64_t rejections_ = 0;  ///< Beyond the updates since.
+  int64_t rejections_ = 0;
+  int64_t unmended_ = 0;  ///< Those of them beyond the updates since.
   int64_t dropped_ = 0;
 };
 
+std::uint64_t fingerprint_of(const Images& images) {
+  const auto add = [](std::uint64_t sum, std::uint8_t byte) { return 31 * sum + byte; };
+  return std::accumulate(
+      images.pixels.begin(), images.pixels.end(),
+      std::accumulate(images.labels.begin(), images.labels.end(), std::uint64_t{0}, add), add);
+}
+
 void train(Settings settings, Options options, Report& report) {
   const int64_t threads = std::ssize(options.handicaps.factors());
+  if (options.target > 1 || options.handicaps.stalls > 1)
+    throw WrongArguments{"--target and --stalls must be from 0 to 1."};
   const ImageParts data{settings, options.sizes};
   settings.own =
       " --filters " + std::to_string(options.sizes.filters);  // workers may change on a restart
@@ -184,7 +213,7 @@ void train(Settings settings, Options options, Report& report) {
                            ? part_of(data.known, 0, data.known.pixels.shape()[0])
                            : data.training;
       return sennit::run_worker(
-          link, run.trainer, {own.lengths, own.batch, is_partition},
+          link, run.trainer, {own.lengths, own.batch, is_partition, fingerprint_of(data.known)},
           {.patience = sennit::Seconds{10 * options.launch.timeout},
            .pace = options.handicaps.pace(link.rank(), settings.batch, settings.seed)});
     }

@@ -39,7 +39,10 @@ def run_both_ways(
 ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
     """A packed batch misses oneDNN's kernels. On a padded one they run, though the padding then
     reaches the reverse direction: a result that is not the same, but a time to beat."""
-    return layer(x) if "padded" in sys.argv and layer.training else run_packed(layer, x, lengths)
+    if "padded" not in sys.argv or not layer.training:
+        return run_packed(layer, x, lengths)
+    frames, states = layer(x)
+    return frames, states
 
 
 def masked_loss(logits: Tensor, labels: Tensor, smoothing: float = 0) -> Tensor:
@@ -170,7 +173,7 @@ def main() -> None:
     torch.set_flush_denormal(True)
     models = {"cnn": Cnn, "speech": Speech, "translation": Translation}
     weights = load_file(folder / "weights.safetensors")
-    model = (models | {"video": Video, "video_lstm": VideoLstm})[name](weights)
+    model: nn.Module = (models | {"video": Video, "video_lstm": VideoLstm})[name](weights)
     model.load_state_dict(weights)
     batch = [torch.from_numpy(np.load(path)) for path in sorted(folder.glob("input_*.npy"))]
     batch = [x if x.is_floating_point() else x.long() for x in batch]

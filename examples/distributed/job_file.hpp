@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "training/files.hpp"
@@ -56,27 +57,43 @@ inline JobTable read_jobs(const std::filesystem::path& path) {
   char separator = ' ';
   for (const char other : {'\t', '|', ',', ';'})
     separator = csv_fields(heading, other).size() > 1 ? other : separator;
-  const std::vector<std::string> names = csv_fields(heading, separator);
+  std::vector<std::string> names = csv_fields(heading, separator);
+  for (std::string& name : names) std::ranges::replace(name, ' ', '_');
   const auto column = [&](std::initializer_list<std::string_view> aliases) {
-    return static_cast<std::size_t>(std::ranges::find_first_of(names, aliases) - names.begin());
+    const auto found = std::ranges::find_first_of(names, aliases);
+    if (found != names.end() && std::ranges::count(names, *found) > 1)
+      refuse(path, "two columns are named " + *found + '.');
+    return static_cast<std::size_t>(found - names.begin());
   };
   const std::size_t duration = column({"duration"});
-  const std::size_t arrival = column({"arrival", "submit_time"});
+  const std::size_t arrival = column({"arrival", "arrival_time", "submit_time"});
   const std::size_t estimate = column({"estimate"});
   const std::size_t kind = column({"kind", "class", "model_name"});
   if (duration == names.size())
     refuse(path, "its first line must name the columns, and one of them \"duration\".");
 
   JobTable table;
+  char decimal_mark = 0;
   for (auto line = top + 1; line != lines.end(); ++line) {
-    if (!is_content(*line)) continue;
     const std::string place = "line " + std::to_string(line - lines.begin() + 1);
     const std::vector<std::string> fields = csv_fields(*line, separator);
+    // A job's name may begin as a comment does.
+    if (!is_content(*line) && (duration == 0 || fields.size() != names.size())) continue;
+    if (split(join(fields)).empty()) continue;
+    if (fields[0] == "Total" || fields[0] == "TOTAL" || fields[0] == "total")
+      refuse(path, place + " is a total, and no job.");
     const auto add_time = [&](std::size_t index, std::vector<double>& to) {
       if (index == names.size()) return;
       std::string text = index < fields.size() ? fields[index] : "";
       if (text.empty()) refuse(path, place + " has no " + names[index] + ".");
-      if (separator == ';') std::ranges::replace(text, ',', '.');
+      if (const std::size_t at = text.find_first_of(".,");
+          separator == ';' && at != std::string::npos) {
+        if (const char mark = std::exchange(text[at], '.');
+            std::exchange(decimal_mark, mark) == (mark == '.' ? ',' : '.'))
+          refuse(
+              path,
+              place + ": some numbers have a point and some a comma, so one may mark thousands.");
+      }
       const auto [end, error] =
           std::from_chars(text.data(), text.data() + text.size(), to.emplace_back());
       if (error != std::errc{} || end != text.data() + text.size() ||

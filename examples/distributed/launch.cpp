@@ -110,6 +110,9 @@ void Launch::add_options(std::vector<Option>& options) {
 
 void Launch::run(std::int64_t workers, bool has_server, const Body& body) const {
   const int servers = has_server ? 1 : 0;
+  if (timeout == 0) throw WrongArguments{"--timeout must be above 0."};
+  if (processes == 0 && (port != 0 || host != Launch{}.host))
+    throw WrongArguments{"--host and --port need --processes."};
   if (processes > 0) return run_on_tcp(*this, servers, body);
   if (variable("OMPI_COMM_WORLD_SIZE") != nullptr || variable("PMI_SIZE") != nullptr)
     return run_on_mpi(has_server, body);

@@ -28,13 +28,13 @@ class Race {
   }
 
   void store(sennit::TensorDict& dict) const {
-    dict.set("race", std::array{seconds, won_at_, last_[0], last_[1], last_[2]}, {5});
+    dict.set("race", std::array{seconds, won_at_, last_[0], last_[1], last_[2], target_}, {6});
   }
   void load(const sennit::TensorDict& dict) {
     const sennit::Array<double> all = dict.get<double>("race");
-    if (all.size() != 5) throw sennit::Error("\"race\" must have five values.");
+    if (all.size() != 6) throw sennit::Error("\"race\" must have six values.");
     seconds = all[0];
-    won_at_ = all[1];
+    won_at_ = all[5] == target_ ? all[1] : never;
     last_ = {all[2], all[3], all[4]};
   }
 

@@ -18,7 +18,7 @@ inline std::string extension_of(const std::filesystem::path& name) {
   return text;
 }
 
-/// The declared ones, with `batch` for an open first extent and 1 for other open ones. A Caffe
+/// The declared ones, with `batch` for an open first extent. A Caffe
 /// file's batch is only a hint, so it counts as open.
 inline std::vector<sennit::Shape> input_shapes(const std::vector<sennit::Port>& inputs,
                                                const std::filesystem::path& name,
@@ -30,7 +30,10 @@ inline std::vector<sennit::Shape> input_shapes(const std::vector<sennit::Port>& 
                                "\" declares no shape; partition takes one with --input.");
     sennit::Shape& shape = shapes.emplace_back(*port.shape);
     if (!shape.empty() && (shape[0] < 0 || extension_of(name) == ".prototxt")) shape[0] = batch;
-    std::ranges::replace(shape, -1, 1);
+    if (std::ranges::count(shape, -1) > 0)
+      throw std::runtime_error(
+          "the input \"" + port.name +
+          "\" leaves more than its batch open; partition takes a shape with --input.");
   }
   return shapes;
 }

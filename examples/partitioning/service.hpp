@@ -63,11 +63,18 @@ class Service {
     }
     options.seed = static_cast<std::uint64_t>(count(request, "seed", 0, 0));
     const std::int64_t model = count(request, "model", 1, 0);
+    for (const auto& [key, like] :
+         {std::pair{"solver", Json("")}, {"chip", Json("")}, {"training", Json(true)}}) {
+      if (request.contains(key) && request[key].type() != like.type())
+        throw Refusal{400, std::string{'"'} + key + "\" must be a " + like.type_name() + '.'};
+    }
     const std::string solver = request.value("solver", "rl");
     const std::string chip = request.value("chip", "wormhole");
     const bool trains = request.value("training", false);
     if (std::ranges::count(solver_names, solver) == 0)
       throw Refusal{400, "\"solver\" must be rl, dp, anneal or equal."};
+    if (options.resume && !store_.summaries().contains(model))
+      throw Refusal{409, "its model has been deleted."};
     const Json summary = store_.get(model).at("summary");
     if (summary.at("kind") == "run") throw Refusal{400, "\"model\" is the number of a run."};
     const std::string name = summary.at("name");

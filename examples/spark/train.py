@@ -181,11 +181,13 @@ def main() -> None:
     with SparkContext(conf=settings) as spark:
         tasks = given.tasks or spark.defaultParallelism
         try:
-            data = Images(given.data) if given.model == "cnn" else Videos(given.data)
+            data: Images | Videos = (Images if given.model == "cnn" else Videos)(given.data)
             records = spark.parallelize(list(data.records(tasks)), tasks)
         except (OSError, ValueError, struct.error) as error:
             sys.exit(f"train.py: {error}")
         command = [str(given.examples.resolve() / data.program), "--out", str(given.out.resolve())]
+        if given.model == "cnn" and not any(w.startswith("--step-ms") for w in for_workers):
+            command += ["--step-ms", "0"]  # no worker is slowed
         task = Task(data, command + for_workers, given.across_hosts)
         partitions = records.partitionBy(tasks, lambda number: number)
         print(*partitions.barrier().mapPartitions(task).collect(), sep="\n")

@@ -173,6 +173,8 @@ TEST_CASE("workers with another model or other data are refused at the start",
                  "operators"));
   CHECK(mentions(refusal([](Graph& /*graph*/, DataSet& data) { data.lengths.pop_back(); }),
                  "different data sets"));
+  CHECK(mentions(refusal([](Graph& /*graph*/, DataSet& data) { data.fingerprint = 1; }),
+                 "different data sets"));
   CHECK(mentions(refusal([](Graph& /*graph*/, DataSet& data) { data.batch = {}; }),
                  "worker 2 has failed"));
   CHECK(mentions(Cluster{.options = {.local_steps = 0}}.run(BApu{}).errors[0], "local_steps is 0"));
@@ -205,6 +207,16 @@ TEST_CASE("what is not finite is rejected and reported, and never reaches the we
   CHECK(heavy.run(Heavy{}).messages(Kind::rejection) ==
         Texts(2, "the update from worker 1 and its level was not finite."));
   CHECK(heavy.weights == weights_of(heavy.network()));
+}
+
+TEST_CASE("synchronous averaging gives the same bits whichever worker is fastest",
+          "[distributed][threads]") {
+  Cluster rising{.items = 48, .options = {.epochs = 2, .batches = {.size = 4}, .local_steps = 2}};
+  Cluster falling = rising;
+  rising.slowdown = [](int worker) { return worker; };
+  falling.slowdown = [](int worker) { return 4 - worker; };
+  REQUIRE(rising.run(Synchronous{}).errors == no_errors(4));
+  CHECK(rising.weights == falling.run(Synchronous{}).weights);
 }
 
 fs::path sample_file(const char* name) {

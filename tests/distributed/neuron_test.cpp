@@ -116,6 +116,16 @@ TEST_CASE("a gradient that is not finite on one rank changes nothing on any",
   CHECK((kept[0] && kept[1]));
 }
 
+TEST_CASE("ranks that would update differently are refused", "[distributed][threads]") {
+  for (const std::string& error : on_ranks(Wire::threads, 2, [&](const TransportRef& end) {
+         Small small{end};
+         small.layer.forward({40, 2}, small.input, small.output);
+         small.layer.backward(small.output);
+         small.layer.update(end.rank() == 0 ? 1 : not_a_number);
+       }))
+    CHECK(mentions(error, "differ in their factors"));
+}
+
 TensorDict after_steps(int steps, int size, NeuronForm form, const TensorDict* start = nullptr) {
   std::vector<TensorDict> all(size);
   REQUIRE(on_ranks(Wire::threads, size, [&](const TransportRef& end) {

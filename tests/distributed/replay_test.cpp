@@ -17,6 +17,7 @@ TEST_CASE("a job file reads alike with other separators, line ends and header ca
        {"kind,arrival,duration\na,0,1.5\nb,2,3\n",
         "\xEF\xBB\xBFKind;ARRIVAL;Duration\r\na;0;1,5\r\nb;2;3",
         "class\tsubmit_time\tduration\ra\t0\t1.5\rb\t2\t3\r\r",
+        "Job,Kind,Submit Time,Duration\n#1,a,0,1.5\n# a comment\n,,,\n#2,b,2,3\n",
         "kind  arrival duration \na 0   1.5\n  b\t2 3 \n",
         "# jobs\n\"duration\", \"x;y\", \"kind\", arrival\n15e-1, \"1,2\", a, 0\n\n3,,\"b\",2\n"}) {
     CAPTURE(text);
@@ -31,6 +32,9 @@ TEST_CASE("a job file reads alike with other separators, line ends and header ca
         {"arrival,duration\n,1\n", "line 2 has no arrival"},
         {"duration\nnan\n", "line 2: duration is nan"},
         {"arrival,duration\n0,1,5\n", "line 2 has 3 fields"},
+        {"duration,duration\n1,2\n", "two columns"},
+        {"kind;duration\na;1.500\nb;2,5\n", "line 3: some numbers"},
+        {"kind,duration\na,1\nTotal,1\n", "line 3 is a total"},
         {"1,2\n", "name the columns"}})
     CHECK_THROWS_WITH(jobs_in(text), Catch::Matchers::Matches(std::string{".*"} + message + ".*"));
 }

@@ -17,6 +17,10 @@ echo '{"columns": 2, "rows": "two"}' >"$work/chip.json"
 expect 1 'chip.json: "rows" is "two"' "$nets/lenet_deploy.prototxt" --chip "$work/chip.json"
 expect 1 'the layer "conv1_1" needs 13447168 bytes, but a stage has at most 2097152' \
   "$nets/vgg16_deploy.prototxt" --chip epiphany
+expect 2 'must not be the graph' "$nets/lenet_deploy.prototxt" --chip "$work/chip.json" --out "$work/chip.json"
+expect 1 'no such folder' "$nets/lenet_deploy.prototxt" --report "$work/none/report.html"
+expect 1 'more than its batch open' "$SENNIT_DATA/onnx/plcmos_v2/model.onnx"
+expect 1 'fixes its batch' "$SENNIT_DATA/relay/yolov3.relay" --batch 2
 
 # The experts' loads, and the best contiguous ones, by the program of Tarnawski et al.
 while read -r name expert best; do
@@ -56,6 +60,7 @@ for signal in TERM KILL; do
   expect 0 '"fits": true' "$nets/googlenet_deploy.prototxt" --evaluations 1 --out "$work/best.json" --resume --json
   within period "$saved" "$saved"
 done
+expect 1 'no split was found' "$SENNIT_DATA/relay/yolov3.relay" --training --solver equal --out "$work/best.json"
 expect 1 'no such node' "$nets/lenet_deploy.prototxt" --out "$work/best.json" --resume
 expect 0 '"fits": true' "$nets/googlenet_deploy.prototxt" --score "$work/best.json" --json
 

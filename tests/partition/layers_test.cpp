@@ -64,6 +64,26 @@ TEST_CASE("a model's layers have its work, weights and tensors", "[partition]") 
       (timed.layers[0].work == 3000 && timed.layers[5].work == 4000 && timed.layers[6].work == 0));
 }
 
+TEST_CASE("tied weights count once in each stage, and each of a node's outputs by itself",
+          "[partition]") {
+  Graph network;
+  Value x = network.input("x", DataType::float32, Shape{1, 10});
+  for (int i = 0; i < 3; ++i)
+    x = network.add("Relu", {Layers{network}.dense("tied", x, {10, 10, false})});
+  network.output(network.add_many(
+      2, "Split", {x, network.constant(Tensor{std::vector<std::int64_t>{1, 9}, {2}})},
+      {{"axis", 1}})[1]);
+  const LayerGraph graph = layer_graph(Model{network}.analyse());
+  REQUIRE(graph.layers.size() == 4);
+  CHECK(std::ranges::find_if(graph.flows, &LayerGraph::Flow::is_output)->size == 36);
+  const Partition halves =
+      score(ProfiledModel{graph, {.cores = 2}}, stages_of(graph, {{0, 0, 1, 1}, {1, 1}}));
+  CHECK((halves.loads.stages[0].bytes == 400 && halves.loads.stages[1].bytes == 416));
+  CHECK(halves.loads.stages[0].communication == 80);
+  const ProfiledModel tight{graph, {.cores = 2}, 416};
+  CHECK(partition(tight, DynamicProgramming{}).period == partition(tight, Exhaustive{}).period);
+}
+
 TEST_CASE("a pipeline runs the stages of a partition, with the same bits", "[partition]") {
   const Model plain{forked_network()};
   Context context{ThreadPool{2}};

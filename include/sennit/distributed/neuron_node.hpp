@@ -114,6 +114,9 @@ class NeuronNode {
 
   bool update(float factor) {
     const bool is_sound = is_finite(gradient_norm() * factor);
+    const std::vector own{is_sound ? factor : 0, is_sound ? progress.learning_rate : -1};
+    if (std::ranges::count(peers_.gather(own), own) != peers_.size())
+      fail({name, ": the ranks differ in their factors or their learning rates."});
     norm_.reset();
     if (!is_sound) return false;
     ++progress.count;

@@ -68,8 +68,8 @@ class NeuronParallel {
   /// Over all ranks, between `backward` and `update`.
   [[nodiscard]] float gradient_norm() const { return node().gradient_norm(); }
 
-  /// With the gradient times `factor`, as for clipping. If that is not finite, no rank changes
-  /// anything, and it gives false.
+  /// With the gradient times `factor`, as for clipping, which all ranks must agree on. If that is
+  /// not finite, no rank changes anything, and it gives false.
   bool update(float factor = 1) { return node().update(factor); }
 
   void set_learning_rate(float rate) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <limits>
@@ -42,6 +43,7 @@ struct Synchronous {
   [[nodiscard]] static std::vector<Level> levels(std::span<const WorkerSpeed> workers) {
     Level all;
     for (const WorkerSpeed& one : workers) all.workers.push_back(one.worker);
+    std::ranges::sort(all.workers);  // so that timing does not decide who gets which batch
     return {all};
   }
 };
@@ -49,13 +51,15 @@ struct Synchronous {
 /// The same, with batches in proportion to speed. Their mean size stays.
 struct Proportional {
   [[nodiscard]] static std::vector<Level> levels(std::span<const WorkerSpeed> workers) {
-    std::vector<Level> all = Synchronous::levels(workers);
+    Level all;
     double mean = 0;
     for (const WorkerSpeed& one : workers)
       mean += 1 / one.step.count() / static_cast<double>(workers.size());
-    for (const WorkerSpeed& one : workers)
-      all[0].batch_shares.push_back(1 / one.step.count() / mean);
-    return all;
+    for (const WorkerSpeed& one : workers) {
+      all.workers.push_back(one.worker);
+      all.batch_shares.push_back(1 / one.step.count() / mean);
+    }
+    return {all};
   }
 };
 

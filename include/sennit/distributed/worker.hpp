@@ -23,6 +23,8 @@ struct DataSet {
   std::function<std::vector<Tensor>(std::span<const std::int64_t> items)> batch{};
   /// Whether each worker has other items. Otherwise all have the same ones.
   bool is_partition = false;
+  /// Any number that follows from the contents, so that a worker with another copy is refused.
+  std::uint64_t fingerprint = 0;
 };
 
 struct WorkerOptions {
@@ -67,10 +69,11 @@ class RoundWorker {
     if (!data_.batch) fail({"the data set has no function for batches."});
     if (session_.pending > 0) fail({"the trainer has a gradient that waits; call update first."});
     checked_patience("WorkerOptions", options_.patience);
-    Hello hello{facts_of(session_),
-                data_.is_partition ? 1 : 0,
-                Hash{data_.lengths.size()}.add_bytes(std::span{data_.lengths}).value,
-                {}};
+    Hello hello{
+        facts_of(session_),
+        data_.is_partition ? 1 : 0,
+        Hash{data_.lengths.size()}.add_bytes(std::span{data_.lengths}).add(data_.fingerprint).value,
+        {}};
     if (data_.is_partition || transport_.rank() == 1) hello.lengths = data_.lengths;
     send(server_rank, Topic::hello, hello);
   }

@@ -10,6 +10,12 @@
 namespace sennit {
 
 struct NodeAnalysis {
+  /// A constant that it reads.
+  struct Weights {
+    std::size_t id;  ///< The same for all who read it, also transposed or reshaped.
+    std::int64_t bytes;
+  };
+
   std::string name;
   std::string op;
   std::vector<std::size_t> sources;  ///< The earlier nodes that it reads.
@@ -17,8 +23,9 @@ struct NodeAnalysis {
   double flops = 0;                           ///< A multiply-add is two. Work on constants is none.
   std::int64_t bytes = 0;                     ///< Of its inputs, weights and outputs.
   bool is_output = false;                     ///< The model gives one of its outputs.
-  std::int64_t weight_bytes = 0;              ///< Of the constants that it reads.
   std::vector<std::size_t> source_outputs{};  ///< Which output of each source it reads.
+  std::vector<std::size_t> model_outputs{};   ///< Which of its outputs the model gives.
+  std::vector<Weights> weights{};
 };
 
 /// A model's nodes for one set of input shapes, before any pass. The inputs come first, with the

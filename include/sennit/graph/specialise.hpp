@@ -68,8 +68,10 @@ class Specialiser final : Planner {
     if (std::ranges::count(key, nullptr) == std::ssize(key)) note_integers();
     for (const Value value : task.graph.body.results) {
       trace->analysis.outputs.push_back(program.slots[id_of(value)]);
-      if (const std::size_t maker = makers_[index_of(value)]; maker != no_id)
-        trace->analysis.nodes[maker].is_output = true;
+      if (makers_[index_of(value)] == no_id) continue;
+      NodeAnalysis& maker = trace->analysis.nodes[makers_[index_of(value)]];
+      maker.is_output = true;
+      maker.model_outputs.push_back(places_[index_of(value)]);
     }
   }
 
@@ -128,19 +130,32 @@ class Specialiser final : Planner {
     for (const Value value : read) {
       const Slot& slot = program.slots[id_of(value)];
       entry.bytes += slot.bytes();
-      entry.weight_bytes += slot.constant ? slot.bytes() : 0;
+      if (slot.constant) entry.weights.push_back({origin_of(value), slot.bytes()});
       if (makers_[index_of(value)] == no_id) continue;
       entry.sources.push_back(makers_[index_of(value)]);
       entry.source_outputs.push_back(places_[index_of(value)]);
     }
     if (node.op == "sennit.MissingWeights") return;  // they are weights, and no node of the model's
     for (const Value value : node.outputs) {
-      entry.bytes += program.slots[id_of(value)].bytes();
+      const Slot& slot = program.slots[id_of(value)];
+      entry.bytes += slot.bytes();
+      if (slot.constant && !entry.weights.empty() && entry.weights[0].bytes == slot.bytes() &&
+          is_rearranging(node))
+        origins_[index_of(value)] = entry.weights[0].id;
       places_[index_of(value)] = entry.outputs.size();
-      entry.outputs.push_back(program.slots[id_of(value)]);
+      entry.outputs.push_back(slot);
       makers_[index_of(value)] = trace_->analysis.nodes.size();
     }
     trace_->analysis.nodes.push_back(std::move(entry));
+  }
+
+  static bool is_rearranging(const GraphNode& node) {
+    return node.op == "Transpose" || node.op == "Reshape" || node.op == "Identity";
+  }
+
+  [[nodiscard]] std::size_t origin_of(Value value) const {
+    const auto found = origins_.find(index_of(value));
+    return found != origins_.end() ? found->second : index_of(value);
   }
 
   void note_integers() {
@@ -194,9 +209,10 @@ class Specialiser final : Planner {
 
   const Specialisation& task_;
   Trace* trace_;
-  std::vector<Id> ids_;              ///< Of each value.
-  std::vector<Id> makers_;           ///< Each value's node in the analysis.
-  std::vector<std::size_t> places_;  ///< And which of its outputs it is.
+  std::vector<Id> ids_;                         ///< Of each value.
+  std::vector<Id> makers_;                      ///< Each value's node in the analysis.
+  std::vector<std::size_t> places_;             ///< And which of its outputs it is.
+  std::map<std::size_t, std::size_t> origins_;  ///< Of constants that only rearrange another.
 };
 
 }  // namespace sennit::detail

@@ -77,6 +77,7 @@ class ChainTable {
   void sum_cuts() {
     cuts_.resize(scorer_.layers() + 2);
     for (const LayerGraph::Flow& flow : scorer_.graph.flows) {
+      if (flow.is_weights) continue;
       int first = flow.from;
       int last = flow.is_output ? static_cast<int>(scorer_.layers()) : flow.from;
       for (const int layer : flow.to)
@@ -111,6 +112,10 @@ class ChainTable {
         add_layer(work, scorer_.graph.layers[layer]);
         for (const auto [index, gathers] : scorer_.links.touches[layer]) {
           const LayerGraph::Flow& flow = scorer_.graph.flows[index];
+          if (flow.is_weights) {
+            work.weight_bytes += ++ends[index] == 1 ? flow.size : 0;
+            continue;
+          }
           if (++ends[index] == 1) {
             work.all_activations += flow.size;
             work.exchanged += flow.size;

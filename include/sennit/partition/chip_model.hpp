@@ -91,6 +91,7 @@ class ChipModel {
       return &seats[detail::to_size(split.stage_of[detail::to_size(layer)])];
     };
     for (const LayerGraph::Flow& flow : graph_.flows) {
+      if (flow.is_weights) continue;
       const Seat* from = flow.from >= 0 ? seat_of(flow.from) : nullptr;
       for (const int layer : flow.to) {
         Seat* to = seat_of(layer);

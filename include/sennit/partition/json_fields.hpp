@@ -73,10 +73,9 @@ class JsonField {
 
   /// Also from 0 or 1.
   [[nodiscard]] bool boolean() const {
-    const std::string& text = value_->text;
-    if (value_->kind != Json::Kind::boolean && !(is_number() && (text == "0" || text == "1")))
-      refuse("true or false");
-    return text == "true" || text == "1";
+    if (is_number()) return integer(0, 1) == 1;
+    if (value_->kind != Json::Kind::boolean) refuse("true or false");
+    return value_->text == "true";
   }
 
   [[nodiscard]] const std::string& text() const {

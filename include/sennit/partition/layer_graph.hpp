@@ -32,6 +32,8 @@ struct LayerGraph {
     double size = 0;               ///< Bytes, or milliseconds to move it on or off a device.
     bool is_output = false;        ///< Of the network.
     bool may_go_back = false;      ///< To an earlier stage, as a gradient does.
+    bool is_weights =
+        false;  ///< Bytes that several layers share, from -1. Each of their stages holds them once.
   };
 
   std::vector<Layer> layers{};  ///< Each after those that it reads.
@@ -79,6 +81,8 @@ struct LayerLinks {
     };
     require(is_figure(flow.size), "have a size from 0 to 1e30");
     require(flow.from >= -1 && flow.from < std::ssize(sources), "come from a layer, or from -1");
+    require(!flow.is_weights || (flow.from < 0 && flow.gatherers.empty()),
+            "come from -1 and have no gatherers, since it is weights");
     const auto from = static_cast<std::size_t>(flow.from);
     if (flow.from >= 0) touches[from].push_back({index, false});
     const auto is_touched = [&](std::size_t layer) {

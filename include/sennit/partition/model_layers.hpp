@@ -43,6 +43,10 @@ class LayerMaker {
     // Each stage can make its own constants, so their nodes may stand anywhere.
     for (const std::size_t node : constants) graph.layers[0].nodes.push_back(nodes_[node].name);
     add_flows();
+    for (auto& [id, flow] : weights_) {
+      if (flow.to.size() == 1) graph.layers[to_size(flow.to[0])].weight_bytes += flow.size;
+      if (flow.to.size() > 1) graph.flows.push_back(std::move(flow));
+    }
   }
 
  private:
@@ -110,7 +114,14 @@ class LayerMaker {
         layer.useful_cores = channels_of(node);
       }
       layer.work += node.flops;
-      layer.weight_bytes += static_cast<double>(node.weight_bytes);
+      for (const auto& [id, bytes] : node.weights) {
+        LayerGraph::Flow& flow =
+            weights_
+                .try_emplace(
+                    id, LayerGraph::Flow{.size = static_cast<double>(bytes), .is_weights = true})
+                .first->second;
+        if (std::ranges::find(flow.to, index) == flow.to.end()) flow.to.push_back(index);
+      }
     }
   }
 
@@ -125,7 +136,9 @@ class LayerMaker {
     };
     for (std::size_t i = 0; i < nodes_.size(); ++i) {
       const NodeAnalysis& node = nodes_[i];
-      if (node.is_output && follows_[i]) flow_of(i, 0).is_output = true;
+      for (const std::size_t output : node.model_outputs) {
+        if (follows_[i]) flow_of(i, output).is_output = true;
+      }
       for (std::size_t j = 0; j < node.sources.size(); ++j) {
         if (!follows_[node.sources[j]] || layer_of_[node.sources[j]] == layer_of_[i]) continue;
         LayerGraph::Flow& flow = flow_of(node.sources[j], node.source_outputs[j]);
@@ -150,6 +163,7 @@ class LayerMaker {
   std::vector<bool> follows_;  ///< From an input.
   std::vector<std::vector<std::size_t>> readers_;
   std::vector<int> layer_of_;
+  std::map<std::size_t, LayerGraph::Flow> weights_;
 };
 
 }  // namespace detail
@@ -175,7 +189,7 @@ class LayerMaker {
     if (const auto found = by_node.find(step.node); found != by_node.end()) last = found->second;
     last->host_work = last->work += 1e3 * step.seconds;
   }
-  for (LayerGraph::Flow& flow : graph.flows) flow.size /= bytes_a_millisecond;
+  for (LayerGraph::Flow& flow : graph.flows) flow.size /= flow.is_weights ? 1 : bytes_a_millisecond;
   return graph;
 }
 

@@ -235,6 +235,7 @@ class MoveFeatures {
     double made = 0;
     for (const auto [index, gathers] : scorer_.links.touches[move.what]) {
       const LayerGraph::Flow& flow = scorer_.graph.flows[index];
+      if (flow.is_weights) continue;
       // Whether its other ends lie on the layer's old side of the cut, and on its new one.
       bool stays = move.side > 0 ? flow.from < 0 : flow.is_output;
       bool awaits = move.side > 0 ? flow.is_output : flow.from < 0;

@@ -129,6 +129,13 @@ class Scorer {
       add_layer(work[to_size(split.stage_of[layer])], graph.layers[layer]);
     marks_.resize(stages);
     for (const LayerGraph::Flow& flow : graph.flows) {
+      if (flow.is_weights) {
+        ++mark_;
+        for (const int layer : flow.to)
+          work[stage_of(layer)].weight_bytes +=
+              std::exchange(marks_[stage_of(layer)], mark_) != mark_ ? flow.size : 0;
+        continue;
+      }
       std::size_t first = flow.from < 0 ? 0 : stage_of(flow.from);
       std::size_t last = flow.is_output ? stages - 1 : first;
       for (const int layer : flow.to) {

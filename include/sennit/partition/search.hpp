@@ -43,7 +43,8 @@ class SearchState {
     start = split_of(scorer, earlier.stages, earlier.cores);
     scorer.require_valid(*start, true);
     Score score;
-    evaluations = std::max<int64_t>(earlier.evaluations - 1, 0);
+    if (earlier.machine == scorer.machine.name)
+      evaluations = std::max<int64_t>(earlier.evaluations - 1, 0);
     evaluate(*start, score);
     if (score.period == earlier.period && !earlier.curve.empty()) curve_ = earlier.curve;
   }
@@ -103,6 +104,10 @@ class SearchState {
         fail({"the layer \"", layer.name, "\" runs only on a CPU, but there is none."});
       StageWork alone{.all_activations = layer.activation_bytes};
       add_layer(alone, layer);
+      for (const LayerLinks::Touch touch : scorer.links.touches[index]) {
+        if (const LayerGraph::Flow& flow = scorer.graph.flows[touch.flow]; flow.is_weights)
+          alone.weight_bytes += flow.size;
+      }
       const StageLoad load = scorer.load(alone, scorer.machine.cores_per_stage);
       if (excess_of(load, alone, 1) > 0)
         fail({"the layer \"", layer.name, "\" needs ", bytes_text(load.bytes),

@@ -20,7 +20,7 @@
 namespace sennit {
 
 /// Runs functions on a team's workers, one on each at a time, in a policy's order. It times them,
-/// and so learns the estimates. Any thread may call it, a running job too.
+/// and so learns the estimates. Any thread may call it; a running job may `submit` and `close`.
 template <JobOrder Order = FifoT>
 class JobQueue {
  public:
