@@ -28,7 +28,7 @@ struct Options {
   std::string graph, chip, out, report, policy, save_policy, score;
   std::string solver = "rl";
   std::vector<std::string> inputs;
-  sennit::SearchOptions search;
+  sennit::PartitionOptions search;
   std::int64_t batch = 1;
   int cores = sennit::OpenMp{}.size();
   bool training = false;
@@ -117,7 +117,7 @@ Problem read_problem(const Options& options) {
   return sennit::ChipModel{
       layer_graph(inputs.empty() ? model.analyse(shapes) : model.analyse_for(inputs)),
       find_chip(options.chip),
-      options.training ? sennit::Workload::training : sennit::Workload::inference};
+      options.training ? sennit::ChipWorkload::training : sennit::ChipWorkload::inference};
 }
 
 /// Ours, or the lists "fpgas" and "cpus" of the profiled graphs' experts.
@@ -182,7 +182,7 @@ int run(const Options& options) {
   const training::CatchSignals catcher;
   const auto score = [&](const auto& model) {
     const sennit::Partition given = read_split(options.score);
-    sennit::Partition scored = sennit::score(model, given.stages, given.cores);
+    sennit::Partition scored = sennit::score_partition(model, given.stages, given.cores);
     if (!options.out.empty()) write_partition(options.out, scored);
     return scored;
   };

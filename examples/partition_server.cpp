@@ -93,7 +93,7 @@ void add_routes(httplib::Server& server, Service& service, std::size_t most_byte
   server.Get("/api/settings", json([=](const Request& /*request*/) {
                Json settings{{"solvers", solver_names},
                              {"upload_bytes", most_bytes},
-                             {"evaluations", sennit::SearchOptions{}.evaluations}};
+                             {"evaluations", sennit::PartitionOptions{}.evaluations}};
                for (const sennit::Chip& chip : sennit::chip_presets())
                  settings["chips"].push_back(chip.name);
                return settings;

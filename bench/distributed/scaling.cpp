@@ -19,7 +19,7 @@ struct Settings {
   std::vector<int> workers{4, 16, 64, 256, 1024};
   std::vector<double> slowdown{1, 1, 2, 4};
   double step_ms = 5;
-  double megabytes = 0.22;
+  double megabytes = 0.108;  ///< train_distributed's network.
   double link = 1250;
   double latency_us = 50;
   std::int64_t local_steps = 4;

@@ -25,7 +25,7 @@ struct Settings {
   fs::path data = "../shared/data";
   std::string only;
   std::uint64_t seeds = 5;
-  std::int64_t evaluations = SearchOptions{}.evaluations;
+  std::int64_t evaluations = PartitionOptions{}.evaluations;
 };
 
 struct Published {

@@ -8,7 +8,7 @@
 namespace partitioning {
 
 sennit::Partition solve(const Problem& problem, const std::string& solver,
-                        const sennit::SearchOptions& options, sennit::PolicyGradient* policy) {
+                        const sennit::PartitionOptions& options, sennit::PolicyGradient* policy) {
   const auto with = [&](auto&& chosen) {
     return std::visit([&](const auto& model) { return sennit::partition(model, chosen, options); },
                       problem);
@@ -21,8 +21,8 @@ sennit::Partition solve(const Problem& problem, const std::string& solver,
 }
 
 Json baselines(const Problem& problem, const std::string& solver,
-               const sennit::SearchOptions& options, const std::function<bool()>& goes_on) {
-  const sennit::SearchOptions plain{
+               const sennit::PartitionOptions& options, const std::function<bool()>& goes_on) {
+  const sennit::PartitionOptions plain{
       options.evaluations, options.seed, {}, [&](const auto& /*best*/) { return goes_on(); }};
   Json all = Json::array();
   for (const char* other : {"equal", "dp", "anneal"}) {

@@ -22,13 +22,13 @@ inline const std::vector<std::string> solver_names{"rl", "dp", "anneal", "equal"
 
 /// `policy` is for "rl", which otherwise starts an untrained one.
 sennit::Partition solve(const Problem& problem, const std::string& solver,
-                        const sennit::SearchOptions& options,
+                        const sennit::PartitionOptions& options,
                         sennit::PolicyGradient* policy = nullptr);
 
 /// The other solvers' periods, or null where one finds no split that fits. It ends early unless
 /// `goes_on`.
 Json baselines(const Problem& problem, const std::string& solver,
-               const sennit::SearchOptions& options, const std::function<bool()>& goes_on);
+               const sennit::PartitionOptions& options, const std::function<bool()>& goes_on);
 
 /// What web/view.js draws: the graph and the chip; the caller adds "result" and "baselines".
 Json view_of(const Problem& problem, const std::string& name);

@@ -43,7 +43,7 @@ class Service {
   /// `name` only tells the format, and is shown.
   std::int64_t upload(const std::string& name, const std::string& bytes) {
     if (name.size() > 255) throw Refusal{400, "the name has more than 255 bytes."};
-    Json view = view_of(parse(name, bytes, sennit::Chip{}, sennit::Workload::inference), name);
+    Json view = view_of(parse(name, bytes, sennit::Chip{}, sennit::ChipWorkload::inference), name);
     view["summary"] = {{"kind", view["chip"].is_null() ? "profiled" : "model"}, {"name", name}};
     const std::int64_t id = store_.new_id();
     store_.put_upload(id, bytes);
@@ -53,8 +53,8 @@ class Service {
 
   /// With "resume" it goes on from that run, for so many more evaluations, as a new one.
   std::int64_t start(Json request) {
-    sennit::SearchOptions options{
-        .evaluations = count(request, "evaluations", 1, sennit::SearchOptions{}.evaluations)};
+    sennit::PartitionOptions options{
+        .evaluations = count(request, "evaluations", 1, sennit::PartitionOptions{}.evaluations)};
     if (request.contains("resume")) {
       const Json earlier = store_.get(count(request, "resume", 1, 0));
       options.resume = sennit::parse_partition(text_of(result_of(earlier)));
@@ -81,7 +81,7 @@ class Service {
     Problem problem = parse(
         name, store_.upload(model),
         chip.find('{') != std::string::npos ? sennit::parse_chip(chip) : sennit::chip_preset(chip),
-        trains ? sennit::Workload::training : sennit::Workload::inference);
+        trains ? sennit::ChipWorkload::training : sennit::ChipWorkload::inference);
     Json view = view_of(problem, name);
     view["request"] = {{"model", model},
                        {"solver", solver},
@@ -155,7 +155,7 @@ class Service {
 
   /// From bytes, so that an ONNX model can name no other file. One at a time, to bound the memory.
   Problem parse(const std::string& name, const std::string& bytes, const sennit::Chip& chip,
-                sennit::Workload workload) {
+                sennit::ChipWorkload workload) {
     const std::lock_guard lock{parsing_};
     const std::string extension = extension_of(name);
     if (extension == ".json") return sennit::parse_profiled_graph(bytes);
@@ -169,7 +169,7 @@ class Service {
                              workload};
   }
 
-  void search(std::int64_t id, const Problem& problem, sennit::SearchOptions options, Json view,
+  void search(std::int64_t id, const Problem& problem, sennit::PartitionOptions options, Json view,
               const std::atomic<bool>* is_cancelled) {
     Json& summary = view["summary"];
     const std::string solver = summary["solver"];

@@ -181,7 +181,9 @@ def main() -> None:
     with SparkContext(conf=settings) as spark:
         tasks = given.tasks or spark.defaultParallelism
         try:
-            data: Images | Videos = (Images if given.model == "cnn" else Videos)(given.data)
+            data: Images | Videos = (
+                Images(given.data) if given.model == "cnn" else Videos(given.data)
+            )
             records = spark.parallelize(list(data.records(tasks)), tasks)
         except (OSError, ValueError, struct.error) as error:
             sys.exit(f"train.py: {error}")

@@ -3,8 +3,9 @@
 namespace sennit::test {
 namespace {
 
-Assignment random_assignment(Random& random, const LayerGraph& graph, int stages, bool in_order) {
-  Assignment split{{}, std::vector(stages, 1)};
+LayerAssignment random_assignment(Random& random, const LayerGraph& graph, int stages,
+                                  bool in_order) {
+  LayerAssignment split{{}, std::vector(stages, 1)};
   for (int layer = 0; layer < std::ssize(graph.layers); ++layer)
     split.stage_of.push_back(layer < stages ? layer
                                             : static_cast<int>(random.between(0, stages - 1)));
@@ -17,10 +18,10 @@ TEST_CASE("an accelerator pays once for each tensor that enters or leaves it, an
   for (std::int64_t seed = 0; seed < cases(200); ++seed) {
     Random random{seed};
     const LayerGraph graph = random_layers(random, static_cast<int>(random.between(4, 14)), false);
-    Assignment split = random_assignment(random, graph, 4, false);
+    LayerAssignment split = random_assignment(random, graph, 4, false);
     split.cores[random.between(0, 3)] = 0;
-    const Partition result = score(ProfiledModel{graph, {.cores = 3, .hosts = 1}, 40},
-                                   stages_of(graph, split), split.cores);
+    const Partition result = score_partition(ProfiledModel{graph, {.cores = 3, .hosts = 1}, 40},
+                                             stages_of(graph, split), split.cores);
     double period = 0;
     bool fits = true;
     for (int stage = 0; stage < 4; ++stage) {
@@ -55,8 +56,9 @@ TEST_CASE("on a chip a tensor counts at every cut that it crosses", "[partition]
   for (std::int64_t seed = 0; seed < cases(200); ++seed) {
     Random random{seed};
     const LayerGraph graph = random_layers(random, static_cast<int>(random.between(4, 14)), false);
-    const Assignment split = random_assignment(random, graph, 4, true);
-    const Partition result = score(ChipModel{graph, small_chip(2, 2)}, stages_of(graph, split));
+    const LayerAssignment split = random_assignment(random, graph, 4, true);
+    const Partition result =
+        score_partition(ChipModel{graph, small_chip(2, 2)}, stages_of(graph, split));
     const auto before = [&](int stage) {
       double bytes = 0;
       for (const LayerGraph::Flow& flow : graph.flows) {
@@ -89,7 +91,7 @@ TEST_CASE("a chip's loads are those worked out on paper", "[partition]") {
     return std::ranges::equal(a, b, is_near);
   };
 
-  const Partition plain = score(ChipModel{graph, chip}, stages, {1, 4, 1});
+  const Partition plain = score_partition(ChipModel{graph, chip}, stages, {1, 4, 1});
   const StageLoad middle = plain.loads.stages[1];
   CHECK(is_near(middle.compute, 20));  // only 3 cores are useful
   CHECK(is_near(middle.communication,
@@ -100,7 +102,8 @@ TEST_CASE("a chip's loads are those worked out on paper", "[partition]") {
                  {8, 0, 8, 0, 2, 0, 0, 0, 0, 6, 4, 0, 0, 0, 0, 0, 2, 4, 0, 0, 0, 6, 0, 4}));
   CHECK(plain.fits);
 
-  const Partition training = score(ChipModel{graph, chip, Workload::training}, stages, {1, 4, 1});
+  const Partition training =
+      score_partition(ChipModel{graph, chip, ChipWorkload::training}, stages, {1, 4, 1});
   CHECK(all_near({training.loads.stages[1].compute, training.loads.stages[1].communication},
                  {60, 56}));
   CHECK(training.loads.stages[0].bytes == 3 * 12);  // three samples in flight
@@ -108,15 +111,15 @@ TEST_CASE("a chip's loads are those worked out on paper", "[partition]") {
   CHECK(!training.fits);
 
   chip.off_chip_bytes = 111;
-  CHECK(!score(ChipModel{graph, chip}, stages, {1, 4, 1}).fits);
+  CHECK(!score_partition(ChipModel{graph, chip}, stages, {1, 4, 1}).fits);
   chip.off_chip_bytes = 0;
-  CHECK(score(ChipModel{graph, chip}, stages, {1, 4, 1}).loads.stages[1].bytes == 212);
+  CHECK(score_partition(ChipModel{graph, chip}, stages, {1, 4, 1}).loads.stages[1].bytes == 212);
 
   // In one row, "a" reaches "c" through all others, unless the row is a ring.
   chip = small_chip(6, 1);
-  CHECK(is_near(score(ChipModel{graph, chip}, stages, {1, 4, 1}).loads.link_time, 16));
+  CHECK(is_near(score_partition(ChipModel{graph, chip}, stages, {1, 4, 1}).loads.link_time, 16));
   chip.torus = true;
-  CHECK(all_near({score(ChipModel{graph, chip}, stages, {1, 4, 1}).loads.links[1]}, {8}));
+  CHECK(all_near({score_partition(ChipModel{graph, chip}, stages, {1, 4, 1}).loads.links[1]}, {8}));
 }
 
 TEST_CASE("a graph, a chip or a split that breaks the rules is refused by name", "[partition]") {
@@ -137,12 +140,12 @@ TEST_CASE("a graph, a chip or a split that breaks the rules is refused by name",
   CHECK_THROWS_MATCHES((ChipModel{good, {.link_bandwidth = 0}}), Error,
                        Mentions({"link_bandwidth"}));
   const ProfiledModel model{good, {.cores = 2}};
-  CHECK_THROWS_MATCHES(score(model, {{{"n0", "n1"}}}), Error, Mentions({"miss", "n2"}));
-  CHECK_THROWS_MATCHES(score(model, {{{"n0", "n1", "n2"}}, {{"n1"}}}), Error,
+  CHECK_THROWS_MATCHES(score_partition(model, {{{"n0", "n1"}}}), Error, Mentions({"miss", "n2"}));
+  CHECK_THROWS_MATCHES(score_partition(model, {{{"n0", "n1", "n2"}}, {{"n1"}}}), Error,
                        Mentions({"\"n1\" is in the stages 0 and 1"}));
-  CHECK_THROWS_MATCHES(score(model, {{{"n0"}}, {{"n1"}}, {{"n2"}}}), Error,
+  CHECK_THROWS_MATCHES(score_partition(model, {{{"n0"}}, {{"n1"}}, {{"n2"}}}), Error,
                        Mentions({"takes 3 cores"}));
-  CHECK_THROWS_MATCHES(score(model, {{{"other"}}}), Error, Mentions({"no such node"}));
+  CHECK_THROWS_MATCHES(score_partition(model, {{{"other"}}}), Error, Mentions({"no such node"}));
 }
 
 TEST_CASE("what cannot fit gets its layer, the bytes needed and the bytes there are",

@@ -86,7 +86,8 @@ TEST_CASE("a partition reads back whole, also one of format version 1", "[partit
   const std::string text = contents(stored_sample("partition-1.json"));
   const Partition stored = read_partition(stored_sample("partition-1.json"));
   CHECK(to_json(stored) + '\n' == text);
-  CHECK(is_near(score(sample_problem(), stored.stages, stored.cores).period, stored.period));
+  CHECK(is_near(score_partition(sample_problem(), stored.stages, stored.cores).period,
+                stored.period));
   CHECK((!stored.curve.empty() && stored.loads.links.size() == 24 &&
          stored.loads.period() == stored.period));
   CHECK_THROWS_MATCHES(parse_partition(replaced(text, "\"version\": 1", "\"version\": 2")), Error,

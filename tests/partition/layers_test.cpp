@@ -77,7 +77,7 @@ TEST_CASE("tied weights count once in each stage, and each of a node's outputs b
   REQUIRE(graph.layers.size() == 4);
   CHECK(std::ranges::find_if(graph.flows, &LayerGraph::Flow::is_output)->size == 36);
   const Partition halves =
-      score(ProfiledModel{graph, {.cores = 2}}, stages_of(graph, {{0, 0, 1, 1}, {1, 1}}));
+      score_partition(ProfiledModel{graph, {.cores = 2}}, stages_of(graph, {{0, 0, 1, 1}, {1, 1}}));
   CHECK((halves.loads.stages[0].bytes == 400 && halves.loads.stages[1].bytes == 416));
   CHECK(halves.loads.stages[0].communication == 80);
   const ProfiledModel tight{graph, {.cores = 2}, 416};

@@ -55,7 +55,7 @@ inline ChipModel long_problem(std::int64_t seed) {
   return {graph, small_chip(6, 6)};
 }
 
-inline Stages stages_of(const LayerGraph& graph, const Assignment& split) {
+inline Stages stages_of(const LayerGraph& graph, const LayerAssignment& split) {
   Stages stages(split.cores.size());
   for (std::size_t layer = 0; layer < graph.layers.size(); ++layer) {
     for (const std::string& node : graph.layers[layer].nodes)
@@ -64,8 +64,8 @@ inline Stages stages_of(const LayerGraph& graph, const Assignment& split) {
   return stages;
 }
 
-inline Assignment assignment_of(const LayerGraph& graph, const Partition& result) {
-  Assignment split{{}, result.cores};
+inline LayerAssignment assignment_of(const LayerGraph& graph, const Partition& result) {
+  LayerAssignment split{{}, result.cores};
   for (const LayerGraph::Layer& layer : graph.layers) {
     const auto has_it = [&](const Stage& stage) {
       return std::ranges::count(stage.nodes, layer.nodes[0]) == 1;
@@ -94,10 +94,11 @@ inline bool advance(std::vector<int>& digits, int base) {
 struct Exhaustive {
   static constexpr const char* name = "exhaustive";
 
-  static void solve(Search& search) {
+  static void solve(PartitionSearch& search) {
     const Machine& machine = search.machine();
     for (int stages = 1; stages <= machine.cores + machine.hosts; ++stages) {
-      Assignment split{std::vector<int>(search.graph().layers.size()), std::vector<int>(stages)};
+      LayerAssignment split{std::vector<int>(search.graph().layers.size()),
+                            std::vector<int>(stages)};
       do {
         if (!is_pipeline(search.graph(), split.stage_of) ||
             std::ssize(std::set(split.stage_of.begin(), split.stage_of.end())) < stages)

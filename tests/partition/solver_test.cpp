@@ -6,7 +6,7 @@ namespace {
 /// It is a pipeline within the machine, and has the loads that it claims.
 void require_sound(const auto& model, const Partition& result) {
   REQUIRE(is_pipeline(model.graph(), assignment_of(model.graph(), result).stage_of));
-  const Partition again = score(model, result.stages, result.cores);
+  const Partition again = score_partition(model, result.stages, result.cores);
   REQUIRE((again.fits && result.fits && again.period == result.period));
   REQUIRE(result.curve.back().period == result.period);
 }
@@ -70,7 +70,7 @@ TEST_CASE("every move keeps the stages in order and within the machine", "[parti
     Random random{seed};
     const LayerGraph graph = random_layers(random, static_cast<int>(random.between(2, 30)), false);
     const auto wander = [&](const auto& model) {
-      const SearchOptions options;
+      const PartitionOptions options;
       detail::SearchState state{model, options, ""};
       detail::SplitWalk walk{state, {std::vector<int>(graph.layers.size()), {1}}};
       for (int step = 0; step < 300; ++step) {

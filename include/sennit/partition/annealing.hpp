@@ -13,7 +13,7 @@ namespace sennit {
 struct Annealing {
   static constexpr const char* name = "anneal";
 
-  static void solve(Search& search) {
+  static void solve(PartitionSearch& search) {
     detail::SearchState& state = detail::Access::data(search);
     detail::Random random{search.seed(), static_cast<std::uint64_t>(state.evaluations)};
     // In a small graph each move changes more. A large one melts into a few stages if it is hotter.

@@ -15,7 +15,7 @@ namespace sennit {
 struct EqualWork {
   static constexpr const char* name = "equal";
 
-  static void solve(Search& search) {
+  static void solve(PartitionSearch& search) {
     detail::SearchState& state = detail::Access::data(search);
     const auto most =
         std::min<std::int64_t>(search.machine().cores, std::ssize(search.graph().layers));
@@ -45,8 +45,8 @@ class ChainTable {
   }
 
   /// It has no stage if none fits.
-  [[nodiscard]] Assignment split() {
-    Assignment result;
+  [[nodiscard]] LayerAssignment split() {
+    LayerAssignment result;
     int hosts = hosts_;
     int cores = cores_;
     for (std::size_t place = 0;
@@ -176,10 +176,10 @@ class ChainTable {
 struct DynamicProgramming {
   static constexpr const char* name = "dp";
 
-  static void solve(Search& search) {
+  static void solve(PartitionSearch& search) {
     detail::SearchState& state = detail::Access::data(search);
     EqualWork::solve(search);  // a bound
-    Assignment split = detail::ChainTable{state}.split();
+    LayerAssignment split = detail::ChainTable{state}.split();
     if (split.cores.empty()) return;
     double period = search.evaluate(split);
     for (int spare = search.machine().cores - std::reduce(split.cores.begin(), split.cores.end());

@@ -10,7 +10,7 @@
 
 namespace sennit {
 
-enum class Workload { inference, training };
+enum class ChipWorkload { inference, training };
 
 /// A pipeline on a many-core chip. Each stage has the next k cores of a serpentine path, which
 /// share each of its layers by output channels.
@@ -26,7 +26,7 @@ enum class Workload { inference, training };
 class ChipModel {
  public:
   /// The graph is in FLOPs and bytes.
-  ChipModel(LayerGraph graph, Chip chip, Workload workload = Workload::inference)
+  ChipModel(LayerGraph graph, Chip chip, ChipWorkload workload = ChipWorkload::inference)
       : graph_(std::move(graph)), chip_(std::move(chip)), workload_(workload) {
     detail::naming("ChipModel", [&] { detail::require_valid(chip_); });
     for (int y = 0; y < chip_.rows; ++y) {
@@ -37,7 +37,7 @@ class ChipModel {
 
   [[nodiscard]] const LayerGraph& graph() const { return graph_; }
   [[nodiscard]] const Chip& chip() const { return chip_; }
-  [[nodiscard]] Workload workload() const { return workload_; }
+  [[nodiscard]] ChipWorkload workload() const { return workload_; }
 
   [[nodiscard]] Machine machine() const {
     const int cores = chip_.columns * chip_.rows;
@@ -64,7 +64,8 @@ class ChipModel {
   }
 
   /// A tensor goes from its stage's last core to the first of each stage that reads it.
-  void share(const Assignment& split, std::span<const StageWork> work, Loads& loads) const {
+  void share(const LayerAssignment& split, std::span<const StageWork> work,
+             PartitionLoads& loads) const {
     loads.links.assign(4 * path_.size(), 0);
     loads.off_chip_capacity = chip_.off_chip_bytes;
     struct Seat {
@@ -114,10 +115,10 @@ class ChipModel {
     int y;
   };
 
-  [[nodiscard]] bool trains() const { return workload_ == Workload::training; }
+  [[nodiscard]] bool trains() const { return workload_ == ChipWorkload::training; }
 
   /// Between two places of the path. Its gradient comes back. Gives the hops.
-  int send(std::size_t from, std::size_t to, double bytes, Loads& loads) const {
+  int send(std::size_t from, std::size_t to, double bytes, PartitionLoads& loads) const {
     const double time = 1e3 * bytes / chip_.link_bandwidth;
     if (trains()) route(path_[to], path_[from], time, loads.links);
     return route(path_[from], path_[to], time, loads.links);
@@ -142,7 +143,7 @@ class ChipModel {
 
   LayerGraph graph_;
   Chip chip_;
-  Workload workload_;
+  ChipWorkload workload_;
   std::vector<Place> path_;
 };
 

@@ -19,11 +19,11 @@ struct Machine {
   Device device = Device::accelerator;  ///< That the cores are.
 };
 
-struct Assignment {
+struct LayerAssignment {
   std::vector<int> stage_of{};  ///< For each layer.
   std::vector<int> cores{};     ///< For each stage. With 0 it runs on a host.
 
-  bool operator==(const Assignment&) const = default;
+  bool operator==(const LayerAssignment&) const = default;
 };
 
 /// Sums over one stage's layers and flows.
@@ -35,8 +35,7 @@ struct StageWork {
   double largest_activations = 0;  ///< Of any one layer.
   double all_activations = 0;      ///< Of the flows that it makes or reads.
   double exchanged = 0;            ///< The flows that it shares with others, each once.
-  double at_cuts =
-      0;  ///< Those that cross the cut before it, and those that cross the one after it.
+  double at_cuts = 0;              ///< Those across the cut before it, and the one after it.
   double gathered = 0;
   int gathers = 0;      ///< How many flows those are.
   int host_layers = 0;  ///< That need a host.
@@ -54,7 +53,7 @@ struct StageLoad {
   [[nodiscard]] double time() const { return compute + communication; }
 };
 
-struct Loads {
+struct PartitionLoads {
   std::vector<StageLoad> stages{};
   double link_time = 0;  ///< Of the busiest one.
   double off_chip_time = 0;
@@ -75,8 +74,8 @@ struct Loads {
 /// Gives the load of a stage on some cores, or with 0 on a host. More layers must not lower its
 /// `compute`.
 ///
-/// If the stages affect each other, it also has a `share(const Assignment&, std::span<const
-/// StageWork>, Loads&)`, which is called last.
+/// If the stages affect each other, it also has a `share(const LayerAssignment&, std::span<const
+/// StageWork>, PartitionLoads&)`, which is called last.
 template <class M>
 concept CostModel = requires(const M model, const StageWork& work, int cores) {
   { model.graph() } -> std::same_as<const LayerGraph&>;

@@ -32,8 +32,8 @@ struct LayerGraph {
     double size = 0;               ///< Bytes, or milliseconds to move it on or off a device.
     bool is_output = false;        ///< Of the network.
     bool may_go_back = false;      ///< To an earlier stage, as a gradient does.
-    bool is_weights =
-        false;  ///< Bytes that several layers share, from -1. Each of their stages holds them once.
+    /// Bytes that several layers share, from -1. Each of their stages holds them once.
+    bool is_weights = false;
   };
 
   std::vector<Layer> layers{};  ///< Each after those that it reads.

@@ -86,7 +86,7 @@ class MoveFeatures {
     const auto change = [&](const auto& figure) {
       return figure(all[2]) + figure(all[3]) - figure(all[0]) - figure(all[1]);
     };
-    const Loads& loads = walk_.score.loads;
+    const PartitionLoads& loads = walk_.score.loads;
     const double streamed =
         loads.off_chip_bytes > 0
             ? change([](const Guess& one) { return one.streamed; }) / loads.off_chip_bytes

@@ -10,7 +10,7 @@
 
 namespace sennit {
 
-struct PolicyOptions {
+struct PolicyGradientOptions {
   std::uint64_t seed = 0;  ///< Of the first weights.
   bool learns = true;      ///< Whether a search also trains it.
 };
@@ -23,11 +23,11 @@ class PolicyGradient {
   static constexpr const char* name = "rl";
 
   template <class Build = detail::ThisBuild>
-  explicit PolicyGradient(const PolicyOptions& options = {})
+  explicit PolicyGradient(const PolicyGradientOptions& options = {})
       : network_(std::make_unique<detail::PolicyNetwork>(Build{}, options.seed)),
         learns_(options.learns) {}
 
-  void solve(Search& search) { detail::PolicyWalk{search, network(), learns_}.run(); }
+  void solve(PartitionSearch& search) { detail::PolicyWalk{search, network(), learns_}.run(); }
 
   void store(TensorDict& dict) const {
     const TensorDict weights = network().trainer().weights();

@@ -16,7 +16,7 @@ namespace sennit::detail {
 /// The constants were tuned on the eight profiled graphs and on five networks on Wormhole.
 class PolicyWalk {
  public:
-  PolicyWalk(Search& search, PolicyNetwork& network, bool learns)
+  PolicyWalk(PartitionSearch& search, PolicyNetwork& network, bool learns)
       : state_(Access::data(search)),
         network_(network),
         learns_(learns),
@@ -46,7 +46,7 @@ class PolicyWalk {
 
   /// An even split with any number of stages, and with its cuts shifted at random. Moves of one
   /// layer join stages easily, but seldom part them in the middle.
-  Assignment fresh_split() {
+  LayerAssignment fresh_split() {
     const Scorer& scorer = state_.scorer;
     const double share =
         scorer.machine.cores_per_stage == 1 ? 1 : std::pow(0.05, random_.uniform());

@@ -22,7 +22,7 @@ struct Partition {
 
   Stages stages{};           ///< In the pipeline's order, as `ModelOptions` takes them.
   std::vector<int> cores{};  ///< Of each. With 0 it is on a host.
-  Loads loads{};
+  PartitionLoads loads{};
   double period = 0;  ///< In milliseconds.
   bool fits = false;
   std::string machine{};
@@ -34,7 +34,7 @@ struct Partition {
 
 namespace detail {
 
-inline Partition describe(const Scorer& scorer, const Assignment& split, const Score& score) {
+inline Partition describe(const Scorer& scorer, const LayerAssignment& split, const Score& score) {
   Partition result{Stages(split.cores.size()), split.cores,        score.loads, score.period,
                    score.excess == 0,          scorer.machine.name};
   result.ids_are_numbers = scorer.graph.ids_are_numbers;
@@ -49,14 +49,15 @@ inline Partition describe(const Scorer& scorer, const Assignment& split, const S
 }
 
 /// A layer follows those of its nodes that are named. Without `cores`, an accelerator has one.
-inline Assignment split_of(const Scorer& scorer, const Stages& stages, std::vector<int> cores) {
+inline LayerAssignment split_of(const Scorer& scorer, const Stages& stages,
+                                std::vector<int> cores) {
   for (std::size_t stage = cores.size(); stage < stages.size(); ++stage)
     cores.push_back(stages[stage].device == scorer.machine.device ? 1 : 0);
   std::unordered_map<std::string_view, std::size_t> layer_of;
   for (std::size_t layer = 0; layer < scorer.layers(); ++layer) {
     for (const std::string& node : scorer.graph.layers[layer].nodes) layer_of[node] = layer;
   }
-  Assignment split{std::vector(scorer.layers(), -1), std::move(cores)};
+  LayerAssignment split{std::vector(scorer.layers(), -1), std::move(cores)};
   for (int stage = 0; stage < std::ssize(stages); ++stage) {
     for (const std::string& node : stages[to_size(stage)].nodes) {
       const auto found = layer_of.find(node);
@@ -80,11 +81,11 @@ inline constexpr std::array<std::pair<const char*, double StageLoad::*>, 5> stag
      {"bytes", &StageLoad::bytes},
      {"capacity", &StageLoad::capacity},
      {"streamed_bytes", &StageLoad::streamed_bytes}}};
-inline constexpr std::array<std::pair<const char*, double Loads::*>, 4> shared_figures{
-    {{"link_time", &Loads::link_time},
-     {"off_chip_time", &Loads::off_chip_time},
-     {"off_chip_bytes", &Loads::off_chip_bytes},
-     {"off_chip_capacity", &Loads::off_chip_capacity}}};
+inline constexpr std::array<std::pair<const char*, double PartitionLoads::*>, 4> shared_figures{
+    {{"link_time", &PartitionLoads::link_time},
+     {"off_chip_time", &PartitionLoads::off_chip_time},
+     {"off_chip_bytes", &PartitionLoads::off_chip_bytes},
+     {"off_chip_capacity", &PartitionLoads::off_chip_capacity}}};
 
 inline std::string stage_json(const Partition& result, std::size_t index) {
   const Stage& stage = result.stages[index];
@@ -152,11 +153,11 @@ inline Partition partition_from(const Json& json) {
 /// The loads of any split, an expert's too: it need not be a pipeline. Without `cores`, each
 /// accelerator has one.
 template <CostModel Model>
-[[nodiscard]] Partition score(const Model& model, const Stages& stages,
-                              const std::vector<int>& cores = {}) {
-  return detail::naming("score", [&] {
+[[nodiscard]] Partition score_partition(const Model& model, const Stages& stages,
+                                        const std::vector<int>& cores = {}) {
+  return detail::naming("score_partition", [&] {
     detail::Scorer scorer{model};
-    const Assignment split = detail::split_of(scorer, stages, cores);
+    const LayerAssignment split = detail::split_of(scorer, stages, cores);
     scorer.require_valid(split, false);
     detail::Score result;
     scorer.score(split, result);

@@ -32,7 +32,7 @@ inline double excess_of(const StageLoad& load, const StageWork& work, int cores)
 
 struct Score {
   std::vector<StageWork> work;
-  Loads loads;
+  PartitionLoads loads;
   double period = 0;
   double excess = 0;  ///< 0 if it fits.
 
@@ -55,10 +55,10 @@ class Scorer {
         links(graph),
         machine(model.machine()),
         load([&model](const StageWork& work, int cores) { return model.load(work, cores); }) {
-    if constexpr (requires(Loads loads) {
-                    model.share(Assignment{}, std::span<const StageWork>{}, loads);
+    if constexpr (requires(PartitionLoads loads) {
+                    model.share(LayerAssignment{}, std::span<const StageWork>{}, loads);
                   })
-      share_ = [&model](const Assignment& split, Score& score) {
+      share_ = [&model](const LayerAssignment& split, Score& score) {
         model.share(split, score.work, score.loads);
       };
     if (machine.cores_per_stage < 1 || machine.cores_per_stage > machine.cores ||
@@ -71,7 +71,7 @@ class Scorer {
 
   /// That it names each layer, and no more cores than there are; and with `ordered`, that it is a
   /// pipeline.
-  void require_valid(const Assignment& split, bool ordered) const {
+  void require_valid(const LayerAssignment& split, bool ordered) const {
     if (split.stage_of.size() != layers())
       fail({"the split has ", split.stage_of.size(), " layers, but the graph has ", layers(), "."});
     std::vector<bool> is_used(split.cores.size());
@@ -100,9 +100,9 @@ class Scorer {
   }
 
   /// Of a valid one.
-  void score(const Assignment& split, Score& score) {
+  void score(const LayerAssignment& split, Score& score) {
     sum_up(split, score.work);
-    Loads& loads = score.loads;
+    PartitionLoads& loads = score.loads;
     loads.stages.clear();
     loads.link_time = loads.off_chip_time = loads.off_chip_bytes = 0;
     for (std::size_t stage = 0; stage < split.cores.size(); ++stage)
@@ -121,7 +121,7 @@ class Scorer {
   }
 
  private:
-  void sum_up(const Assignment& split, std::vector<StageWork>& work) {
+  void sum_up(const LayerAssignment& split, std::vector<StageWork>& work) {
     const std::size_t stages = split.cores.size();
     const auto stage_of = [&](int layer) { return to_size(split.stage_of[to_size(layer)]); };
     work.assign(stages, {});
@@ -168,7 +168,7 @@ class Scorer {
       work[stage].later_stages = static_cast<int>(stages - 1 - stage);
   }
 
-  std::function<void(const Assignment&, Score&)> share_;
+  std::function<void(const LayerAssignment&, Score&)> share_;
   std::vector<std::uint64_t> marks_;  ///< By stage: the last flow that has met it.
   std::uint64_t mark_ = 0;
 };

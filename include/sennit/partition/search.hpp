@@ -15,7 +15,7 @@
 
 namespace sennit {
 
-struct SearchOptions {
+struct PartitionOptions {
   std::int64_t evaluations = 500'000;  ///< Of whole splits, those of `resume` included.
   std::uint64_t seed = 0;
   std::optional<Partition> resume{};  ///< An earlier result for the same graph, to go on from.
@@ -30,13 +30,13 @@ namespace detail {
 class SearchState {
  public:
   Scorer scorer;
-  const SearchOptions& options;
-  std::optional<Assignment> start;  ///< That is resumed.
+  const PartitionOptions& options;
+  std::optional<LayerAssignment> start;  ///< That is resumed.
   int64_t evaluations = 0;
 
-  SearchState(const auto& model, const SearchOptions& given, std::string solver)
+  SearchState(const auto& model, const PartitionOptions& given, std::string solver)
       : scorer(model), options(given), solver_(std::move(solver)) {
-    require_in_range({"SearchOptions", "evaluations"}, options.evaluations, 1);
+    require_in_range({"PartitionOptions", "evaluations"}, options.evaluations, 1);
     require_room_for_each_layer();
     if (!options.resume) return;
     const Partition& earlier = *options.resume;
@@ -50,7 +50,7 @@ class SearchState {
   }
 
   [[nodiscard]] bool has_result() const { return !best_.cores.empty(); }
-  [[nodiscard]] const Assignment& best() const { return best_; }
+  [[nodiscard]] const LayerAssignment& best() const { return best_; }
   [[nodiscard]] const Score& best_score() const { return best_score_; }
   [[nodiscard]] bool goes_on() { return !is_stopped() && evaluations < options.evaluations; }
 
@@ -62,7 +62,7 @@ class SearchState {
     return is_stopped_;
   }
 
-  void evaluate(const Assignment& split, Score& score) {
+  void evaluate(const LayerAssignment& split, Score& score) {
     scorer.score(split, score);
     ++evaluations;
     if (has_result() && !score.beats(best_score_)) return;
@@ -117,7 +117,7 @@ class SearchState {
 
   /// It names the largest layer of the fullest stage.
   [[noreturn]] void refuse_best() const {
-    const Loads& loads = best_score_.loads;
+    const PartitionLoads& loads = best_score_.loads;
     const auto rank = [&](std::size_t index) {
       const auto stage = to_size(best_.stage_of[index]);
       const LayerGraph::Layer& layer = scorer.graph.layers[index];
@@ -139,7 +139,7 @@ class SearchState {
   }
 
   std::string solver_;
-  Assignment best_;
+  LayerAssignment best_;
   Score best_score_;
   std::vector<Partition::Improvement> curve_;
   Stopwatch clock_;
@@ -148,10 +148,10 @@ class SearchState {
 };
 
 /// Runs of layers with equal sums of their `weights`, on equal shares of the cores.
-inline Assignment equal_split(const Scorer& scorer, int stages,
-                              const std::vector<double>& weights) {
+inline LayerAssignment equal_split(const Scorer& scorer, int stages,
+                                   const std::vector<double>& weights) {
   const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
-  Assignment split;
+  LayerAssignment split;
   double before = 0;
   int count = 0;
   for (const double weight : weights) {
@@ -169,7 +169,7 @@ inline Assignment equal_split(const Scorer& scorer, int stages,
 }  // namespace detail
 
 /// A solver's view of one search. It keeps the best split that it is shown.
-class Search {
+class PartitionSearch {
  public:
   [[nodiscard]] const LayerGraph& graph() const { return data_.scorer.graph; }
   [[nodiscard]] const Machine& machine() const { return data_.scorer.machine; }
@@ -177,7 +177,7 @@ class Search {
 
   /// The split that is resumed, or else a plain one with equally many layers and cores in each
   /// stage.
-  [[nodiscard]] Assignment start() const {
+  [[nodiscard]] LayerAssignment start() const {
     if (data_.start) return *data_.start;
     const int most = machine().cores;
     const int stages = machine().cores_per_stage == 1 ? most : std::max(1, most / 4);
@@ -188,19 +188,19 @@ class Search {
   [[nodiscard]] bool goes_on() { return data_.goes_on(); }
 
   /// Its period, or infinity if it does not fit. No layer may read a later stage.
-  double evaluate(const Assignment& split) {
+  double evaluate(const LayerAssignment& split) {
     data_.scorer.require_valid(split, true);
     data_.evaluate(split, score_);
     return score_.excess > 0 ? std::numeric_limits<double>::infinity() : score_.period;
   }
 
   /// Of the last that was evaluated.
-  [[nodiscard]] const Loads& loads() const { return score_.loads; }
+  [[nodiscard]] const PartitionLoads& loads() const { return score_.loads; }
 
  private:
   friend detail::Access;
 
-  explicit Search(detail::SearchState* state) : data_(*state) {}
+  explicit PartitionSearch(detail::SearchState* state) : data_(*state) {}
 
   detail::SearchState& data_;
   detail::Score score_;
@@ -208,7 +208,7 @@ class Search {
 
 /// Evaluates splits, at least one, until it is done or the search does not go on.
 template <class S>
-concept Solver = requires(S solver, Search& search) {
+concept PartitionSolver = requires(S solver, PartitionSearch& search) {
   { S::name } -> std::convertible_to<std::string>;
   solver.solve(search);
 };
@@ -216,12 +216,12 @@ concept Solver = requires(S solver, Search& search) {
 /// The best split that the solver finds. If none fits, it throws with the layer and the bytes; but
 /// a search that is stopped gives its best whether that fits or not.
 template <CostModel Model, class S>
-  requires Solver<std::remove_cvref_t<S>>
+  requires PartitionSolver<std::remove_cvref_t<S>>
 [[nodiscard]] Partition partition(const Model& model, S&& solver,
-                                  const SearchOptions& options = {}) {
+                                  const PartitionOptions& options = {}) {
   return detail::naming("partition", [&] {
     detail::SearchState state{model, options, std::remove_cvref_t<S>::name};
-    auto search = detail::Access::make<Search>(&state);
+    auto search = detail::Access::make<PartitionSearch>(&state);
     solver.solve(search);
     return state.finish();
   });

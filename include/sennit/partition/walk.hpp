@@ -85,12 +85,12 @@ struct Climate {
 
 class SplitWalk {
  public:
-  Assignment split;
+  LayerAssignment split;
   Score score;
 
-  SplitWalk(SearchState& state, Assignment start) : state_(state) { go_to(std::move(start)); }
+  SplitWalk(SearchState& state, LayerAssignment start) : state_(state) { go_to(std::move(start)); }
 
-  void go_to(Assignment other) {
+  void go_to(LayerAssignment other) {
     split = std::move(other);
     state_.evaluate(split, score);
     list_moves();
@@ -192,7 +192,7 @@ class SplitWalk {
   }
 
   SearchState& state_;
-  Assignment next_;
+  LayerAssignment next_;
   Score next_score_;
   std::vector<Move> moves_;
   std::vector<int> sizes_;  ///< Of the stages, in layers.
