@@ -38,6 +38,7 @@ struct Arguments {
   std::optional<std::uint64_t> random_weights;
   std::string executor = "branch";
   std::string device = "cpu";
+  std::string precision = "fp32";
   bool mec = false;
   int threads = 1;
   int repeat = 10;
@@ -66,6 +67,9 @@ void parse(CLI::App& app, int argc, char** argv, Arguments& arguments) {
   app.add_option("--device", arguments.device,
                  "On a GPU, steps that have no kernel stay on the CPU")
       ->check(CLI::IsMember({"cpu", "cuda"}));
+  app.add_option("--precision", arguments.precision,
+                 "Of the products; bf16 needs a CPU that has it, and is fp32 elsewhere")
+      ->check(CLI::IsMember({"fp32", "bf16"}));
   app.add_option("--trace", arguments.trace,
                  "A file for one run's timeline, in Chrome's trace format");
   app.add_flag("--mec", arguments.mec, "No Winograd: less memory and rounding, but slower");
@@ -199,6 +203,8 @@ void run_as(const Arguments& arguments, auto&... contexts) {
   const Model model{
       sennit::read_model(arguments.model, arguments.weights),
       {.random_weights = arguments.random_weights,
+       .precision =
+           arguments.precision == "bf16" ? sennit::Precision::bfloat16 : sennit::Precision::float32,
        .conv_algorithm =
            arguments.mec ? sennit::ConvAlgorithm::mec : sennit::ConvAlgorithm::automatic,
        .stages = arguments.stages.empty() ? sennit::Stages{}

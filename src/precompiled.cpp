@@ -8,6 +8,7 @@
 
 namespace SENNIT_KERNELS {
 
+template const ConvKernels* rounded_conv_kernels<WeightFormat::bf16>(ThisBuild, Isa);
 template const PanelKernels& panel_kernels<WeightFormat::f32>(ThisBuild, Isa);
 template const PanelKernels& panel_kernels<WeightFormat::bf16>(ThisBuild, Isa);
 template const PanelKernels& panel_kernels<WeightFormat::f16>(ThisBuild, Isa);

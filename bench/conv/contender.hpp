@@ -24,6 +24,7 @@ struct Problem {
 struct Contender {
   std::string name;    ///< Contenders of one name are variants, and the fastest stands for all.
   std::string detail;  ///< The algorithm or the implementation.
+  Precision precision = Precision::float32;
   std::int64_t workspace_bytes = 0;
   std::function<void()> run;
   /// Brings the last result into the problem's output, for a contender that keeps its own.
@@ -32,8 +33,9 @@ struct Contender {
   std::function<void()> rewrite_input{};
 };
 
-/// oneDNN in the layouts that it picks itself, and in NHWC.
-std::vector<Contender> onednn_contenders(const Problem& problem);
+/// oneDNN in the layouts that it picks itself, and in NHWC. In bf16 its input and output are bf16
+/// too.
+std::vector<Contender> onednn_contenders(const Problem& problem, Precision precision);
 std::string onednn_version();
 
 /// im2col and the paper's MEC over OpenBLAS, for layers with no groups and no dilation.

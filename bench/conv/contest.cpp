@@ -21,13 +21,16 @@ namespace {
 
 using detail::to_size;
 
+template <class P = float>
 Contender sennit_contender(const Problem& problem, const char* name, ConvAlgorithm algorithm) {
-  const auto conv = std::make_shared<const Conv2d<float>>(
-      problem.shape, problem.weights, problem.bias, Conv2dOptions{.algorithm = algorithm});
+  const auto conv = std::make_shared<const Conv2d<P>>(problem.shape, problem.weights, problem.bias,
+                                                      Conv2dOptions{.algorithm = algorithm});
   const auto context = std::make_shared<Context>(OpenMp{problem.threads});
   context->reserve(*conv);
   return {.name = name,
-          .detail = std::string{to_string(conv->algorithm())},
+          .detail = std::string{to_string(conv->algorithm())} +
+                    (conv->precision() == Precision::bfloat16 ? ", bf16" : ""),
+          .precision = conv->precision(),
           .workspace_bytes = conv->workspace_bytes(problem.threads),
           .run = [=] { conv->run(*context, problem.input, problem.output); }};
 }
@@ -62,10 +65,15 @@ Contest::Contest(const Conv2dShape& shape, int threads, const ContestRules& rule
     std::generate(values.begin(), values.end(), [&] { return uniform(random); });
   }
 
-  enter(sennit_contender(problem_, "sennit", ConvAlgorithm::automatic));
+  enter(rules.bf16 ? sennit_contender<bf16>(problem_, "sennit", ConvAlgorithm::automatic)
+                   : sennit_contender(problem_, "sennit", ConvAlgorithm::automatic));
+  if (rules.bf16) enter(sennit_contender(problem_, "sennit_fp32", ConvAlgorithm::automatic));
   if (rules.lowerings) enter(sennit_contender(problem_, "sennit_mec", ConvAlgorithm::mec));
 #ifdef SENNIT_BENCH_ONEDNN
-  for (const Contender& contender : onednn_contenders(problem_)) enter(contender);
+  for (const Precision precision : {Precision::float32, Precision::bfloat16}) {
+    if (precision == Precision::bfloat16 && !rules.bf16) break;
+    for (const Contender& contender : onednn_contenders(problem_, precision)) enter(contender);
+  }
 #endif
 #ifdef SENNIT_BENCH_BLAS
   if (rules.lowerings) {
@@ -79,7 +87,8 @@ void Contest::enter(const Contender& contender) {
   contender.run();
   contender.deliver();
   const test::Deviation deviation = sample_deviation(problem_);
-  if (!deviation.within()) {
+  if (!deviation.within(
+          contender.precision == Precision::bfloat16 ? 1e-2 : test::Deviation::layer_tolerance)) {
     throw std::runtime_error(contender.name + " is off by " + std::to_string(deviation.relative()));
   }
   entries_.push_back({contender, deviation.relative(), time_runs(contender.run, 1)});

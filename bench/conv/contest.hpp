@@ -15,6 +15,7 @@ namespace sennit::bench {
 struct ContestRules {
   bool cold = false;       ///< Weights come from memory, as they do inside a large model.
   bool unaligned = false;  ///< Our tensors start 16 bytes into a cache line, as malloc's often do.
+  bool bf16 = false;       ///< "sennit" is `Conv2d<bf16>`, beside our fp32 and oneDNN's bf16.
   bool lowerings = true;   ///< Also run `mec` alone, im2col and the paper's MEC.
 };
 

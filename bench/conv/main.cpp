@@ -45,6 +45,8 @@ void describe_options(CLI::App& app, Settings& settings) {
   app.add_option("--seed", settings.seed, "Picks the 60 layers of the suite 'random'");
   app.add_flag("--cold", settings.rules.cold, "Evict the weights from the caches before each run");
   app.add_flag("--unaligned", settings.rules.unaligned, "Misalign our tensors, not the peers'");
+  app.add_flag("--bf16", settings.rules.bf16,
+               "Time Conv2d<bf16>, beside our fp32 and oneDNN's bf16 too");
   app.add_flag("!--onednn-only", settings.rules.lowerings, "Leave out mec alone and the lowerings");
   app.add_flag("--json", settings.json, "Print one JSON object instead of tables");
 }

@@ -15,14 +15,17 @@ namespace {
 using dnnl::memory;
 using Tag = memory::format_tag;
 
-memory::desc describe(const memory::dims& dims, Tag tag) {
-  return {dims, memory::data_type::f32, tag};
+using Type = memory::data_type;
+
+memory::desc describe(const memory::dims& dims, Tag tag, Type type = Type::f32) {
+  return {dims, type, tag};
 }
 
-Contender make_contender(const Problem& problem, Tag activations) {
+Contender make_contender(const Problem& problem, Tag activations, Precision precision) {
   static const dnnl::engine engine{dnnl::engine::kind::cpu, 0};
   static dnnl::stream stream{engine};
   const Conv2dShape& s = problem.shape;
+  const Type type = precision == Precision::bfloat16 ? Type::bf16 : Type::f32;
 
   const memory::dims input_dims{s.batch, s.channels, s.height, s.width};
   const memory::dims output_dims{s.batch, s.filters, s.output_height(), s.output_width()};
@@ -36,10 +39,10 @@ Contender make_contender(const Problem& problem, Tag activations) {
       engine,
       dnnl::prop_kind::forward_inference,
       dnnl::algorithm::convolution_auto,
-      describe(input_dims, activations),
-      describe(weights_dims, Tag::any),
+      describe(input_dims, activations, type),
+      describe(weights_dims, Tag::any, type),
       describe({s.filters}, Tag::a),
-      describe(output_dims, activations),
+      describe(output_dims, activations, type),
       {s.stride.height, s.stride.width},
       {s.dilation.height - 1, s.dilation.width - 1},
       {s.padding.top, s.padding.left},
@@ -66,8 +69,9 @@ Contender make_contender(const Problem& problem, Tag activations) {
   copy(wrap(describe(weights_dims, s.groups > 1 ? Tag::hwigo : Tag::hwio), problem.weights),
        arguments.at(DNNL_ARG_WEIGHTS));
 
-  return {.name = "onednn",
+  return {.name = type == Type::bf16 ? "onednn_bf16" : "onednn",
           .detail = plan.impl_info_str() + std::string{activations == Tag::nhwc ? " nhwc" : ""},
+          .precision = precision,
           .workspace_bytes = static_cast<std::int64_t>(plan.scratchpad_desc().get_size()),
           .run =
               [primitive = dnnl::convolution_forward{plan}, arguments] {
@@ -80,9 +84,10 @@ Contender make_contender(const Problem& problem, Tag activations) {
 
 }  // namespace
 
-std::vector<Contender> onednn_contenders(const Problem& problem) {
+std::vector<Contender> onednn_contenders(const Problem& problem, Precision precision) {
   omp_set_num_threads(problem.threads);
-  return {make_contender(problem, Tag::any), make_contender(problem, Tag::nhwc)};
+  return {make_contender(problem, Tag::any, precision),
+          make_contender(problem, Tag::nhwc, precision)};
 }
 
 std::string onednn_version() {

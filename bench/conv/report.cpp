@@ -28,14 +28,27 @@ struct Comparison {
   }
 };
 
-constexpr std::array comparisons{
+constexpr std::array every_comparison{
     Comparison{"vs_onednn", "vs oneDNN", "sennit", "onednn"},
+    Comparison{"vs_onednn_bf16", "vs oneDNN's bf16", "sennit", "onednn_bf16"},
+    Comparison{"vs_fp32", "vs our fp32", "sennit", "sennit_fp32"},
     Comparison{"vs_im2col", "vs im2col", "sennit", "im2col"},
     Comparison{"vs_paper_mec", "vs paper's MEC", "sennit", "paper_mec"},
     Comparison{"mec_vs_onednn", "`mec` vs oneDNN", "sennit_mec", "onednn"},
     Comparison{"mec_vs_paper_mec", "`mec` vs paper's MEC", "sennit_mec", "paper_mec"}};
 
 using Group = std::span<const Result>;
+using Comparisons = std::vector<Comparison>;
+
+/// The first, and those of the others that were run.
+Comparisons comparisons_in(const Report& report) {
+  Comparisons found;
+  for (const Comparison& comparison : every_comparison) {
+    const auto has_it = [&](const Result& result) { return comparison.of(result).has_value(); };
+    if (found.empty() || std::ranges::any_of(report.results, has_it)) found.push_back(comparison);
+  }
+  return found;
+}
 
 std::vector<Group> groups_of(const Report& report) {
   const auto key = [](const Result& r) {
@@ -87,7 +100,7 @@ void print_ratio(std::optional<double> ratio) {
   }
 }
 
-void print_heading(const char* first, int columns) {
+void print_heading(const char* first, int columns, const Comparisons& comparisons) {
   std::printf("\n%s", first);
   for (const Comparison& comparison : comparisons) std::printf(" %s |", comparison.heading);
   std::printf("\n|---|");
@@ -95,12 +108,13 @@ void print_heading(const char* first, int columns) {
   std::printf("\n");
 }
 
-void print_group(Group group) {
+void print_group(Group group, const Comparisons& comparisons) {
   const Result& first = group.front();
   std::printf("\n### %s, batch %ld, %d thread%s (FMA peak %.0f GFLOP/s)\n",
               first.layer.suite.c_str(), first.layer.shape.batch, first.threads,
               first.threads > 1 ? "s" : "", mean_peak(group));
-  print_heading("| Layer | Algorithm | ms | KiB a worker | Error | Of peak | oneDNN of peak |", 7);
+  print_heading("| Layer | Algorithm | ms | KiB a worker | Error | Of peak | oneDNN of peak |", 7,
+                comparisons);
   for (const Result& result : group) {
     const Score& ours = result.scores.at("sennit");
     std::printf("| %s | %s | %.3f | %ld | %.0e | %.0f%% |", result.layer.name.c_str(),
@@ -117,7 +131,7 @@ void print_group(Group group) {
   }
 }
 
-void print_means(const std::string& name, Group group) {
+void print_means(const std::string& name, Group group, const Comparisons& comparisons) {
   std::printf("| %s | %ld | %d |", name.c_str(), group.front().layer.shape.batch,
               group.front().threads);
   print_ratio(summarise(group, comparisons.front()).worst);
@@ -128,14 +142,16 @@ void print_means(const std::string& name, Group group) {
 }  // namespace
 
 void print_markdown(const Report& report) {
+  const Comparisons comparisons = comparisons_in(report);
   std::printf("%s, %s", report.cpu.c_str(), report.isa.c_str());
   for (const std::string& peer : report.peers) std::printf("; %s", peer.c_str());
   std::printf("\n");
-  for (const Group group : groups_of(report)) print_group(group);
+  for (const Group group : groups_of(report)) print_group(group, comparisons);
 
   std::printf("\n### Geometric means\n");
-  print_heading("| Suite | Batch | Threads | Worst vs oneDNN |", 4);
-  for (const Group group : groups_of(report)) print_means(group.front().layer.suite, group);
+  print_heading("| Suite | Batch | Threads | Worst vs oneDNN |", 4, comparisons);
+  for (const Group group : groups_of(report))
+    print_means(group.front().layer.suite, group, comparisons);
 
   std::map<std::pair<std::int64_t, int>, std::vector<Result>> networks;
   for (const Result& result : report.results) {
@@ -144,7 +160,8 @@ void print_markdown(const Report& report) {
     }
   }
   for (const auto& [key, group] : networks) {
-    if (group.front().layer.suite != group.back().layer.suite) print_means("both networks", group);
+    if (group.front().layer.suite != group.back().layer.suite)
+      print_means("both networks", group, comparisons);
   }
 }
 
@@ -157,7 +174,7 @@ void print_json(const Report& report) {
                {"batch", first.layer.shape.batch},
                {"threads", first.threads},
                {"peak_gflops", mean_peak(group)}};
-    for (const Comparison& comparison : comparisons) {
+    for (const Comparison& comparison : every_comparison) {
       const Summary summary = summarise(group, comparison);
       if (!summary.mean || !summary.worst) continue;
       suite[comparison.key] = {{"geometric_mean", *summary.mean}, {"worst", *summary.worst}};

@@ -16,6 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 Figures = dict[str, float]
+PAIRS = [("ours", "peer"), ("ours", "mec"), ("bf16", "peer"), ("bf16", "ours")]
 
 
 def inputs_of(folder: Path) -> list[Path]:
@@ -79,6 +80,7 @@ def contest(folder: Path, threads: int, settings: argparse.Namespace) -> dict[st
             "ours": [*sennit, "--out", ours],
             "peer": [sys.executable, __file__, folder, "--peer", ours],
             **({"mec": [*sennit, "--mec"]} if settings.mec else {}),
+            **({"bf16": [*sennit, "--precision", "bf16"]} if settings.bf16 else {}),
         }
         once = measure([*sennit, "--threads", threads, "--repeat", 1])["median_ms"]
         repeat = max(3, min(5000, int(400 / once)))
@@ -104,6 +106,7 @@ def main() -> None:
     )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--mec", action="store_true", help="also against our own MEC alone")
+    parser.add_argument("--bf16", action="store_true", help="also our bf16 against both in fp32")
     parser.add_argument("--run-model", type=Path, default=ROOT / "build/release/examples/run_model")
     parser.add_argument("--peer", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--repeat", type=int, help=argparse.SUPPRESS)
@@ -115,6 +118,7 @@ def main() -> None:
         "ms",
         "vs ONNX Runtime",
         *(["vs MEC"] if settings.mec else []),
+        *(["bf16 vs ONNX Runtime", "bf16 vs fp32"] if settings.bf16 else []),
         "Load, ms",
         "Peak MB",
         "Arena / live",
@@ -126,25 +130,26 @@ def main() -> None:
     for folder in settings.folders:
         results = [contest(folder, threads, settings) for threads in settings.threads]
         times = [result["ours"]["median_ms"] for result in results]
-        against = {
-            name: [
-                result[name]["median_ms"] / ms for result, ms in zip(results, times, strict=True)
-            ]
-            for name in results[0]
-            if name != "ours"
-        }
-        gains.append(against["peer"])
+        against = [
+            [result[theirs]["median_ms"] / result[mine]["median_ms"] for result in results]
+            for mine, theirs in PAIRS
+            if mine in results[0] and theirs in results[0]
+        ]
+        gains.append(against)
         ours, peer = results[0]["ours"], results[0]["peer"]
         cells = [", ".join(f"{ms:.3g}" for ms in times)]
-        cells += [", ".join(f"{gain:.2f}" for gain in row) for row in against.values()]
+        cells += [", ".join(f"{gain:.2f}" for gain in row) for row in against]
         cells += [f"{ours[key]:.0f} / {peer[key]:.0f}" for key in ("first_result_ms", "peak_mb")]
         cells.append(f"{ours['arena_bytes'] / max(ours['live_bytes'], 1):.2f}")
         cells.append(f"{peer['error']:.2f}")
         if not all(result["peer"]["error"] <= 1 for result in results):
             wrong.append(folder.name)
         print(f"| {folder.name} | " + " | ".join(cells) + " |", flush=True)
-    means = ", ".join(f"{statistics.geometric_mean(row):.2f}" for row in zip(*gains, strict=True))
-    print(f"| Geometric mean | | {means} |" + " |" * (len(columns) - 2))
+    means = [
+        ", ".join(f"{statistics.geometric_mean(row):.2f}" for row in zip(*column, strict=True))
+        for column in zip(*gains, strict=True)
+    ]
+    print("| Geometric mean | | " + " | ".join(means) + " |" * (len(columns) - len(means)))
     if wrong:
         sys.exit(f"Outside the tolerance: {', '.join(wrong)}.")
     return None

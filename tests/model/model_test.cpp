@@ -36,6 +36,26 @@ CustomOperator cumulative_sum(std::atomic<int>& plans) {
               }};
 }
 
+TEST_CASE("a model in bf16 rounds the factors of its products where the CPU can", "[model]") {
+  Random random{1};
+  const Floats x = random.values(7 * 801);
+  const Floats w = random.values(801 * 70);
+  Graph graph{"product"};
+  graph.output(graph.add("MatMul", {graph.input("x"), graph.constant(Tensor{w, {801, 70}})}), "y");
+  const bool rounds = detail::extensions().bf16(supported_isas().back());
+  const auto factor = [&](float value) -> double { return rounds ? bf16{value} : value; };
+  std::vector<double> expected(7 * 70);
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    for (std::size_t k = 0; k < 801; ++k)
+      expected[i] += factor(x[i / 70 * 801 + k]) * factor(w[k * 70 + i % 70]);
+  }
+  Context context;
+  const Model model{graph, {.precision = Precision::bfloat16}};
+  CHECK_THAT(floats_of(model.run(context, {{x, {7, 801}}})[0]), IsCloseTo(expected));
+  CHECK_REFUSED((Model{graph, {.precision = Precision::int8}}), "product: precision is int8",
+                "bf16");
+}
+
 TEST_CASE("a model takes inputs and gives outputs by position or by name", "[model]") {
   const Model model{two_by_two()};
   const Floats a{1, 2};

@@ -76,7 +76,13 @@ bool matches(const Graph& graph, const fs::path& folder, Context& context) {
       good = good && deviation.within(1e-4);
     }
   }
-  return good;
+  const Outputs rounded = Model{graph, {.precision = Precision::bfloat16}}.run(
+      context, std::vector<TensorRef>(inputs.begin(), inputs.end()));
+  test::Deviation deviation;
+  for (std::int64_t j = 0; j < expected[0].size(); ++j)
+    deviation.add(rounded[0].values()[j], expected[0].values()[j]);
+  std::cout << "bf16 is off by " << deviation.relative() << '\n';
+  return good && deviation.within(3e-2);
 }
 
 bool runs(const fs::path& file, Context& context) {

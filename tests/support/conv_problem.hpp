@@ -26,9 +26,10 @@ struct ConvProblem {
   Epilogue epilogue{};
 
   /// Fails the test unless the plan has the algorithm and the target that were asked for.
-  [[nodiscard]] Conv2d<float> plan(Conv2dOptions options) const {
+  template <class P = float>
+  [[nodiscard]] Conv2d<P> plan(Conv2dOptions options) const {
     options.activation = epilogue.activation.activation;
-    Conv2d<float> conv{shape, weights, epilogue.bias, options};
+    Conv2d<P> conv{shape, weights, epilogue.bias, options};
     if (options.isa) REQUIRE(conv.isa() == *options.isa);
     REQUIRE(conv.algorithm() != ConvAlgorithm::automatic);
     if (options.algorithm != ConvAlgorithm::automatic)
@@ -41,7 +42,8 @@ struct ConvProblem {
     return output;
   }
 
-  [[nodiscard]] std::vector<float> run(const Conv2d<float>& conv, Context& context) const {
+  template <class P>
+  [[nodiscard]] std::vector<float> run(const Conv2d<P>& conv, Context& context) const {
     std::vector<float> output = blank_output();
     conv.run(context, input, output, epilogue.residual);
     return output;

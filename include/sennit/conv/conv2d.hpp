@@ -31,9 +31,13 @@ namespace sennit {
 /// The constructor checks its arguments, picks the algorithm and keeps a packed copy of the
 /// weights. `run` is const, and threads that each have a context may call it at once. It gives the
 /// same bits on every team.
-template <class Precision = float>
+///
+/// `Conv2d<bf16>` takes and gives floats too. It rounds both factors of each product to bf16 if the
+/// CPU has instructions for that, and they are the faster for the shape; `precision` tells.
+template <class P = float>
 class Conv2d {
-  static_assert(std::same_as<Precision, float>, "Conv2d takes float weights.");
+  static_assert(std::same_as<P, float> || std::same_as<P, bf16>,
+                "On the CPU, Conv2d multiplies in float or in bf16.");
 
  public:
   /// `weights` is [kh, kw, channels / groups, filters]; `bias` is [filters] or empty.
@@ -44,7 +48,11 @@ class Conv2d {
         geometry_(detail::check_shape(shape)),
         activation_(detail::Access::rule(options.activation)) {
     detail::check_parameters(geometry_, weights, bias);
-    plan_ = plan_conv(conv_kernels(Build{}, detail::choose_isa(options.isa)), geometry_, options);
+    const Isa isa = detail::choose_isa(options.isa);
+    const detail::ConvKernels* rounded = nullptr;
+    if constexpr (std::same_as<P, bf16>)
+      rounded = detail::rounded_conv_kernels<detail::format_of<P>>(Build{}, isa);
+    plan_ = plan_conv(conv_kernels(Build{}, isa), rounded, geometry_, options);
     packed_ = plan_->allocate();
     plan_->pack(weights.data(), bias, packed_);
   }
@@ -98,7 +106,12 @@ class Conv2d {
   [[nodiscard]] ConvAlgorithm algorithm() const { return plan().algorithm(); }
 
   /// The instruction set whose kernels it runs.
-  [[nodiscard]] Isa isa() const { return plan().isa(); }
+  [[nodiscard]] Isa isa() const { return plan().kernels().isa; }
+
+  /// What it multiplies in.
+  [[nodiscard]] Precision precision() const {
+    return plan().kernels().per_word == 1 ? Precision::float32 : Precision::bfloat16;
+  }
 
   /// The scratch memory that a run takes from a context of so many workers. It does not depend on
   /// the batch.

@@ -31,7 +31,7 @@ class DepthwisePlan final : public ConvPlan {
         far_from_core_(count_values({}, geometry.input_shape()) > far_floats) {}
 
   [[nodiscard]] ConvAlgorithm algorithm() const override { return ConvAlgorithm::depthwise; }
-  [[nodiscard]] Isa isa() const override { return kernels_.gemm.isa; }
+  [[nodiscard]] const GemmKernels& kernels() const override { return kernels_.gemm; }
   [[nodiscard]] Workspace workspace() const override {
     return {.worker_bytes = scheme_.workspace_bytes()};
   }

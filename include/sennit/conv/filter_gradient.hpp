@@ -24,9 +24,9 @@ class FilterGradientPlan {
       : kernels_(kernels),
         geometry_(geometry),
         taps_(geometry.y.taps * geometry.x.taps),
-        width_(even_part(geometry.x.outputs, max_block_depth)),
-        height_(even_part(geometry.y.outputs, max_block_depth / width_)),
-        images_(even_part(geometry.batch, max_block_depth / (width_ * height_))),
+        width_(even_part(geometry.x.outputs, max_block_words)),
+        height_(even_part(geometry.y.outputs, max_block_words / width_)),
+        images_(even_part(geometry.batch, max_block_words / (width_ * height_))),
         units_{ceil_div(geometry.batch, images_), ceil_div(geometry.y.outputs, height_),
                ceil_div(geometry.x.outputs, width_)},
         y_(geometry.y, height_),
@@ -52,9 +52,9 @@ class FilterGradientPlan {
            const View<const float, 4>& output_gradient, float* gradient) const {
     const Workspace workspace{
         parts_ * part_floats() * int64_t{sizeof(float)},
-        (channels_ * plane_ + max_block_depth * kernels_.panel_columns) * int64_t{sizeof(float)}};
+        (channels_ * plane_ + max_block_words * kernels_.panel_columns) * int64_t{sizeof(float)}};
     const double cost =
-        static_cast<double>(part_floats() / kernels_.lanes + 1) *
+        static_cast<double>(ceil_div(part_floats(), kernels_.lanes)) *
         static_cast<double>(geometry_.batch * geometry_.y.outputs * geometry_.x.outputs);
     runner.run(TwoPhaseJob{{parts_ * blocks_, blocks_},
                            cost,
@@ -195,7 +195,7 @@ class FilterGradientPlan {
     const int64_t filters = geometry_.group_filters;
     float* sums = partials + part * part_floats() + offset_of(block);
     const Range units = share(units_[0] * units_[1] * units_[2], parts_, part);
-    std::array<Run, max_block_depth> runs;  // NOLINT(*-member-init): written before it is read
+    std::array<Run, max_block_words> runs;  // NOLINT(*-member-init): written before it is read
     for (int64_t index = units.begin; index < units.end; ++index) {
       const Unit unit = unit_of(index);
       // Whole images all have their padding in the same places.

@@ -2,15 +2,23 @@
 
 #include <array>
 #include <cstdint>
+#include <type_traits>
 
 #include <sennit/conv/kernel_table.hpp>
 #include <sennit/conv/winograd_points.hpp>
 #include <sennit/gemm/kernels.hpp>
+#include <sennit/gemm/precision.hpp>
+#include <sennit/simd/extensions.hpp>
 #include <sennit/simd/target.hpp>
 
 namespace SENNIT_KERNELS {
 SENNIT_KERNEL_TABLE const ConvKernels& conv_kernels(ThisBuild build, Isa isa);
-}
+
+/// Those that multiply in `Format`, or null if the CPU cannot. They have none for depthwise layers.
+/// A template, so that a program in fp32 does not compile them.
+template <WeightFormat Format>
+const ConvKernels* rounded_conv_kernels(ThisBuild build, Isa isa);
+}  // namespace SENNIT_KERNELS
 
 #if SENNIT_HAS_KERNEL_TEXT
 
@@ -39,6 +47,20 @@ SENNIT_KERNEL_TABLE const ConvKernels& conv_kernels(ThisBuild /*build*/, Isa isa
   if (isa == Isa::avx512) return both_widths;
 #endif
   return SENNIT_FOR_ISA(isa, conv_table);
+}
+
+template <WeightFormat Format>
+const ConvKernels* rounded_conv_kernels(ThisBuild /*build*/, [[maybe_unused]] Isa isa) {
+  static_assert(Format == WeightFormat::bf16);
+#ifdef __x86_64__
+  using Pairs = std::enable_if_t<Format == WeightFormat::bf16, avx512::Bf16Pairs>;
+  static constexpr ConvKernels fast{avx512::rounded_gemm_table<Pairs, true>,
+                                    avx512::conv_table.winograd};
+  static constexpr ConvKernels slow{avx512::rounded_gemm_table<Pairs, false>,
+                                    avx512::conv_table.winograd};
+  if (extensions().bf16(isa)) return extensions().fast_bf16 ? &fast : &slow;
+#endif
+  return nullptr;
 }
 }  // namespace SENNIT_KERNELS
 

@@ -37,7 +37,7 @@ inline double by_region_cost(const GemmKernels& kernels, const ConvGeometry& geo
     arithmetic +=
         product_cost(kernels, geometry.batch * region.pixels(),
                      region.taps() * geometry.group_channels + runs, geometry.group_filters) +
-        product_call_cost * real(1 + region.taps() * geometry.group_channels / max_block_depth);
+        product_call_cost * real(1 + region.taps() * geometry.group_channels / max_block_words);
   }
   return arithmetic;
 }
@@ -46,7 +46,8 @@ inline double mec_cost(const GemmKernels& kernels, const ConvGeometry& geometry)
   const double arithmetic =
       std::min(by_region_cost(kernels, geometry), by_tap_cost(kernels, geometry));
   const double weights = real(geometry.y.taps * geometry.x.taps * geometry.group_channels) *
-                         real(round_up(geometry.group_filters, kernels.lanes));
+                         real(round_up(geometry.group_filters, kernels.lanes)) /
+                         real(kernels.per_word);
   return real(geometry.groups) * overlapped(1.05 * arithmetic, first_read_cost(weights));
 }
 
@@ -70,7 +71,7 @@ class MecPlan final : public ConvPlan {
   }
 
   [[nodiscard]] ConvAlgorithm algorithm() const override { return ConvAlgorithm::mec; }
-  [[nodiscard]] Isa isa() const override { return kernels_.isa; }
+  [[nodiscard]] const GemmKernels& kernels() const override { return kernels_; }
   [[nodiscard]] PackedWeights allocate() const override { return layout_.allocate(); }
 
   void pack(const float* weights, std::span<const float> bias,

@@ -27,7 +27,7 @@ inline Range reached_by(const ConvAxis& axis, int64_t tap) {
 inline double by_tap_cost(const GemmKernels& kernels, const ConvGeometry& geometry) {
   const int64_t pixels = geometry.batch * geometry.y.outputs * geometry.x.outputs;
   // Each tap rounds the output once more, so there must not be too many.
-  if (pixels > max_block_rows || geometry.y.taps * geometry.x.taps > max_block_depth) {
+  if (pixels > max_block_rows || geometry.y.taps * geometry.x.taps > max_block_words) {
     return std::numeric_limits<double>::max();
   }
   const auto pass = [&](int64_t rows, int64_t depth) {

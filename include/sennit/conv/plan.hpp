@@ -20,8 +20,8 @@ class ConvPlan {
   virtual ~ConvPlan() = default;
 
   [[nodiscard]] virtual ConvAlgorithm algorithm() const = 0;
-  /// As told by the table of kernels that it calls.
-  [[nodiscard]] virtual Isa isa() const = 0;
+  /// The table that it calls, which tells its instruction set and its precision.
+  [[nodiscard]] virtual const GemmKernels& kernels() const = 0;
   [[nodiscard]] virtual Workspace workspace() const { return {}; }
 
   [[nodiscard]] virtual PackedWeights allocate() const = 0;

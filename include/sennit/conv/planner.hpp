@@ -23,25 +23,32 @@ inline ConvGeometry with_batch(ConvGeometry geometry, int64_t batch) {
   return geometry;
 }
 
-/// Compares the algorithms on one image, so that the choice, and with it the workspace, is the same
-/// for every batch.
-inline ConvAlgorithm cheapest_algorithm(const ConvKernels& kernels, const ConvGeometry& geometry,
-                                        const WinogradLimits& limits) {
+struct CostedAlgorithm {
+  ConvAlgorithm algorithm;
+  double cost;
+};
+
+/// The cheapest that `wanted` allows. It compares on one image, so that the choice, and with it the
+/// workspace, is the same for every batch.
+inline CostedAlgorithm cheapest_algorithm(const ConvKernels& kernels, const ConvGeometry& geometry,
+                                          ConvAlgorithm wanted, const WinogradLimits& limits) {
   const ConvGeometry image = with_batch(geometry, 1);
-  ConvAlgorithm best = ConvAlgorithm::mec;
   const ConvKernels& products = kernels.for_columns(image.group_filters);
-  double cost = mec_cost(products.gemm, image);
-  if (image.groups > 1) {
+  const bool any = wanted == ConvAlgorithm::automatic;
+  CostedAlgorithm best{wanted, std::numeric_limits<double>::max()};
+  if (any || wanted == ConvAlgorithm::mec)
+    best = {ConvAlgorithm::mec, mec_cost(products.gemm, image)};
+  if (any && image.groups > 1 && kernels.depthwise_staged != nullptr) {
     const DepthwiseLayout layout{image, kernels.gemm.lanes};
     const auto scheme =
         DepthwisePlanner{kernels, image, std::ssize(layout.vectors())}.cheapest(limits.bytes);
-    if (scheme && scheme->cost < cost) {
-      best = ConvAlgorithm::depthwise;
-      cost = scheme->cost;
-    }
+    if (scheme && scheme->cost < best.cost) best = {ConvAlgorithm::depthwise, scheme->cost};
   }
-  const auto winograd = cheapest_winograd(products, image, limits);
-  return winograd && winograd->cost < cost ? ConvAlgorithm::winograd : best;
+  if (any || wanted == ConvAlgorithm::winograd) {
+    const auto winograd = cheapest_winograd(products, image, limits);
+    if (winograd && winograd->cost < best.cost) best = {ConvAlgorithm::winograd, winograd->cost};
+  }
+  return best;
 }
 
 [[noreturn]] inline void refuse_cap(ConvAlgorithm algorithm, int64_t max_bytes) {
@@ -74,7 +81,9 @@ inline std::shared_ptr<const ConvPlan> plan_winograd(const ConvKernels& kernels,
   return std::make_shared<WinogradPlan>(kernels, geometry, *choice, bytes);
 }
 
+/// With `rounded` kernels, it takes those if they are the cheaper.
 inline std::shared_ptr<const ConvPlan> plan_conv(const ConvKernels& kernels,
+                                                 const ConvKernels* rounded,
                                                  const ConvGeometry& geometry,
                                                  const Conv2dOptions& options,
                                                  int tile_points = max_points * max_points) {
@@ -84,16 +93,22 @@ inline std::shared_ptr<const ConvPlan> plan_conv(const ConvKernels& kernels,
     fail({"Conv2d: max_workspace_bytes is ", max_bytes, ", but must be at least 0."});
   }
   const WinogradLimits limits{max_bytes, tile_points};
-  const ConvAlgorithm algorithm = options.algorithm == ConvAlgorithm::automatic
-                                      ? cheapest_algorithm(kernels, geometry, limits)
-                                      : options.algorithm;
-  const ConvKernels& products = kernels.for_columns(geometry.group_filters);
-  switch (algorithm) {
+  const ConvKernels* table = &kernels;
+  CostedAlgorithm choice = cheapest_algorithm(kernels, geometry, options.algorithm, limits);
+  if (rounded != nullptr) {
+    const CostedAlgorithm other = cheapest_algorithm(*rounded, geometry, options.algorithm, limits);
+    if (other.cost < choice.cost) {
+      table = rounded;
+      choice = other;
+    }
+  }
+  const ConvKernels& products = table->for_columns(geometry.group_filters);
+  switch (choice.algorithm) {
     case ConvAlgorithm::mec: return std::make_shared<MecPlan>(products.gemm, geometry);
     case ConvAlgorithm::winograd: return plan_winograd(products, geometry, limits);
     case ConvAlgorithm::depthwise: return plan_depthwise(kernels, geometry, max_bytes);
     default:
-      fail({"Conv2d: algorithm is ", static_cast<int>(algorithm),
+      fail({"Conv2d: algorithm is ", static_cast<int>(choice.algorithm),
             ", but must be a value of sennit::ConvAlgorithm."});
   }
 }

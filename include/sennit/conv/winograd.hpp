@@ -37,7 +37,7 @@ class WinogradPlan final : public ConvPlan {
         workspace_bytes_(workspace_bytes) {}
 
   [[nodiscard]] ConvAlgorithm algorithm() const override { return ConvAlgorithm::winograd; }
-  [[nodiscard]] Isa isa() const override { return kernels_.gemm.isa; }
+  [[nodiscard]] const GemmKernels& kernels() const override { return kernels_.gemm; }
   [[nodiscard]] Workspace workspace() const override { return {.worker_bytes = workspace_bytes_}; }
   [[nodiscard]] PackedWeights allocate() const override { return layout_.allocate(); }
 

@@ -73,7 +73,8 @@ class WinogradBlock {
     for (int64_t point = 0; point < layout.layers; ++point) {
       product.a = {v_ + point * v_point_, v_rows.data()};
       product.c = {m_ + point * m_point_, m_rows.data()};
-      multiply_strip(kernels_.gemm, layout, weights + point * layout.depth * strip.padded_columns,
+      multiply_strip(kernels_.gemm, layout,
+                     weights + point * layout.depth_words * strip.padded_columns,
                      {.length = layout.depth}, product);
     }
   }

@@ -22,9 +22,11 @@ namespace sennit::detail {
 inline std::vector<WinogradAxis> candidate_axes(const ConvKernels& kernels, const ConvAxis& axis) {
   std::vector<WinogradAxis> candidates{{axis, 1, 1}};
   const int64_t dense = ceil_div(axis.taps, candidates.front().tap_step());
-  for (int taps = 2; taps < max_points; ++taps) {
+  // In bf16 F(2, 3) already doubles the error of a direct sum, and F(4, 3) makes it tenfold.
+  const int most_points = kernels.gemm.per_word == 1 ? max_points : 4;
+  for (int taps = 2; taps < most_points; ++taps) {
     if (even_part(dense, taps) != taps) continue;
-    for (int points = taps + 1; points <= max_points; ++points) {
+    for (int points = taps + 1; points <= most_points; ++points) {
       if (kernels.winograd[to_size(points)].forward != nullptr)
         candidates.emplace_back(axis, points, taps);
     }
@@ -55,7 +57,8 @@ inline double winograd_cost(const GemmKernels& kernels, const ConvGeometry& geom
   const double products = points * (product_cost(kernels, ceil_div(tiles, blocks), depth,
                                                  round_up(filters, kernels.lanes)) +
                                     strips * product_call_cost);
-  const double weights = points * real(depth) * filter_vectors * real(kernels.lanes);
+  const double weights =
+      points * real(depth) * filter_vectors * real(kernels.lanes / kernels.per_word);
 
   // How much of the weights, and of V and M, has left L2 by the time that it is used again.
   const double scratch = real(scheme.v_floats() + scheme.m_floats());

@@ -29,7 +29,7 @@ class WinogradWeightPacker {
         [&](int64_t row, int64_t filter, int64_t count, int64_t offset, int64_t point_step) {
           for (int64_t done = 0; done < count; done += batch) {
             transform(weights + filter + done, row, std::min(batch, count - done),
-                      packed.weights.data() + offset + done, point_step);
+                      packed.weights.data() + offset + done, point_step, layout.per_word > 1);
           }
         });
   }
@@ -58,8 +58,8 @@ class WinogradWeightPacker {
                    : std::transform(from, from + count, to, one);
   }
 
-  void transform(const float* weights, int64_t row, int64_t count, float* to,
-                 int64_t point_step) const {
+  void transform(const float* weights, int64_t row, int64_t count, float* to, int64_t point_step,
+                 bool in_halves) const {
     const int64_t channel = row % geometry_.group_channels;
     const int64_t phase = row / geometry_.group_channels;
     const int64_t top = y_.first_tap(phase / x_.phases());
@@ -81,8 +81,12 @@ class WinogradWeightPacker {
         half[q][i] = combine(g_x_[q], taps.data(), columns);
     }
     for (std::size_t p = 0; p < to_size(y_.points()); ++p) {
-      for (std::size_t q = 0; q < to_size(x_.points()); ++q, to += point_step)
-        convert(combine(g_y_[p], half[q].data(), rows).data(), count, to);
+      for (std::size_t q = 0; q < to_size(x_.points()); ++q, to += point_step) {
+        std::array<float, batch> values;  // NOLINT(*-member-init)
+        convert(combine(g_y_[p], half[q].data(), rows).data(), count,
+                in_halves ? values.data() : to);
+        if (in_halves) PackedLayout::put_halves(values.data(), count, row, to);
+      }
     }
   }
 

@@ -65,7 +65,11 @@ class CustomOperation final : public Operation {
 class CpuKernels {
  public:
   explicit CpuKernels(const ModelOptions& options)
-      : isa_(choose_isa(options.isa)), algorithm_(options.conv_algorithm) {}
+      : isa_(choose_isa(options.isa)),
+        algorithm_(options.conv_algorithm),
+        rounded_(options.precision == Precision::bfloat16
+                     ? rounded_conv_kernels<WeightFormat::bf16>(ThisBuild{}, isa_)
+                     : nullptr) {}
 
   std::unique_ptr<Operation> make(const KernelSite& site) {
     const Primitive& primitive = site.step.primitive;
@@ -76,13 +80,15 @@ class CpuKernels {
     const OpKernels& kernels = op_kernels(ThisBuild{}, isa_);
     if (const auto* conv = std::get_if<Convolution>(&primitive)) {
       return std::make_unique<ConvOperation>(site, *conv, conv_kernels(ThisBuild{}, isa_),
-                                             algorithm_, weights_);
+                                             site.constants[1] ? rounded_ : nullptr, algorithm_,
+                                             weights_);
     }
     if (const auto* product = std::get_if<MatrixProduct>(&primitive)) {
       if (!site.constants[1] || input.shape.size() == 3)
         return std::make_unique<GeneralProductOperation>(site, *product, panels());
-      return std::make_unique<DenseOperation>(site, *product, gemm_kernels(ThisBuild{}, isa_),
-                                              weights_);
+      return std::make_unique<DenseOperation>(
+          site, *product, rounded_ != nullptr ? rounded_->gemm : gemm_kernels(ThisBuild{}, isa_),
+          weights_);
     }
     if (const auto* recurrence = std::get_if<Recurrence>(&primitive)) {
       return std::make_unique<RecurrentOperation>(
@@ -128,6 +134,7 @@ class CpuKernels {
 
   Isa isa_;
   ConvAlgorithm algorithm_;
+  const ConvKernels* rounded_;  ///< Null in fp32.
   WeightPool<PackedWeights> weights_;
   WeightPool<RecurrentLayer> layers_;
 };

@@ -114,9 +114,11 @@ class LayerOperation : public Operation {
 class ConvOperation final : public LayerOperation<4> {
  public:
   ConvOperation(const KernelSite& site, const Convolution& conv, const ConvKernels& kernels,
-                ConvAlgorithm algorithm, WeightPool<PackedWeights>& pool)
+                const ConvKernels* rounded, ConvAlgorithm algorithm,
+                WeightPool<PackedWeights>& pool)
       : LayerOperation(site, conv, {0, 2, 3, 1}),
-        plan_(plan_conv(kernels, check_shape(conv.shape), {.algorithm = algorithm}, tile_points)),
+        plan_(plan_conv(kernels, rounded, check_shape(conv.shape), {.algorithm = algorithm},
+                        tile_points)),
         reorder_(weights()) {
     share_constant_weights(site, pool);
   }

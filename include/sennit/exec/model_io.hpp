@@ -57,7 +57,7 @@ class Outputs {
  private:
   friend detail::Access;
 
-  struct {
+  struct Data {
     std::vector<Tensor> tensors;
     std::shared_ptr<const std::vector<Port>> ports;
   } data_;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include <sennit/conv/options.hpp>
+#include <sennit/gemm/precision.hpp>
 #include <sennit/graph/custom_operator.hpp>
 #include <sennit/graph/stages.hpp>
 
@@ -27,6 +28,9 @@ struct ModelOptions {
   /// How many sets of input shapes it keeps plans for. The one used longest ago makes room.
   std::int64_t max_plans = 8;
   Passes passes{};
+  /// `float32`, or `bfloat16` for the CPU's convolutions and products with constant weights, as in
+  /// `Conv2d<bf16>`.
+  Precision precision = Precision::float32;
   ConvAlgorithm conv_algorithm = ConvAlgorithm::automatic;
   std::optional<Isa> isa{};  ///< A cap: the plans use no better instruction set than this.
   /// The stages of `Pipelined`, and the devices of a `cuda::Model`. Every model checks them.

@@ -141,6 +141,10 @@ class PlanCache {
     naming(graph_.name, [&] {
       if (options_.max_plans < 1)
         fail({"max_plans is ", options_.max_plans, ", but must be at least 1."});
+      if (options_.precision != Precision::float32 &&
+          (options_.precision != Precision::bfloat16 || target.backend))
+        fail({"precision is ", to_string(options_.precision),
+              ", but a model runs in fp32, or on the CPU in bf16."});
       require_distinct_inputs(graph_);
       if (graph_.outputs.empty()) fail({"the graph has no output."});
       planner_ = make_planner(build, graph_, options_, target);

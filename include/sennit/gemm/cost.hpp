@@ -29,15 +29,18 @@ inline double product_cost(const GemmKernels& kernels, int64_t rows, int64_t dep
                              : tiles * (sums <= 4 ? 5 : std::max<int64_t>(sums, 8));
     // So does a lone vector, which loads a value of A for each multiply-add.
     const double loads = vectors == 1 ? 1.5 * real(rows) : 0;
-    return real(depth + 2) * std::max(real(step), loads) + 24 * real(tiles);
+    return (kernels.depth_cost * real(depth) + 2) * std::max(real(step), loads) + 24 * real(tiles);
   };
   const int64_t vectors = ceil_div(columns, kernels.lanes);
   const int64_t odd = odd_panel_vectors(vectors, panel_vectors);
   const int64_t whole_panels = (vectors - odd) / panel_vectors;
   const double partial_stores =
       !kernels.masks_are_free && columns % kernels.lanes != 0 ? 24 * real(rows) : 0;
-  return real(whole_panels) * panel_cost(panel_vectors) + (odd > 0 ? panel_cost(odd) : 0) +
-         partial_stores;
+  // Each strip rounds the rows for itself.
+  const double rounding =
+      kernels.per_word == 1 ? 0 : real(rows * ceil_div(columns, 64)) * (0.15 * real(depth) + 10);
+  return rounding + real(whole_panels) * panel_cost(panel_vectors) +
+         (odd > 0 ? panel_cost(odd) : 0) + partial_stores;
 }
 
 /// Arithmetic and the reading of its weights overlap, though not perfectly.

@@ -58,11 +58,9 @@ struct WidenedBf16Weights : FloatWeights, FloatActivations {
 };
 
 /// The same words, with the activations rounded to bf16 too.
-struct DottedBf16Weights : FloatWeights {
+struct DottedBf16Weights : Bf16Pairs {
   static constexpr WeightFormat format = WeightFormat::bf16;
   static constexpr int activation_zero = 0;
-
-  SENNIT_INLINE static Sum add_product(Sum sum, Vec a, Vec b) { return bf16_products(sum, a, b); }
 
   /// In the upper half of each lane.
   SENNIT_INLINE static IntVec rounded(Vec value) {

@@ -48,7 +48,7 @@ class GeneralProductJob final : public Job {
       : kernels_(kernels),
         product_(product),
         block_depth_(round_up(
-            even_part(product.depth, max_block_depth * weights_per_word(kernels.format)), 2)),
+            even_part(product.depth, max_block_words * weights_per_word(kernels.format)), 2)),
         strip_columns_(round_up(even_part(product.columns, most_columns), kernels.panel_columns())),
         strips_(ceil_div(product.columns, strip_columns_)),
         bands_(product.count * strips_ >= 8 * workers

@@ -16,29 +16,29 @@ constexpr int compiled_height(int rows, int vectors) {
                                        : tallest_tile(vectors, panel_vectors);
 }
 
-template <int Rows, int Vectors>
-inline constexpr TileKernel kernel_for = &multiply_tiles<compiled_height(Rows, Vectors), Vectors>;
-
-template <int Vectors>
+template <class Format, int Vectors, int... Rows>
 inline constexpr HeightKernels height_kernels{
     tallest_tile(Vectors, panel_vectors),
-    {kernel_for<1, Vectors>, kernel_for<2, Vectors>, kernel_for<3, Vectors>, kernel_for<4, Vectors>,
-     kernel_for<5, Vectors>, kernel_for<6, Vectors>, kernel_for<7, Vectors>,
-     kernel_for<8, Vectors>}};
+    {&multiply_tiles<Format, compiled_height(Rows, Vectors), Vectors>...}};
 
-template <int... Index>
-inline constexpr HeightKernels kernels_by_width[] = {height_kernels<Index + 1>...};
+template <class Format, int... Index>
+inline constexpr HeightKernels kernels_by_width[] = {
+    height_kernels<Format, Index + 1, 1, 2, 3, 4, 5, 6, 7, 8>...};
 
-template <int... Index>
+template <class Format, int... Index>
 constexpr const HeightKernels* make_kernels(std::integer_sequence<int, Index...> /*widths*/) {
-  return kernels_by_width<Index...>;
+  return kernels_by_width<Format, Index...>;
 }
 
+template <class Format>
+inline constexpr const HeightKernels* tile_kernels =
+    make_kernels<Format>(std::make_integer_sequence<int, panel_vectors + 1>{});
+
 /// All rows by the panels in `columns`, which are `vectors` wide.
-[[gnu::noinline]] inline void multiply_columns(const Product& product, Range columns,
+[[gnu::noinline]] inline void multiply_columns(const HeightKernels* by_width,
+                                               const Product& product, Range columns,
                                                int64_t vectors, PrefetchWalk& walk) {
-  const HeightKernels& kernels =
-      make_kernels(std::make_integer_sequence<int, panel_vectors + 1>{})[vectors - 1];
+  const HeightKernels& kernels = by_width[vectors - 1];
   // Tiles of nearly equal height, where there is a kernel for each: a last one of a row or two
   // would wait on its own sums.
   const int64_t tiles = ceil_div(product.rows, kernels.tallest);
@@ -53,22 +53,35 @@ constexpr const HeightKernels* make_kernels(std::integer_sequence<int, Index...>
   }
 }
 
-inline void multiply(const Product& product) {
+/// Spreads the fetching of the product's upcoming memory over its steps.
+SENNIT_INLINE PrefetchWalk walk_for(const Product& product, int64_t depth_words) {
+  const int64_t vectors = ceil_div(product.columns, lanes);
+  const int64_t last_vectors = odd_panel_vectors(vectors, panel_vectors);
+  const int64_t panels = (vectors - last_vectors) / panel_vectors + (last_vectors > 0 ? 1 : 0);
+  const int64_t steps = ceil_div(product.rows, tile_rows) * panels * depth_words;
+  const int64_t step = ceil_div(product.upcoming.floats * int64_t{sizeof(float)}, steps);
+  return {address_of(product.upcoming.base, product.upcoming.offset),
+          static_cast<std::uintptr_t>(step < cache_line_bytes ? step : cache_line_bytes)};
+}
+
+SENNIT_INLINE void multiply_words(const HeightKernels* kernels, const Product& product,
+                                  PrefetchWalk& walk) {
   const int64_t vectors = ceil_div(product.columns, lanes);
   const int64_t last_vectors = odd_panel_vectors(vectors, panel_vectors);
   const int64_t whole_columns = (vectors - last_vectors) * lanes;
-
-  const int64_t panels = (vectors - last_vectors) / panel_vectors + (last_vectors > 0 ? 1 : 0);
-  const int64_t steps = ceil_div(product.rows, tile_rows) * panels * product.b_depth;
-  const int64_t step = ceil_div(product.upcoming.floats * int64_t{sizeof(float)}, steps);
-  PrefetchWalk walk{address_of(product.upcoming.base, product.upcoming.offset),
-                    static_cast<std::uintptr_t>(step < cache_line_bytes ? step : cache_line_bytes)};
-
-  if (whole_columns > 0) multiply_columns(product, {0, whole_columns}, panel_vectors, walk);
+  if (whole_columns > 0)
+    multiply_columns(kernels, product, {0, whole_columns}, panel_vectors, walk);
   if (last_vectors > 0) {
-    multiply_columns(product, {whole_columns, product.columns}, last_vectors, walk);
+    multiply_columns(kernels, product, {whole_columns, product.columns}, last_vectors, walk);
   }
+}
+
+inline void multiply(const Product& product) {
+  PrefetchWalk walk = walk_for(product, product.b_depth);
+  multiply_words(tile_kernels<FloatWeights>, product, walk);
 }
 
 inline constexpr GemmKernels gemm_table{target_isa,    lanes,     masks_are_free,
                                         panel_columns, &multiply, &finish_row};
+
+#include <sennit/gemm/rounded_product.inl>

@@ -1,11 +1,11 @@
-// Kernel text: the micro-kernel over runs of fp32 values, with a layer's epilogue.
+// Kernel text: the micro-kernel over runs of words, with a layer's epilogue.
 
 /// Six rows by this many vectors, with one row of B and one value of A, fill the register file.
 inline constexpr int panel_vectors = registers / 8;
 inline constexpr int64_t panel_columns = panel_vectors * lanes;
 
 /// Adds the outer products for each k in [begin, end), which must not be empty; `b` is `begin`'s.
-template <int Height, int Vectors>
+template <class Format, int Height, int Vectors>
 SENNIT_INLINE void accumulate(Vec (&sums)[Height][Vectors], const float* const (&a)[Height],
                               int64_t begin, int64_t end, const float* b, PrefetchWalk& walk) {
   constexpr int64_t width = Vectors * lanes;
@@ -14,16 +14,16 @@ SENNIT_INLINE void accumulate(Vec (&sums)[Height][Vectors], const float* const (
     // So few sums would wait on each other, so every other k goes to a second set.
     Vec odd[Height][Vectors] = {};
     for (; k + 1 < end; k += 2, b += 2 * width) {
-      add_outer_product<FloatWeights>(sums, a, k, b, b);
-      add_outer_product<FloatWeights>(odd, a, k + 1, b + width, b);
+      add_outer_product<Format>(sums, a, k, b, b);
+      add_outer_product<Format>(odd, a, k + 1, b + width, b);
     }
-    if (k < end) add_outer_product<FloatWeights>(sums, a, k, b, b);
+    if (k < end) add_outer_product<Format>(sums, a, k, b, b);
     SENNIT_UNROLL
     for (int i = 0; i < Height * Vectors; ++i)
       sums[i / Vectors][i % Vectors] += odd[i / Vectors][i % Vectors];
   } else {
     do {
-      add_outer_product<FloatWeights>(sums, a, k, b, b);
+      add_outer_product<Format>(sums, a, k, b, b);
       prefetch(walk.address);
       walk.address += walk.step;
       b += width;
@@ -89,7 +89,7 @@ SENNIT_INLINE void store_tile(Vec (&sums)[Height][Vectors], const Product& produ
 }
 
 /// The grid's panels are `Vectors` wide, and its tiles at most `Height` high.
-template <int Height, int Vectors>
+template <class Format, int Height, int Vectors>
 void multiply_tiles(const Product& product, const TileGrid& grid, PrefetchWalk& shared_walk) {
   constexpr int64_t width = Vectors * lanes;
   // Short tiles are rare, and not worth the compile time of an epilogue of their own.
@@ -116,8 +116,8 @@ void multiply_tiles(const Product& product, const TileGrid& grid, PrefetchWalk& 
       }
       const float* panel = product.b + column * product.b_depth;
       for (const Run* run = product.runs; run != product.runs_end; ++run) {
-        accumulate(sums, a, run->offset, run->offset + run->length, panel + run->depth * width,
-                   walk);
+        accumulate<Format>(sums, a, run->offset, run->offset + run->length,
+                           panel + run->depth * width, walk);
       }
       if (usual && column <= last_plain_column) [[likely]] {
         store_tile(sums, product, row, column);

@@ -36,7 +36,7 @@ inline void multiply_strip(const GemmKernels& kernels, const PackedLayout& layou
                            const RunGrid& grid, Product product) {
   const int64_t width = round_up(product.columns, kernels.lanes);
   const ActivationRule activation = std::exchange(product.activation, {});
-  std::array<Run, max_block_depth> runs;  // NOLINT(*-member-init): written before it is read
+  std::array<Run, 2 * max_block_words> runs;  // NOLINT(*-member-init): written before it is read
   product.runs = runs.data();
   Run* runs_end = nullptr;
   Range block;
@@ -45,10 +45,12 @@ inline void multiply_strip(const GemmKernels& kernels, const PackedLayout& layou
   const auto open_block = [&](int64_t depth) {
     block.begin = depth < layout.block_depth ? 0 : depth - depth % layout.block_depth;
     block.end = std::min(block.begin + layout.block_depth, layout.depth);
-    product.b = b + block.begin * width;
+    product.b = b + layout.words(block.begin) * width;
     product.b_depth = block.size();
     runs_end = runs.data();
-    if (streams_b) product.upcoming = {b, block.end * width, layout.block_depth * width};
+    if (streams_b)
+      product.upcoming = {b, layout.words(block.end) * width,
+                          layout.words(layout.block_depth) * width};
   };
   const auto close_block = [&] {
     product.runs_end = runs_end;

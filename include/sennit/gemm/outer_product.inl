@@ -21,6 +21,11 @@ struct FloatWeights {
   SENNIT_INLINE static Sum add_product(Sum sum, Vec a, Vec b) { return multiply_add(a, b, sum); }
 };
 
+/// Each word of both operands is two steps of depth, in bf16.
+struct Bf16Pairs : FloatWeights {
+  SENNIT_INLINE static Sum add_product(Sum sum, Vec a, Vec b) { return bf16_products(sum, a, b); }
+};
+
 /// `sums[r] += a[r][k] * b` for one row of B.
 template <class Format, int Height, int Vectors>
 SENNIT_INLINE void add_outer_product(typename Format::Sum (&sums)[Height][Vectors],

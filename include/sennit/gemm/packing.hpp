@@ -1,10 +1,13 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
+#include <cstring>
 #include <span>
 
 #include <sennit/core/aligned.hpp>
+#include <sennit/core/half.hpp>
 #include <sennit/core/sizes.hpp>
 #include <sennit/gemm/product.hpp>
 
@@ -17,18 +20,13 @@ struct PackedWeights {
   AlignedVector<float> bias;
 };
 
-/// The most rows of B in a block. A longer sum is added up block by block, which bounds its
-/// rounding error, and keeps a tile's rows of A in L1. It is a constant so that a result does not
-/// depend on the caches.
-inline constexpr int64_t max_block_depth = 384;
-
 /// Where each value of `groups` x `layers` matrices of `depth` x `columns` lies once packed:
 ///
 ///     [group][strip of columns][layer][block of depth][panel of columns][depth][column]
 ///
 /// That is the order in which they are multiplied, so weights stream through memory once, front to
 /// back. A group's last panel may differ in width from the others, and is padded with zeros to
-/// whole vectors. Layers are Winograd's points.
+/// whole vectors. Layers are Winograd's points. In bf16 each two steps of depth share a word.
 struct PackedLayout {
   int64_t groups = 1;
   int64_t layers = 1;
@@ -36,6 +34,8 @@ struct PackedLayout {
   int64_t columns = 1;
   int64_t lanes = 1;
   int64_t panel_columns = 1;
+  int64_t per_word = 1;
+  int64_t depth_words = 1;
   int64_t block_depth = 1;
   int64_t padded_columns = 1;
   int64_t strip_columns = 1;  ///< The last strip may be a vector wider, or narrower.
@@ -56,7 +56,9 @@ struct PackedLayout {
         columns(matrices.columns),
         lanes(kernels.lanes),
         panel_columns(kernels.panel_columns),
-        block_depth(even_part(depth, max_block_depth)),
+        per_word(kernels.per_word),
+        depth_words(words(depth)),
+        block_depth(per_word * even_part(depth_words, max_block_words)),
         padded_columns(round_up(columns, lanes)) {
     const int64_t without_last_vector = std::max(padded_columns - lanes, lanes);
     strip_columns = round_up(even_part(without_last_vector, usual_strip_columns), panel_columns);
@@ -68,7 +70,10 @@ struct PackedLayout {
     strips_per_group = ceil_div(without_last_vector, strip_columns);
   }
 
-  [[nodiscard]] int64_t floats() const { return groups * padded_columns * layers * depth; }
+  [[nodiscard]] int64_t words(int64_t steps) const {
+    return per_word == 1 ? steps : ceil_div(steps, 2);
+  }
+  [[nodiscard]] int64_t floats() const { return groups * padded_columns * layers * depth_words; }
   [[nodiscard]] int64_t strips() const { return groups * strips_per_group; }
 
   [[nodiscard]] int64_t widest_strip() const {
@@ -81,7 +86,7 @@ struct PackedLayout {
     int64_t first_column;  ///< Within the group.
     int64_t columns;
     int64_t padded_columns;
-    int64_t offset;       ///< Of its first layer; each takes `depth * padded_columns`.
+    int64_t offset;       ///< Of its first layer; each takes `depth_words * padded_columns`.
     int64_t bias_offset;  ///< In the packed bias, where each group is padded to whole vectors.
   };
 
@@ -92,7 +97,8 @@ struct PackedLayout {
     const int64_t first = place * strip_columns;
     const int64_t width = place + 1 < strips_per_group ? strip_columns : padded_columns - first;
     const int64_t before = group * padded_columns + first;
-    return {group, first, std::min(width, columns - first), width, before * layers * depth, before};
+    return {group, first, std::min(width, columns - first), width, before * layers * depth_words,
+            before};
   }
 
   /// Calls `visit(row, column, count, offset)` for each row of each panel, in the order of memory.
@@ -108,11 +114,13 @@ struct PackedLayout {
       for (int64_t top = 0; top < depth; top += block_depth) {
         for (int64_t left = 0, width = 0; left < part.columns; left += width) {
           width = left + odd == part.padded_columns ? odd : panel_columns;
-          for (int64_t row = top; row < std::min(top + block_depth, depth);
-               ++row, offset += width) {
-            visit(row, part.group * columns + part.first_column + left,
-                  std::min(width, part.columns - left), offset, depth * part.padded_columns);
+          const int64_t rows = std::min(block_depth, depth - top);
+          for (int64_t row = 0; row < rows; ++row) {
+            visit(top + row, part.group * columns + part.first_column + left,
+                  std::min(width, part.columns - left), offset + (words(row + 1) - 1) * width,
+                  depth_words * part.padded_columns);
           }
+          offset += words(rows) * width;
         }
       }
     }
@@ -123,6 +131,17 @@ struct PackedLayout {
             AlignedVector<float>(to_size(groups * padded_columns))};
   }
 
+  /// Rounds `count` values of a row to bf16, into their halves of the words at `to`. Rows must come
+  /// in order.
+  static void put_halves(const float* values, int64_t count, int64_t row, float* to) {
+    for (int64_t i = 0; i < count; ++i) {
+      std::uint32_t word = 0;
+      if (row % 2 != 0) std::memcpy(&word, to + i, sizeof(word));
+      word |= std::uint32_t{bf16{values[i]}.bits()} << (row % 2 * 16);
+      std::memcpy(to + i, &word, sizeof(word));
+    }
+  }
+
   /// Packs one layer whose value at (row, column) is `matrix[row * row_step + column *
   /// column_step]`, with the groups' columns side by side. Each column is multiplied by its
   /// `scale`, if any.
@@ -130,9 +149,11 @@ struct PackedLayout {
             std::span<const float> scale = {}) const {
     for_each_panel_row([&](int64_t row, int64_t column, int64_t count, int64_t offset, int64_t) {
       const float* from = matrix + row * row_step + column * column_step;
-      float* to = packed.weights.data() + offset;
+      std::array<float, 80> values;  // NOLINT(*-member-init): the widest panel, written first
+      float* to = per_word == 1 ? packed.weights.data() + offset : values.data();
       for (int64_t i = 0; i < count; ++i) to[i] = from[i * column_step];
       for (int64_t i = 0; !scale.empty() && i < count; ++i) to[i] *= scale[to_size(column + i)];
+      if (per_word > 1) put_halves(to, count, row, packed.weights.data() + offset);
     });
   }
 

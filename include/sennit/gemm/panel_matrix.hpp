@@ -42,7 +42,7 @@ struct PanelLayout {
         width(table.panel_columns()),
         panels(ceil_div(columns, width)),
         steps(ceil_div(depth, weights_per_word(table.format))),
-        block_steps(round_up(even_part(std::max<int64_t>(steps, 1), max_block_depth), group_words)),
+        block_steps(round_up(even_part(std::max<int64_t>(steps, 1), max_block_words), group_words)),
         block_words((header_rows(table.format, block_steps) + block_steps) * width) {
     const int64_t rest = steps % block_steps;
     panel_words = steps / block_steps * block_words +

@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <string_view>
 
 #include <sennit/core/half.hpp>
 
@@ -20,9 +21,33 @@ template <class P>
 concept WeightPrecision = std::same_as<P, float> || std::same_as<P, bf16> || std::same_as<P, f16> ||
                           std::same_as<P, i8> || std::same_as<P, i4>;
 
+/// The same choice as a value, for whole networks.
+enum class Precision { float32, bfloat16, float16, int8, int4 };
+
+[[nodiscard]] constexpr std::string_view to_string(Precision precision) {
+  switch (precision) {
+    case Precision::float32: return "fp32";
+    case Precision::bfloat16: return "bf16";
+    case Precision::float16: return "f16";
+    case Precision::int8: return "int8";
+    case Precision::int4: return "int4";
+  }
+  return "unknown";
+}
+
 namespace detail {
 
 enum class WeightFormat { f32, bf16, f16, i8, i4 };
+
+constexpr WeightFormat format_for(Precision precision) {
+  switch (precision) {
+    case Precision::bfloat16: return WeightFormat::bf16;
+    case Precision::float16: return WeightFormat::f16;
+    case Precision::int8: return WeightFormat::i8;
+    case Precision::int4: return WeightFormat::i4;
+    default: return WeightFormat::f32;
+  }
+}
 
 template <WeightPrecision P>
 inline constexpr WeightFormat format_of = std::same_as<P, float>  ? WeightFormat::f32

@@ -49,6 +49,11 @@ struct Product {
   Upcoming upcoming{};
 };
 
+/// The most words down a block of B. A longer sum is added up block by block, which bounds its
+/// rounding error, and keeps a tile's rows of A in L1. It is a constant so that a result does not
+/// depend on the caches.
+inline constexpr int64_t max_block_words = 384;
+
 /// The micro-kernel's tile is up to this many rows by one panel of columns.
 inline constexpr int64_t tile_rows = 6;
 /// A narrower panel takes more rows: it is short of sums and bound by its loads.
@@ -89,6 +94,8 @@ struct GemmKernels {
   /// `output = activation(sums + addend)` for `count` values. `sums` is padded to whole vectors.
   void (*finish_row)(const float* sums, const float* addend, float* output, int64_t count,
                      const ActivationRule& activation);
+  int64_t per_word = 1;   ///< The steps of depth in a word of B: 1 in fp32, or 2 in bf16.
+  double depth_cost = 1;  ///< The time of a step of depth, against fp32's.
 };
 
 }  // namespace sennit::detail

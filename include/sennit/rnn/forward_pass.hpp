@@ -73,7 +73,7 @@ struct ForwardPass : Pass {
   /// a longer sum up in blocks.
   [[nodiscard]] bool suits_lone_kernel() const {
     return plan.cell.alone != nullptr && plan.kernels->format == WeightFormat::f32 &&
-           !geometry.projects() && geometry.shape.hidden <= max_block_depth &&
+           !geometry.projects() && geometry.shape.hidden <= max_block_words &&
            weights.forward.recurrent[0].bytes() <= caches().l2_bytes / 2;
   }
 

@@ -97,6 +97,7 @@ SENNIT_INLINE IntVec vnni_products(IntVec sum, Vec a, Vec b) {
   return sum;
 }
 Vec bf16_products(Vec sum, Vec a, Vec b);
+Vec to_bf16(Vec first, Vec second);
 
 }  // namespace SENNIT_KERNELS::avx2
 SENNIT_END_TARGET

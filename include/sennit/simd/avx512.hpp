@@ -93,6 +93,10 @@ SENNIT_INLINE Vec bf16_products(Vec sum, Vec a, Vec b) {
   asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
   return sum;
 }
+SENNIT_INLINE Vec to_bf16(Vec first, Vec second) {
+  asm("vcvtne2ps2bf16 %0, %1, %0" : "+v"(first) : "v"(second));
+  return first;
+}
 
 }  // namespace SENNIT_KERNELS::avx512
 SENNIT_END_TARGET

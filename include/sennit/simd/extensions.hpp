@@ -9,6 +9,8 @@ struct Extensions {
   bool avx2_vnni = false;
   bool avx512_vnni = false;
   bool avx512_bf16 = false;
+  /// A product of bf16 pairs takes no longer than one of floats, as on Zen 4 and Zen 5.
+  bool fast_bf16 = false;
 
   [[nodiscard]] bool vnni(Isa isa) const {
     return isa == Isa::avx512 ? avx512_vnni : isa == Isa::avx2 && avx2_vnni;
@@ -29,6 +31,8 @@ inline Extensions detect_extensions() {
   __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx);
   found.avx2_vnni = (eax >> 4U & 1U) != 0;
   found.avx512_bf16 = (eax >> 5U & 1U) != 0;
+  __get_cpuid(0, &eax, &ebx, &ecx, &edx);
+  found.fast_bf16 = ebx == signature_AMD_ebx;
 #endif
   return found;
 }

@@ -116,5 +116,7 @@ inline constexpr bool may_have_bf16 = false;
 IntVec vnni_products(IntVec sum, Vec a, Vec b);
 /// Adds to each lane of `sum` the two products of its bf16 halves in `a` and `b`.
 Vec bf16_products(Vec sum, Vec a, Vec b);
+/// The lanes of `first` and then those of `second`, each rounded to a half of a lane.
+Vec to_bf16(Vec first, Vec second);
 
 }  // namespace SENNIT_KERNELS::portable

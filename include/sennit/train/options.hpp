@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include <sennit/gemm/precision.hpp>
@@ -13,21 +12,6 @@
 
 namespace sennit {
 
-/// What the layers see of their weights. The master weights, the optimiser's state, all sums and
-/// all values between the layers are always fp32. docs/training.md tells what each device rounds.
-enum class Precision { float32, bfloat16, float16, int8, int4 };
-
-[[nodiscard]] constexpr std::string_view to_string(Precision precision) {
-  switch (precision) {
-    case Precision::float32: return "fp32";
-    case Precision::bfloat16: return "bf16";
-    case Precision::float16: return "f16";
-    case Precision::int8: return "int8";
-    case Precision::int4: return "int4";
-  }
-  return "unknown";
-}
-
 /// The loss is multiplied by a scale, so that small gradients survive in 16 bits. An update that
 /// overflows is skipped and halves the scale, and `interval` clean ones in a row double it.
 struct LossScaling {
@@ -36,6 +20,8 @@ struct LossScaling {
 };
 
 struct TrainOptions {
+  /// What the layers see of their weights. The master weights, the optimiser's state, all sums and
+  /// all values between the layers are always fp32. docs/training.md tells what each device rounds.
   Precision precision = Precision::float32;
   /// Parameters whose names start with one of these do not change. A batch norm whose statistics
   /// are frozen uses them, as in inference.
@@ -59,17 +45,4 @@ struct StepReport {
   bool skipped = false;     ///< Something was not finite, so no weight changed.
 };
 
-namespace detail {
-
-constexpr WeightFormat format_for(Precision precision) {
-  switch (precision) {
-    case Precision::bfloat16: return WeightFormat::bf16;
-    case Precision::float16: return WeightFormat::f16;
-    case Precision::int8: return WeightFormat::i8;
-    case Precision::int4: return WeightFormat::i4;
-    default: return WeightFormat::f32;
-  }
-}
-
-}  // namespace detail
 }  // namespace sennit

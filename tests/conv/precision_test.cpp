@@ -1,0 +1,107 @@
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <vector>
+
+#include <sennit/conv.hpp>
+
+#include "support/conv_problem.hpp"
+#include "support/effort.hpp"
+#include "support/fenced.hpp"
+#include "support/matchers.hpp"
+
+namespace sennit::test {
+namespace {
+
+/// Makes the cost rule take every CPU's bf16 for fast, so that its kernels are reached.
+struct FastBf16 {
+  FastBf16() { detail::extensions().fast_bf16 = true; }
+  ~FastBf16() { detail::extensions() = detail::detect_extensions(); }
+
+  const bool present = detail::extensions().bf16(supported_isas().back());
+};
+
+ConvProblem with_rounded_factors(ConvProblem problem) {
+  for (std::vector<float>* values : {&problem.input, &problem.weights}) {
+    for (float& value : *values) value = bf16{value};
+  }
+  return problem;
+}
+
+TEST_CASE("a bf16 convolution rounds its factors and nothing else, or says that it is fp32",
+          "[kernels]") {
+  const FastBf16 cpu;
+  Context alone;
+  Context team{ThreadPool{3}};
+  std::int64_t rounded = 0;
+  for (std::int64_t seed = 0; seed < cases(300); ++seed) {
+    Random random{5000 + seed};
+    ConvProblem problem = random_conv(random_shape(random), random);
+    problem.epilogue = random_epilogue(random, problem.shape.filters, problem.shape.output_size());
+    const std::vector<double> exact = problem.reference();
+    const Fenced input{problem.input, seed % 2 == 0};
+    for (const ConvAlgorithm algorithm : every_algorithm) {
+      INFO("seed " << seed << ": " << describe(problem.shape) << ", " << to_string(algorithm));
+      const Conv2d<bf16> conv = problem.plan<bf16>({.algorithm = algorithm});
+      std::vector<float> output = problem.blank_output();
+      conv.run(alone, input.span(), output, problem.epilogue.residual);
+      if (conv.precision() == Precision::float32) {
+        REQUIRE_THAT(output, IsCloseTo(exact));
+      } else if (conv.algorithm() == ConvAlgorithm::mec) {
+        REQUIRE_THAT(output, IsCloseTo(with_rounded_factors(problem).reference()));
+        ++rounded;
+      } else {
+        REQUIRE_THAT(output, IsCloseTo(exact, 1e-2));
+      }
+      REQUIRE(same_bits(problem.run(conv, team), output));
+    }
+  }
+  CHECK((rounded > 0) == cpu.present);
+}
+
+TEST_CASE("a NaN reaches only its own windows in bf16, though odd channels share words",
+          "[kernels]") {
+  const FastBf16 cpu;
+  Random random{1};
+  ConvProblem problem = random_conv({.height = 20,
+                                     .width = 20,
+                                     .channels = 33,
+                                     .filters = 96,
+                                     .kernel = {3, 3},
+                                     .padding = {1, 1, 1, 1}},
+                                    random);
+  const auto conv = problem.plan<bf16>({.algorithm = ConvAlgorithm::mec});
+  CHECK((conv.precision() == Precision::bfloat16) == cpu.present);
+  const std::size_t channel = GENERATE(0, 32);
+  problem.input[(1 * 20 + 2) * 33 + channel] = not_a_number;
+  Context context;
+  CHECK(std::ranges::count_if(problem.run(conv, context), [](float x) { return std::isnan(x); }) ==
+        9 * 96);
+}
+
+TEST_CASE("new weights replace both halves of each bf16 word") {
+  const FastBf16 cpu;
+  Random random{2};
+  const Conv2dShape shape{
+      .height = 12, .width = 12, .channels = 301, .filters = 80, .kernel = {3, 3}};
+  const ConvAlgorithm algorithm = GENERATE(ConvAlgorithm::mec, ConvAlgorithm::winograd);
+  Conv2d<bf16> conv = random_conv(shape, random).plan<bf16>({.algorithm = algorithm});
+  const ConvProblem next = random_conv(shape, random);
+  conv.set_weights(next.weights, next.epilogue.bias);
+  Context context;
+  CHECK(same_bits(next.run(conv, context),
+                  next.run(next.plan<bf16>({.algorithm = algorithm}), context)));
+}
+
+TEST_CASE("a bf16 convolution under a cap on the instruction set is the fp32 one") {
+  Random random{3};
+  const ConvProblem problem =
+      random_conv({.height = 9, .width = 9, .channels = 128, .filters = 128}, random);
+  const auto conv = problem.plan<bf16>({.isa = Isa::portable});
+  Context context;
+  CHECK(conv.precision() == Precision::float32);
+  CHECK(same_bits(problem.run(conv, context), problem.run({.isa = Isa::portable})));
+}
+
+}  // namespace
+}  // namespace sennit::test
