@@ -11,8 +11,8 @@ write_basic_package_version_file(sennit-config-version.cmake
   COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 
 install(DIRECTORY include/sennit DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(FILES src/precompiled.cpp src/precompiled_model.cpp src/precompiled_cuda.cu LICENSE
-        DESTINATION ${sennit_source_dir})
+install(DIRECTORY src/ DESTINATION ${sennit_source_dir})
+install(FILES LICENSE DESTINATION ${sennit_source_dir})
 install(TARGETS sennit EXPORT sennit-targets)
 install(EXPORT sennit-targets NAMESPACE sennit:: DESTINATION ${sennit_package_dir})
 install(FILES cmake/sennit-extras.cmake ${PROJECT_BINARY_DIR}/sennit-config.cmake

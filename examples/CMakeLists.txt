@@ -1,5 +1,8 @@
 sennit_add_program(quickstart SOURCES quickstart.cpp LIBRARIES sennit::sennit)
 sennit_add_program(custom_cell SOURCES custom_cell.cpp LIBRARIES sennit::sennit)
+if(SENNIT_PRECOMPILE_MODELS)
+  sennit_add_program(compose SOURCES compose.cpp LIBRARIES sennit::precompiled)
+endif()
 
 if(SENNIT_NVCC)
   sennit_add_program(cuda_conv SOURCES cuda_conv.cu LIBRARIES sennit_cuda_program)

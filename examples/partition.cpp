@@ -105,6 +105,7 @@ Problem read_problem(const Options& options) {
   const bool on_host = options.chip == "host";
   const sennit::BasicModel<sennit::Sequential> model{options.graph, {.random_weights = 0}};
   std::vector<sennit::Tensor> tensors;
+  tensors.reserve(options.inputs.size());
   for (const std::string& file : options.inputs) tensors.push_back(sennit::read_npy_tensor(file));
   const auto shapes = tensors.empty() ? input_shapes(model.inputs(), options.graph, options.batch)
                                       : std::vector<sennit::Shape>{};

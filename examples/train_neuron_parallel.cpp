@@ -217,7 +217,7 @@ void train(Settings settings, const Options& options, Report& report) {
       options.nodes, options.first_rank() > 0, [&](const sennit::TransportRef& transport) {
         sennit::Peers peers{transport, sennit::Seconds{options.launch.timeout}};
         const VideoTask task{settings, options.video, [&](const char* part, int64_t classes) {
-                               const Videos own = read_videos(settings.data, part, classes);
+                               Videos own = read_videos(settings.data, part, classes);
                                if (!options.launch.partition) return own;
                                return gather(peers,
                                              peers.rank() < options.first_rank() ? Videos{} : own);

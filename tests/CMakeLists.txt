@@ -25,7 +25,8 @@ function(sennit_add_test name)
 endfunction()
 
 set(unit_test_sources
-  conv/edge_case_test.cpp conv/plan_test.cpp conv/property_test.cpp conv/refusal_test.cpp
+  conv/edge_case_test.cpp conv/plan_test.cpp conv/precision_test.cpp conv/property_test.cpp
+  conv/refusal_test.cpp
   core/half_test.cpp core/team_test.cpp core/view_test.cpp
   gemm/dense_test.cpp gemm/precision_test.cpp host/guest_test.cpp
   io/layout_test.cpp io/npy_test.cpp io/safetensors_test.cpp io/wav_test.cpp
@@ -45,6 +46,13 @@ if(SENNIT_PRECOMPILE_MODELS)
   add_subdirectory(train)
   add_subdirectory(distributed)
   add_subdirectory(partition)
+  add_executable(surface surface/main.cpp)
+  target_link_libraries(surface PRIVATE sennit::precompiled)
+  target_include_directories(surface PRIVATE .)
+  target_compile_options(surface PRIVATE -O0 ${sennit_test_warnings})
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    add_subdirectory(fuzz)
+  endif()
 endif()
 
 # The rest replace the allocator, count threads or start compilers, and so need a plain native build.
@@ -81,6 +89,9 @@ endif()
 
 add_test(NAME quickstart COMMAND quickstart)
 add_test(NAME custom_cell COMMAND custom_cell)
+if(TARGET compose)
+  add_test(NAME compose COMMAND compose)
+endif()
 if(TARGET conv_layer)
   add_test(NAME stream_lstm
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/examples/stream_lstm.sh $<TARGET_FILE:stream_lstm>)

@@ -10,6 +10,7 @@
 #include <sennit/core/error.hpp>
 #include <sennit/core/half.hpp>
 #include <sennit/core/openmp.hpp>
+#include <sennit/core/seconds.hpp>
 #include <sennit/core/team.hpp>
 #include <sennit/core/tensor.hpp>
 #include <sennit/core/thread_pool.hpp>

@@ -8,6 +8,7 @@
 #include <thrust/device_vector.h>
 
 #include "cuda/rnn_runs.hpp"
+#include "surface/cuda_rnn.cuh"
 
 namespace sennit::test {
 namespace {

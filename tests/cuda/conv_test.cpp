@@ -7,6 +7,7 @@
 
 #include "cuda/support.hpp"
 #include "support/conv_problem.hpp"
+#include "surface/cuda_conv.cuh"
 
 namespace sennit::test {
 namespace {

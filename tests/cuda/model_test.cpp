@@ -8,6 +8,7 @@
 
 #include "cuda/support.hpp"
 #include "model/random_dag.hpp"
+#include "surface/cuda_model.cuh"
 
 namespace sennit::test {
 namespace {

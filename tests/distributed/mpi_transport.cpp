@@ -6,6 +6,7 @@
 #include <sennit/distributed/mpi.hpp>
 
 #include "distributed/transport_laws.hpp"
+#include "surface/mpi.hpp"
 
 int main() try {
   int provided = 0;

@@ -203,5 +203,27 @@ TEST_CASE("a model's repeated run allocates nothing, and its plans share their w
         }) == 0);
 }
 
+TEST_CASE(
+    "a million runs of a small model, with new outputs and evicted plans, hold no more memory") {
+  Random random{1};
+  Graph graph;
+  const Value x =
+      graph.add("MatMul", {graph.input("x"), graph.constant({random.values(16), {4, 4}})});
+  graph.output(graph.add("Add", {graph.add("Tanh", {x}), graph.add("Softmax", {x})}));
+  const Model model{std::move(graph), {.max_plans = 2}};
+  const std::vector<float> values = random.values(12);
+  Context context{ThreadPool{2}};
+  const auto held_after = [&](int runs) {
+    for (int run = 0; run < runs; ++run) {
+      const std::int64_t rows = 1 + run / 500 % 3;
+      static_cast<void>(model.run(context, {{std::span{values}.first(4 * rows), {rows, 4}}}));
+    }
+    return mallinfo2().uordblks + mallinfo2().hblkhd;
+  };
+  const std::size_t before = held_after(60'000);
+  // A leak of one byte a run, or of ten a plan, would exceed this.
+  CHECK(held_after(1'002'000) < before + 16'000);
+}
+
 }  // namespace
 }  // namespace sennit::test

@@ -30,7 +30,7 @@ std::string format(int encoding, int channels, int bits, const std::string& more
 
 std::string wav(const std::string& chunks) { return chunk("RIFF", "WAVE" + chunks); }
 
-Audio parse(const std::string& bytes) { return parse_wav(std::as_bytes(std::span{bytes})); }
+Audio audio_of(const std::string& bytes) { return parse_wav(std::as_bytes(std::span{bytes})); }
 
 TEST_CASE("WAV files of every width give the same samples") {
   const Array<float> expected{{2, 2}, {-1, 0.5F, 0, -0.25F}};
@@ -45,31 +45,33 @@ TEST_CASE("WAV files of every width give the same samples") {
                number(22, 2) + number(bits, 2) + number(3, 4) + number(1, 8) + number(0, 8));
     for (const std::string& header :
          {format(1, 2, bits), chunk("LIST", "odd") + extensible + chunk("fact", "1234")}) {
-      const Audio audio = parse(wav(header + chunk("data", data) + chunk("id3 ", "tag")));
+      const Audio audio = audio_of(wav(header + chunk("data", data) + chunk("id3 ", "tag")));
       CHECK(audio.samples == expected);
       CHECK(audio.sample_rate == 8000);
     }
-    CHECK(parse(wav(format(1, 2, bits) + "data\xff\xff\xff\xff" + data)).samples ==
+    CHECK(audio_of(wav(format(1, 2, bits) + "data\xff\xff\xff\xff" + data)).samples ==
           expected);  // piped
   }
-  CHECK(parse(wav(format(3, 1, 32) + chunk("data", number(std::bit_cast<std::uint32_t>(1.5F), 4))))
-            .samples[0] == 1.5F);
-  CHECK(parse(wav(format(3, 1, 64) + chunk("data", number(std::bit_cast<std::uint64_t>(1.5), 8))))
-            .samples[0] == 1.5F);
+  CHECK(
+      audio_of(wav(format(3, 1, 32) + chunk("data", number(std::bit_cast<std::uint32_t>(1.5F), 4))))
+          .samples[0] == 1.5F);
+  CHECK(
+      audio_of(wav(format(3, 1, 64) + chunk("data", number(std::bit_cast<std::uint64_t>(1.5), 8))))
+          .samples[0] == 1.5F);
 }
 
 TEST_CASE("a damaged or compressed WAV file is refused with the reason") {
   const std::string data = chunk("data", "1234");
   const std::string whole = wav(format(1, 1, 16) + data);
   for (std::size_t size = 0; size < whole.size(); ++size)
-    REQUIRE_THROWS_AS(parse(whole.substr(0, size)), Error);
-  CHECK_REFUSED(parse(whole.substr(0, whole.size() - 2)), "\"data\" has 4 bytes", "cut off");
-  CHECK_REFUSED(parse("ID3 and an MP3 file"), "must be a WAV file");
-  CHECK_REFUSED(parse(wav(data)), "\"fmt \"");
-  CHECK_REFUSED(parse(wav(format(7, 1, 8) + data)), "encoding is 7");
-  CHECK_REFUSED(parse(wav(format(3, 1, 16) + data)), "16 bits");
-  CHECK_REFUSED(parse(wav(format(1, 0, 16) + data)), "channels is 0");
-  CHECK_REFUSED(parse(wav(format(1, 1, 24) + data)), "4 bytes", "whole frames of 3");
+    REQUIRE_THROWS_AS(audio_of(whole.substr(0, size)), Error);
+  CHECK_REFUSED(audio_of(whole.substr(0, whole.size() - 2)), "\"data\" has 4 bytes", "cut off");
+  CHECK_REFUSED(audio_of("ID3 and an MP3 file"), "must be a WAV file");
+  CHECK_REFUSED(audio_of(wav(data)), "\"fmt \"");
+  CHECK_REFUSED(audio_of(wav(format(7, 1, 8) + data)), "encoding is 7");
+  CHECK_REFUSED(audio_of(wav(format(3, 1, 16) + data)), "16 bits");
+  CHECK_REFUSED(audio_of(wav(format(1, 0, 16) + data)), "channels is 0");
+  CHECK_REFUSED(audio_of(wav(format(1, 1, 24) + data)), "4 bytes", "whole frames of 3");
 }
 
 }  // namespace

@@ -15,7 +15,7 @@
 namespace sennit::test {
 namespace {
 
-TensorDict sample(const std::string& name) {
+TensorDict state_dict(const std::string& name) {
   return read_safetensors(SENNIT_TEST_SOURCE_DIR "/rnn/samples/" + name + ".safetensors");
 }
 
@@ -34,7 +34,7 @@ Floats states(const TensorDict& dict, const std::string& stem) {
 
 template <class Cell>
 RecurrentReport check_sample(const std::string& name, const Cell& cell = {}) {
-  const TensorDict dict = sample(name);
+  const TensorDict dict = state_dict(name);
   const RecurrentParameters<Cell> parameters{dict, "rnn."};
   const Array<std::int32_t> lengths = dict.get<std::int32_t>("run.lengths");
   const Floats input = values(dict, "run.input");
@@ -85,7 +85,7 @@ TEST_CASE("PyTorch's layers give its outputs, states and gradients", "[files]") 
 }
 
 TEST_CASE("a state dict tells its shape, and is stored as it was loaded", "[files]") {
-  TensorDict dict = sample("projected_lstm");
+  TensorDict dict = state_dict("projected_lstm");
   const RecurrentParameters<LstmCell> parameters{dict, "rnn."};
   CHECK(parameters.shape() ==
         RecurrentShape{.inputs = 3, .hidden = 6, .layers = 2, .projection = 4});
@@ -100,18 +100,19 @@ TEST_CASE("a state dict tells its shape, and is stored as it was loaded", "[file
 TEST_CASE("a reverse layer is still one when it is loaded again", "[files]") {
   const RecurrentShape shape{
       .inputs = 3, .hidden = 6, .layers = 2, .direction = Direction::reverse, .projection = 4};
-  const RecurrentParameters<LstmCell> turned{shape, sample("projected_lstm"), "rnn."};
+  const RecurrentParameters<LstmCell> turned{shape, state_dict("projected_lstm"), "rnn."};
   TensorDict stored;
   turned.store(stored);
   const RecurrentParameters<LstmCell> loaded{stored};
   CHECK(loaded.shape() == shape);
   CHECK(std::ranges::equal(
-      loaded.values(), RecurrentParameters<LstmCell>{sample("projected_lstm"), "rnn."}.values()));
+      loaded.values(),
+      RecurrentParameters<LstmCell>{state_dict("projected_lstm"), "rnn."}.values()));
 }
 
 TEST_CASE("missing, unused and misshapen tensors are refused by name", "[files]") {
   using Parameters = RecurrentParameters<LstmCell>;
-  TensorDict dict = sample("lstm");
+  TensorDict dict = state_dict("lstm");
   const RecurrentShape one_layer{.inputs = 3, .hidden = 5, .direction = Direction::both};
   CHECK_REFUSED(Parameters(one_layer, dict, "rnn."), "unused", "rnn.weight_ih_l1",
                 "rnn.bias_hh_l1_reverse");
@@ -121,7 +122,7 @@ TEST_CASE("missing, unused and misshapen tensors are refused by name", "[files]"
   CHECK_REFUSED(Parameters(dict), "\"weight_ih_l0\" is missing", "prefix", "rnn.weight_ih_l0");
   CHECK_REFUSED(RecurrentParameters<GruCell>(dict, "rnn."), "Gru", "[20, 3]", "[15, 3]");
   CHECK_REFUSED(RecurrentParameters<DLstmCell>(dict, "rnn."), "missing", "rnn.weight_unit_l0");
-  CHECK_REFUSED(Parameters(sample("d_lstm"), "rnn."), "unused", "rnn.weight_unit_l0");
+  CHECK_REFUSED(Parameters(state_dict("d_lstm"), "rnn."), "unused", "rnn.weight_unit_l0");
   dict.erase("rnn.bias_hh_l1");
   CHECK_REFUSED(Parameters(dict, "rnn."), "missing", "\"rnn.bias_hh_l1\"");
   dict.set("rnn.bias_hh_l1", Array<std::int8_t>{std::vector<std::int64_t>{20}});

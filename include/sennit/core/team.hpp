@@ -18,6 +18,7 @@ class Task {
     requires(!std::same_as<std::remove_const_t<Body>, Task> &&
              std::is_nothrow_invocable_v<const Body&, int>)
   explicit Task(Body& body)
+      // NOLINTNEXTLINE(bugprone-exception-escape): the body is noexcept
       : body_(&body), call_([](const void* erased, int worker) noexcept {
           (*static_cast<const Body*>(erased))(worker);
         }) {}

@@ -12,6 +12,7 @@
 #include <climits>
 #include <list>
 #include <memory>
+#include <new>
 #include <optional>
 #include <string>
 #include <thread>
@@ -56,7 +57,8 @@ class MpiTransport {
       std::erase_if(receives_, is_over);
       if (watch() < Seconds{5}) continue;
       sends_.splice(sends_.end(), receives_);
-      static_cast<void>(new std::list<Transfer>(std::move(sends_)));  // MPI may yet touch them
+      static_cast<void>(new (std::nothrow)
+                            std::list<Transfer>(std::move(sends_)));  // MPI may yet touch them
       break;
     }
   }

@@ -48,6 +48,7 @@ class Speeds {
   [[nodiscard]] std::vector<WorkerSpeed> ranking(double frames) const {
     const Seconds usual = mean();
     std::vector<WorkerSpeed> all;
+    all.reserve(entries_.size());
     for (const auto& [worker, entry] : entries_)
       all.push_back({worker, frames * (entry.steps > 0 ? entry.time / entry.frames : usual)});
     std::ranges::stable_sort(all, {}, &WorkerSpeed::step);

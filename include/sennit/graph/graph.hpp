@@ -18,12 +18,19 @@
 namespace sennit {
 
 /// A tensor in a graph. The default stands for an optional input that is left out.
-struct Value {
-  std::int32_t id = -1;
-  std::uint32_t owner = 0;  ///< A graph shares it only with its copies.
+class Value {
+ public:
+  std::int32_t id = -1;  ///< Its number in the graph, from 0.
 
+  Value() = default;
   explicit operator bool() const { return id >= 0; }
   bool operator==(const Value&) const = default;
+
+ private:
+  friend class Graph;
+  Value(std::int32_t number, std::uint32_t owner) : id(number), owner_(owner) {}
+
+  std::uint32_t owner_ = 0;  ///< A graph shares it only with its copies.
 };
 
 /// An input or an output of a model.
@@ -169,7 +176,7 @@ class Graph {
   }
 
   void require_own(Value value) const {
-    if (value.id >= std::ssize(data_.constants) || (value && value.owner != owner_))
+    if (value.id >= std::ssize(data_.constants) || (value && value.owner_ != owner_))
       detail::fail({"Graph: value ", value.id, " belongs to another graph."});
   }
 

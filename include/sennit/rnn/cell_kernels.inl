@@ -117,12 +117,12 @@ SENNIT_INLINE void finish_units(const ForwardBlock& block, CellPlace at,
   const RowFrames frames = block.frames[at.row];
   const int count = HasMaskGate<Cell> ? frames.count : 1;
   Leaves<Cell> leaves{};
-  evaluate<step_formula<Cell>, Stage::second>(values, leaves);
+  evaluate<step_formula<Cell>, CellStage::second>(values, leaves);
   int frame = block.output != nullptr ? 0 : count - 1;
   do {
     leaves.elapsed =
         broadcast(HasMaskGate<Cell> ? static_cast<float>(frames.elapsed + frame + 1) : 1);
-    evaluate<step_formula<Cell>, Stage::framewise>(values, leaves);
+    evaluate<step_formula<Cell>, CellStage::framewise>(values, leaves);
     if (block.output == nullptr) break;
     float* output = block.output + frames.offset + frame * block.frame_step + at.vector * lanes;
     store_first(output, values[formula.results[0]], live_lanes(block, at.vector));
@@ -147,7 +147,7 @@ void step_cells(const ForwardBlock& __restrict block) {
       load_with_product<early_gates<Cell> % Cell::gates, Cell::gates>(leaves, block, next.row,
                                                                       next.vector);
       Vec values[formula.size];
-      evaluate<step_formula<Cell>, Stage::first>(values, leaves);
+      evaluate<step_formula<Cell>, CellStage::first>(values, leaves);
       hold<step_formula<Cell>, false>(values, held[count]);
     }
     for (int i = 0; i < count; ++i, at.advance(block.vectors)) {
@@ -188,7 +188,7 @@ void step_alone(const ForwardBlock& __restrict block, const LoneProduct& __restr
     Leaves<Cell> leaves;
     load_with_product<0, Cell::gates>(leaves, block, 0, vector, gates);
     Vec values[formula.size];
-    evaluate<step_formula<Cell>, Stage::first>(values, leaves);
+    evaluate<step_formula<Cell>, CellStage::first>(values, leaves);
     finish_units<Cell>(block, {0, vector}, values);
   }
 }
@@ -204,7 +204,7 @@ void relay_cells(const ForwardBlock& shared) {
       Leaves<Cell> leaves;
       load_with_product<0, early_gates<Cell>>(leaves, block, row, vector);
       Vec values[formula.size];
-      evaluate<relay_formula<Cell>, Stage::first, Stage::framewise>(values, leaves);
+      evaluate<relay_formula<Cell>, CellStage::first, CellStage::framewise>(values, leaves);
       store(relay + vector * lanes, values[formula.results[0]]);
     }
   }
@@ -256,7 +256,7 @@ void differentiate_cells(const BackwardBlock& shared) {
       Leaves<Cell> leaves;
       load_leaves<gates, gates>(leaves, block, row, vector);
       Vec values[F.size];
-      evaluate<F, Stage::first, Stage::second>(values, leaves);
+      evaluate<F, CellStage::first, CellStage::second>(values, leaves);
 
       Vec gradients[F.size];
       clear_gradients(gradients);
@@ -275,7 +275,7 @@ void differentiate_cells(const BackwardBlock& shared) {
       int frame = HasMaskGate<Cell> ? frames.count : 1;
       do {
         leaves.elapsed = broadcast(static_cast<float>(frame--));
-        evaluate<F, Stage::framewise>(values, leaves);
+        evaluate<F, CellStage::framewise>(values, leaves);
         if (!Relay && block.output_gradient != nullptr && live > 0) {
           const int64_t at = frames.offset + frame * block.frame_step + vector * lanes;
           gradients[F.results[0]] += load(block.output_gradient + at, first_lanes(live));

@@ -46,7 +46,7 @@ enum class Op {
 };
 
 /// When a node is computed.
-enum class Stage {
+enum class CellStage {
   first,
   /// It waits for a function of a function, as tanh(c) does. In one loop with the first stage, that
   /// long chain would fill the core's scheduler and keep the next units from starting.
@@ -60,7 +60,7 @@ struct Node {
   int b = 0;
   float value = 0;
   int functions = 0;  ///< The most on any path to it.
-  Stage stage = Stage::first;
+  CellStage stage = CellStage::first;
 
   constexpr bool operator==(const Node&) const = default;
 };
@@ -85,9 +85,10 @@ struct Formula {
       const Node& a = nodes[node.a];
       const Node& b = nodes[node.b];
       node.functions = std::max(a.functions, b.functions) + (node.op >= Op::exp ? 1 : 0);
-      node.stage = std::max({a.stage, b.stage, node.functions > 1 ? Stage::second : Stage::first});
+      node.stage =
+          std::max({a.stage, b.stage, node.functions > 1 ? CellStage::second : CellStage::first});
     }
-    if (node.op == Op::elapsed) node.stage = Stage::framewise;
+    if (node.op == Op::elapsed) node.stage = CellStage::framewise;
     for (int i = 0; i < size; ++i) {
       if (nodes[i] == node) return i;
     }
@@ -101,10 +102,10 @@ struct Formula {
     bool needed = std::find(results, results + result_count, index) != results + result_count;
     for (int i = index + 1; i < size; ++i) {
       const Node& node = nodes[i];
-      needed |=
-          node.op >= Op::add && node.stage != Stage::first && (node.a == index || node.b == index);
+      needed |= node.op >= Op::add && node.stage != CellStage::first &&
+                (node.a == index || node.b == index);
     }
-    return needed && nodes[index].stage == Stage::first;
+    return needed && nodes[index].stage == CellStage::first;
   }
 
   /// How many such nodes come before `end`.

@@ -84,7 +84,7 @@ SENNIT_INLINE void pass_gradient(Vec a, Vec b, Vec y, Vec d, Vec& da, Vec& db) {
 }
 
 /// Computes the nodes from `Index` on that belong to the stages from `First` to `Last`.
-template <const Formula& F, Stage First, Stage Last = First, int Index = 0, class Cell>
+template <const Formula& F, CellStage First, CellStage Last = First, int Index = 0, class Cell>
 SENNIT_INLINE void evaluate(Vec (&values)[F.size], const Leaves<Cell>& leaves) {
   constexpr Node node = F.nodes[Index];
   if constexpr (node.stage < First || node.stage > Last) {
@@ -117,7 +117,7 @@ template <const Formula& F, bool Framewise, int Index = F.size - 1, class Cell>
 SENNIT_INLINE void differentiate(const Vec (&values)[F.size], Vec (&gradients)[F.size],
                                  Leaves<Cell>& leaves) {
   constexpr Node node = F.nodes[Index];
-  if constexpr ((node.stage == Stage::framewise) == Framewise) {
+  if constexpr ((node.stage == CellStage::framewise) == Framewise) {
     if constexpr (node.op < Op::add) {
       add_to_leaf<node.op>(leaves, node.a, gradients[Index]);
     } else {

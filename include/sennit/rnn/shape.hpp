@@ -79,7 +79,7 @@ class Frames {
  private:
   friend detail::Access;
 
-  struct {
+  struct Data {
     std::span<T> buffer;
     std::optional<View<T, 3>> view;
   } data_;

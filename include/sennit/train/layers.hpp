@@ -224,6 +224,7 @@ class Layers {
                                   : shape.direction == Direction::reverse ? "reverse"
                                                                           : "bidirectional"}});
     std::vector<std::vector<Value>> firsts;
+    firsts.reserve(given.states.size());
     for (const Value state : given.states) {
       firsts.push_back(
           state && shape.layers > 1

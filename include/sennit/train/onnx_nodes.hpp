@@ -25,7 +25,7 @@ class NodeExporter {
     const std::string& op = node_.op;
     if (op == "sennit.Recurrent") return recurrent();
     if (op == "sennit.Eltwise") {
-      const std::string operation = take<std::string>("operation", "sum");
+      const auto operation = take<std::string>("operation", "sum");
       if (operation != "product") return {add(operation == "sum" ? "Sum" : "Max", node_.inputs)};
       Value product = in(0);
       for (std::size_t i = 1; i < node_.inputs.size(); ++i) product = add("Mul", {product, in(i)});
@@ -123,7 +123,7 @@ class NodeExporter {
 
   /// Caffe's and Relay's rounding up is ONNX's, unless a last window can start past the input.
   void round_as_onnx() {
-    const int64_t mode = node_.attributes.get<int64_t>("ceil_mode", 0);
+    const auto mode = node_.attributes.get<int64_t>("ceil_mode", 0);
     if (mode <= 1) return;
     const auto kernel = node_.attributes.get<Shape>("kernel_shape");
     const auto strides = node_.attributes.get("strides", Shape(kernel.size(), 1));
@@ -165,7 +165,7 @@ class NodeExporter {
 
   /// The ranks are not known here, so the graph works them out.
   Value align() {
-    const int64_t axis = take<int64_t>("axis", 1);
+    const auto axis = take<int64_t>("axis", 1);
     const Value extents = add("Shape", {in(1)});
     const Value later = add("Shape", {add("Shape", {in(0)}, {{"start", axis}})});
     const Value ones =
@@ -174,10 +174,10 @@ class NodeExporter {
   }
 
   std::vector<Value> recurrent() {
-    const std::string cell = take<std::string>("cell", "lstm");
+    const auto cell = take<std::string>("cell", "lstm");
     if (node_.cell) fail({"the cell ", node_.cell->traits.name});
     if (cell == "d_lstm") fail({"D-LSTM"});
-    const std::string direction = take<std::string>("direction", "forward");
+    const auto direction = take<std::string>("direction", "forward");
     const int64_t passes = direction == "bidirectional" ? 2 : 1;
     const auto hidden = node_.attributes.get<int64_t>("hidden_size");
     // The engine's gate for each of ONNX's.

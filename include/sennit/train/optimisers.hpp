@@ -73,6 +73,22 @@ concept Optimiser = std::copyable<O> && requires(const O optimiser, UpdateStep s
   optimiser.at(step)(number, number, &number);
 };
 
+namespace detail {
+
+struct SgdRule {
+  float rate;
+  float momentum;
+  float decay;
+
+  template <class T>
+  SENNIT_ANYWHERE void operator()(T& weight, T gradient, T* state) const {
+    state[0] = momentum * state[0] + (gradient + decay * weight);
+    weight -= rate * state[0];
+  }
+};
+
+}  // namespace detail
+
 ///     v = momentum v + (g + weight_decay w)        w -= r v
 struct Sgd {
   float learning_rate = 0.01F;
@@ -82,20 +98,8 @@ struct Sgd {
   static constexpr const char* name = "Sgd";
   static constexpr int states = 1;
 
-  struct Rule {
-    float rate;
-    float momentum;
-    float decay;
-
-    template <class T>
-    SENNIT_ANYWHERE void operator()(T& weight, T gradient, T* state) const {
-      state[0] = momentum * state[0] + (gradient + decay * weight);
-      weight -= rate * state[0];
-    }
-  };
-
-  [[nodiscard]] Rule at(const UpdateStep& step) const {
-    return {step.learning_rate, momentum, weight_decay};
+  [[nodiscard]] auto at(const UpdateStep& step) const {
+    return detail::SgdRule{step.learning_rate, momentum, weight_decay};
   }
 
   [[nodiscard]] OptimiserSettings settings() const {
@@ -189,6 +193,24 @@ struct AdamW {
   [[nodiscard]] OptimiserSettings settings() const { return detail::adam_settings(*this); }
 };
 
+namespace detail {
+
+struct RmsPropRule {
+  float rate;
+  float alpha;
+  float epsilon;
+  float decay;
+
+  template <class T>
+  SENNIT_ANYWHERE void operator()(T& weight, T gradient, T* state) const {
+    gradient += decay * weight;
+    state[0] = alpha * state[0] + (1 - alpha) * gradient * gradient;
+    weight -= rate * gradient / (square_root(state[0]) + epsilon);
+  }
+};
+
+}  // namespace detail
+
 /// With `weight_decay w` added to g:
 ///
 ///     v = alpha v + (1 - alpha) g^2        w -= r g / (sqrt(v) + epsilon)
@@ -201,22 +223,8 @@ struct RmsProp {
   static constexpr const char* name = "RmsProp";
   static constexpr int states = 1;
 
-  struct Rule {
-    float rate;
-    float alpha;
-    float epsilon;
-    float decay;
-
-    template <class T>
-    SENNIT_ANYWHERE void operator()(T& weight, T gradient, T* state) const {
-      gradient += decay * weight;
-      state[0] = alpha * state[0] + (1 - alpha) * gradient * gradient;
-      weight -= rate * gradient / (square_root(state[0]) + epsilon);
-    }
-  };
-
-  [[nodiscard]] Rule at(const UpdateStep& step) const {
-    return {step.learning_rate, alpha, epsilon, weight_decay};
+  [[nodiscard]] auto at(const UpdateStep& step) const {
+    return detail::RmsPropRule{step.learning_rate, alpha, epsilon, weight_decay};
   }
 
   [[nodiscard]] OptimiserSettings settings() const {

@@ -46,14 +46,14 @@ class Evaluation {
   /// The nodes that all frames of a segment share.
   template <class Cell>
   SENNIT_DEVICE void begin(const Leaves<Cell>& leaves) {
-    evaluate<F, Stage::first, Stage::second>(values_, leaves);
+    evaluate<F, CellStage::first, CellStage::second>(values_, leaves);
   }
 
   /// The others, for the frame that is `elapsed` into the segment.
   template <class Cell>
   SENNIT_DEVICE void go_to(Leaves<Cell>& leaves, int elapsed) {
     leaves.elapsed = static_cast<float>(elapsed);
-    evaluate<F, Stage::framewise>(values_, leaves);
+    evaluate<F, CellStage::framewise>(values_, leaves);
   }
 
   template <int Count, int Index = 0>

@@ -82,6 +82,7 @@ inline void rule(GradientSite& site, const Recurrence& recurrence) {
   sources.erase(sources.begin() + RecurrenceGradient::weights);  // the lengths
   if (site.varies(x)) sources.push_back(x);
   std::vector<TensorType> types;
+  types.reserve(sources.size());
   for (const Id source : sources) {
     // One that is frozen or missing is left out by having no values.
     types.push_back({DataType::float32, site.varies(source) ? site.shape(source) : Shape{0}});

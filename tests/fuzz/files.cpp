@@ -1,0 +1,103 @@
+// The readers of `io/`.
+
+#include <sennit/io.hpp>
+#include <sennit/io/protobuf.hpp>
+#include <sennit/io/protobuf_writer.hpp>
+#include <sennit/io/prototxt.hpp>
+
+#include "fuzz/target.hpp"
+
+namespace sennit::fuzz {
+namespace {
+
+/// For calls that may each refuse what the next one takes.
+void attempt(const auto& body) {
+  try {
+    static_cast<void>(body());
+  } catch (const Error&) {
+  }
+}
+
+void read_npy_bytes(std::string_view input) {
+  attempt([&] { return parse_npy<std::int64_t>(bytes_of(input)); });
+  attempt([&] { return parse_npy<std::int32_t>(bytes_of(input)); });
+  attempt([&] { return parse_npy<float>(bytes_of(input)); });
+  attempt([&] { return read_npy_tensor(as_file(input)); });
+}
+
+void read_safetensors_bytes(std::string_view input) {
+  const TensorDict dict = parse_safetensors(bytes_of(input));
+  for (const std::string& name : dict.names()) {
+    attempt([&] { return dict.get<float>(name); });
+    attempt([&] { return dict.get<std::int64_t>(name); });
+  }
+}
+
+void read_wav_bytes(std::string_view input) { static_cast<void>(parse_wav(bytes_of(input))); }
+
+void check_strings(const detail::Json& json) {
+  static_cast<void>(json.integer());
+  if (json.kind == detail::Json::Kind::string) {
+    require(detail::JsonParser{"again", detail::json_quoted(json.text)}.parse().text == json.text,
+            "a string that is written reads back the same");
+  }
+  for (const detail::Json& item : json.items) check_strings(item);
+}
+
+void read_json(std::string_view input) { check_strings(detail::JsonParser{"json", input}.parse()); }
+
+Seeds json_seeds() {
+  Seeds all = samples("partition/samples", ".json");
+  all.emplace_back(R"([null, true, false, -0.5e+3, "\u00e9\ud83d\ude00\n\"", {"a": {}, "b": []}])");
+  return all;
+}
+
+/// Takes each field as every type, and as a message.
+void walk_message(std::string_view message, int depth) {
+  for (detail::ProtoReader reader{message}; reader.next();) {
+    std::vector<std::int64_t> integers;
+    std::vector<float> floats;
+    std::vector<double> doubles;
+    attempt([&] { reader.append_to(integers); });
+    attempt([&] { reader.append_to(floats); });
+    attempt([&] { reader.append_to(doubles); });
+    attempt([&] { return reader.real(); });
+    if (depth < 4) attempt([&] { walk_message(reader.bytes(), depth + 1); });
+  }
+}
+
+Seeds protobuf_seeds() {
+  detail::ProtoWriter inner;
+  inner.integer(1, -1).real(2, 0.5F).text(300, "12345678");
+  return {detail::ProtoWriter{}.message(7, inner).integer(8, 1 << 20).bytes};
+}
+
+void walk_fields(const detail::TextField& message) {
+  for (const detail::TextField& field : message.fields) {
+    attempt([&] { return field.as<float>(); });
+    attempt([&] { return field.as<std::int64_t>(); });
+    attempt([&] { return field.as<bool>(); });
+    walk_fields(field);
+  }
+}
+
+Seeds prototxt_seeds() {
+  return {
+      "# comment\r\nname: 'a' \"b\\n\\x41\\101\" on: true;\n"
+      "layer < dim: [1, -0x2, 1.5e-3f], inner { kind: MAX } list: [{}, {}] >"};
+}
+
+}  // namespace
+
+std::vector<Target> file_targets() {
+  return {
+      {"npy", read_npy_bytes, [] { return samples("io/samples", ".npy"); }},
+      {"safetensors", read_safetensors_bytes, [] { return samples("io/samples", ".safetensors"); }},
+      {"wav", read_wav_bytes, [] { return samples("rnn/samples", ".wav"); }},
+      {"json", read_json, json_seeds},
+      {"protobuf", [](std::string_view input) { walk_message(input, 0); }, protobuf_seeds},
+      {"prototxt", [](std::string_view input) { walk_fields(detail::parse_prototxt(input)); },
+       prototxt_seeds}};
+}
+
+}  // namespace sennit::fuzz

@@ -1,0 +1,116 @@
+#pragma once
+
+#include <sennit/distributed.hpp>
+
+#include "surface/core.hpp"
+
+namespace surface {
+
+struct OwnOrder {
+  static int64_t key(const Job& job) { return job.id; }
+};
+
+struct OwnPolicy {
+  double max_staleness = 1;
+
+  static std::vector<Level> levels(std::span<const WorkerSpeed> workers) {
+    return {{.workers = {workers[0].worker},
+             .weight = workers[0].step.count(),
+             .priority = 0,
+             .batch_shares = {1}}};
+  }
+};
+
+struct OwnTransport {
+  static int rank() { return 0; }
+  static int size() { return 1; }
+  static bool needs_all_peers() { return true; }
+  static void send(int /*to*/, const Bytes& /*bytes*/) {}
+  static std::optional<Message> receive(Seconds /*patience*/) {
+    return Message{.from = 0, .bytes = {}, .is_end = true};
+  }
+};
+
+static_assert(JobOrder<OwnOrder> && JobOrder<Fifo> && JobOrder<ShortestFirst> && JobOrder<FifoT>);
+static_assert(UpdatePolicy<OwnPolicy> && UpdatePolicy<Synchronous> && UpdatePolicy<Proportional> &&
+              UpdatePolicy<Asynchronous> && UpdatePolicy<BApu>);
+static_assert(Transport<OwnTransport> && Transport<ThreadTransport> && Transport<TcpTransport> &&
+              Transport<TransportRef>);
+static_assert(Checkpointed<DataParallelTrainer<>> && Checkpointed<NeuronParallel<LstmCell>>);
+
+inline void jobs() {
+  WaitingJobs<> waiting{FifoT{.weight = 1}};
+  waiting.push({.id = waiting.size(), .arrival = {}, .estimate = {}});
+  use(waiting.empty(), Job{waiting.pop()});
+
+  JobQueue<OwnOrder> queue{{}, TimeEstimates{8}};
+  are<std::future<int>>(queue.submit("kind", [] { return 1; }),
+                        queue.submit(
+                            "kind", [] { return 1; }, Seconds{1}));
+  queue.run(Serial{});
+  queue.serve(ThreadPool{2});
+  queue.close();
+  TimeEstimates estimates = queue.estimates();
+  if (estimates.knows("kind")) estimates.observe("kind", estimates.estimate("kind"));
+}
+
+inline void data_parallel(Trainer& trainer) {
+  TcpTransport tcp{TcpOptions{.rank = 0,
+                              .size = 1,
+                              .host = "localhost",
+                              .port = 0,
+                              .token = make_token(),
+                              .timeout = {},
+                              .max_message_bytes = 1,
+                              .on_listening = [](int) {}}};
+  const DataSet data{.lengths = {1},
+                     .batch = [](std::span<const int64_t>) { return std::vector<Tensor>{}; },
+                     .is_partition = false,
+                     .fingerprint = 1};
+  run_worker(tcp, trainer, data,
+             WorkerOptions{.patience = {}, .pace = [](Seconds time, int64_t) { return time; }});
+
+  ThreadGroup group{1, [](ThreadTransport&) {}};
+  const DataParallelOptions options{.epochs = 1,
+                                    .batches = {},
+                                    .local_steps = 1,
+                                    .speed_memory = 1,
+                                    .timeout = {},
+                                    .drops_workers = true,
+                                    .keeps_timeline = true};
+  DataParallelTrainer server{group.transport(), trainer, options, OwnPolicy{}, OwnOrder{}};
+  const TrainingEvent event = server.next().value();
+  are<TrainingEvent::Kind>(event.kind, TrainingEvent::Kind::update, TrainingEvent::Kind::rejection,
+                           TrainingEvent::Kind::drop);
+  const WorkerTree tree = server.tree();
+  const WorkerTree::Node node = tree.nodes[0];
+  are<double>(server.time(), server.rebuilds(), event.workers[0], event.samples, event.loss,
+              event.staleness, tree.levels[0].weight, node.left, node.right, node.level,
+              node.leaf.worker);
+  are<std::string>(event.message, to_string(tree), to_trace(server.profile()));
+  group.join();
+  use(BApu{.spread = 1, .max_staleness = 1}, Asynchronous{.max_staleness = 1},
+      ThreadTransport::open(2));
+}
+
+inline void neuron_parallel(Context& context, OwnTransport transport, std::vector<float> values) {
+  Peers peers{transport, Seconds{1}};
+  peers.sum(values, 1);
+  are<std::vector<std::vector<float>>>(peers.gather(values));
+  NeuronParallel layer{
+      context,
+      peers,
+      RecurrentParameters<LstmCell>{RecurrentShape{}},
+      Sgd{},
+      NeuronOptions{.form = NeuronForm::server, .input_gradient = true, .isa = Isa::avx2},
+      LstmCell{}};
+  are<RecurrentReport>(layer.forward({}, values, values));
+  layer.backward(values, values);
+  layer.set_learning_rate(layer.gradient_norm());
+  are<int64_t>(peers.rank(), peers.size(), peers.bytes_sent(), layer.first_unit(), layer.units(),
+               layer.update(), layer.update(0.5F));
+  are<RecurrentParameters<LstmCell>>(layer.weights(), layer.gradients());
+  use(NeuronForm::cluster);
+}
+
+}  // namespace surface

@@ -1,0 +1,13 @@
+#include "surface/core.hpp"
+#include "surface/distributed.hpp"
+#include "surface/layers.hpp"
+#include "surface/models.hpp"
+#include "surface/partitioning.hpp"
+#include "surface/training.hpp"
+
+int main() {
+  using namespace surface;
+  // Their addresses make the linker look for all that they call.
+  use(&teams, &tensors, &files, &convolution, &dense, &recurrent, &graphs, &running, &analysing,
+      &networks, &training, &data, &jobs, &data_parallel, &neuron_parallel, &partitioning);
+}
