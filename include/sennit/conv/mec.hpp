@@ -34,10 +34,12 @@ inline double by_region_cost(const GemmKernels& kernels, const ConvGeometry& geo
     // Starting a run costs about a step of the kernel, which shows when runs are short.
     const bool by_tap = geometry.groups > 1 || geometry.x.dilation > 1;
     const int64_t runs = by_tap ? region.taps() : region.y.taps.size();
-    arithmetic +=
-        product_cost(kernels, geometry.batch * region.pixels(),
-                     region.taps() * geometry.group_channels + runs, geometry.group_filters) +
-        product_call_cost * real(1 + region.taps() * geometry.group_channels / max_block_words);
+    const int64_t rows = geometry.batch * region.pixels();
+    const int64_t depth = region.taps() * geometry.group_channels;
+    arithmetic += product_cost(kernels, rows, depth + runs, geometry.group_filters) +
+                  product_call_cost * real(1 + depth / max_block_words);
+    // Rows are rounded run by run, and the runs' stores overlap (Zen 4).
+    if (kernels.per_word > 1 && runs > 1) arithmetic += 16 * real(rows * (runs - 1));
   }
   return arithmetic;
 }

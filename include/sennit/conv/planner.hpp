@@ -81,7 +81,7 @@ inline std::shared_ptr<const ConvPlan> plan_winograd(const ConvKernels& kernels,
   return std::make_shared<WinogradPlan>(kernels, geometry, *choice, bytes);
 }
 
-/// With `rounded` kernels, it takes those if they are the cheaper.
+/// With `rounded` kernels, it takes those if they are clearly the cheaper.
 inline std::shared_ptr<const ConvPlan> plan_conv(const ConvKernels& kernels,
                                                  const ConvKernels* rounded,
                                                  const ConvGeometry& geometry,
@@ -97,7 +97,7 @@ inline std::shared_ptr<const ConvPlan> plan_conv(const ConvKernels& kernels,
   CostedAlgorithm choice = cheapest_algorithm(kernels, geometry, options.algorithm, limits);
   if (rounded != nullptr) {
     const CostedAlgorithm other = cheapest_algorithm(*rounded, geometry, options.algorithm, limits);
-    if (other.cost < choice.cost) {
+    if (1.15 * other.cost < choice.cost) {
       table = rounded;
       choice = other;
     }
