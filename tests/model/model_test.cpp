@@ -3,6 +3,8 @@
 #include <thread>
 #include <vector>
 
+#include <sennit/simd/extensions.hpp>
+
 #include "model/support.hpp"
 
 namespace sennit::test {
