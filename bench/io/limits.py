@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ class Case(NamedTuple):
     name: str
     mention: str
     command: str
-    files: dict[str, str | bytes]
+    files: Mapping[str, str | bytes]
 
 
 def varint(number: int) -> bytes:
