@@ -13,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#include <sennit/import/onnx_tensor.hpp>
 #include <sennit/model.hpp>
 
 namespace {

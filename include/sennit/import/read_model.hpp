@@ -2,65 +2,15 @@
 
 #include <cstddef>
 #include <filesystem>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 
-#include <sennit/graph/naming.hpp>
-#include <sennit/import/caffe.hpp>
-#include <sennit/import/onnx.hpp>
-#include <sennit/import/relay.hpp>
+#include <sennit/import/importers.hpp>
 #include <sennit/io/file.hpp>
 #include <sennit/io/safetensors.hpp>
 
 namespace sennit {
-namespace detail {
-
-inline std::string_view as_text(std::span<const std::byte> bytes) {
-  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
-
-/// Refuses what people often have in place of `format`.
-inline std::string_view require_plausible(std::string_view file, const char* format) {
-  if (const char* other = guess_other_format(file))
-    fail({"this is ", other, ", but must be ", format, "."});
-  return file;
-}
-
-inline Graph import_onnx(const std::string& name, std::string_view file,
-                         const std::optional<std::filesystem::path>& folder) {
-  Graph graph{name};
-  naming(name, [&] {
-    const onnx::Importer importer{graph, require_plausible(file, "an ONNX model"), folder};
-  });
-  return graph;
-}
-
-inline Graph import_caffe(const std::string& name, std::string_view text,
-                          const std::string& weights_name,
-                          std::optional<std::string_view> weights) {
-  Graph graph{name};
-  const caffe::Blobs blobs = !weights ? caffe::Blobs{} : naming(weights_name, [&] {
-    return caffe::index_blobs(require_plausible(*weights, "a caffemodel"));
-  });
-  naming(name, [&] {
-    const caffe::Importer importer{graph, require_plausible(text, "a prototxt"),
-                                   weights ? &blobs : nullptr};
-  });
-  return graph;
-}
-
-inline Graph import_relay(const std::string& name, std::string_view text,
-                          const TensorDict* weights) {
-  Graph graph{name};
-  naming(name, [&] {
-    const relay::Importer importer{graph, require_plausible(text, "Relay text"), weights};
-  });
-  return graph;
-}
-
-}  // namespace detail
 
 /// From a file's bytes. Weights in other files are refused.
 [[nodiscard]] inline Graph parse_onnx(std::span<const std::byte> bytes) {
