@@ -109,6 +109,33 @@ TEST_CASE("a NaN comes through a maximum from any place, on every target", "[mod
   }
 }
 
+TEST_CASE("a row or a column is broadcast over many short rows, on every target", "[model]") {
+  const Isa isa = GENERATE(from_range(tested_isas()));
+  Random random{1};
+  for (std::int64_t columns = 1; columns <= 34; ++columns) {
+    const std::int64_t rows = random.between(60, 700);
+    const Floats x = random.values(rows * columns);
+    const Floats row = random.values(columns);
+    Graph graph;
+    const Value input = graph.input("x");
+    graph.output(graph.add("Sub", {graph.input("row"), input}));
+    graph.output(graph.add("Mul", {input, graph.input("column")}));
+    const Outputs outputs = run_once(
+        std::move(graph),
+        {{x, {rows, columns}}, {row, {columns}}, {Floats(x.begin(), x.begin() + rows), {rows, 1}}},
+        {.isa = isa});
+    Floats differences(x.size());
+    Floats products(x.size());
+    for (std::int64_t i = 0; i < rows * columns; ++i) {
+      differences[i] = row[i % columns] - x[i];
+      products[i] = x[i] * x[i / columns];
+    }
+    CAPTURE(rows, columns);
+    REQUIRE(outputs[0] == Tensor{differences, {rows, columns}});
+    REQUIRE(outputs[1] == Tensor{products, {rows, columns}});
+  }
+}
+
 TEST_CASE("an output's length is exact where a float's would not be", "[model][large]") {
   Graph graph;
   graph.output(graph.add("Conv", {graph.input("x"), graph.constant({Floats(3), {1, 1, 3}})},

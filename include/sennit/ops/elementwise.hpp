@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <span>
 
 #include <sennit/ops/copy.hpp>
@@ -48,12 +49,49 @@ class VectorMap final : public Operation {
       };
       const MapTensors tensors{operands.at(inputs_) + block.offsets[0], input(0), input(1),
                                input(2)};
-      direct_ ? kernels_.map(map_, block, tensors) : run_staged(block, tensors);
+      if (!direct_) return run_staged(block, tensors);
+      joins_rows(block) ? run_joined(block, tensors) : kernels_.map(map_, block, tensors);
     });
   }
 
  private:
   static constexpr int64_t staged_values = 1024;
+  static constexpr int64_t widest_vector = 16;
+
+  /// For many short rows, such as pixels of 8 channels. Each tensor's rows must follow one another,
+  /// or all be the same one.
+  static bool joins_rows(const Block<4>& block) {
+    if (block.rows < 64 || block.columns % widest_vector == 0 || block.columns > 2 * widest_vector)
+      return false;
+    for (std::size_t i = 0; i < 4; ++i) {
+      const bool is_dense = block.row_steps[i] == block.columns && block.column_steps[i] == 1;
+      if (!is_dense && (i == 0 || block.row_steps[i] != 0)) return false;
+    }
+    return true;
+  }
+
+  /// Several rows as one of whole vectors. On Skylake a masked store stalls the next row's load.
+  void run_joined(Block<4> block, const MapTensors& tensors) const {
+    const int64_t joined = widest_vector / std::gcd(widest_vector, block.columns);
+    Block<4> wide{block.rows / joined, joined * block.columns, {}, {}, {1, 1, 1, 1}};
+    for (std::size_t i = 0; i < 4; ++i) wide.row_steps[i] = joined * block.row_steps[i];
+    std::array<std::array<float, staged_values>, 3>
+        repeated;  // NOLINT(*-member-init): written first
+    const auto widen = [&](std::size_t i, const float* input) -> const float* {
+      if (block.row_steps[i + 1] != 0) return input;
+      copy_block<float>(
+          {joined, block.columns, {}, {block.columns, 0}, {1, block.column_steps[i + 1]}},
+          repeated[i].data(), input);
+      return repeated[i].data();
+    };
+    kernels_.map(map_, wide,
+                 {tensors.output, widen(0, tensors.x), widen(1, tensors.y), widen(2, tensors.z)});
+    block.rows %= joined;
+    const auto done = [&](std::size_t i) { return wide.rows * wide.row_steps[i]; };
+    kernels_.map(
+        map_, block,
+        {tensors.output + done(0), tensors.x + done(1), tensors.y + done(2), tensors.z + done(3)});
+  }
 
   /// Through contiguous copies.
   void run_staged(const Block<4>& block, const MapTensors& tensors) const {
