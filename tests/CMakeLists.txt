@@ -35,6 +35,8 @@ set(unit_test_sources
 set(SENNIT_TEST_FILES "." CACHE STRING "A regular expression for the files to build into unit_tests")
 list(FILTER unit_test_sources INCLUDE REGEX "${SENNIT_TEST_FILES}")
 sennit_add_test(unit_tests SOURCES ${unit_test_sources} LIBRARIES sennit::precompiled)
+# Several files as one, which then share their headers and their layers' code.
+set_target_properties(unit_tests PROPERTIES UNITY_BUILD ON)
 target_compile_definitions(unit_tests PRIVATE SENNIT_TEST_SOURCE_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 
 if(SENNIT_CUDA)

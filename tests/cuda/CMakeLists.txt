@@ -38,6 +38,7 @@ set(sources conv_test.cpp engine_test.cpp behaviour_test.cpp device_test.cpp)
 list(FILTER sources INCLUDE REGEX "${SENNIT_TEST_FILES}")
 if(sources)
   sennit_add_test(emulated_tests SOURCES ${sources} LIBRARIES emulator sennit::precompiled)
+  set_target_properties(emulated_tests PROPERTIES UNITY_BUILD ON)
 endif()
 
 if(SENNIT_PRECOMPILE_MODELS)
