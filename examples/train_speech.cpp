@@ -124,6 +124,7 @@ std::array<std::vector<Recording>, 3> read_parts(const Settings& settings) {
   if (const auto count = std::min(static_cast<std::size_t>(settings.items), parts[0].size());
       count > 0) {
     std::vector<Recording> some;
+    some.reserve(count);
     for (std::size_t i = 0; i < count; ++i) some.push_back(parts[0][i * parts[0].size() / count]);
     parts = {some, some, some};
   }

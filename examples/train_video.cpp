@@ -21,6 +21,7 @@ std::vector<std::int32_t> classes_of(const auto& run, const sennit::Array<float>
       sennit::pad_sequences(std::vector{every_nth(frames, every)}, std::array{int64_t{0}});
   const std::vector<std::int32_t> best = best_classes(run({input, lengths})[0]);
   std::vector<std::int32_t> all;
+  all.reserve(static_cast<std::size_t>(frames.shape()[0]));
   for (int64_t frame = 0; frame < frames.shape()[0]; ++frame)
     all.push_back(best[static_cast<std::size_t>(frame / every)]);
   return all;

@@ -14,7 +14,7 @@ using detail::to_size;
 
 template <class Cell, class Precision>
 RnnContender make_contender(const std::string& name, const RnnProblem& problem,
-                            RecurrentParameters<Cell> parameters, const Cell& cell,
+                            const RecurrentParameters<Cell>& parameters, const Cell& cell,
                             SennitVariant variant) {
   struct Trainer {
     RecurrentParameters<Cell> parameters;

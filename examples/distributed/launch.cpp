@@ -32,7 +32,7 @@ void run_together(std::size_t count, const Open& open, const Body& body) {
     try {
       body(transport.emplace(open(index)));
     } catch (const std::exception& error) {
-      const std::lock_guard lock{mutex};
+      const std::scoped_lock lock{mutex};
       if (message.empty() || index == 0)
         message += (message.empty() ? "" : "\n") + std::string{error.what()};
       has_failed |= index == 0;

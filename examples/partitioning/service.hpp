@@ -24,7 +24,7 @@ class Service {
 
   Json list() {
     Json all = Json::array();
-    const std::lock_guard lock{mutex_};
+    const std::scoped_lock lock{mutex_};
     for (auto [id, summary] : store_.summaries()) {
       all.push_back(as_now(id, std::move(summary), is_running(id)));
     }
@@ -94,7 +94,7 @@ class Service {
                        {"state", "running"},
                        {"budget", options.evaluations}};
 
-    const std::lock_guard lock{mutex_};
+    const std::scoped_lock lock{mutex_};
     std::erase_if(jobs_, [&](const auto& job) { return !is_running(job.first); });
     if (jobs_.size() >= most_jobs_)
       throw Refusal{429, "as many searches are running as may; cancel one, or wait."};
@@ -108,7 +108,7 @@ class Service {
 
   void cancel(std::int64_t id) {
     static_cast<void>(store_.get(id));
-    const std::lock_guard lock{mutex_};
+    const std::scoped_lock lock{mutex_};
     if (is_running(id)) jobs_.at(id).is_cancelled = true;
   }
 
@@ -123,7 +123,7 @@ class Service {
   }
 
   void erase(std::int64_t id) {
-    const std::lock_guard lock{mutex_};
+    const std::scoped_lock lock{mutex_};
     if (is_running(id)) throw Refusal{409, "it is running; cancel it first."};
     store_.erase(id);
   }
@@ -156,7 +156,7 @@ class Service {
   /// From bytes, so that an ONNX model can name no other file. One at a time, to bound the memory.
   Problem parse(const std::string& name, const std::string& bytes, const sennit::Chip& chip,
                 sennit::ChipWorkload workload) {
-    const std::lock_guard lock{parsing_};
+    const std::scoped_lock lock{parsing_};
     const std::string extension = extension_of(name);
     if (extension == ".json") return sennit::parse_profiled_graph(bytes);
     if (extension != ".onnx" && extension != ".prototxt" && extension != ".relay")

@@ -57,17 +57,17 @@ class Store {
   ~Store() { close(lock_); }
 
   std::int64_t new_id() {
-    const std::lock_guard lock{mutex_};
+    const std::scoped_lock lock{mutex_};
     return ++last_;
   }
 
   [[nodiscard]] std::map<std::int64_t, Json> summaries() const {
-    const std::lock_guard lock{mutex_};
+    const std::scoped_lock lock{mutex_};
     return summaries_;
   }
 
   [[nodiscard]] Json get(std::int64_t id) const {
-    if (const std::lock_guard lock{mutex_}; !summaries_.contains(id))
+    if (const std::scoped_lock lock{mutex_}; !summaries_.contains(id))
       throw Refusal{404, "there is no entry " + std::to_string(id) + '.'};
     return read(id);
   }
@@ -75,7 +75,7 @@ class Store {
   void put(std::int64_t id, Json view) {
     view.update({{"format", format}, {"version", 1}});
     replace_file(path(id, ".json"), text_of(view));
-    const std::lock_guard lock{mutex_};
+    const std::scoped_lock lock{mutex_};
     summaries_[id] = view.at("summary");
   }
 
@@ -88,7 +88,7 @@ class Store {
 
   /// An empty file stays, so that the number is never given again.
   void erase(std::int64_t id) {
-    const std::lock_guard lock{mutex_};
+    const std::scoped_lock lock{mutex_};
     if (summaries_.erase(id) == 0)
       throw Refusal{404, "there is no entry " + std::to_string(id) + '.'};
     put_upload(id, "");

@@ -128,12 +128,13 @@ TEST_CASE("ranks that would update differently are refused", "[distributed][thre
 
 TensorDict after_steps(int steps, int size, NeuronForm form, const TensorDict* start = nullptr) {
   std::vector<TensorDict> all(size);
-  REQUIRE(on_ranks(Wire::threads, size, [&](const TransportRef& end) {
-            Small small{end, form};
-            if (start != nullptr) small.layer.load(*start);
-            for (int i = 0; i < steps; ++i) small.step();
-            small.layer.store(all[end.rank()]);
-          }) == no_errors(size));
+  const auto train = [&](const TransportRef& end) {
+    Small small{end, form};
+    if (start != nullptr) small.layer.load(*start);
+    for (int i = 0; i < steps; ++i) small.step();
+    small.layer.store(all[end.rank()]);
+  };
+  REQUIRE(on_ranks(Wire::threads, size, train) == no_errors(size));
   CHECK(all.front() == all.back());
   return all[0];
 }

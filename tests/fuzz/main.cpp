@@ -34,7 +34,7 @@ bool start(std::span<char*> arguments) {
   const std::string_view name = option(arguments, "--target=");
   for (const auto list : {file_targets, model_targets, stored_targets, message_targets}) {
     for (const Target& target : list()) {
-      if (name.empty()) std::puts(target.name.data());
+      if (name.empty()) std::puts(std::string{target.name}.c_str());
       if (name == target.name) chosen = target;
     }
   }

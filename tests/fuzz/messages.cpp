@@ -43,7 +43,8 @@ void read_frames(std::string_view input) {
   std::array<int, 2> ends{};
   require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0, "sockets open");
   detail::Connection connection{detail::Socket{ends[0]}, 1024};
-  static_cast<void>(detail::Socket{ends[1]}.write(bytes_of(input), {}));
+  Bytes sent{bytes_of(input).begin(), bytes_of(input).end()};
+  static_cast<void>(detail::Socket{ends[1]}.write(sent, {}));
   for (std::size_t taken = 0; connection.is_open();) {
     if (const std::optional<Bytes> bytes = connection.read()) taken += 8 + bytes->size();
     require(taken <= input.size(), "no more is read than was sent");
@@ -84,7 +85,7 @@ void train_in_parallel(TransportRef transport) {
 
 void share_neurons(TransportRef transport) {
   Context context;
-  Peers peers{transport};
+  Peers peers{std::move(transport)};
   const RecurrentParameters<LstmCell> weights{{.inputs = 1, .hidden = 3}};
   NeuronParallel layer{context, peers, weights, Sgd{}};
   const std::vector<float> input(2, 1);

@@ -68,8 +68,7 @@ Seeds caffe_seeds() {
       "layers { type: SOFTMAX_LOSS bottom: 'x' bottom: 'label' }"};
   for (const char* layer :
        {convolution,
-        "type: 'Deconvolution' convolution_param { num_output: 2 kernel_h: 2 kernel_w: 3 group: 2 "
-        "}",
+        "type: 'Deconvolution' convolution_param { num_output: 2 kernel_h: 2 kernel_w: 3 group:2}",
         "type: 'InnerProduct' inner_product_param { num_output: 3 transpose: true }",
         "type: 'Pooling' pooling_param { pool: AVE kernel_size: 3 stride: 2 pad: 1 }",
         "type: 'Pooling' pooling_param { pool: MAX global_pooling: true }",

@@ -53,8 +53,8 @@ inline Trainer small_trainer(Context& context) {
 }
 
 inline std::vector<Tensor> small_batch(std::span<const std::int64_t> items) {
-  return {{std::vector<float>(items.begin(), items.end()), {std::ssize(items), 1}},
-          {DataType::float32, {std::ssize(items), 2}}};
+  return {Tensor{std::vector<float>(items.begin(), items.end()), {std::ssize(items), 1}},
+          Tensor{DataType::float32, Shape{std::ssize(items), 2}}};
 }
 
 inline constexpr DataParallelOptions small_run{.batches = {.size = 2}, .local_steps = 1};

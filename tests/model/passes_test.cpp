@@ -273,6 +273,7 @@ TEST_CASE("blocks that are alive together never share a byte, by either way of p
   for (std::int64_t seed = 0; seed < 200; ++seed) {
     Random random{seed};
     std::vector<detail::Lifetime> all;
+    all.reserve(40);
     for (std::size_t step = 0; step < 40; ++step)
       all.push_back({64 * random.between(1, 5), step, step + random.between(0, 8)});
     if (seed % 2 == 0) REQUIRE(detail::place_tightly(all));

@@ -76,7 +76,7 @@ class PoolThreads {
     state_.fetch_add(one_run + flag);
     if (sleepers_.load() == 0 || is_forked()) return;
     // A sleeper holds the lock from its last look at the state until it waits.
-    { const std::lock_guard lock{mutex_}; }
+    { const std::scoped_lock lock{mutex_}; }
     wake_.notify_all();
   }
 

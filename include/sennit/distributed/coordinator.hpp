@@ -27,7 +27,7 @@ struct Grouping {
 };
 
 template <UpdatePolicy Policy>
-Grouping grouping_of(Policy policy) {
+Grouping grouping_of(const Policy& policy) {
   Grouping grouping{[policy](auto workers) { return policy.levels(workers); }};
   if constexpr (requires { policy.max_staleness; })
     grouping.max_staleness = static_cast<double>(policy.max_staleness);

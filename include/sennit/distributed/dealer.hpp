@@ -34,7 +34,7 @@ struct Shard {
 using Ordering = std::function<std::vector<int64_t>(std::span<const sennit::Job> jobs)>;
 
 template <JobOrder Order>
-Ordering ordering_of(Order order) {
+Ordering ordering_of(const Order& order) {
   return [order](std::span<const sennit::Job> jobs) {
     WaitingJobs waiting{order};
     for (const sennit::Job& job : jobs) waiting.push(job);

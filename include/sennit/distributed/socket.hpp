@@ -42,6 +42,15 @@ inline void await_sockets(std::span<pollfd> sockets, Seconds patience) {
 class Socket {
  public:
   Socket() = default;
+
+  /// Takes over a descriptor, or none if it is negative.
+  explicit Socket(int number) : number_(number) {
+    if (number < 0) return;
+    ::fcntl(number, F_SETFD, FD_CLOEXEC);
+    ::fcntl(number, F_SETFL, O_NONBLOCK);
+    turn_on(IPPROTO_TCP, TCP_NODELAY);
+  }
+
   Socket(Socket&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
   Socket& operator=(Socket&& other) noexcept {
     std::swap(number_, other.number_);
@@ -110,13 +119,6 @@ class Socket {
   void end_writing() const { ::shutdown(number_, SHUT_WR); }
 
  private:
-  explicit Socket(int number) : number_(number) {
-    if (number < 0) return;
-    ::fcntl(number, F_SETFD, FD_CLOEXEC);
-    ::fcntl(number, F_SETFL, O_NONBLOCK);
-    turn_on(IPPROTO_TCP, TCP_NODELAY);
-  }
-
   static std::unique_ptr<addrinfo, void (*)(addrinfo*)> resolve(const SocketAddress& address) {
     addrinfo wanted{};
     wanted.ai_socktype = SOCK_STREAM;

@@ -31,6 +31,7 @@ class TcpTransport {
         most_bytes_(options.max_message_bytes),
         peers_(detail::naming("TcpTransport", [&] { return detail::TcpMeeting{options}.peers; })) {}
 
+  // NOLINTNEXTLINE(performance-noexcept-move-constructor): moving a deque allocates
   TcpTransport(TcpTransport&&) = default;
   TcpTransport& operator=(TcpTransport&&) = delete;
 

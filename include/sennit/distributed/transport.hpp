@@ -42,6 +42,7 @@ class TransportRef {
   TransportRef(T& transport)
       : rank_(transport.rank()),
         size_(transport.size()),
+        // NOLINTNEXTLINE(performance-unnecessary-value-param): most transports keep the bytes
         send_([&transport](int to, Bytes bytes) { transport.send(to, std::move(bytes)); }),
         receive_([&transport](Seconds patience) { return transport.receive(patience); }) {
     if constexpr (requires { transport.needs_all_peers(); })

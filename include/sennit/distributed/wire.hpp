@@ -58,7 +58,7 @@ class WireReader {
 
   template <class T>
   T get() {
-    T value{};
+    T value{};  // NOLINT(bugprone-invalid-enum-default-initialization): overwritten
     if constexpr (WireScalar<T>) {
       std::memcpy(static_cast<void*>(&value), take(1, sizeof(T)).data(), sizeof(T));
     } else if constexpr (WireRecord<T>) {

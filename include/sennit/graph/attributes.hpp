@@ -68,7 +68,8 @@ class Attributes {
 
   template <class T>
   [[nodiscard]] T get(std::string_view name, T otherwise) const {
-    return contains(name) ? get<T>(name) : std::move(otherwise);
+    if (contains(name)) return get<T>(name);
+    return otherwise;
   }
 
   [[nodiscard]] auto begin() const { return list_.begin(); }

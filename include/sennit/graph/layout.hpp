@@ -69,7 +69,7 @@ class LayoutPlanner {
     int64_t start;
   };
 
-  inline static const Shape channels_last{0, 2, 3, 1};
+  static Shape channels_last() { return {0, 2, 3, 1}; }
 
   [[nodiscard]] const Shape& shape(Id id) const { return program_.slots[id].shape; }
   [[nodiscard]] Shape order(Id id) const { return axis_order(shape(id), infos_[id].strides); }
@@ -174,7 +174,7 @@ class LayoutPlanner {
     if (step.is_view()) return add_view(std::move(step));
     const std::size_t rank = shape(step.outputs[0]).size();
     if (step.is<Convolution>() || step.is<MatrixProduct>()) {
-      const Shape axes = step.is<Convolution>() ? channels_last : iota(rank);
+      const Shape axes = step.is<Convolution>() ? channels_last() : iota(rank);
       const bool is_general =
           step.is<MatrixProduct>() && (rank == 3 || !program_.slots[step.inputs[1]].data);
       for (std::size_t i = 0; i < step.inputs.size(); ++i) {
@@ -185,7 +185,7 @@ class LayoutPlanner {
       }
       make(step.outputs[0], axes);
     } else if (step.is<FilterGradient>()) {
-      for (Id& id : step.inputs) id = for_layer(id, channels_last, step.origin);
+      for (Id& id : step.inputs) id = for_layer(id, channels_last(), step.origin);
       make(step.outputs[0], iota(rank), true);
     } else if (step.is<Transfer>()) {
       const Shape axes = order(step.inputs[0]);
@@ -196,7 +196,7 @@ class LayoutPlanner {
       for (const Id id : step.outputs) make(id, iota(shape(id).size()), true);
     } else if (const auto* window = std::get_if<Window>(&step.primitive)) {
       const bool is_image = rank == 4 && window->axes[0].axis >= 2 && shape(step.inputs[0])[1] >= 4;
-      const Shape axes = is_image ? channels_last : leading_order(step);
+      const Shape axes = is_image ? channels_last() : leading_order(step);
       for (Id& id : step.inputs) {
         id = window->kind == WindowKind::chosen ? dense(id, axes, step.origin)
              : is_image                         ? for_layer(id, axes, step.origin)

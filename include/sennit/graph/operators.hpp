@@ -27,6 +27,7 @@ inline Operator definition_of(const CustomOperator& custom) {
   for (const std::string& name : custom.attributes) attributes += name + ' ';
   return {custom.name, Operator::many, Operator::many, attributes, [&custom](Site& site) {
             std::vector<TensorType> inputs;
+            inputs.reserve(site.inputs().size());
             for (std::size_t i = 0; i < site.inputs().size(); ++i)
               inputs.push_back({site.type(site.in(i)), site.shape(site.in(i))});
             const Attributes& given = site.node().attributes;

@@ -66,7 +66,8 @@ struct TextField {
   template <class T>
   [[nodiscard]] T get(std::string_view wanted, T otherwise) const {
     const TextField* found = find(wanted);
-    return found != nullptr ? found->as<T>() : otherwise;
+    if (found != nullptr) return found->as<T>();
+    return otherwise;
   }
 
   template <class T>

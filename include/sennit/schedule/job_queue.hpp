@@ -35,7 +35,7 @@ class JobQueue {
     const auto task =
         std::make_shared<std::packaged_task<std::invoke_result_t<Work>()>>(std::move(work));
     auto result = task->get_future();
-    const std::lock_guard lock{mutex_};
+    const std::scoped_lock lock{mutex_};
     if (closed_) detail::fail({"JobQueue: it has been closed, and takes no more jobs."});
     waiting_.push({submitted_, clock_(), estimate.value_or(estimates_.estimate(kind))});
     entries_[submitted_++] = {std::move(kind), [task] { (*task)(); }};
@@ -59,13 +59,13 @@ class JobQueue {
 
   /// The jobs that it already has still run.
   void close() {
-    const std::lock_guard lock{mutex_};
+    const std::scoped_lock lock{mutex_};
     closed_ = true;
     changed_.notify_all();
   }
 
   [[nodiscard]] TimeEstimates estimates() const {
-    const std::lock_guard lock{mutex_};
+    const std::scoped_lock lock{mutex_};
     return estimates_;
   }
 

@@ -59,6 +59,7 @@ class TrainingRewriter final : public Rewriter {
             ", but must be one float32."});
     }
     std::vector<Id> trained;
+    trained.reserve(ports_.trained);
     for (std::size_t i = 0; i < ports_.trained; ++i) trained.push_back(ports_.parameter(i));
     for (const Id gradient : differentiate(program, loss, ports_.scale(), trained))
       program.outputs.push_back(gradient);
