@@ -191,6 +191,8 @@ void require_export(const std::string& name, const Graph& graph, const Tensors& 
   fs::create_directories(folder);
   write_onnx(folder / "model.onnx", graph);
   const Outputs expected = run_once(graph, refs(inputs));
+  const Model exported{folder / "model.onnx"};
+  for (const Port& port : exported.outputs()) REQUIRE((port.type && port.shape));
   const Outputs outputs = run_once(read_model(folder / "model.onnx"), refs(inputs));
   for (std::size_t i = 0; i < inputs.size(); ++i)
     write_npy(folder / ("input_" + std::to_string(i) + ".npy"), inputs[i]);

@@ -2,6 +2,7 @@
 
 // Field numbers are those of onnx.proto.
 
+#include <algorithm>
 #include <filesystem>
 #include <set>
 #include <string>
@@ -138,15 +139,28 @@ class GraphWriter {
   std::set<std::size_t> constants_;  ///< That a node reads.
 };
 
-/// A built graph declares nothing of its outputs. Their types and ranks follow from a trial, where
-/// the inputs' declared shapes allow one.
-inline void declare_outputs(const Model& model, std::vector<Port>& outputs) try {
-  const std::vector<TensorType> types = model.analyse().outputs;
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
+/// With `extent` wherever an input's is open. None if the graph cannot take that.
+inline std::vector<TensorType> trial_outputs(const Model& model, int64_t extent) try {
+  std::vector<Shape> shapes;
+  for (const Port& input : model.inputs()) {
+    if (!input.shape) return {};
+    std::ranges::replace(shapes.emplace_back(*input.shape), -1, extent);
+  }
+  return model.analyse(shapes).outputs;
+} catch (const Error&) {
+  return {};
+}
+
+/// A built graph declares nothing of its outputs, and ONNX's checker wants their types and ranks.
+/// They follow from the first trial that the graph takes. Failing that, a runtime infers them.
+inline void declare_outputs(const Model& model, std::vector<Port>& outputs) {
+  std::vector<TensorType> types;
+  for (int64_t extent = 1; types.empty() && extent <= 1024; extent += extent < 8 ? 1 : extent)
+    types = trial_outputs(model, extent);
+  for (std::size_t i = 0; i < types.size(); ++i) {
     outputs[i].type = types[i].type;
     outputs[i].shape = outputs[i].shape.value_or(Shape(types[i].shape.size(), -1));
   }
-} catch (const Error&) {  // NOLINT(bugprone-empty-catch): a reader infers them too
 }
 
 }  // namespace detail::onnx
