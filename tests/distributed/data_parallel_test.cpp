@@ -248,6 +248,7 @@ TEST_CASE("a run goes on from a checkpoint, also from one of format version 1",
 }
 
 TEST_CASE("write the data-parallel sample of a new format version", "[.samples]") {
+  if (std::filesystem::exists(sample_file("data_parallel-1.safetensors"))) return;
   Cluster cluster = restartable();
   cluster.stop_after = 3;
   write_safetensors(sample_file("data_parallel-1.safetensors"), cluster.run(BApu{}).saved);

@@ -159,6 +159,7 @@ TEST_CASE("a layer's checkpoint loads in any form, also one of format version 1"
 }
 
 TEST_CASE("write the neuron-parallel sample of a new format version", "[.samples]") {
+  if (std::filesystem::exists(neuron_sample)) return;
   write_safetensors(neuron_sample, after_steps(2, 2, NeuronForm::cluster));
 }
 

@@ -124,6 +124,7 @@ TEST_CASE("a policy of format version 1 loads, and another file does not", "[par
 }
 
 TEST_CASE("write the partition samples of a new format version", "[.samples]") {
+  if (std::filesystem::exists(stored_sample("partition-1.json"))) return;
   PolicyGradient policy;
   static_cast<void>(partition(long_problem(0), policy, {.evaluations = 20'000}));
   save_checkpoint(stored_sample("policy-1.safetensors"), policy);

@@ -88,6 +88,7 @@ TEST_CASE("files of format version 1 open whole", "[train]") {
 }
 
 TEST_CASE("write the samples of a new format version", "[.samples]") {
+  if (std::filesystem::exists(sample("checkpoint-1"))) return;
   Run run;
   run.go(5);
   run.save(sample("checkpoint-1"));
