@@ -17,38 +17,45 @@ TUNED = {"sync": 0.05, "proportional": 0.1, "async": 0.05, "b-apu": 0.05}
 RACE = ["seconds_to_target", "samples_per_second"]
 
 
-def race(runner: Runner, setting: str, columns: list[str]) -> None:
-    rows = [f"--policy {name} --learning-rate {TUNED[name]} {setting}" for name in POLICIES]
-    runner.table("train_distributed", rows, columns)
+class Races(Runner):
+    step_ms = 5.0
+
+    def race(self, rows: list[str], columns: list[str]) -> None:
+        timed = [f"{row} --step-ms {self.step_ms:g}" for row in rows]
+        self.table("train_distributed", timed, columns)
 
 
-def rates(runner: Runner) -> None:
+def race(runner: Races, setting: str, columns: list[str]) -> None:
+    runner.race([f"--policy {p} --learning-rate {TUNED[p]} {setting}" for p in POLICIES], columns)
+
+
+def rates(runner: Races) -> None:
     tried = [f"--policy {name} --learning-rate {rate}" for name in POLICIES for rate in RATES]
-    runner.table("train_distributed", [f"{row} --stop-at-target" for row in tried], RACE)
+    runner.race([f"{row} --stop-at-target" for row in tried], RACE)
 
 
-def steady(runner: Runner) -> None:
+def steady(runner: Races) -> None:
     race(runner, "", [*RACE, "accuracy", "largest_staleness"])
 
 
-def changing(runner: Runner) -> None:
-    race(runner, "--rotate 0.5 --stop-at-target", RACE)
+def changing(runner: Races) -> None:
+    race(runner, f"--rotate {100 * runner.step_ms / 1000:g} --stop-at-target", RACE)
 
 
-def stalls(runner: Runner) -> None:
+def stalls(runner: Races) -> None:
     race(runner, "--stalls 0.02 --stop-at-target", RACE)
 
 
-def link(runner: Runner) -> None:
-    race(runner, "--link 25 --stop-at-target", RACE)
+def link(runner: Races) -> None:
+    race(runner, f"--link {125 / runner.step_ms:g} --stop-at-target", RACE)
 
 
-def equal(runner: Runner) -> None:
+def equal(runner: Races) -> None:
     rows = [f"--policy {name} --slowdown 2,2,2,2 --epochs 0.5" for name in ("sync", "b-apu")]
-    runner.table("train_distributed", rows, ["samples_per_second"])
+    runner.race(rows, ["samples_per_second"])
 
 
-def neurons(runner: Runner) -> None:
+def neurons(runner: Races) -> None:
     runner.prefix = ["mpirun", "-n", "2", "--allow-run-as-root", "--oversubscribe"]
     runner.prefix += ["--bind-to", "none", "--mca", "pml", "ob1", "--mca", "btl", "self,vader"]
     rows = [
@@ -64,12 +71,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", nargs="+", choices=studies)
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument(
+        "--step-ms",
+        type=float,
+        default=Races.step_ms,
+        help="the fastest worker's deadline; the changes of speed and the link slow down with it",
+    )
     examples = Path(__file__).parent / "../../build/release/examples"
     parser.add_argument("--examples", type=Path, default=examples)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        runner = Runner(given.examples, Path(folder), given.seeds)
+        runner = Races(given.examples, Path(folder), given.seeds)
         runner.average = statistics.median
+        runner.step_ms = given.step_ms
         for name in given.study:
             studies[name](runner)
 
