@@ -88,13 +88,18 @@ def onnx_cases() -> Iterator[Case]:
     yield onnx("computed constants", "8 GiB", folded)
     taps = node("MaxPool", "x", "y", listed("kernel_shape", [1 << 14]))
     yield onnx("pooling taps", "2^26", taps, [1, 1, 1 << 15])
+    sizes = message((1, message((1, "x"), (1, ""), (1, ""), (1, "s"), (2, "y"), (4, "Resize"))))
+    yield onnx("a resize's outputs", "2^24", integers("s", [1 << 25]) + sizes)
+    size = message((1, "size"), (3, 1 << 14), (20, 2))
+    yield onnx("an LRN's taps", "2^26", node("LRN", "x", "y", size), [1, 1 << 15, 1, 1])
 
     place = message((1, "location"), (2, "w.bin"))
     weights = b"".join(
         message((5, message((1, 1 << 20), (2, 1), (8, f"w{i}"), (13, place), (14, 1))))
         for i in range(300)
     )
-    external = onnx("external data", "16 times", weights + relu)
+    total = node("Sum", " ".join(f"w{i}" for i in range(300)), "y")
+    external = onnx("external data", "16 times", weights + total)
     yield external._replace(files={**external.files, "w.bin": bytes(4 << 20)})
 
 

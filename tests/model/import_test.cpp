@@ -201,6 +201,25 @@ TEST_CASE("constants past the limit are refused before they are computed", "[mod
   CHECK_REFUSED(run_on(graph, Tensor::scalar(1.0F)), "constants", "8 GiB");
 }
 
+TEST_CASE("too many layers, calls or taps are refused before they are built", "[model]") {
+  const auto repeated = [](const std::string& text) {
+    std::string all;
+    for (int i = 0; i <= 1'000'000; ++i) all += text;
+    return all;
+  };
+  CHECK_REFUSED(parse_caffe(repeated("a<>")), "1000000 layers");
+  const std::string relay = "def @main(%x: Tensor[(1), float32]) {";
+  CHECK_REFUSED(parse_relay(relay + repeated("a(")), "1000000 calls");
+  const Tensor zero{Floats{0}, {1}};
+  CHECK(run_on(parse_relay(relay + "/*" + repeated("a(") + "*/ tanh(%x) }"), zero) == Floats{0});
+  CHECK(run_on(parse_caffe(caffe_net("type: 'TanH'") + "name: '" + repeated("{}") + "'"), zero) ==
+        Floats{0});
+  const Tensor row{DataType::float32, Shape{1, 1, 1 << 15}};
+  CHECK_REFUSED(run_node("MaxPool", {row}, {{"kernel_shape", {1 << 14}}}), "16385 windows", "2^26");
+  const Tensor pixel{DataType::float32, Shape{1, 1 << 15, 1, 1}};
+  CHECK_REFUSED(run_node("LRN", {pixel}, {{"size", 1 << 14}}), "32768 windows", "2^26");
+}
+
 TEST_CASE("each way of writing a Caffe model gives the same one", "[model]") {
   const Tensor x{Floats{1, 10}, {1, 2, 1, 1}};
   const std::string dims = "dim: 1 dim: 2 dim: [1, 1]";

@@ -16,6 +16,10 @@ class Importer {
  public:
   /// `blobs` is null without a caffemodel.
   Importer(Graph& graph, std::string_view text, const Blobs* blobs) : graph_(graph), blobs_(blobs) {
+    Scanner{text}.require_at_most(max_nodes, "layers", [depth = int64_t{0}](char c, bool) mutable {
+      if (c == '}' || c == '>') --depth;
+      return (c == '{' || c == '<') && ++depth == 1;
+    });
     const TextField net = parse_prototxt(text);
     add_declared_inputs(net);
     for (const char* syntax : {"layer", "layers"}) {

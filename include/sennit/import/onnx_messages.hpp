@@ -74,8 +74,6 @@ struct GraphMessage {
 inline GraphMessage read_graph(std::string_view message, int depth, std::size_t& node_count);
 
 inline NodeMessage read_node(std::string_view message, int depth, std::size_t& node_count) {
-  if (++node_count > max_nodes)
-    fail({"the graph has more than the limit of ", max_nodes, " nodes."});
   NodeMessage node;
   for (ProtoReader field{message}; field.next();) {
     if (field.number() == 1) node.inputs.push_back(field.bytes());
@@ -107,6 +105,10 @@ inline NodeMessage read_node(std::string_view message, int depth, std::size_t& n
 inline GraphMessage read_graph(std::string_view message, int depth, std::size_t& node_count) {
   if (depth > max_nesting)
     fail({"the branches are nested deeper than the limit of ", max_nesting, "."});
+  for (ProtoReader field{message}; field.next();) {
+    if (field.number() == 1 && ++node_count > max_nodes)
+      fail({"the graph has more than the limit of ", max_nodes, " nodes."});
+  }
   GraphMessage graph;
   for (ProtoReader field{message}; field.next();) {
     if (field.number() == 1) graph.nodes.push_back(read_node(field.bytes(), depth, node_count));

@@ -29,6 +29,8 @@ class Importer {
       define(name, parameter(name, first, 0));
     }
     while (!scanner_.accept("{")) skip("the body of @main");
+    scanner_.require_at_most(max_nodes, "calls",
+                             [](char c, bool follows_word) { return c == '(' && follows_word; });
     const Term result = body();
     scanner_.expect("}");
     if (!scanner_.at_end()) scanner_.refuse("the end, as only @main is supported,");

@@ -55,11 +55,7 @@ class Scanner {
 
   /// A name or a number.
   std::string_view word(std::string_view what = "a name or a number") {
-    const auto is_part = [](char c) {
-      return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') ||
-             c == '_' || c == '.' || c == '-' || c == '+';
-    };
-    const std::string_view found{rest_.begin(), std::ranges::find_if_not(rest_, is_part)};
+    const std::string_view found{rest_.begin(), std::ranges::find_if_not(rest_, is_in_word)};
     if (found.empty()) refuse(what);
     advance(found.size());
     return found;
@@ -84,6 +80,21 @@ class Scanner {
 
   void skip_character() { advance(1); }
 
+  /// Looks ahead, so that too long a text is refused before anything is built from it. `counts`
+  /// gets each symbol outside strings and comments, and whether it follows a word.
+  template <class Counts>
+  void require_at_most(std::size_t limit, std::string_view what, Counts counts) const {
+    if (rest_.size() <= limit) return;
+    std::size_t count = 0;
+    for (Scanner ahead = *this; !ahead.at_end();) {
+      bool follows_word = false;
+      for (; is_in_word(ahead.peek()); follows_word = true) ahead.word();
+      if (counts(ahead.peek(), follows_word) && ++count > limit)
+        fail({"line ", ahead.line_, ": there are more than the limit of ", limit, " ", what, "."});
+      ahead.at_quote() ? static_cast<void>(ahead.quoted()) : ahead.skip_character();
+    }
+  }
+
   [[noreturn]] void refuse(std::string_view expected) const {
     if (rest_.empty()) fail({"line ", line_, ": the text ends, but ", expected, " must follow."});
     fail({"line ", line_, ": \"", printable(rest_.substr(0, rest_.find_first_of("\r\n"))),
@@ -96,6 +107,11 @@ class Scanner {
   }
 
  private:
+  static constexpr auto is_in_word = [](char c) {
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_' ||
+           c == '.' || c == '-' || c == '+';
+  };
+
   void drop(std::size_t count) {
     const std::string_view dropped = rest_.substr(0, count);
     line_ += std::ranges::count(dropped, '\n');
@@ -108,7 +124,7 @@ class Scanner {
   }
 
   void skip() {
-    while (true) {
+    while (peek() <= '#' || peek() == '/') {  // most tokens follow no space
       drop(rest_.find_first_not_of(" \t\r\n\f\v"));
       if (rest_.starts_with('#') || rest_.starts_with("//")) {
         drop(rest_.find_first_of("\r\n"));

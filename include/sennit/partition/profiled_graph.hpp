@@ -42,7 +42,11 @@ class ProfiledReader {
   explicit ProfiledReader(const JsonField& root) {
     std::map<std::string, std::size_t> by_id;
     std::map<std::string, std::size_t> by_class;
-    for (const JsonField& node : root["nodes"].items()) {
+    const std::vector<JsonField> nodes = root["nodes"].items();
+    if (nodes.empty() || nodes.size() > max_partition_layers)
+      fail({"\"nodes\" has ", nodes.size(), " items, but must have 1 to ", max_partition_layers,
+            "."});
+    for (const JsonField& node : nodes) {
       const std::string id = node["id"].id();
       if (!node["id"].is_number() || !by_id.emplace(id, nodes_.size()).second)
         node["id"].refuse("an integer that no other node has");
@@ -57,7 +61,6 @@ class ProfiledReader {
            by_class.emplace(colour, by_class.size()).first->second,
            node.has("isBackwardNode") && node["isBackwardNode"].boolean()});
     }
-    if (nodes_.empty()) fail({"\"nodes\" is empty."});
     groups_ = by_class.size();
     const auto node_of = [&](const JsonField& field) {
       const auto found = by_id.find(field.id());

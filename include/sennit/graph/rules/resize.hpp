@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include <sennit/graph/site.hpp>
+#include <sennit/graph/rules/windows.hpp>
 
 namespace sennit::detail::rules {
 
@@ -62,6 +62,7 @@ struct Interpolation {
                                   : axis.scale < 1  ? "ceil"
                                                     : "floor";
     const double radius = (mode == "linear" ? 1 : 2) / shrink;
+    require_few_taps(axis.outputs, mode == "nearest" ? 1 : 2 * radius);
     for (int64_t output = 0; output < axis.outputs; ++output, all.end_output()) {
       double x = axis.source(coordinates, output);
       // A scale that is not a binary fraction must not move a tie to its other side.

@@ -62,6 +62,12 @@ inline std::vector<WindowAxis> window_axes(const Site& site, const Shape& kernel
   return axes;
 }
 
+/// Before any of them is listed.
+inline void require_few_taps(int64_t windows, double taps_in_each) {
+  if (static_cast<double>(windows) * taps_in_each > static_cast<double>(AxisTaps::most_taps))
+    fail({"the ", windows, " windows along an axis have more than the limit of 2^26 taps."});
+}
+
 enum class Pooling { max, mean, sum };
 
 /// `ceil_mode` 2 is Caffe's, which keeps a last window past the input unless there is padding, and
@@ -89,7 +95,7 @@ inline AxisTaps pooling_taps(const Site& site, const WindowAxis& axis, Pooling k
       (rounding == 2 && std::ranges::count(site.node().attributes.get("pads", Shape{}), 0) <
                             std::ssize(site.node().attributes.get("pads", Shape{})));
   if (drops && (outputs - 1) * axis.stride >= axis.before + axis.inputs) --outputs;
-  if (outputs > AxisTaps::most_taps) fail({"an axis has more than the limit of 2^26 windows."});
+  require_few_taps(outputs, static_cast<double>(std::min(axis.taps, axis.inputs)));
 
   const ConvAxis windows{axis.inputs, outputs, axis.taps, axis.stride, axis.dilation, axis.before};
   const ConvAxis padded{
@@ -157,6 +163,7 @@ inline void local_response(Site& site) {
   const int64_t size = Site::require_count("size", site.integer("size"), 1);
   const int64_t channels = site.shape(x)[1];
   const auto alpha = static_cast<double>(site.number("alpha", 1e-4F));
+  require_few_taps(channels, static_cast<double>(std::min(size, channels)));
   AxisTaps taps{1};
   for (int64_t c = 0; c < channels; ++c) {
     for (int64_t i = std::max<int64_t>(c - (size - 1) / 2, 0);
