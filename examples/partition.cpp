@@ -128,7 +128,9 @@ sennit::Partition read_split(const std::string& path) {
   Json ours{{"format", "sennit.partition"}, {"version", 1}};
   for (const auto& [list, device] : {std::pair{"fpgas", "accelerator"}, {"cpus", "cpu"}}) {
     for (const Json& one : file.value(list, Json::array())) {
-      if (!one.at("nodes").empty())
+      if (!one.contains("nodes"))
+        throw std::runtime_error(path + ": \"" + list + R"(" must list objects with "nodes".)");
+      if (!one["nodes"].empty())
         ours["stages"].push_back({{"device", device}, {"nodes", one["nodes"]}});
     }
   }

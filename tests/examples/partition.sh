@@ -19,6 +19,8 @@ expect 1 'the layer "conv1_1" needs 13447168 bytes, but a stage has at most 2097
   "$nets/vgg16_deploy.prototxt" --chip epiphany
 expect 2 'must not be the graph' "$nets/lenet_deploy.prototxt" --chip "$work/chip.json" --out "$work/chip.json"
 expect 1 'no such folder' "$nets/lenet_deploy.prototxt" --report "$work/none/report.html"
+echo '{"fpgas": [3]}' >"$work/split.json"
+expect 1 '"fpgas" must list objects' "$graphs/graphs/gnmt_training.json" --score "$work/split.json"
 expect 1 'more than its batch open' "$SENNIT_DATA/onnx/plcmos_v2/model.onnx"
 expect 1 'fixes its batch' "$SENNIT_DATA/relay/yolov3.relay" --batch 2
 
