@@ -5,6 +5,15 @@ target_compile_definitions(partition_tests PRIVATE SENNIT_TEST_SOURCE_DIR="${PRO
 set_target_properties(partition_tests PROPERTIES UNITY_BUILD ON)
 target_compile_options(partition_tests PRIVATE -Og)
 
+execute_process(COMMAND localedef -i de_DE -f ISO-8859-1 ${CMAKE_CURRENT_BINARY_DIR}/de_DE
+                RESULT_VARIABLE failure OUTPUT_QUIET ERROR_QUIET)
+if(failure)
+  message(STATUS "Sennit: skipping the test of decimal commas, for want of the locales' sources")
+else()
+  target_sources(partition_tests PRIVATE ../host/locale_test.cpp)
+  target_compile_definitions(partition_tests PRIVATE SENNIT_TEST_LOCALES="${CMAKE_CURRENT_BINARY_DIR}")
+endif()
+
 if(TARGET partition)
   add_test(NAME partition_example
            COMMAND ${PROJECT_SOURCE_DIR}/tests/examples/partition.sh $<TARGET_FILE:partition>)

@@ -152,6 +152,10 @@ inline void add_layer_cases(Cases& all) {
         "MatMul", {n.parameter({2, 3, 4, 6}), n("Transpose", {memory}, {{"perm", {0, 1, 3, 2}}})});
     return n("MatMul", {n("Softmax", {n("Mul", {scores, n.scalar(0.4F)})}), memory});
   });
+  add_case(all, "a strided 5x5 depthwise convolution", [](Net& n) {
+    return n("Conv", {n.parameter({2, 8, 9, 7}), n.parameter({8, 1, 5, 5})},
+             {{"group", 8}, {"strides", {2, 2}}, {"pads", {2, 2, 2, 2}}});
+  });
   add_case(all, "convolutions with a residual", [](Net& n) {
     Layers layers{n.graph};
     const Value x = n.parameter({2, 8, 5, 6});
