@@ -1,7 +1,7 @@
 """Prints a table of the tensor-core kernels in a program that nvcc built, from its machine code.
 
 It fails if one uses local memory, or lacks the instructions that it exists for.
-Usage: kernel_report.py PROGRAM   It needs cuobjdump and nvdisasm on PATH.
+Usage: kernel_report.py PROGRAM sm_NN   It needs cuobjdump and nvdisasm on PATH.
 """
 
 import re
@@ -36,8 +36,9 @@ def short_name(symbol: str) -> str:
     )
 
 
-def read_kernels(program: str) -> dict[str, Kernel]:
-    usage = output("cuobjdump", "--dump-resource-usage", program)
+def read_kernels(program: str, target: str) -> dict[str, Kernel]:
+    dump = ("cuobjdump", "--gpu-architecture", target, program)
+    usage = output(*dump, "--dump-resource-usage")
     kernels = {
         symbol: Kernel(int(registers), int(stack))
         for symbol, registers, stack in re.findall(
@@ -45,7 +46,7 @@ def read_kernels(program: str) -> dict[str, Kernel]:
         )
         if "kernel_entry" in symbol and any(kind in symbol for kind in HOT)
     }
-    for text in output("cuobjdump", "--dump-sass", program).split("Function : ")[1:]:
+    for text in output(*dump, "--dump-sass").split("Function : ")[1:]:
         kernel = kernels.get(text.split(maxsplit=1)[0])
         architecture = re.search(r"EF_CUDA_SM(\d+)", text)
         if kernel and architecture:
@@ -72,7 +73,7 @@ def faults(name: str, kernel: Kernel) -> list[str]:
 
 
 def main() -> int:
-    kernels = read_kernels(sys.argv[1])
+    kernels = read_kernels(*sys.argv[1:])
     print("| Kernel | Registers | " + " | ".join(COUNTED) + " |\n|---|--:|--:|--:|--:|")
     found = [] if kernels else ["the program has no tensor-core kernel"]
     for name, kernel in sorted(kernels.items()):
