@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 #include <future>
+#include <numeric>
 #include <vector>
 
 #include <sennit/partition.hpp>
@@ -12,7 +13,8 @@
 namespace partitioning {
 
 /// Each step's median time on one core, while the others run the model too: in a pipeline they
-/// also share the caches and the memory.
+/// also share the caches and the memory. A period is a mean, with all that interrupts a run, so the
+/// medians are scaled to add up to the mean run.
 inline sennit::ProfiledModel measure_host(const sennit::BasicModel<sennit::Sequential>& model,
                                           const std::vector<sennit::TensorRef>& inputs, int cores) {
   sennit::Context context;
@@ -33,10 +35,15 @@ inline sennit::ProfiledModel measure_host(const sennit::BasicModel<sennit::Seque
   for (auto& other : others) other = std::async(std::launch::async, measure);
   std::vector<std::vector<double>> times = measure();
   for (auto& other : others) other.get();
+  double means = 0;
+  double medians = 0;
   for (std::size_t step = 0; step < times.size(); ++step) {
-    std::ranges::sort(times[step]);
-    median.steps[step].seconds = times[step][times[step].size() / 2];
+    std::vector<double>& runs = times[step];
+    std::ranges::sort(runs);
+    means += std::reduce(runs.begin(), runs.end()) / static_cast<double>(runs.size());
+    medians += median.steps[step].seconds = runs[runs.size() / 2];
   }
+  for (sennit::StepProfile& step : median.steps) step.seconds *= medians > 0 ? means / medians : 1;
   return {layer_graph(model.analyse_for(inputs), median),
           {.name = "host, measured", .cores = cores, .device = sennit::Device::cpu}};
 }
