@@ -53,6 +53,20 @@ bool eventually(const std::function<bool()>& ready) {
   return detail::poll_for(std::chrono::seconds{60}, ready);
 }
 
+TEST_CASE("falling tiles each run once too, and alone from the last", "[threads]") {
+  const int64_t tiles = GENERATE(2, 7, 64);
+  for (Context& context : every_context()) {
+    std::atomic<int64_t> next{0};
+    std::vector<int64_t> turns(detail::to_size(tiles), -1);
+    const auto body = [&](int64_t tile, Worker&) { turns[detail::to_size(tile)] = next++; };
+    detail::Access::runner(context).run(
+        detail::SinglePhaseJob{tiles, 1e9, {}, body, detail::TileOrder::falling});
+    CHECK(next == tiles);
+    CHECK(std::ranges::count(turns, -1) == 0);
+    if (context.workers() == 1) CHECK(std::ranges::is_sorted(turns, std::greater{}));
+  }
+}
+
 TEST_CASE("each tile runs once, after all of the phase before it", "[threads]") {
   std::vector<Context> contexts = every_context();
   contexts.emplace_back(ThreadPool{16});

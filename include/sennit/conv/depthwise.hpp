@@ -28,7 +28,9 @@ class DepthwisePlan final : public ConvPlan {
         layout_(std::move(layout)),
         scheme_(scheme),
         filter_tiles_(ceil_div(std::ssize(layout_.vectors()), scheme.tile_vectors)),
-        far_from_core_(count_values({}, geometry.input_shape()) > far_floats) {}
+        far_from_core_(count_values({}, geometry.input_shape()) > far_floats),
+        order_(far_from_core_ ? TileOrder::rising
+                              : order_for_input(count_values({}, geometry.input_shape()))) {}
 
   [[nodiscard]] ConvAlgorithm algorithm() const override { return ConvAlgorithm::depthwise; }
   [[nodiscard]] const GemmKernels& kernels() const override { return kernels_.gemm; }
@@ -47,7 +49,7 @@ class DepthwisePlan final : public ConvPlan {
     runner.run(SinglePhaseJob{
         geometry_.batch * scheme_.y.tiles() * scheme_.x.tiles() * filter_tiles_,
         real(geometry_.batch) * scheme_.cost, workspace(),
-        [&](int64_t tile, Worker& worker) { run_tile(tile, packed, operands, worker); }});
+        [&](int64_t tile, Worker& worker) { run_tile(tile, packed, operands, worker); }, order_});
   }
 
  private:
@@ -96,6 +98,7 @@ class DepthwisePlan final : public ConvPlan {
   DepthwiseScheme scheme_;
   int64_t filter_tiles_;
   bool far_from_core_;
+  TileOrder order_;
 };
 
 }  // namespace sennit::detail

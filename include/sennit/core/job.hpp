@@ -36,6 +36,14 @@ struct Worker {
   int64_t staged = nothing;
 };
 
+/// The order in which a worker takes its own tiles.
+enum class TileOrder { rising, falling };
+
+/// The tile that comes in the turn of `index`.
+constexpr int64_t tile_in_turn(TileOrder order, Range tiles, int64_t index) {
+  return order == TileOrder::rising ? index : tiles.begin + tiles.end - 1 - index;
+}
+
 /// One run of a plan on given tensors: phases of independent tiles. It knows nothing of threads.
 ///
 /// A tile may read all that earlier phases wrote. Its result must not depend on the worker that
@@ -46,6 +54,7 @@ class Job {
   [[nodiscard]] virtual int64_t phases() const { return 1; }
   [[nodiscard]] virtual int64_t tiles(int64_t phase) const = 0;
   [[nodiscard]] virtual Workspace workspace() const { return {}; }
+  [[nodiscard]] virtual TileOrder order() const { return TileOrder::rising; }
   /// The estimated time on one worker, in the time of one vector multiply-add.
   [[nodiscard]] virtual double cost() const = 0;
   virtual void run(int64_t phase, int64_t tile, Worker& worker) const = 0;
@@ -58,11 +67,13 @@ class Job {
 template <class Body>
 class SinglePhaseJob final : public Job {
  public:
-  SinglePhaseJob(int64_t tiles, double cost, Workspace workspace, Body body)
-      : tiles_(tiles), cost_(cost), workspace_(workspace), body_(body) {}
+  SinglePhaseJob(int64_t tiles, double cost, Workspace workspace, Body body,
+                 TileOrder order = TileOrder::rising)
+      : tiles_(tiles), cost_(cost), workspace_(workspace), body_(body), order_(order) {}
 
   [[nodiscard]] int64_t tiles(int64_t /*phase*/) const override { return tiles_; }
   [[nodiscard]] Workspace workspace() const override { return workspace_; }
+  [[nodiscard]] TileOrder order() const override { return order_; }
   [[nodiscard]] double cost() const override { return tiles_ > 1 ? cost_ : 0; }
   void run(int64_t /*phase*/, int64_t tile, Worker& worker) const override { body_(tile, worker); }
 
@@ -71,6 +82,7 @@ class SinglePhaseJob final : public Job {
   double cost_;
   Workspace workspace_;
   Body body_;
+  TileOrder order_;
 };
 
 /// The same with two phases, and calls of `body(phase, tile, worker)`.

@@ -133,10 +133,11 @@ class Runner {
 
   void run_alone(const Job& job) {
     const KernelFloatMode mode;
+    const TileOrder order = job.order();
     for (int64_t phase = 0, phases = job.phases(); phase < phases; ++phase) {
       Worker worker{scratch_.data(), slots_[self_].scratch};
       for (int64_t tile = 0, tiles = job.tiles(phase); tile < tiles; ++tile) {
-        job.run(phase, tile, worker);
+        job.run(phase, tile_in_turn(order, {0, tiles}, tile), worker);
       }
     }
   }

@@ -31,7 +31,7 @@ struct alignas(2 * cache_line_bytes) WorkerSlot {
 class TileScheduler {
  public:
   TileScheduler(const Job& job, std::span<WorkerSlot> slots, std::byte* shared)
-      : job_(job), slots_(slots), shared_(shared) {
+      : job_(job), order_(job.order()), slots_(slots), shared_(shared) {
     for (WorkerSlot& slot : slots) {
       slot.next_tile.store(0, std::memory_order_relaxed);
       slot.taken.store(false, std::memory_order_relaxed);
@@ -94,7 +94,7 @@ class TileScheduler {
       if (tile >= range.end || failed()) return count;
       const int64_t next = tiles.begin + tile + 1;
       if (cursor.compare_exchange_weak(seen, next, std::memory_order_relaxed)) {
-        job_.run(phase, tile, worker);
+        job_.run(phase, tile_in_turn(order_, range, tile), worker);
         ++count;
         seen = next;
       }
@@ -102,6 +102,7 @@ class TileScheduler {
   }
 
   const Job& job_;
+  TileOrder order_;
   std::span<WorkerSlot> slots_;
   std::byte* shared_;
   std::exception_ptr error_;

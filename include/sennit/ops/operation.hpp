@@ -51,13 +51,15 @@ class Operation : public StepKernel {
 
 /// Calls `body(tile)` on the team. `values` is how many the whole job touches.
 template <class Body>
-void run_tiles(Context& context, int64_t tiles, int64_t values, const Body& body) {
+void run_tiles(Context& context, int64_t tiles, int64_t values, const Body& body,
+               TileOrder order = TileOrder::rising) {
   if (tiles == 1) return body(0);
   // Such work waits for memory: about 2 values in the time of a vector multiply-add.
-  Access::runner(context).run(SinglePhaseJob{
-      tiles, static_cast<double>(values) / 2, {}, [&](int64_t tile, Worker& /*worker*/) {
-        body(tile);
-      }});
+  Access::runner(context).run(SinglePhaseJob{tiles,
+                                             static_cast<double>(values) / 2,
+                                             {},
+                                             [&](int64_t tile, Worker& /*worker*/) { body(tile); },
+                                             order});
 }
 
 }  // namespace sennit::detail

@@ -9,6 +9,7 @@
 
 #include <sennit/ops/kernel_table.hpp>
 #include <sennit/ops/operation.hpp>
+#include <sennit/simd/caches.hpp>
 
 namespace sennit::detail {
 
@@ -55,6 +56,7 @@ class WindowOperation final : public Operation {
       : kernel_(kernels.window[static_cast<int>(window.kind)]),
         inputs_(window.kind == WindowKind::chosen ? 2 : 1),
         empty_(window.empty),
+        order_(order_for_input(size_of(input.shape))),
         taps_{vertical_taps(window), window.axes.back()},
         output_steps_{window.axes.size() == 2 ? output.strides[taps_[0].axis] : 0,
                       output.strides[taps_[1].axis]},
@@ -71,28 +73,32 @@ class WindowOperation final : public Operation {
     const AxisTaps& down = taps_[0];
     const AxisTaps& across = taps_[1];
     const int64_t values = others_.size() * std::ssize(down.inputs) * std::ssize(across.inputs);
-    run_tiles(context, others_.blocks() * down.outputs(), values / 2, [&](int64_t tile) {
-      const Block<2> block = others_.block(tile / down.outputs());
-      const int64_t row = tile % down.outputs();
-      const int64_t first = down.starts[to_size(row)];
-      kernel_({operands.at(0) + block.offsets[1],
-               operands.at(inputs_ - 1) + block.offsets[1],
-               operands.at(inputs_) + block.offsets[0] + row * output_steps_[0],
-               block.columns,
-               {down.inputs.data() + first, down.weights.data() + first,
-                down.starts[to_size(row + 1)] - first},
-               {across.inputs.data(), across.weights.data(), 0},
-               across.starts.data(),
-               across.outputs(),
-               output_steps_[1],
-               empty_});
-    });
+    run_tiles(
+        context, others_.blocks() * down.outputs(), values / 2,
+        [&](int64_t tile) {
+          const Block<2> block = others_.block(tile / down.outputs());
+          const int64_t row = tile % down.outputs();
+          const int64_t first = down.starts[to_size(row)];
+          kernel_({operands.at(0) + block.offsets[1],
+                   operands.at(inputs_ - 1) + block.offsets[1],
+                   operands.at(inputs_) + block.offsets[0] + row * output_steps_[0],
+                   block.columns,
+                   {down.inputs.data() + first, down.weights.data() + first,
+                    down.starts[to_size(row + 1)] - first},
+                   {across.inputs.data(), across.weights.data(), 0},
+                   across.starts.data(),
+                   across.outputs(),
+                   output_steps_[1],
+                   empty_});
+        },
+        order_);
   }
 
  private:
   void (*kernel_)(const WindowRow&);
   std::size_t inputs_;
   float empty_;
+  TileOrder order_;
   std::array<AxisTaps, 2> taps_;  ///< With offsets in place of inputs.
   std::array<int64_t, 2> output_steps_;
   Walk<2> others_;

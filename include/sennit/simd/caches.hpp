@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include <sennit/core/job.hpp>
 #include <sennit/core/sizes.hpp>
 
 #if __has_include(<unistd.h>)
@@ -30,6 +31,12 @@ inline const Caches& caches() {
     return read;
   }();
   return sizes;
+}
+
+/// For a layer that is bound by memory. Of a large input only the end is still in L2, where the
+/// layer before left it; and the layer after will begin with what this one writes last.
+inline TileOrder order_for_input(std::int64_t floats) {
+  return floats * 8 > caches().l2_bytes ? TileOrder::falling : TileOrder::rising;
 }
 
 }  // namespace sennit::detail
