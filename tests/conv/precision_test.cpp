@@ -13,9 +13,13 @@
 namespace sennit::test {
 namespace {
 
-/// Makes the cost rule take every CPU's bf16 for fast, so that its kernels are reached.
+/// Makes the cost rule take every CPU's bf16 for fast, so that its kernels are reached. With a
+/// matrix unit, a test runs with it and without.
 struct FastBf16 {
-  FastBf16() { detail::extensions().fast_bf16 = true; }
+  FastBf16() {
+    detail::extensions().fast_bf16 = true;
+    if (detail::extensions().amx_bf16) detail::extensions().amx_bf16 = GENERATE(true, false);
+  }
   ~FastBf16() { detail::extensions() = detail::detect_extensions(); }
 
   const bool present = detail::extensions().bf16(supported_isas().back());
@@ -57,6 +61,28 @@ TEST_CASE("a bf16 convolution rounds its factors and nothing else, or says that 
     }
   }
   CHECK((rounded > 0) == cpu.present);
+}
+
+TEST_CASE("large bf16 layers are right across blocks of rows, columns and depth", "[kernels]") {
+  const FastBf16 cpu;
+  Context team{ThreadPool{2}};
+  for (std::int64_t seed = 0; seed < cases(40); ++seed) {
+    Random random{6000 + seed};
+    const std::int64_t taps = random.pick({1, 3});
+    ConvProblem problem = random_conv({.height = random.between(3, 17),
+                                       .width = random.between(3, 17),
+                                       .channels = random.between(24, 1000 / taps),
+                                       .filters = random.between(9, 300 / taps),
+                                       .kernel = {taps, taps},
+                                       .padding = {taps / 2, taps / 2, 0, taps / 2}},
+                                      random);
+    problem.epilogue = random_epilogue(random, problem.shape.filters, problem.shape.output_size());
+    INFO("seed " << seed << ": " << describe(problem.shape));
+    const auto conv = problem.plan<bf16>({.algorithm = ConvAlgorithm::mec});
+    const bool rounds = conv.precision() == Precision::bfloat16;
+    REQUIRE_THAT(problem.run(conv, team),
+                 IsCloseTo((rounds ? with_rounded_factors(problem) : problem).reference()));
+  }
 }
 
 TEST_CASE("a NaN reaches only its own windows in bf16, though odd channels share words",

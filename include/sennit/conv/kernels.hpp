@@ -58,7 +58,11 @@ const ConvKernels* rounded_conv_kernels(ThisBuild /*build*/, [[maybe_unused]] Is
                                     avx512::conv_table.winograd};
   static constexpr ConvKernels slow{avx512::rounded_gemm_table<Pairs, false>,
                                     avx512::conv_table.winograd};
-  if (extensions().bf16(isa)) return extensions().fast_bf16 ? &fast : &slow;
+  static constexpr ConvKernels matrix{avx512::amx_gemm_table<Pairs>, avx512::conv_table.winograd};
+  if (extensions().bf16(isa)) {
+    if (extensions().amx_bf16 && amx::is_permitted()) return &matrix;
+    return extensions().fast_bf16 ? &fast : &slow;
+  }
 #endif
   return nullptr;
 }

@@ -60,7 +60,7 @@ class MecPlan final : public ConvPlan {
         geometry_(geometry),
         layout_(kernels,
                 {.groups = geometry.groups, .depth = depth(), .columns = geometry.group_filters},
-                strip_columns_for(depth())),
+                strip_columns_for(kernels, depth())),
         tiling_(layout_, rows(), input_floats()),
         regions_(regions_of(geometry)),
         first_blocks_{0},

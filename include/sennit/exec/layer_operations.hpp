@@ -153,7 +153,7 @@ class DenseOperation final : public LayerOperation<2> {
         layout_(
             kernels,
             {.depth = weights().shape[depth_axis_], .columns = weights().shape[1 - depth_axis_]},
-            strip_columns_for(weights().shape[depth_axis_])) {
+            strip_columns_for(kernels, weights().shape[depth_axis_])) {
     share_constant_weights(site, pool);
   }
 

@@ -15,9 +15,31 @@ namespace sennit::detail {
 
 constexpr double real(int64_t count) { return static_cast<double>(count); }
 
+/// How much of a working set that is used over and over misses L2.
+inline double share_beyond_l2(double floats) {
+  return std::clamp(floats * sizeof(float) / real(caches().l2_bytes) - 0.75, 0.0, 1.0);
+}
+
+/// `product_cost` on a matrix unit, which is bound by its loads (Sapphire Rapids). It has too
+/// little arithmetic to hide the rounding of A or the writing of C.
+inline double matrix_unit_cost(const GemmKernels& kernels, int64_t rows, int64_t depth,
+                               int64_t columns) {
+  const int64_t side = kernels.slice_words;
+  const int64_t vectors = ceil_div(columns, side);
+  const int64_t slices = ceil_div(depth, 2 * side);
+  const int64_t strips = ceil_div(columns, strip_columns_for(kernels, depth));
+  const int64_t loads = 30 * ceil_div(rows, side) + 50 * ceil_div(rows, 2 * side);
+  // The unit starts and drains for each 32 rows.
+  const double rounding =
+      real(rows) * real(8 * slices + 10) + 700 * real(ceil_div(rows, 2 * side) + 1);
+  const double writing = real(rows) * (8 + 20 * share_beyond_l2(real(rows) * real(columns)));
+  return real(vectors) * (real(slices) * real(loads) + writing) + real(strips) * rounding;
+}
+
 /// The arithmetic of `rows` x `depth` times `depth` x `columns`, with its operands in the cache.
 inline double product_cost(const GemmKernels& kernels, int64_t rows, int64_t depth,
                            int64_t columns) {
+  if (kernels.slice_words > 1) return matrix_unit_cost(kernels, rows, depth, columns);
   const int64_t panel_vectors = kernels.panel_columns / kernels.lanes;
   const auto panel_cost = [&](int64_t vectors) {
     const int64_t tiles = ceil_div(rows, tallest_tile(vectors, panel_vectors));
@@ -57,10 +79,5 @@ inline double first_read_cost(double floats) { return 1.3 * floats; }
 
 /// Reading them again from beyond L2.
 inline double reread_cost(double floats) { return 0.7 * floats; }
-
-/// How much of a working set that is used over and over misses L2.
-inline double share_beyond_l2(double floats) {
-  return std::clamp(floats * sizeof(float) / real(caches().l2_bytes) - 0.75, 0.0, 1.0);
-}
 
 }  // namespace sennit::detail

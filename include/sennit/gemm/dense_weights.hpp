@@ -75,7 +75,8 @@ class DenseWeights<WeightFormat::f32> {
   template <class Build>
   DenseWeights(Build build, Isa isa, int64_t inputs, int64_t outputs)
       : kernels_(&gemm_kernels(build, isa)),
-        layout_(*kernels_, {.depth = inputs, .columns = outputs}, strip_columns_for(inputs)),
+        layout_(*kernels_, {.depth = inputs, .columns = outputs},
+                strip_columns_for(*kernels_, inputs)),
         packed_(layout_.allocate()) {}
 
   [[nodiscard]] Isa isa() const { return kernels_->isa; }

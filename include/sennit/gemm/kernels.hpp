@@ -16,6 +16,7 @@ SENNIT_KERNEL_TABLE const GemmKernels& gemm_kernels(ThisBuild build, Isa isa);
 #if SENNIT_HAS_KERNEL_TEXT
 
 #include <sennit/gemm/outer_product.hpp>
+#include <sennit/simd/amx.hpp>
 
 #define SENNIT_KERNEL_TEXT <sennit/gemm/kernels.inl>
 #include <sennit/simd/each_target.inl>

@@ -85,3 +85,7 @@ inline constexpr GemmKernels gemm_table{target_isa,    lanes,     masks_are_free
                                         panel_columns, &multiply, &finish_row};
 
 #include <sennit/gemm/rounded_product.inl>
+
+#ifdef __x86_64__
+#include <sennit/gemm/amx_product.inl>
+#endif

@@ -35,6 +35,8 @@ struct PackedLayout {
   int64_t lanes = 1;
   int64_t panel_columns = 1;
   int64_t per_word = 1;
+  int64_t slice_words =
+      1;  ///< A power of two. A block's depth is padded with zeros to whole slices.
   int64_t depth_words = 1;
   int64_t block_depth = 1;
   int64_t padded_columns = 1;
@@ -57,8 +59,9 @@ struct PackedLayout {
         lanes(kernels.lanes),
         panel_columns(kernels.panel_columns),
         per_word(kernels.per_word),
+        slice_words(kernels.slice_words),
         depth_words(words(depth)),
-        block_depth(per_word * even_part(depth_words, max_block_words)),
+        block_depth(per_word * round_up(even_part(depth_words, max_block_words), slice_words)),
         padded_columns(round_up(columns, lanes)) {
     const int64_t without_last_vector = std::max(padded_columns - lanes, lanes);
     strip_columns = round_up(even_part(without_last_vector, usual_strip_columns), panel_columns);
@@ -71,7 +74,7 @@ struct PackedLayout {
   }
 
   [[nodiscard]] int64_t words(int64_t steps) const {
-    return per_word == 1 ? steps : ceil_div(steps, 2);
+    return per_word == 1 ? steps : (ceil_div(steps, 2) + slice_words - 1) & -slice_words;
   }
   [[nodiscard]] int64_t floats() const { return groups * padded_columns * layers * depth_words; }
   [[nodiscard]] int64_t strips() const { return groups * strips_per_group; }
@@ -117,7 +120,8 @@ struct PackedLayout {
           const int64_t rows = std::min(block_depth, depth - top);
           for (int64_t row = 0; row < rows; ++row) {
             visit(top + row, part.group * columns + part.first_column + left,
-                  std::min(width, part.columns - left), offset + (words(row + 1) - 1) * width,
+                  std::min(width, part.columns - left),
+                  offset + (per_word == 1 ? row : row / 2) * width,
                   depth_words * part.padded_columns);
           }
           offset += words(rows) * width;

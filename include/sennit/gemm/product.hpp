@@ -96,6 +96,8 @@ struct GemmKernels {
                      const ActivationRule& activation);
   int64_t per_word = 1;   ///< The steps of depth in a word of B: 1 in fp32, or 2 in bf16.
   double depth_cost = 1;  ///< The time of a step of depth, against fp32's.
+  /// A matrix unit takes this many words of depth, and as many rows, at once. 1 without one.
+  int64_t slice_words = 1;
 };
 
 }  // namespace sennit::detail

@@ -16,6 +16,17 @@ SENNIT_INLINE void round_run(const float* from, int64_t count, std::uint16_t* to
   __builtin_memcpy(to, &pairs, sizeof(pairs));
 }
 
+/// Rounds some rows of A into `words`, `stride` apart.
+template <class Format>
+SENNIT_INLINE void round_rows(const Product& product, Range rows, float* words, int64_t stride) {
+  for (int64_t r = rows.begin; r < rows.end; ++r, words += stride) {
+    const float* from = product.a.base + product.a.offsets[r];
+    auto* to = reinterpret_cast<std::uint16_t*>(words);
+    for (const Run* run = product.runs; run != product.runs_end; ++run)
+      round_run<Format>(from + run->offset, run->length, to + run->depth);
+  }
+}
+
 template <class Format>
 void multiply_rounded(const Product& product) {
   constexpr int64_t most_rows = 48;
@@ -58,12 +69,7 @@ void multiply_rounded(const Product& product) {
     part.rows = product.rows - first < size ? product.rows - first : size;
     part.c.offsets = product.c.offsets + first;
     if (product.addend.base != nullptr) part.addend.offsets = product.addend.offsets + first;
-    for (int64_t r = 0; r < part.rows; ++r) {
-      const float* from = product.a.base + product.a.offsets[first + r];
-      auto* to = reinterpret_cast<std::uint16_t*>(words + r * row_words);
-      for (const Run* run = product.runs; run != product.runs_end; ++run)
-        round_run<Format>(from + run->offset, run->length, to + run->depth);
-    }
+    round_rows<Format>(product, {first, first + part.rows}, words, row_words);
     multiply_words(tile_kernels<Format>, part, walk);
   }
 }

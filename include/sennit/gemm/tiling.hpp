@@ -14,8 +14,11 @@ namespace sennit::detail {
 inline constexpr int64_t max_block_rows = 192;
 
 /// The width of a strip for a plain product of this depth. A shallow product is bound by its
-/// output, and writes that fastest in whole rows.
-constexpr int64_t strip_columns_for(int64_t depth) { return depth <= 64 ? 256 : 64; }
+/// output, and writes that fastest in whole rows. A matrix unit multiplies 64 columns in the time
+/// that each strip takes to round its rows.
+constexpr int64_t strip_columns_for(const GemmKernels& kernels, int64_t depth) {
+  return depth <= 64 ? 256 : kernels.slice_words > 1 ? 128 : 64;
+}
 
 /// `blocks`, or one more if that makes the job's tiles an even number, as teams' sizes mostly are.
 constexpr int64_t even_out(int64_t blocks, int64_t tiles_per_block) {
@@ -33,7 +36,7 @@ class ProductTiling {
         // Narrow groups come several to a tile, or finding the rows would cost as much as they do.
         strips_per_tile_(layout.groups > 1 ? ceil_div(64, layout.padded_columns) : 1),
         batches_(ceil_div(strips_, strips_per_tile_)),
-        tile_rows_(layout.widest_strip() < layout.panel_columns ? narrow_tile_rows : tile_rows) {
+        tile_rows_(register_tile_rows(layout)) {
     const int64_t half_l2 = caches().l2_bytes / 2 / int64_t{sizeof(float)};
     by_strips_ = layout.floats() > std::max(a_floats * 3 / 2, half_l2 / 2);
     b_stays_ = !by_strips_ && layout.floats() <= half_l2;
@@ -43,9 +46,11 @@ class ProductTiling {
     const int64_t fitting = std::max<int64_t>(half_l2 / ceil_div(a_floats, rows), 48);
     // Workers finish within a tile of each other, so a product wants 32 or more, as long as each
     // still takes a few microseconds and uses its weights a few times.
-    const int64_t row_cost = ceil_div(layout.floats() / layout.lanes, batches_);
-    const int64_t balanced = std::max(
-        {ceil_div(rows, ceil_div(32, batches_)), ceil_div(16'000, row_cost), 5 * tile_rows});
+    const int64_t row_cost =
+        ceil_div(layout.floats() / layout.lanes, batches_ * layout.slice_words);
+    const int64_t fewest = std::max(5 * tile_rows, 2 * tile_rows_);
+    const int64_t balanced =
+        std::max({ceil_div(rows, ceil_div(32, batches_)), ceil_div(16'000, row_cost), fewest});
     block_rows_ = round_up(
         std::min({by_strips_ ? max_block_rows : fitting, balanced, max_block_rows}), tile_rows_);
   }
@@ -89,6 +94,11 @@ class ProductTiling {
   }
 
  private:
+  static int64_t register_tile_rows(const PackedLayout& layout) {
+    if (layout.slice_words > 1) return 2 * layout.slice_words;
+    return layout.widest_strip() < layout.panel_columns ? narrow_tile_rows : tile_rows;
+  }
+
   int64_t strips_;
   int64_t strips_per_tile_;
   int64_t batches_;

@@ -11,6 +11,7 @@ struct Extensions {
   bool avx512_bf16 = false;
   /// A product of bf16 pairs takes no longer than one of floats, as on Zen 4 and Zen 5.
   bool fast_bf16 = false;
+  bool amx_bf16 = false;
 
   [[nodiscard]] bool vnni(Isa isa) const {
     return isa == Isa::avx512 ? avx512_vnni : isa == Isa::avx2 && avx2_vnni;
@@ -27,6 +28,7 @@ inline Extensions detect_extensions() {
   unsigned edx = 0;
   if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) == 0) return found;
   found.avx512_vnni = (ecx >> 11U & 1U) != 0;
+  found.amx_bf16 = (edx >> 22U & 1U) != 0 && (edx >> 24U & 1U) != 0;
   if (eax < 1) return found;
   __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx);
   found.avx2_vnni = (eax >> 4U & 1U) != 0;

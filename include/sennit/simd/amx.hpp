@@ -1,0 +1,82 @@
+#pragma once
+
+// Intel's matrix unit, AMX: eight registers of 16 rows by 16 words, and their product in bf16.
+// These are in assembly and take only pointers, so they need no target region and no header.
+
+#ifdef __x86_64__
+
+#include <cstdint>
+
+#include <sennit/simd/target.hpp>
+
+namespace sennit::detail::amx {
+
+/// A register's rows, and the words in each.
+inline constexpr std::int64_t side = 16;
+
+/// Linux lends the registers only to a process that has asked once. It refuses while some thread
+/// has an alternate signal stack that is too small to save them on.
+inline bool is_permitted() {
+#if defined(__linux__) && defined(__LP64__)
+  static const bool granted = [] {
+    std::int64_t result = 158;  // arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)
+    asm volatile("syscall" : "+a"(result) : "D"(0x1023L), "S"(18L) : "rcx", "r11", "memory");
+    return result == 0;
+  }();
+  return granted;
+#else
+  return false;
+#endif
+}
+
+/// Makes all registers whole and zero. No caller may count on them across a call, by the ABI.
+SENNIT_INLINE void acquire() {
+  struct alignas(64) Configuration {
+    std::uint8_t palette[16] = {1};
+    std::uint16_t row_bytes[16] = {64, 64, 64, 64, 64, 64, 64, 64};
+    std::uint8_t rows[16] = {16, 16, 16, 16, 16, 16, 16, 16};
+  };
+  static constexpr Configuration whole;
+  asm volatile("ldtilecfg %0" : : "m"(whole));
+}
+
+/// Spares the system from saving them when it switches threads.
+SENNIT_INLINE void release() { asm volatile("tilerelease"); }
+
+/// Strides are in words.
+template <int Register>
+SENNIT_INLINE void load(const float* from, std::int64_t stride) {
+  asm volatile("tileloadd (%0,%1,4), %%tmm%c2"
+               :
+               : "r"(from), "r"(stride), "n"(Register)
+               : "memory");
+}
+
+/// The same for what should not stay in L1.
+template <int Register>
+SENNIT_INLINE void stream(const float* from, std::int64_t stride) {
+  asm volatile("tileloaddt1 (%0,%1,4), %%tmm%c2"
+               :
+               : "r"(from), "r"(stride), "n"(Register)
+               : "memory");
+}
+
+template <int Register>
+SENNIT_INLINE void store(float* to, std::int64_t stride) {  // NOLINT(*-non-const-parameter)
+  asm volatile("tilestored %%tmm%c2, (%0,%1,4)" : : "r"(to), "r"(stride), "n"(Register) : "memory");
+}
+
+template <int Register>
+SENNIT_INLINE void clear() {
+  asm volatile("tilezero %%tmm%c0" : : "n"(Register));
+}
+
+/// Sums += A B, where each word of A and of B is two steps of depth.
+template <int Sums, int A, int B>
+SENNIT_INLINE void add_product() {
+  asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "n"(Sums), "n"(A), "n"(B));
+}
+
+}  // namespace sennit::detail::amx
+
+#endif
