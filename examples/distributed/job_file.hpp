@@ -43,6 +43,29 @@ inline std::vector<std::string> csv_fields(std::string_view line, char separator
   return fields;
 }
 
+/// What the numbers of a table with semicolons have shown of their marks.
+class DecimalMarks {
+ public:
+  /// Makes the mark a point. False if earlier numbers had the other one.
+  bool read(std::string& number, const std::string& place) {
+    const std::size_t at = number.find_first_of(".,");
+    if (at == std::string::npos) return true;
+    const char mark = std::exchange(number[at], '.');
+    const bool may_be_thousands =
+        mark == '.' && at >= 1 && at <= 3 && number[0] != '0' && number.size() == at + 4;
+    if (mark_ == 0) doubt_ = place + ": " + number;
+    if (!may_be_thousands) doubt_.clear();
+    return std::exchange(mark_, mark) != (mark == '.' ? ',' : '.');
+  }
+
+  /// The first number with a point, if all of them could be whole thousands. Or else empty.
+  [[nodiscard]] const std::string& doubt() const { return doubt_; }
+
+ private:
+  char mark_ = 0;
+  std::string doubt_;
+};
+
 inline JobTable read_jobs(const std::filesystem::path& path) {
   const std::vector<std::string> lines = read_lines(path);
   const auto is_content = [](const std::string& line) {
@@ -73,7 +96,7 @@ inline JobTable read_jobs(const std::filesystem::path& path) {
     refuse(path, "its first line must name the columns, and one of them \"duration\".");
 
   JobTable table;
-  char decimal_mark = 0;
+  DecimalMarks marks;
   for (auto line = top + 1; line != lines.end(); ++line) {
     const std::string place = "line " + std::to_string(line - lines.begin() + 1);
     const std::vector<std::string> fields = csv_fields(*line, separator);
@@ -86,14 +109,9 @@ inline JobTable read_jobs(const std::filesystem::path& path) {
       if (index == names.size()) return;
       std::string text = index < fields.size() ? fields[index] : "";
       if (text.empty()) refuse(path, place + " has no " + names[index] + ".");
-      if (const std::size_t at = text.find_first_of(".,");
-          separator == ';' && at != std::string::npos) {
-        if (const char mark = std::exchange(text[at], '.');
-            std::exchange(decimal_mark, mark) == (mark == '.' ? ',' : '.'))
-          refuse(
-              path,
-              place + ": some numbers have a point and some a comma, so one may mark thousands.");
-      }
+      if (separator == ';' && !marks.read(text, place))
+        refuse(path,
+               place + ": some numbers have a point and some a comma, so one may mark thousands.");
       const auto [end, error] =
           std::from_chars(text.data(), text.data() + text.size(), to.emplace_back());
       if (error != std::errc{} || end != text.data() + text.size() ||
@@ -110,6 +128,9 @@ inline JobTable read_jobs(const std::filesystem::path& path) {
     if (kind < names.size()) table.kinds.push_back(fields[kind]);
   }
   if (table.durations.empty()) refuse(path, "it has no jobs.");
+  if (!marks.doubt().empty())
+    refuse(path,
+           marks.doubt() + " may be thousands or decimals; drop the points, or make them commas.");
   return table;
 }
 

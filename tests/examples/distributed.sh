@@ -108,4 +108,8 @@ expect 0 'on a real queue' "$work/jobs.csv" --servers 1 --real 0.001
 expect 0 '5000 jobs' "$SENNIT_DATA/jobs/yarn-gput5000.csv" --seeds 1
 echo '3;-1;1' >>"$work/jobs.csv"
 expect 1 'line 5' "$work/jobs.csv"
+printf 'arrival;duration\n0;5\n1.008;7\n' >"$work/jobs.csv"
+expect 1 'line 3: 1.008 may be thousands' "$work/jobs.csv"
+echo '2.5;1' >>"$work/jobs.csv"
+expect 0 '3 jobs' "$work/jobs.csv"
 expect 2 FILE
