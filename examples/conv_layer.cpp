@@ -60,7 +60,7 @@ void parse(CLI::App& app, int argc, char** argv, Arguments& arguments) {
   app.add_option("--bias", arguments.bias, "[filters]");
   app.add_option("--expected", arguments.expected,
                  "An output to compare with; exit 1 if it differs");
-  app.add_option("--output", arguments.output, "Where to write the output");
+  app.add_option("--out", arguments.output, "Where to write the output");
   app.add_flag("--nchw", arguments.nchw, "The files are NCHW and OIHW, as PyTorch's are");
   app.add_option("--stride", arguments.stride, "N, or ROWS,COLUMNS")
       ->delimiter(',')

@@ -64,7 +64,7 @@ void parse(CLI::App& app, int argc, char** argv, Options& options) {
       ->default_str("");
   CLI::Option* cores =
       app.add_option("--cores", options.cores, "Of --chip host")->check(CLI::Range(1, 256));
-  app.add_option("--policy", options.policy, "A saved policy for rl to start with");
+  app.add_option("--load-policy", options.policy, "A saved policy for rl to start with");
   app.add_option("--save-policy", options.save_policy, "A file for rl's policy afterwards");
   app.add_option("--score", options.score,
                  "Do not search, but score this split: one of --out, or an expert's")
@@ -103,7 +103,7 @@ sennit::Chip find_chip(const std::string& name) {
 Problem read_problem(const Options& options) {
   if (extension_of(options.graph) == ".json") return sennit::read_profiled_graph(options.graph);
   const bool on_host = options.chip == "host";
-  const sennit::BasicModel<sennit::Sequential> model{options.graph, {.random_weights = 0}};
+  const sennit::BasicModel<sennit::Sequential> model{options.graph, {.random_weights_seed = 0}};
   std::vector<sennit::Tensor> tensors;
   tensors.reserve(options.inputs.size());
   for (const std::string& file : options.inputs) tensors.push_back(sennit::read_npy_tensor(file));
@@ -115,7 +115,7 @@ Problem read_problem(const Options& options) {
     tensors.emplace_back(model.inputs()[i].type.value(), shapes[i]);
   const std::vector<sennit::TensorRef> inputs(tensors.begin(), tensors.end());
   if (on_host) return measure_host(model, inputs, options.cores);
-  return sennit::ChipModel{
+  return sennit::ChipCostModel{
       layer_graph(inputs.empty() ? model.analyse(shapes) : model.analyse_for(inputs)),
       find_chip(options.chip),
       options.training ? sennit::ChipWorkload::training : sennit::ChipWorkload::inference};

@@ -35,11 +35,11 @@ using Clock = std::chrono::steady_clock;
 struct Arguments {
   std::string model, weights, out, dot, trace, stages;
   std::vector<std::string> inputs;
-  std::optional<std::uint64_t> random_weights;
+  std::optional<std::uint64_t> random_weights_seed;
   std::string executor = "branch";
   std::string device = "cpu";
   std::string precision = "fp32";
-  bool mec = false;
+  std::string algorithm = "automatic";
   int threads = 1;
   int repeat = 10;
   bool profile = false;
@@ -50,7 +50,7 @@ void parse(CLI::App& app, int argc, char** argv, Arguments& arguments) {
   app.option_defaults()->always_capture_default();
   app.add_option("MODEL", arguments.model, "A .onnx, .prototxt or .relay file")->required();
   app.add_option("--weights", arguments.weights, "A caffemodel, or safetensors for Relay");
-  app.add_option("--random-weights", arguments.random_weights,
+  app.add_option("--random-weights", arguments.random_weights_seed,
                  "A seed, for a definition without weights");
   app.add_option("--input", arguments.inputs,
                  "A .npy file for each input, in order; without any, zeros")
@@ -72,7 +72,9 @@ void parse(CLI::App& app, int argc, char** argv, Arguments& arguments) {
       ->check(CLI::IsMember({"fp32", "bf16"}));
   app.add_option("--trace", arguments.trace,
                  "A file for one run's timeline, in Chrome's trace format");
-  app.add_flag("--mec", arguments.mec, "No Winograd: less memory and rounding, but slower");
+  app.add_option("--algorithm", arguments.algorithm,
+                 "Of convolutions; mec has less memory and rounding, but is slower")
+      ->check(CLI::IsMember({"automatic", "mec"}));
   app.add_option("--dot", arguments.dot, "A file for the graph, in Graphviz's language");
   app.add_flag("--profile", arguments.profile, "Also give the median time of each step");
   app.add_flag("--json", arguments.json, "Print one JSON object");
@@ -202,11 +204,11 @@ void run_as(const Arguments& arguments, auto&... contexts) {
   const Clock::time_point start = Clock::now();
   const Model model{
       sennit::read_model(arguments.model, arguments.weights),
-      {.random_weights = arguments.random_weights,
+      {.random_weights_seed = arguments.random_weights_seed,
        .precision =
            arguments.precision == "bf16" ? sennit::Precision::bfloat16 : sennit::Precision::float32,
-       .conv_algorithm =
-           arguments.mec ? sennit::ConvAlgorithm::mec : sennit::ConvAlgorithm::automatic,
+       .conv_algorithm = arguments.algorithm == "mec" ? sennit::ConvAlgorithm::mec
+                                                      : sennit::ConvAlgorithm::automatic,
        .stages = arguments.stages.empty() ? sennit::Stages{}
                                           : sennit::read_partition(arguments.stages).stages}};
   const std::vector<sennit::Tensor> tensors = read_inputs(model.inputs(), arguments);

@@ -2,7 +2,7 @@
 // callback would: the loop allocates nothing. It reports the median and the worst time of a block.
 //
 //     safetensors.torch.save_file(model.state_dict(), "model.safetensors")
-//     stream_lstm model.safetensors guitar.wav --block 64 --output hidden.npy
+//     stream_lstm model.safetensors guitar.wav --block 64 --out hidden.npy
 
 #include <algorithm>
 #include <chrono>
@@ -31,7 +31,7 @@ using Report = nlohmann::ordered_json;
 struct Arguments {
   std::string weights, input, output;
   std::optional<std::string> prefix;
-  std::string precision = "f32";
+  std::string precision = "fp32";
   std::int64_t block = 64;
   int threads = 1;
   bool json = false;
@@ -49,9 +49,9 @@ void describe_options(CLI::App& app, Arguments& arguments) {
                  "The layer's name, such as 'encoder.lstm.', if there are several");
   app.add_option("--block", arguments.block, "Steps in a block")->check(CLI::Range(1, 1 << 24));
   app.add_option("--precision", arguments.precision, "Of the weights")
-      ->check(CLI::IsMember({"f32", "bf16", "f16", "i8", "i4"}));
+      ->check(CLI::IsMember({"fp32", "bf16", "f16", "int8", "int4"}));
   app.add_option("--threads", arguments.threads)->check(CLI::Range(1, 4096));
-  app.add_option("--output", arguments.output, "Where to write [steps, batch, outputs], as .npy");
+  app.add_option("--out", arguments.output, "Where to write [steps, batch, outputs], as .npy");
   app.add_flag("--json", arguments.json, "Print one JSON object");
 }
 
@@ -158,8 +158,8 @@ Report stream(const sennit::TensorDict& dict, const std::string& prefix,
   const sennit::RecurrentParameters<Cell> parameters{dict, prefix};
   if (arguments.precision == "bf16") return stream<Cell, sennit::bf16>(parameters, arguments);
   if (arguments.precision == "f16") return stream<Cell, sennit::f16>(parameters, arguments);
-  if (arguments.precision == "i8") return stream<Cell, sennit::i8>(parameters, arguments);
-  if (arguments.precision == "i4") return stream<Cell, sennit::i4>(parameters, arguments);
+  if (arguments.precision == "int8") return stream<Cell, sennit::i8>(parameters, arguments);
+  if (arguments.precision == "int4") return stream<Cell, sennit::i4>(parameters, arguments);
   return stream<Cell, float>(parameters, arguments);
 }
 

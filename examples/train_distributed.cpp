@@ -84,7 +84,7 @@ class Server {
 
   void run(Report& report) {
     const CatchSignals catcher;
-    ProgressBar bar{server_.time(), settings_.epochs};
+    ProgressBar bar{server_.epochs_done(), settings_.epochs};
     const double seconds_before = race_.seconds;
     bool goes_on = true;
     while (goes_on) {
@@ -94,21 +94,21 @@ class Server {
         judge_.trainer.set_weights(weights);
         race_.observe(at, accuracy(judge_.trainer, data_.validation));
       }
-      while (server_.time() >= settings_.epochs) {  // the last round's other events
+      while (server_.epochs_done() >= settings_.epochs) {  // the last round's other events
         const std::optional<sennit::TrainingEvent> event = server_.next();
         if (!event) break;
         note(*event);
       }
       require_finite(std::min<int64_t>(updates_ + 1, 50));
       sennit::save_checkpoint(checkpoint_, server_, race_, plan_);
-      if (updates_ > 0) bar.show(server_.time(), loss_, "\n");
-      goes_on = goes_on && server_.time() < settings_.epochs &&
+      if (updates_ > 0) bar.show(server_.epochs_done(), loss_, "\n");
+      goes_on = goes_on && server_.epochs_done() < settings_.epochs &&
                 !(options_.stop_at_target && race_.is_won());
     }
     std::cerr << to_string(server_.tree());
     if (!options_.trace.empty()) write_text(options_.trace, to_trace(server_.profile()));
     report = {
-        {"epochs", server_.time()},
+        {"epochs", server_.epochs_done()},
         {"updates", trainer_.updates()},
         {"rebuilds", server_.rebuilds()},
         {"largest_staleness", staleness_},
@@ -135,19 +135,19 @@ class Server {
   /// The weights are evaluated afterwards, so that it costs the training no time. False at the end.
   bool serve_epoch(ProgressBar& bar) {
     const sennit::CosineSchedule schedule{settings_.epochs, settings_.epochs / 20};
-    for (const double end = std::floor(server_.time()) + 1;
-         server_.time() < end && !is_stopped();) {
+    for (const double end = std::floor(server_.epochs_done()) + 1;
+         server_.epochs_done() < end && !is_stopped();) {
       const Clock::time_point start = Clock::now();
-      const double before = server_.time();
+      const double before = server_.epochs_done();
       trainer_.set_learning_rate(static_cast<float>(settings_.learning_rate) *
                                  schedule(before + settings_.epochs / 1000));
       const std::optional<sennit::TrainingEvent> event = server_.next();
       if (!event) return false;
-      if (std::floor(server_.time() * evaluations) > std::floor(before * evaluations) &&
+      if (std::floor(server_.epochs_done() * evaluations) > std::floor(before * evaluations) &&
           !race_.is_won())
         snapshots_.emplace_back(race_.seconds + seconds_since(start), trainer_.weights());
       note(*event);
-      bar.show(server_.time(), loss_);
+      bar.show(server_.epochs_done(), loss_);
       race_.seconds += seconds_since(start);
     }
     return true;
@@ -214,7 +214,7 @@ void train(Settings settings, Options options, Report& report) {
                            : data.training;
       return sennit::run_worker(
           link, run.trainer, {own.lengths, own.batch, is_partition, fingerprint_of(data.known)},
-          {.patience = sennit::Seconds{10 * options.launch.timeout},
+          {.timeout = sennit::Seconds{10 * options.launch.timeout},
            .pace = options.handicaps.pace(link.rank(), settings.batch, settings.seed)});
     }
     Server{settings, options, data, link, run.trainer}.run(report);

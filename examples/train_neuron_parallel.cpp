@@ -86,12 +86,12 @@ class Node {
 
   void run(Report& report) {
     const Part validation = part_of(task_.parts[1], task_.options.every);
-    const double first = batches_.time();
+    const double first = batches_.epochs_done();
     const double seconds_before = race_.seconds;
     ProgressBar bar{first, settings_.epochs};
     int64_t bytes = 0;
     bool stops = false;
-    for (int64_t updates = 1; batches_.time() < settings_.epochs && !stops; ++updates) {
+    for (int64_t updates = 1; batches_.epochs_done() < settings_.epochs && !stops; ++updates) {
       const Clock::time_point start = Clock::now();
       const int64_t epoch = batches_.epoch();
       bytes -= peers_.bytes_sent();
@@ -100,12 +100,13 @@ class Node {
       race_.seconds += seconds_since(start);
       stops = std::ranges::max(joined(peers_.gather(std::vector<int>{interrupted}))) != 0 ||
               updates == settings_.stop_after;
-      if (batches_.epoch() == epoch && batches_.time() < settings_.epochs && !stops) continue;
+      if (batches_.epoch() == epoch && batches_.epochs_done() < settings_.epochs && !stops)
+        continue;
       const FrameClassifier::Score score = evaluate(validation);
       if (batches_.epoch() > epoch) race_.observe(race_.seconds, score.right / score.frames);
       save_checkpoint();
       if (peers_.rank() == 0)
-        bar.show(batches_.time(), static_cast<float>(score.loss / score.frames),
+        bar.show(batches_.epochs_done(), static_cast<float>(score.loss / score.frames),
                  " in validation\n");
     }
     const std::vector<int64_t> sent = joined(peers_.gather(std::vector{bytes}));
@@ -116,7 +117,7 @@ class Node {
     if (peers_.rank() > 0) return;
     classifier_.add_weights(model);
     sennit::write_safetensors(settings_.file("weights.safetensors"), model);
-    const double epochs = batches_.time() - first;
+    const double epochs = batches_.epochs_done() - first;
     report = {
         {"updates", classifier_.updates()},
         {"kept_share", task_.kept_share},
@@ -144,7 +145,7 @@ class Node {
   }
 
   void step() {
-    const double middle = batches_.time() + 0.5 / static_cast<double>(batches_.count());
+    const double middle = batches_.epochs_done() + 0.5 / static_cast<double>(batches_.count());
     const float rate = static_cast<float>(settings_.learning_rate) *
                        sennit::CosineSchedule{settings_.epochs, settings_.epochs / 20}(middle);
     Tensors batch = task_.training.batch(batches_.next());

@@ -79,7 +79,7 @@ def contest(folder: Path, threads: int, settings: argparse.Namespace) -> dict[st
         commands = {
             "ours": [*sennit, "--out", ours],
             "peer": [sys.executable, __file__, folder, "--peer", ours],
-            **({"mec": [*sennit, "--mec"]} if settings.mec else {}),
+            **({"mec": [*sennit, "--algorithm", "mec"]} if settings.mec else {}),
             **({"bf16": [*sennit, "--precision", "bf16"]} if settings.bf16 else {}),
         }
         once = measure([*sennit, "--threads", threads, "--repeat", 1])["median_ms"]

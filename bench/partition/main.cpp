@@ -54,17 +54,18 @@ double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-ChipModel on_wormhole(const fs::path& path) {
+ChipCostModel on_wormhole(const fs::path& path) {
   const Model model{path};
   return {layer_graph(model.analyse(partitioning::input_shapes(model.inputs(), path))),
           chip_preset("wormhole")};
 }
 
 /// With times that are made from its FLOPs and bytes.
-ProfiledModel on_accelerators(LayerGraph graph, int count) {
+ProfiledCostModel on_accelerators(LayerGraph graph, int count) {
   for (LayerGraph::Layer& layer : graph.layers)
     layer.host_work = 10 * (layer.work = (layer.work + 10 * layer.activation_bytes) / 1e8);
   for (LayerGraph::Flow& flow : graph.flows) flow.size /= 1e7;
+  graph.units = LayerGraph::Units::milliseconds;
   return {graph, {.cores = count, .hosts = 1}};
 }
 
@@ -76,7 +77,7 @@ class Suites {
     std::puts(
         "\n| Graph | Expert | Best contiguous | dp | anneal, worst | rl, worst | Over the best | "
         "rl's seconds, most |\n|---|--:|--:|--:|--:|--:|--:|--:|");
-    for_profiled([&](const Published& known, const ProfiledModel& model) {
+    for_profiled([&](const Published& known, const ProfiledCostModel& model) {
       const Runs runs = run_seeds(model);
       std::printf("| %s | %.2f | %.2f | %.2f | %.2f | %.2f | %.3f | %.1f |\n", known.name,
                   known.expert, known.best, partition(model, DynamicProgramming{}).period,
@@ -90,7 +91,7 @@ class Suites {
         "\n| Model, modelled | Equal FLOPs, us | dp | anneal, best | rl, worst | Stages | vs equal "
         "| Over the best baseline | Limit | Seconds |\n|---|--:|--:|--:|--:|--:|--:|--:|---|--:|");
     std::vector<double> logs;
-    for_networks([&](const std::string& name, const ChipModel& model) {
+    for_networks([&](const std::string& name, const ChipCostModel& model) {
       const Runs runs = run_seeds(model);
       const Partition& learned = runs.learned;
       const double equal = partition(model, EqualWork{}).period;
@@ -113,7 +114,7 @@ class Suites {
     PolicyGradient pupil;
     for (int pass = 0; pass < 2; ++pass) {
       for (const char* file : other_networks) {
-        const ChipModel model = on_wormhole(settings_.data / file);
+        const ChipCostModel model = on_wormhole(settings_.data / file);
         static_cast<void>(partition(on_accelerators(model.graph(), 4 + 3 * pass), pupil,
                                     {.evaluations = 10'000}));
         static_cast<void>(partition(model, pupil, {.evaluations = 20'000}));
@@ -153,7 +154,7 @@ class Suites {
     LayerGraph all = one;
     for (int copies = 1; copies <= 100; ++copies) {
       if (copies == 1 || copies == 10 || copies == 100) {
-        const ChipModel model{all, chip_preset("wormhole")};
+        const ChipCostModel model{all, chip_preset("wormhole")};
         const auto time = [&](auto solver) {
           const detail::Stopwatch watch;
           static_cast<void>(partition(model, solver, {.evaluations = 5000}));

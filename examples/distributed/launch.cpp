@@ -88,7 +88,7 @@ void run_on_mpi([[maybe_unused]] bool has_server, [[maybe_unused]] const Body& b
 #ifdef LAUNCH_WITH_MPI
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided);
-  run_together(sennit::MpiTransport::open(MPI_COMM_WORLD, has_server), body);
+  run_together(sennit::MpiTransport::open({.guest = has_server}), body);
   MPI_Finalize();  // not after an error, so that mpirun ends the job
 #else
   throw std::runtime_error("it was started by mpirun, but built without MPI.");

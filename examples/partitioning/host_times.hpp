@@ -15,8 +15,9 @@ namespace partitioning {
 /// Each step's median time on one core, while the others run the model too: in a pipeline they
 /// also share the caches and the memory. A period is a mean, with all that interrupts a run, so the
 /// medians are scaled to add up to the mean run.
-inline sennit::ProfiledModel measure_host(const sennit::BasicModel<sennit::Sequential>& model,
-                                          const std::vector<sennit::TensorRef>& inputs, int cores) {
+inline sennit::ProfiledCostModel measure_host(const sennit::BasicModel<sennit::Sequential>& model,
+                                              const std::vector<sennit::TensorRef>& inputs,
+                                              int cores) {
   sennit::Context context;
   sennit::Profile median = model.profile(context, inputs);
   const auto end = std::chrono::steady_clock::now() + std::chrono::seconds{1};

@@ -57,7 +57,7 @@ Json view_of(const Problem& problem, const std::string& name) {
         layers[static_cast<std::size_t>(layer)]["sources"].push_back(flow.from);
     }
   }
-  const auto* on_chip = std::get_if<sennit::ChipModel>(&problem);
+  const auto* on_chip = std::get_if<sennit::ChipCostModel>(&problem);
   return {{"name", name},
           {"layers", std::move(layers)},
           {"chip", on_chip != nullptr ? Json::parse(to_json(on_chip->chip())) : Json{}}};

@@ -16,7 +16,7 @@
 namespace partitioning {
 
 using Json = nlohmann::json;
-using Problem = std::variant<sennit::ChipModel, sennit::ProfiledModel>;
+using Problem = std::variant<sennit::ChipCostModel, sennit::ProfiledCostModel>;
 
 inline const std::vector<std::string> solver_names{"rl", "dp", "anneal", "equal"};
 

@@ -165,8 +165,8 @@ class Service {
                                   ? sennit::parse_onnx(std::as_bytes(std::span{bytes}))
                               : extension == ".relay" ? sennit::parse_relay(bytes)
                                                       : sennit::parse_caffe(bytes)};
-    return sennit::ChipModel{layer_graph(model.analyse(input_shapes(model.inputs(), name))), chip,
-                             workload};
+    return sennit::ChipCostModel{layer_graph(model.analyse(input_shapes(model.inputs(), name))),
+                                 chip, workload};
   }
 
   void search(std::int64_t id, const Problem& problem, sennit::PartitionOptions options, Json view,

@@ -41,17 +41,17 @@ void fit(const Settings& settings, sennit::Trainer& trainer, sennit::Batches& ba
   };
 
   const CatchSignals catcher;
-  const double first = batches.time();
+  const double first = batches.epochs_done();
   ProgressBar bar{first, settings.epochs};
   double seconds = 0;
   std::int64_t frames = 0;
   std::int64_t skipped = 0;
   std::int64_t skipped_in_a_row = 0;
   bool stops = false;
-  for (std::int64_t updates = 1; batches.time() < settings.epochs && !stops; ++updates) {
+  for (std::int64_t updates = 1; batches.epochs_done() < settings.epochs && !stops; ++updates) {
     const Clock::time_point start = Clock::now();
     const std::int64_t epoch = batches.epoch();
-    const double middle = batches.time() + 0.5 / static_cast<double>(batches.count());
+    const double middle = batches.epochs_done() + 0.5 / static_cast<double>(batches.count());
     trainer.set_learning_rate(static_cast<float>(settings.learning_rate) * factor(middle));
     for (std::int64_t i = 0; i < settings.accumulate && batches.epoch() == epoch; ++i) {
       const std::vector<std::int64_t> items = batches.next();
@@ -59,25 +59,27 @@ void fit(const Settings& settings, sennit::Trainer& trainer, sennit::Batches& ba
       for (const std::int64_t item : items)
         frames += training.lengths[static_cast<std::size_t>(item)];
     }
-    const sennit::StepReport step = trainer.update();
+    const sennit::UpdateReport step = trainer.update();
     seconds += seconds_since(start);
     skipped += step.skipped ? 1 : 0;
     skipped_in_a_row = step.skipped ? skipped_in_a_row + 1 : 0;
     if (skipped_in_a_row > 50) give_up();
     if (!step.skipped)
-      curve.training.insert(curve.training.end(), {static_cast<float>(batches.time()), step.loss});
+      curve.training.insert(curve.training.end(),
+                            {static_cast<float>(batches.epochs_done()), step.loss});
 
-    const bool ends_epoch = batches.epoch() > epoch || batches.time() >= settings.epochs;
+    const bool ends_epoch = batches.epoch() > epoch || batches.epochs_done() >= settings.epochs;
     std::string note;
     if (ends_epoch) {
       const float loss = validation_loss(trainer, validation, settings.batch);
       if (!std::isfinite(loss)) give_up();
       plateau.observe(static_cast<double>(loss));
-      curve.validation.insert(curve.validation.end(), {static_cast<float>(batches.time()), loss});
+      curve.validation.insert(curve.validation.end(),
+                              {static_cast<float>(batches.epochs_done()), loss});
       note = ", validation " + std::to_string(loss) + '\n';
     }
     stops = interrupted != 0 || updates == settings.stop_after;
-    bar.show(batches.time(), curve.recent_loss(), stops && note.empty() ? "\n" : note);
+    bar.show(batches.epochs_done(), curve.recent_loss(), stops && note.empty() ? "\n" : note);
     if (!ends_epoch && !stops) continue;
     sennit::save_checkpoint(checkpoint, trainer, batches, plateau, curve, plan);
     curve.write(settings.file("loss.csv"), settings.file("loss.svg"));
@@ -89,15 +91,15 @@ void fit(const Settings& settings, sennit::Trainer& trainer, sennit::Batches& ba
   report.emplace_back("skipped_updates", skipped);
   report.emplace_back("padding", batches.padding());
   if (seconds > 0) {
-    report.emplace_back("seconds_per_epoch", seconds / (batches.time() - first));
+    report.emplace_back("seconds_per_epoch", seconds / (batches.epochs_done() - first));
     report.emplace_back("frames_per_second", static_cast<double>(frames) / seconds);
   }
-  if (stops && batches.time() < settings.epochs) throw Stopped{interrupted != 0};
+  if (stops && batches.epochs_done() < settings.epochs) throw Stopped{interrupted != 0};
 }
 
 void save_model(const Settings& settings, const sennit::Trainer& trainer,
                 const sennit::TensorDict& extra, bool as_onnx, Report& report) {
-  sennit::TensorDict dict = trainer.stored_weights();
+  sennit::TensorDict dict = trainer.narrow_weights();
   for (const std::string& name : extra.names()) dict.set(name, extra.get(name));
   dict.metadata.insert(extra.metadata.begin(), extra.metadata.end());
   const std::filesystem::path path = settings.file("weights.safetensors");

@@ -8,11 +8,12 @@
 //
 #include <sennit/model.hpp>
 #include <sennit/partition/annealing.hpp>
-#include <sennit/partition/baselines.hpp>
 #include <sennit/partition/chip_model.hpp>
+#include <sennit/partition/dynamic_programming.hpp>
 #include <sennit/partition/model_layers.hpp>
 #include <sennit/partition/policy_gradient.hpp>
 #include <sennit/partition/profiled_graph.hpp>
+#include <sennit/partition/result_file.hpp>
 #include <sennit/train.hpp>
 //
 #include <sennit/core/restore_macros.inl>

@@ -110,7 +110,7 @@ TEST_CASE("training_bytes is what a training allocates", "[device][small]") {
     const cuda::Lstm<f16> lstm{shape, weights.weights(), {.trainable = true}};
     const OnDevice tensors{Floats(2 * 30 * 40 * (5 + 80))};
     const std::array states{lstm.make_state(40), lstm.make_state(40)};
-    const cuda::RecurrentTape tape = lstm.make_tape(reuse, bound);
+    const cuda::RecurrentTape tape = lstm.make_tape(bound, reuse);
     cuda::Context context;
     context.reserve(lstm, bound, reuse);
     CHECK(counters().live_bytes - before == lstm.training_bytes(shape, bound, reuse));

@@ -98,7 +98,7 @@ struct GpuLayer : Rig {
     const OnDevice output_gradient{problem.output_gradient};
     const OnDevice input_gradient{Floats(problem.input.size(), not_a_number)};
     context.reserve(layer, sequences, *trial.training);
-    cuda::RecurrentTape tape = layer.make_tape(*trial.training, sequences);
+    cuda::RecurrentTape tape = layer.make_tape(sequences, *trial.training);
     const std::int64_t reserved = context.workspace_bytes() + tape.bytes();
 
     const auto enqueue = [&] {

@@ -105,7 +105,7 @@ struct Cluster {
   [[nodiscard]] TensorDict joined_weights() const {
     Context context;
     Trainer trainer{context, network(), CrossEntropy{}, sgd};
-    for (Batches batches{items, options.batches}; batches.time() < options.epochs;) {
+    for (Batches batches{items, options.batches}; batches.epochs_done() < options.epochs;) {
       std::vector<std::int64_t> joined;
       for (int i = 0; i < workers; ++i)
         std::ranges::copy(batches.next(), std::back_inserter(joined));

@@ -145,7 +145,7 @@ TEST_CASE("a worker gives up on a server that is gone or silent", "[distributed]
       Trainer trainer{context, Cluster{}.network(), CrossEntropy{}, Sgd{}};
       if (transport.rank() == 1)
         return run_worker(transport, trainer, {{1}, Cluster::batch_of},
-                          {.patience = Seconds{lingers ? 0.05 : 60}});
+                          {.timeout = Seconds{lingers ? 0.05 : 60}});
       while (lingers && !transport.receive(Seconds{60}).value().is_end) {
       }
     });

@@ -14,7 +14,7 @@ int main() try {
   for (const bool guest : {false, true}) {
     for (const bool as_peers : {false, true}) {
       std::vector<std::future<void>> ranks;
-      for (sennit::MpiTransport& end : sennit::MpiTransport::open(MPI_COMM_WORLD, guest)) {
+      for (sennit::MpiTransport& end : sennit::MpiTransport::open({.guest = guest})) {
         const auto check = [=](sennit::MpiTransport own) {
           as_peers ? sennit::test::check_peers(own) : sennit::test::check_transport(own);
         };

@@ -8,7 +8,7 @@ cd "$(dirname "$0")/../io/samples"
 layer=(--input nchw_input.npy --weights oihw_weights.npy --nchw --stride '2,1' --padding '0,1,2,0')
 
 expect 0 --weights --help
-expect 0 'matches: true' "${layer[@]}" --expected nchw_output.npy --output "$work/y.npy"
+expect 0 'matches: true' "${layer[@]}" --expected nchw_output.npy --out "$work/y.npy"
 expect 0 '"error":0.0' "${layer[@]}" --expected "$work/y.npy" --json
 expect 1 'differs' "${layer[@]}" --expected nchw_output.npy --activation relu
 expect 1 'but the layer gives' "${layer[@]}" --expected nchw_input.npy

@@ -45,11 +45,11 @@ END
 
 short=(--evaluations 5000)
 expect 0 '"device": "accelerator"' "$graphs/graphs/bert24_training.json" "${short[@]}" --json --save-policy "$work/policy"
-expect 0 modelled "$SENNIT_DATA/relay/yolov3.relay" "${short[@]}" --policy "$work/policy" --report "$work/report.html"
+expect 0 modelled "$SENNIT_DATA/relay/yolov3.relay" "${short[@]}" --load-policy "$work/policy" --report "$work/report.html"
 grep -q '"solver":"anneal"' "$work/report.html"
 expect 0 'on epiphany, training' "$nets/lenet_deploy.prototxt" --chip epiphany --solver dp --training
 expect 0 'on tianjic, inference' "$nets/lenet_deploy.prototxt" --chip tianjic --solver dp
-expect 1 chip.json "$nets/lenet_deploy.prototxt" --policy "$work/chip.json"
+expect 1 chip.json "$nets/lenet_deploy.prototxt" --load-policy "$work/chip.json"
 
 # A search that is stopped or killed leaves its best, and goes on from it.
 for signal in TERM KILL; do

@@ -15,12 +15,12 @@ close_to() {
 }
 
 expect 0 --block --help
-expect 0 'block_duration_us: 2000' amplifier.safetensors stereo.wav --block 16 --output "$work/blocks.npy"
+expect 0 'block_duration_us: 2000' amplifier.safetensors stereo.wav --block 16 --out "$work/blocks.npy"
 close_to "$work/blocks.npy" amplified.npy 1e-6
-expect 0 '"blocks":100,' amplifier.safetensors stereo.npy --block 1 --threads 2 --json --output "$work/steps.npy"
+expect 0 '"blocks":100,' amplifier.safetensors stereo.npy --block 1 --threads 2 --json --out "$work/steps.npy"
 cmp "$work/blocks.npy" "$work/steps.npy"
-for precision in bf16 f16 i8 i4; do
-  expect 0 worst_block_us amplifier.safetensors stereo.wav --precision $precision --output "$work/narrow.npy"
+for precision in bf16 f16 int8 int4; do
+  expect 0 worst_block_us amplifier.safetensors stereo.wav --precision $precision --out "$work/narrow.npy"
   close_to "$work/narrow.npy" amplified.npy 0.05
   if close_to "$work/narrow.npy" amplified.npy 1e-6; then exit 1; fi
 done

@@ -17,7 +17,7 @@ bool is_small(const Analysis& analysis) {
 }
 
 void run_if_small(Graph graph) try {
-  const Model model{std::move(graph), {.random_weights = 1}};
+  const Model model{std::move(graph), {.random_weights_seed = 1}};
   std::vector<Shape> shapes;
   for (const Port& port : model.inputs())
     std::ranges::replace(shapes.emplace_back(port.shape.value_or(Shape{1, 2, 4, 4})), -1, 2);

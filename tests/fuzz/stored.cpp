@@ -66,7 +66,7 @@ Seeds server_seeds() {
   return {written([&](const fs::path& path) { save_checkpoint(path, run.server); })};
 }
 
-ChipModel small_problem(const Chip& chip = test::small_chip(2, 2)) {
+ChipCostModel small_problem(const Chip& chip = test::small_chip(2, 2)) {
   test::Random random{1};
   return {test::random_layers(random, 5, false), chip};
 }

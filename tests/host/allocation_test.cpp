@@ -124,7 +124,7 @@ TEST_CASE(
        {MemoryReuse::keep_all, MemoryReuse::recompute, MemoryReuse::checkpoints}) {
     Context context{OpenMp{2}};
     context.reserve(layer, {.steps = 40, .batch = 12});
-    RecurrentTape tape = layer.make_tape(reuse, {.steps = 40, .batch = 12});
+    RecurrentTape tape = layer.make_tape({.steps = 40, .batch = 12}, reuse);
     for (const Sequences& sequences : {Sequences{40, 12}, {40, 11}, {39, 9}, {1, 1}}) {
       const RnnProblem problem = random_rnn(d_lstm_cell, shape, sequences, random);
       Floats output = problem.blank_output();

@@ -46,7 +46,8 @@ std::vector<std::string> read_and_write() {
     CHECK(model->run(context, {{x, {1, 2000}}})[0].values()[0] == -1);
   const Chip chip = parse_chip(
       R"({"columns": 2, "rows": 1, "core_flops": 1234.5, "core_bytes": 1e5, "link_bandwidth": 0.5})");
-  const Partition result = partition(ChipModel{layer_graph(caffe.analyse()), chip}, EqualWork{});
+  const Partition result =
+      partition(ChipCostModel{layer_graph(caffe.analyse()), chip}, EqualWork{});
   Profile profile;
   profile.steps.emplace_back().seconds = 0.0123456;
   return {to_json(chip), to_json(parse_partition(to_json(result))), to_dot(caffe.analyse()),

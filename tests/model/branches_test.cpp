@@ -194,7 +194,7 @@ TEST_CASE("subgraphs keep the model's seeded weights, and its arithmetic on shap
   graph.output(
       graph.add("Add", {graph.add("Expand", {weights, extents}, {}, "second"), x}, {}, "second"),
       "y");
-  const ModelOptions seeded{.random_weights = 7};
+  const ModelOptions seeded{.random_weights_seed = 7};
   const Model second{Model{graph, seeded}.split({{{"first"}}, {{"second"}}})[1].graph, seeded};
   CHECK(second.analyse().outputs[0].shape == Shape{2, 3});
   Context context;

@@ -354,10 +354,10 @@ TEST_CASE("a model that is cut off or has a byte changed runs or is refused", "[
       const Graph graph = kind == 0   ? parse_onnx(std::as_bytes(std::span{file}))
                           : kind == 1 ? parse_caffe(file)
                                       : parse_relay(file);
-      ran +=
-          run_once(graph, {random_tensor(shapes[kind], random)}, {.random_weights = 1}).size() > 0
-              ? 1
-              : 0;
+      ran += run_once(graph, {random_tensor(shapes[kind], random)}, {.random_weights_seed = 1})
+                         .size() > 0
+                 ? 1
+                 : 0;
     } catch (const Error& error) {
       REQUIRE_THAT(error, Mentions{"parse_"});
     }

@@ -86,7 +86,7 @@ bool matches(const Graph& graph, const fs::path& folder, Context& context) {
 }
 
 bool runs(const fs::path& file, Context& context) {
-  const Model model{file, {.random_weights = 1}};
+  const Model model{file, {.random_weights_seed = 1}};
   std::vector<Tensor> inputs;
   for (const Port& port : model.inputs()) {
     // A Data layer leaves the shape to us.

@@ -20,7 +20,7 @@ TEST_CASE("an accelerator pays once for each tensor that enters or leaves it, an
     const LayerGraph graph = random_layers(random, static_cast<int>(random.between(4, 14)), false);
     LayerAssignment split = random_assignment(random, graph, 4, false);
     split.cores[random.between(0, 3)] = 0;
-    const Partition result = score_partition(ProfiledModel{graph, {.cores = 3, .hosts = 1}, 40},
+    const Partition result = score_partition(ProfiledCostModel{graph, {.cores = 3, .hosts = 1}, 40},
                                              stages_of(graph, split), split.cores);
     double period = 0;
     bool fits = true;
@@ -58,7 +58,7 @@ TEST_CASE("on a chip a tensor counts at every cut that it crosses", "[partition]
     const LayerGraph graph = random_layers(random, static_cast<int>(random.between(4, 14)), false);
     const LayerAssignment split = random_assignment(random, graph, 4, true);
     const Partition result =
-        score_partition(ChipModel{graph, small_chip(2, 2)}, stages_of(graph, split));
+        score_partition(ChipCostModel{graph, small_chip(2, 2)}, stages_of(graph, split));
     const auto before = [&](int stage) {
       double bytes = 0;
       for (const LayerGraph::Flow& flow : graph.flows) {
@@ -91,7 +91,7 @@ TEST_CASE("a chip's loads are those worked out on paper", "[partition]") {
     return std::ranges::equal(a, b, is_near);
   };
 
-  const Partition plain = score_partition(ChipModel{graph, chip}, stages, {1, 4, 1});
+  const Partition plain = score_partition(ChipCostModel{graph, chip}, stages, {1, 4, 1});
   const StageLoad middle = plain.loads.stages[1];
   CHECK(is_near(middle.compute, 20));  // only 3 cores are useful
   CHECK(is_near(middle.communication,
@@ -103,7 +103,7 @@ TEST_CASE("a chip's loads are those worked out on paper", "[partition]") {
   CHECK(plain.fits);
 
   const Partition training =
-      score_partition(ChipModel{graph, chip, ChipWorkload::training}, stages, {1, 4, 1});
+      score_partition(ChipCostModel{graph, chip, ChipWorkload::training}, stages, {1, 4, 1});
   CHECK(all_near({training.loads.stages[1].compute, training.loads.stages[1].communication},
                  {60, 56}));
   CHECK(training.loads.stages[0].bytes == 3 * 12);  // three samples in flight
@@ -111,15 +111,18 @@ TEST_CASE("a chip's loads are those worked out on paper", "[partition]") {
   CHECK(!training.fits);
 
   chip.off_chip_bytes = 111;
-  CHECK(!score_partition(ChipModel{graph, chip}, stages, {1, 4, 1}).fits);
+  CHECK(!score_partition(ChipCostModel{graph, chip}, stages, {1, 4, 1}).fits);
   chip.off_chip_bytes = 0;
-  CHECK(score_partition(ChipModel{graph, chip}, stages, {1, 4, 1}).loads.stages[1].bytes == 212);
+  CHECK(score_partition(ChipCostModel{graph, chip}, stages, {1, 4, 1}).loads.stages[1].bytes ==
+        212);
 
   // In one row, "a" reaches "c" through all others, unless the row is a ring.
   chip = small_chip(6, 1);
-  CHECK(is_near(score_partition(ChipModel{graph, chip}, stages, {1, 4, 1}).loads.link_time, 16));
+  CHECK(
+      is_near(score_partition(ChipCostModel{graph, chip}, stages, {1, 4, 1}).loads.link_time, 16));
   chip.torus = true;
-  CHECK(all_near({score_partition(ChipModel{graph, chip}, stages, {1, 4, 1}).loads.links[1]}, {8}));
+  CHECK(all_near({score_partition(ChipCostModel{graph, chip}, stages, {1, 4, 1}).loads.links[1]},
+                 {8}));
 }
 
 TEST_CASE("a graph, a chip or a split that breaks the rules is refused by name", "[partition]") {
@@ -128,7 +131,8 @@ TEST_CASE("a graph, a chip or a split that breaks the rules is refused by name",
   const auto refuses = [&](const std::function<void(LayerGraph&)>& change, const char* text) {
     LayerGraph graph = good;
     change(graph);
-    CHECK_THROWS_MATCHES(partition(ProfiledModel{graph, {}}, EqualWork{}), Error, Mentions({text}));
+    CHECK_THROWS_MATCHES(partition(ProfiledCostModel{graph, {}}, EqualWork{}), Error,
+                         Mentions({text}));
   };
   refuses([](LayerGraph& graph) { graph = {}; }, "0 layers");
   refuses([](LayerGraph& graph) { graph.layers[1].work = not_a_number; }, "\"n1\"");
@@ -137,9 +141,9 @@ TEST_CASE("a graph, a chip or a split that breaks the rules is refused by name",
   refuses([](LayerGraph& graph) { graph.flows[1].gatherers = {2}; }, "gatherers");
   refuses([](LayerGraph& graph) { graph.layers[2].needs_host = true; },
           "\"n2\" runs only on a CPU");
-  CHECK_THROWS_MATCHES((ChipModel{good, {.link_bandwidth = 0}}), Error,
+  CHECK_THROWS_MATCHES((ChipCostModel{good, {.link_bandwidth = 0}}), Error,
                        Mentions({"link_bandwidth"}));
-  const ProfiledModel model{good, {.cores = 2}};
+  const ProfiledCostModel model{good, {.cores = 2}};
   CHECK_THROWS_MATCHES(score_partition(model, {{{"n0", "n1"}}}), Error, Mentions({"miss", "n2"}));
   CHECK_THROWS_MATCHES(score_partition(model, {{{"n0", "n1", "n2"}}, {{"n1"}}}), Error,
                        Mentions({"\"n1\" is in the stages 0 and 1"}));
@@ -155,7 +159,7 @@ TEST_CASE("what cannot fit gets its layer, the bytes needed and the bytes there 
       {{0, {1}}}};
   Chip chip = small_chip(2, 1);
   const auto attempt = [&] {
-    return partition(ChipModel{graph, chip}, Annealing{}, {.evaluations = 200});
+    return partition(ChipCostModel{graph, chip}, Annealing{}, {.evaluations = 200});
   };
   chip.core_bytes = 45;
   CHECK_THROWS_MATCHES(attempt(), Error, Mentions({"\"large\" needs 100 bytes", "at most 90"}));

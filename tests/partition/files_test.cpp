@@ -14,7 +14,7 @@ std::string replaced(std::string text, const std::string& old, const std::string
   return text.replace(text.find(old), old.size(), now);
 }
 
-ChipModel sample_problem() {
+ChipCostModel sample_problem() {
   Random random{2};
   Chip chip = small_chip(3, 2);
   chip.core_bytes = 30;
@@ -112,7 +112,7 @@ TEST_CASE("a policy of format version 1 loads, and another file does not", "[par
   for (const std::string& name : stored.names())
     CHECK(std::ranges::equal(again.get(name), stored.get(name)));
   // It must still mean the same: a change of the features would undo what it has learned.
-  const ChipModel model = long_problem(9);
+  const ChipCostModel model = long_problem(9);
   CHECK(partition(model, policy, {.evaluations = 200}).period <
         0.95 * partition(model, PolicyGradient{{.learns = false}}, {.evaluations = 200}).period);
 

@@ -60,6 +60,8 @@ TEST_CASE("a model's layers have its work, weights and tensors", "[partition]") 
 
   const Profile profile{{{"stem", "", "", 1}, {"", "", "", 2}, {"flat", "", "", 4}}};
   const LayerGraph timed = layer_graph(analysis, profile);
+  CHECK_REFUSED((ChipCostModel{timed, chip_preset("epiphany")}), "is in milliseconds");
+  CHECK_REFUSED((ProfiledCostModel{graph, Machine{}}), "is in FLOPs");
   CHECK(
       (timed.layers[0].work == 3000 && timed.layers[5].work == 4000 && timed.layers[6].work == 0));
 }
@@ -76,11 +78,11 @@ TEST_CASE("tied weights count once in each stage, and each of a node's outputs b
   const LayerGraph graph = layer_graph(Model{network}.analyse());
   REQUIRE(graph.layers.size() == 4);
   CHECK(std::ranges::find_if(graph.flows, &LayerGraph::Flow::is_output)->size == 36);
-  const Partition halves =
-      score_partition(ProfiledModel{graph, {.cores = 2}}, stages_of(graph, {{0, 0, 1, 1}, {1, 1}}));
+  const Partition halves = score_partition(ProfiledCostModel{graph, {.cores = 2}},
+                                           stages_of(graph, {{0, 0, 1, 1}, {1, 1}}));
   CHECK((halves.loads.stages[0].bytes == 400 && halves.loads.stages[1].bytes == 416));
   CHECK(halves.loads.stages[0].communication == 80);
-  const ProfiledModel tight{graph, {.cores = 2}, 416};
+  const ProfiledCostModel tight{graph, {.cores = 2}, 416};
   CHECK(partition(tight, DynamicProgramming{}).period == partition(tight, Exhaustive{}).period);
 }
 
@@ -95,7 +97,7 @@ TEST_CASE("a pipeline runs the stages of a partition, with the same bits", "[par
     for (LayerGraph::Layer& layer : graph.layers)
       layer.work = static_cast<double>(random.between(10, 12));
     const Partition result =
-        partition(ProfiledModel{graph, {.cores = cores}}, Annealing{}, {.evaluations = 3000});
+        partition(ProfiledCostModel{graph, {.cores = cores}}, Annealing{}, {.evaluations = 3000});
     REQUIRE(std::ssize(result.stages) == cores);
     CHECK(plain.split(result.stages).size() == result.stages.size());
     int given = 0;

@@ -47,7 +47,7 @@ inline Chip small_chip(int columns, int rows) {
 }
 
 /// Its period is decided by the balance of many stages, and by no single layer.
-inline ChipModel long_problem(std::int64_t seed) {
+inline ChipCostModel long_problem(std::int64_t seed) {
   Random random{seed};
   LayerGraph graph = random_layers(random, 80, false);
   for (LayerGraph::Layer& layer : graph.layers) layer.useful_cores = 8;

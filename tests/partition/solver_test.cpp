@@ -19,9 +19,9 @@ void for_small_problems(std::int64_t count, bool is_chain, const auto& check) {
     CAPTURE(seed);
     Chip chip = small_chip(4, 1);
     chip.core_bytes = 35;
-    check(ChipModel{graph, chip});
+    check(ChipCostModel{graph, chip});
     graph.layers[random.between(0, std::ssize(graph.layers) - 1)].needs_host = random.one_in(3);
-    check(ProfiledModel{graph, {.cores = 3, .hosts = 1}, 35});
+    check(ProfiledCostModel{graph, {.cores = 3, .hosts = 1}, 35});
   }
 }
 
@@ -59,10 +59,10 @@ TEST_CASE("equal work cuts where the sums are equal, and takes the best number o
   LayerGraph graph;
   for (const double work : {6, 1, 2, 3, 3, 3})
     graph.layers.push_back({.nodes = {std::to_string(graph.layers.size())}, .work = work});
-  CHECK(partition(ProfiledModel{graph, {.cores = 3}}, EqualWork{}).stages ==
+  CHECK(partition(ProfiledCostModel{graph, {.cores = 3}}, EqualWork{}).stages ==
         Stages{{{"0"}}, {{"1", "2", "3"}}, {{"4", "5"}}});
   graph.flows.push_back({.from = 0, .to = {5}, .size = 100});
-  CHECK(partition(ProfiledModel{graph, {.cores = 3}}, EqualWork{}).stages.size() == 1);
+  CHECK(partition(ProfiledCostModel{graph, {.cores = 3}}, EqualWork{}).stages.size() == 1);
 }
 
 TEST_CASE("every move keeps the stages in order and within the machine", "[partition]") {
@@ -80,8 +80,8 @@ TEST_CASE("every move keeps the stages in order and within the machine", "[parti
         REQUIRE_NOTHROW(state.scorer.require_valid(walk.split, false));
       }
     };
-    wander(ChipModel{graph, small_chip(3, 4)});
-    wander(ProfiledModel{graph, {.cores = 4, .hosts = 2}});
+    wander(ChipCostModel{graph, small_chip(3, 4)});
+    wander(ProfiledCostModel{graph, {.cores = 4, .hosts = 2}});
   }
 }
 
@@ -106,7 +106,7 @@ TEST_CASE("a policy that was trained on one graph beats an untrained one on othe
 
 TEST_CASE("a search repeats from its seed, stops when told, and goes on from its result",
           "[partition]") {
-  const ChipModel model = long_problem(5);
+  const ChipCostModel model = long_problem(5);
   const auto check = [&](const auto& make) {
     const Partition first = partition(model, make(), {60, 7});
     CHECK(to_json(partition(model, make(), {60, 7})) == to_json(first));

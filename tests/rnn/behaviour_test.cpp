@@ -217,7 +217,7 @@ TEST_CASE("a reserve holds for every smaller run, and the policies hold less in 
                           std::max<std::int64_t>(large.batch - random.between(0, 1), 1)};
     REQUIRE(layer.workspace_bytes(small, 2) <= layer.workspace_bytes(large, 2));
   }
-  const auto bytes = [&](MemoryReuse reuse) { return layer.make_tape(reuse, {400, 8}).bytes(); };
+  const auto bytes = [&](MemoryReuse reuse) { return layer.make_tape({400, 8}, reuse).bytes(); };
   CHECK(bytes(MemoryReuse::keep_all) > 2 * bytes(MemoryReuse::recompute));
   CHECK(bytes(MemoryReuse::recompute) > 2 * bytes(MemoryReuse::checkpoints));
 }

@@ -106,7 +106,7 @@ TEST_CASE("a backward pass needs its own forward pass, and room for its gradient
   const RecurrentParameters<LstmCell> parameters = problem.parameters<LstmCell>();
   Lstm<> lstm{shape, parameters.weights(), {.trainable = true}};
   Context context;
-  RecurrentTape tape = lstm.make_tape(MemoryReuse::recompute, {4, 2});
+  RecurrentTape tape = lstm.make_tape({4, 2}, MemoryReuse::recompute);
   RecurrentState state = lstm.make_state(2);
   assign(state, problem.state);
   Floats input = problem.input;

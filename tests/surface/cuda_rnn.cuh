@@ -37,7 +37,7 @@ inline void cuda_recurrent(sennit::cuda::Context& context, sennit::cuda::Span<fl
   state.assign(context, state);
   are<Span<float>>(state.values(0), state.hidden(), state.cell(), parameters.values());
 
-  RecurrentTape tape = layer.make_tape(MemoryReuse::checkpoints, sequences);
+  RecurrentTape tape = layer.make_tape(sequences, MemoryReuse::checkpoints);
   layer.run(context, sequences, span, span);
   layer.run(context, sequences, span, Frames<float>{span.view<3>({1, 1, 1})}, state);
   layer.forward(context, sequences, span, span, tape);

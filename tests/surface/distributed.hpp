@@ -68,7 +68,7 @@ inline void data_parallel(Trainer& trainer) {
                      .is_partition = false,
                      .fingerprint = 1};
   run_worker(tcp, trainer, data,
-             WorkerOptions{.patience = {}, .pace = [](Seconds time, int64_t) { return time; }});
+             WorkerOptions{.timeout = {}, .pace = [](Seconds time, int64_t) { return time; }});
 
   ThreadGroup group{1, [](ThreadTransport&) {}};
   const DataParallelOptions options{.epochs = 1,
@@ -84,7 +84,7 @@ inline void data_parallel(Trainer& trainer) {
                            TrainingEvent::Kind::drop);
   const WorkerTree tree = server.tree();
   const WorkerTree::Node node = tree.nodes[0];
-  are<double>(server.time(), server.rebuilds(), event.workers[0], event.samples, event.loss,
+  are<double>(server.epochs_done(), server.rebuilds(), event.workers[0], event.samples, event.loss,
               event.staleness, tree.levels[0].weight, node.left, node.right, node.level,
               node.leaf.worker);
   are<std::string>(event.message, to_string(tree), to_trace(server.profile()));

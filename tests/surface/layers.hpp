@@ -122,7 +122,7 @@ inline void recurrent(Context& context, Floats in, std::span<float> out, View<fl
   state.reset();
   state.reset(0);
   are<View<float, 3>>(state.values(0), state.hidden(), state.cell());
-  RecurrentTape tape = layer.make_tape(MemoryReuse::checkpoints, sequences);
+  RecurrentTape tape = layer.make_tape(sequences, MemoryReuse::checkpoints);
   are<RecurrentReport>(layer.run(context, sequences, in, out),
                        layer.run(context, sequences, view, Frames<float>{view}, state),
                        layer.forward(context, sequences, in, out, tape),

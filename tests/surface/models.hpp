@@ -51,7 +51,7 @@ inline void running(Context& context, const Path& path, const Tensor& tensor) {
       .kernel = [](std::span<const TensorRef>, std::span<Tensor>, const Attributes&) {},
       .flops = [](Types, const Attributes&) { return 1.0; }};
   const ModelOptions options{
-      .random_weights = 1,
+      .random_weights_seed = 1,
       .operators = {custom},
       .max_plans = 1,
       .passes = Passes{.fold_constants = true,

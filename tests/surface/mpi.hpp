@@ -10,7 +10,8 @@ static_assert(sennit::Transport<sennit::MpiTransport>);
 
 inline void mpi() {
   are<std::vector<sennit::MpiTransport>>(sennit::MpiTransport::open(),
-                                         sennit::MpiTransport::open(MPI_COMM_WORLD, true));
+                                         sennit::MpiTransport::open(sennit::MpiOptions{
+                                             .communicator = MPI_COMM_WORLD, .guest = true}));
 }
 
 }  // namespace surface

@@ -39,7 +39,7 @@ struct OwnSolver {
   }
 };
 
-static_assert(CostModel<OwnCosts> && CostModel<ChipModel> && CostModel<ProfiledModel>);
+static_assert(CostModel<OwnCosts> && CostModel<ChipCostModel> && CostModel<ProfiledCostModel>);
 static_assert(PartitionSolver<OwnSolver> && PartitionSolver<EqualWork> &&
               PartitionSolver<DynamicProgramming> && PartitionSolver<Annealing> &&
               PartitionSolver<PolicyGradient>);
@@ -62,7 +62,11 @@ inline void partitioning(const Analysis& analysis, const Path& path) {
                               .is_output = false,
                               .may_go_back = false,
                               .is_weights = false};
-  const LayerGraph graph{.layers = {layer}, .flows = {flow}, .ids_are_numbers = false};
+  const LayerGraph graph{.layers = {layer},
+                         .flows = {flow},
+                         .ids_are_numbers = false,
+                         .units = LayerGraph::Units::unstated};
+  use(LayerGraph::Units::flops_and_bytes, LayerGraph::Units::milliseconds);
   const Chip chip{.name = "a",
                   .columns = 1,
                   .rows = 1,
@@ -75,12 +79,12 @@ inline void partitioning(const Analysis& analysis, const Path& path) {
                   .off_chip_bytes = 0,
                   .off_chip_bandwidth = 0,
                   .assumed = "all"};
-  const ChipModel model{graph, chip, ChipWorkload::training};
+  const ChipCostModel model{graph, chip, ChipWorkload::training};
   are<Chip>(model.chip(), chip_presets()[0], chip_preset("a"), parse_chip(to_json(chip)),
             read_chip(path));
   are<LayerGraph>(layer_graph(analysis), layer_graph(analysis, Profile{}));
-  are<ProfiledModel>(ProfiledModel{graph, Machine{}, 1}, parse_profiled_graph("text"),
-                     read_profiled_graph(path));
+  are<ProfiledCostModel>(ProfiledCostModel{graph, Machine{}, 1}, parse_profiled_graph("text"),
+                         read_profiled_graph(path));
 
   const PartitionOptions options{.evaluations = 1,
                                  .seed = 1,

@@ -72,12 +72,12 @@ inline void training(Context& context, const Tensor& tensor, const Path& path) {
                              .operators = {},
                              .isa = Isa::avx2};
   Trainer trainer{context, Graph{}, CrossEntropy{}, OwnOptimiser{}, options, BranchParallel{}};
-  const StepReport report = trainer.step({tensor});
+  const UpdateReport report = trainer.step({tensor});
   are<float>(report.loss, report.gradient_norm, report.skipped, trainer.accumulate({tensor}),
              trainer.update().loss, trainer.evaluate({tensor}), trainer.loss_scale());
   trainer.set_learning_rate(trainer.learning_rate());
   trainer.set_weights(trainer.weights());
-  are<TensorDict>(trainer.stored_weights(), trainer.gradients());
+  are<TensorDict>(trainer.narrow_weights(), trainer.gradients());
   are<int64_t>(trainer.updates(), trainer.arena_bytes());
   use(Port{trainer.inputs()[0]}, Outputs{trainer.predict({tensor})},
       Profile{trainer.profile({tensor})}, Graph{trainer.network()});
@@ -94,7 +94,7 @@ inline void data(std::vector<Array<float>> sequences, TensorDict& dict) {
   Batches batches{lengths_of(sequences),
                   BatchOptions{.size = 1, .frames = 0, .bucketed = true, .seed = 1}};
   are<int64_t>(batches.epoch(), batches.position(), Batches{10}.count());
-  are<double>(batches.time(), batches.padding());
+  are<double>(batches.epochs_done(), batches.padding());
   const PaddedBatch padded = pad_sequences(sequences, batches.next(), 0);
   are<std::vector<std::vector<std::int32_t>>>(
       decode_ctc(padded.values),

@@ -96,7 +96,7 @@ TEST_CASE("write the samples of a new format version", "[.samples]") {
     Run narrow{7, precision};
     narrow.trainer.set_weights(run.trainer.weights());
     write_safetensors(sample(std::string{to_string(precision)} + "-1"),
-                      narrow.trainer.stored_weights());
+                      narrow.trainer.narrow_weights());
   }
 }
 

@@ -123,7 +123,7 @@ TEST_CASE("each precision learns, and its saved weights are those that it ran wi
     Trainer trainer{context, net.graph, net.loss, Adam{0.01F}, {precision}};
     for (int i = 0; i < 60; ++i) trainer.step(refs(net.batch));
     CHECK(trainer.evaluate(refs(net.batch)) < 0.02F);
-    const TensorDict stored = trainer.stored_weights();
+    const TensorDict stored = trainer.narrow_weights();
     CHECK(stored.dtype(bits < 16 ? "hidden.weight:codes" : "hidden.weight") ==
           (bits == 32                        ? "F32"
            : bits < 16                       ? "U8"

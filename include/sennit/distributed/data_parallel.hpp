@@ -36,7 +36,7 @@ class DataParallelTrainer {
   }
 
   /// The samples that are done, in epochs.
-  [[nodiscard]] double time() const { return server().coordinator().dealer.time(); }
+  [[nodiscard]] double epochs_done() const { return server().coordinator().dealer.time(); }
 
   /// As it is now; and how often its levels have changed their members.
   [[nodiscard]] WorkerTree tree() const { return server().coordinator().tree(); }

@@ -23,16 +23,21 @@
 
 namespace sennit {
 
+struct MpiOptions {
+  MPI_Comm communicator = MPI_COMM_WORLD;
+  /// The first process gets two ends, the ranks 0 and 1, so that a server can run on a thread
+  /// beside a worker; process p then has rank p + 1. That needs MPI_THREAD_MULTIPLE.
+  bool guest = false;
+};
+
 /// A `Transport` between the processes of a communicator. MPI must be initialised, and must not be
 /// finalised while one lives. It polls and sleeps, since MPI's own waiting would keep a core busy.
 /// It cannot tell that a peer is gone, and MPI ends a job that loses a process.
 class MpiTransport {
  public:
   /// All processes call it together, and each gets its own ends, on copies of the communicator.
-  ///
-  /// With `guest`, the first process gets two, the ranks 0 and 1, so that a server can run on a
-  /// thread beside a worker; process p then has rank p + 1. That needs MPI_THREAD_MULTIPLE.
-  static std::vector<MpiTransport> open(MPI_Comm processes = MPI_COMM_WORLD, bool guest = false) {
+  static std::vector<MpiTransport> open(const MpiOptions& options = {}) {
+    const bool guest = options.guest;
     int ready = 0;
     int threads = 0;
     check(MPI_Initialized(&ready));
@@ -40,7 +45,7 @@ class MpiTransport {
     check(MPI_Query_thread(&threads));
     if (guest && threads < MPI_THREAD_MULTIPLE)
       detail::fail({"MpiTransport: a guest needs MPI_Init_thread with MPI_THREAD_MULTIPLE."});
-    const auto shared = std::make_shared<Communicators>(processes, guest ? 1 : 0);
+    const auto shared = std::make_shared<Communicators>(options.communicator, guest ? 1 : 0);
     std::vector<MpiTransport> ends;
     if (guest && shared->process == 0) ends.push_back({shared, 0});
     ends.push_back({shared, shared->process + shared->guests});

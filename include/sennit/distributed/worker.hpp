@@ -29,7 +29,7 @@ struct DataSet {
 
 struct WorkerOptions {
   /// It gives up on a server that is silent for so long, and on a peer that it awaits for so long.
-  Seconds patience{600};
+  Seconds timeout{600};
   /// For experiments: called after each step with its time and its items. It may sleep, and gives
   /// the time to report.
   std::function<Seconds(Seconds time, std::int64_t items)> pace{};
@@ -68,7 +68,7 @@ class RoundWorker {
     if (transport_.rank() == server_rank) fail({"rank 0 is the server's."});
     if (!data_.batch) fail({"the data set has no function for batches."});
     if (session_.pending > 0) fail({"the trainer has a gradient that waits; call update first."});
-    checked_patience("WorkerOptions", options_.patience);
+    checked_patience("WorkerOptions", options_.timeout);
     Hello hello{
         facts_of(session_),
         data_.is_partition ? 1 : 0,
@@ -142,7 +142,7 @@ class RoundWorker {
     }
     const std::vector<Tensor> batch = data_.batch(shard.items);
     session_.progress.batches = shard.number;
-    const StepReport result = trainer_.step(std::vector<TensorRef>(batch.begin(), batch.end()));
+    const UpdateReport result = trainer_.step(std::vector<TensorRef>(batch.begin(), batch.end()));
     report.skipped_steps += result.skipped ? 1 : 0;
     report.samples += result.skipped ? 0 : count;
     report.loss +=
@@ -175,7 +175,7 @@ class RoundWorker {
         letters_.erase(found);
         return message;
       }
-      if (from != server_rank && watch() > options_.patience)
+      if (from != server_rank && watch() > options_.timeout)
         fail({"nothing has come from worker ", from, " for ", short_text(watch().count()), " s."});
     }
     return {};
@@ -194,10 +194,10 @@ class RoundWorker {
   bool listen(Seconds patience) {
     if (stopped_) return false;
     if (clock_() - spoke_ > interval_) send(server_rank, Topic::alive);
-    std::optional<Message> message = transport_.receive(std::min(patience, options_.patience / 4));
+    std::optional<Message> message = transport_.receive(std::min(patience, options_.timeout / 4));
     if (message && message->from == server_rank) heard_ = clock_();
-    if (clock_() - heard_ > options_.patience)
-      fail({"the server has been silent for ", short_text(options_.patience.count()), " s."});
+    if (clock_() - heard_ > options_.timeout)
+      fail({"the server has been silent for ", short_text(options_.timeout.count()), " s."});
     if (!message) return false;
     if (message->is_end && message->from == server_rank) fail({"the server is gone."});
     message->is_end ? send(server_rank, Topic::lost_peer, message->from)

@@ -23,7 +23,7 @@ struct Passes {
 struct ModelOptions {
   /// A seed for the weights that a definition lacks. Without one, such a model can only be
   /// analysed.
-  std::optional<std::uint64_t> random_weights{};
+  std::optional<std::uint64_t> random_weights_seed{};
   std::vector<CustomOperator> operators{};
   /// How many sets of input shapes it keeps plans for. The one used longest ago makes room.
   std::int64_t max_plans = 8;

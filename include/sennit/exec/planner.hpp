@@ -72,7 +72,7 @@ class HostPlanner final : public ModelPlanner {
   }
 
   KeyedPlan plan(std::span<const TensorType> types, std::span<const TensorRef> values) override {
-    const Specialisation task{graph_,     operators_, types, values, options_.random_weights,
+    const Specialisation task{graph_,     operators_, types, values, options_.random_weights_seed,
                               evaluator()};
     Trace trace;
     Specialiser result{task, options_.stages.empty() ? nullptr : &trace};

@@ -62,7 +62,7 @@ template <class Format>
 void multiply_on_amx(const Product& product) {
   constexpr int64_t height = 2 * amx::side;
   constexpr int64_t slice_depth = 2 * amx::side;
-  static_assert(max_block_words <= 32 * amx::side, "AmxRows has a bit for each slice");
+  static_assert(max_block_words < 32 * amx::side, "AmxRows has a bit for each slice");
   alignas(Vec) float words[height * (max_block_words + amx::side) + lanes];
   alignas(Vec) float sums[height * (panel_columns + lanes)];
 

@@ -23,12 +23,15 @@ enum class ChipWorkload { inference, training };
 /// Inference holds one sample's largest layer. Training takes 3 times the FLOPs and 2 times the
 /// transfers, and holds 3 copies of the weights and all activations of a sample for each stage from
 /// its own on. Weights that find no room are streamed for each sample.
-class ChipModel {
+class ChipCostModel {
  public:
   /// The graph is in FLOPs and bytes.
-  ChipModel(LayerGraph graph, Chip chip, ChipWorkload workload = ChipWorkload::inference)
+  ChipCostModel(LayerGraph graph, Chip chip, ChipWorkload workload = ChipWorkload::inference)
       : graph_(std::move(graph)), chip_(std::move(chip)), workload_(workload) {
-    detail::naming("ChipModel", [&] { detail::require_valid(chip_); });
+    detail::naming("ChipCostModel", [&] { detail::require_valid(chip_); });
+    if (graph_.units == LayerGraph::Units::milliseconds)
+      detail::fail(
+          {"ChipCostModel: the graph is in milliseconds, but must be in FLOPs and bytes."});
     for (int y = 0; y < chip_.rows; ++y) {
       for (int x = 0; x < chip_.columns; ++x)
         path_.push_back({y % 2 == 0 ? x : chip_.columns - 1 - x, y});

@@ -36,9 +36,13 @@ struct LayerGraph {
     bool is_weights = false;
   };
 
+  /// Of `work` and of the flows' `size`. A cost model refuses those that are not its own.
+  enum class Units { unstated, flops_and_bytes, milliseconds };
+
   std::vector<Layer> layers{};  ///< Each after those that it reads.
   std::vector<Flow> flows{};
   bool ids_are_numbers = false;  ///< In JSON.
+  Units units = Units::unstated;
 };
 
 namespace detail {

@@ -168,16 +168,19 @@ class LayerMaker {
 
 }  // namespace detail
 
-/// In FLOPs and bytes, for a `ChipModel`. Scales, biases and activations join the layer before
+/// In FLOPs and bytes, for a `ChipCostModel`. Scales, biases and activations join the layer before
 /// them.
 [[nodiscard]] inline LayerGraph layer_graph(const Analysis& analysis) {
-  return detail::LayerMaker{analysis}.graph;
+  LayerGraph graph = detail::LayerMaker{analysis}.graph;
+  graph.units = LayerGraph::Units::flops_and_bytes;
+  return graph;
 }
 
-/// In milliseconds, for a `ProfiledModel`: each layer has the times of its steps in `profile`.
+/// In milliseconds, for a `ProfiledCostModel`: each layer has the times of its steps in `profile`.
 [[nodiscard]] inline LayerGraph layer_graph(const Analysis& analysis, const Profile& profile) {
   constexpr double bytes_a_millisecond = 2e7;  // assumed, from one core's cache to another's
   LayerGraph graph = layer_graph(analysis);
+  graph.units = LayerGraph::Units::milliseconds;
   std::unordered_map<std::string_view, LayerGraph::Layer*> by_node;
   for (LayerGraph::Layer& layer : graph.layers) {
     layer.work = 0;

@@ -22,7 +22,7 @@ namespace detail {
 
 class ProfiledReader {
  public:
-  static ProfiledModel read(const Json& json) {
+  static ProfiledCostModel read(const Json& json) {
     const JsonField root{json};
     const auto cores = static_cast<int>(root["maxFPGAs"].integer(1, max_cores));
     const auto hosts = static_cast<int>(root["maxCPUs"].integer(0, max_cores));
@@ -125,10 +125,10 @@ class ProfiledReader {
 }  // namespace detail
 
 /// Nodes of one `colorClass` become one layer.
-[[nodiscard]] inline ProfiledModel parse_profiled_graph(std::string_view text) {
+[[nodiscard]] inline ProfiledCostModel parse_profiled_graph(std::string_view text) {
   return detail::read_json("parse_profiled_graph", text, detail::ProfiledReader::read);
 }
-[[nodiscard]] inline ProfiledModel read_profiled_graph(const std::filesystem::path& path) {
+[[nodiscard]] inline ProfiledCostModel read_profiled_graph(const std::filesystem::path& path) {
   return detail::read_json(path.string(), detail::read_text(path), detail::ProfiledReader::read);
 }
 

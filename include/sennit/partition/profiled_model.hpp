@@ -8,14 +8,17 @@ namespace sennit {
 
 /// Measured times, by the rule of Tarnawski et al. (NeurIPS 2020): an accelerator's load is its
 /// layers' times and that of each tensor that enters or leaves it; a host's is its layers' alone.
-class ProfiledModel {
+class ProfiledCostModel {
  public:
   /// The graph is in milliseconds, and each of the machine's cores is one accelerator. That holds
   /// `bytes` of `weight_bytes`, or with 0 any.
-  ProfiledModel(LayerGraph graph, Machine machine, double bytes = 0)
+  ProfiledCostModel(LayerGraph graph, Machine machine, double bytes = 0)
       : graph_(std::move(graph)), machine_(std::move(machine)), bytes_(bytes) {
     if (machine_.cores_per_stage != 1 || !detail::is_figure(bytes))
-      detail::fail({"ProfiledModel: cores_per_stage must be 1, and the bytes from 0 to 1e30."});
+      detail::fail({"ProfiledCostModel: cores_per_stage must be 1, and the bytes from 0 to 1e30."});
+    if (graph_.units == LayerGraph::Units::flops_and_bytes)
+      detail::fail(
+          {"ProfiledCostModel: the graph is in FLOPs and bytes, but must be in milliseconds."});
   }
 
   [[nodiscard]] const LayerGraph& graph() const { return graph_; }

@@ -1,14 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 #include <utility>
 #include <vector>
 
-#include <sennit/partition/json_fields.hpp>
+#include <sennit/graph/naming.hpp>
 #include <sennit/partition/scorer.hpp>
 
 namespace sennit {
@@ -75,79 +74,6 @@ inline LayerAssignment split_of(const Scorer& scorer, const Stages& stages,
   return split;
 }
 
-inline constexpr std::array<std::pair<const char*, double StageLoad::*>, 5> stage_figures{
-    {{"compute", &StageLoad::compute},
-     {"communication", &StageLoad::communication},
-     {"bytes", &StageLoad::bytes},
-     {"capacity", &StageLoad::capacity},
-     {"streamed_bytes", &StageLoad::streamed_bytes}}};
-inline constexpr std::array<std::pair<const char*, double PartitionLoads::*>, 4> shared_figures{
-    {{"link_time", &PartitionLoads::link_time},
-     {"off_chip_time", &PartitionLoads::off_chip_time},
-     {"off_chip_bytes", &PartitionLoads::off_chip_bytes},
-     {"off_chip_capacity", &PartitionLoads::off_chip_capacity}}};
-
-inline std::string stage_json(const Partition& result, std::size_t index) {
-  const Stage& stage = result.stages[index];
-  std::vector<std::pair<const char*, std::string>> fields{
-      {"device", stage.device == Device::cpu ? R"("cpu")" : R"("accelerator")"}};
-  if (index < result.cores.size())
-    fields.emplace_back("cores", std::to_string(result.cores[index]));
-  for (const auto& [name, value] : stage_figures) {
-    if (index < result.loads.stages.size())
-      fields.emplace_back(name, json_number(result.loads.stages[index].*value));
-  }
-  fields.emplace_back("nodes", json_list(stage.nodes, [&](const std::string& id) {
-                        const auto number =
-                            result.ids_are_numbers ? parse_number<int64_t>(id) : std::nullopt;
-                        return number && std::to_string(*number) == id ? id : json_text(id);
-                      }));
-  return json_object(fields);
-}
-
-/// Only the stages' nodes are required, so people can write one.
-inline Partition partition_from(const Json& json) {
-  const JsonField root{json};
-  if (root["format"].text() != "sennit.partition") root["format"].refuse("\"sennit.partition\"");
-  if (root["version"].number() != 1) root["version"].refuse("1 for this Sennit");
-  const auto figure = [](const JsonField& object, const char* name) {
-    return object.has(name) ? object[name].number(0, 1e300) : 0;
-  };
-  const auto list = [&](const char* name) {
-    return root.has(name) ? root[name].items() : std::vector<JsonField>{};
-  };
-  constexpr int64_t most = int64_t{1} << 53;
-  Partition result{
-      .period = figure(root, "period"),
-      .fits = root.has("fits") && root["fits"].boolean(),
-      .machine = root.has("machine") ? root["machine"].text() : "",
-      .solver = root.has("solver") ? root["solver"].text() : "",
-      .evaluations = root.has("evaluations") ? root["evaluations"].integer(0, most) : 0};
-  for (const JsonField& field : root["stages"].items()) {
-    Stage& stage = result.stages.emplace_back();
-    for (const JsonField& node : field["nodes"].items()) {
-      stage.nodes.push_back(node.id());
-      result.ids_are_numbers = node.is_number();
-    }
-    const std::string device = field.has("device") ? field["device"].text() : "accelerator";
-    if (device != "accelerator" && device != "cpu")
-      field["device"].refuse(R"("accelerator" or "cpu")");
-    stage.device = device == "cpu" ? Device::cpu : Device::accelerator;
-    result.cores.push_back(field.has("cores")
-                               ? static_cast<int>(field["cores"].integer(0, max_cores))
-                           : device == "cpu" ? 0
-                                             : 1);
-    StageLoad& load = result.loads.stages.emplace_back();
-    for (const auto& [name, value] : stage_figures) load.*value = figure(field, name);
-  }
-  if (result.stages.empty()) fail({"\"stages\" is empty."});
-  for (const auto& [name, value] : shared_figures) result.loads.*value = figure(root, name);
-  for (const JsonField& link : list("links")) result.loads.links.push_back(link.number(0, 1e300));
-  for (const JsonField& point : list("curve"))
-    result.curve.push_back({point["evaluations"].integer(0, most), figure(point, "period")});
-  return result;
-}
-
 }  // namespace detail
 
 /// The loads of any split, an expert's too: it need not be a pipeline. Without `cores`, each
@@ -163,45 +89,6 @@ template <CostModel Model>
     scorer.score(split, result);
     return detail::describe(scorer, split, result);
   });
-}
-
-/// The format `sennit.partition`, version 1.
-[[nodiscard]] inline std::string to_json(const Partition& result) {
-  using detail::json_list, detail::json_number;
-  std::size_t index = 0;
-  std::vector<std::pair<const char*, std::string>> fields{
-      {"format", R"("sennit.partition")"},
-      {"version", "1"},
-      {"machine", detail::json_text(result.machine)},
-      {"solver", detail::json_text(result.solver)},
-      {"period", json_number(result.period)},
-      {"fits", result.fits ? "true" : "false"},
-      {"evaluations", std::to_string(result.evaluations)},
-      {"stages",
-       json_list(
-           result.stages,
-           [&](const Stage& /*stage*/) { return detail::stage_json(result, index++); }, ",\n  ")}};
-  for (const auto& [name, value] : detail::shared_figures)
-    fields.emplace_back(name, json_number(result.loads.*value));
-  fields.emplace_back("links", json_list(result.loads.links, json_number));
-  fields.emplace_back(
-      "curve", json_list(result.curve, [](const Partition::Improvement& point) {
-        return detail::json_object({{"evaluations", std::to_string(point.evaluations)},
-                                    {"period", json_number(point.period)}});
-      }));
-  return detail::json_object(fields, ",\n ");
-}
-
-[[nodiscard]] inline Partition parse_partition(std::string_view text) {
-  return detail::read_json("parse_partition", text, detail::partition_from);
-}
-[[nodiscard]] inline Partition read_partition(const std::filesystem::path& path) {
-  return detail::read_json(path.string(), detail::read_text(path), detail::partition_from);
-}
-
-/// A crash or a full disk leaves the old file whole.
-inline void write_partition(const std::filesystem::path& path, const Partition& result) {
-  detail::write_text(path, to_json(result) + '\n');
 }
 
 }  // namespace sennit

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include <sennit/core/access.hpp>
+#include <sennit/core/seconds.hpp>
 #include <sennit/partition/result.hpp>
 
 namespace sennit {

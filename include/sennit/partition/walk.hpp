@@ -97,7 +97,6 @@ class SplitWalk {
   }
 
   [[nodiscard]] const std::vector<Move>& moves() const { return moves_; }
-  [[nodiscard]] int spare_cores() const { return spare_cores_; }
   [[nodiscard]] std::size_t stage_of(const Move& move) const {
     return move.is_of_layer() ? to_size(split.stage_of[move.what]) : move.what;
   }

@@ -115,7 +115,7 @@ class Recurrent {
 
   /// A tape with room for every run of up to `{.steps, .batch}`, so that `forward` allocates
   /// nothing.
-  [[nodiscard]] RecurrentTape make_tape(MemoryReuse reuse, const Sequences& bound) const {
+  [[nodiscard]] RecurrentTape make_tape(const Sequences& bound, MemoryReuse reuse) const {
     const detail::RecurrentGeometry& geometry = trainable_plan().geometry;
     detail::require_extent(geometry, bound);
     RecurrentTape tape{reuse};

@@ -59,8 +59,8 @@ class Batches {
   /// Of this epoch's batches: how many have been dealt, and how many there are.
   [[nodiscard]] std::int64_t position() const { return position_; }
   [[nodiscard]] std::int64_t count() const { return std::ssize(cuts_); }
-  /// In epochs, for a schedule.
-  [[nodiscard]] double time() const {
+  /// With the part of the current one, for a schedule.
+  [[nodiscard]] double epochs_done() const {
     return static_cast<double>(epoch_) +
            static_cast<double>(position_) / static_cast<double>(count());
   }

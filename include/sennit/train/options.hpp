@@ -39,7 +39,7 @@ struct TrainOptions {
 };
 
 /// What an update did.
-struct StepReport {
+struct UpdateReport {
   float loss = 0;           ///< The mean over the batches that it took.
   float gradient_norm = 0;  ///< Before clipping.
   bool skipped = false;     ///< Something was not finite, so no weight changed.

@@ -87,12 +87,12 @@ class TrainingSession {
     return 1 / (progress.loss_scale * static_cast<float>(pending));
   }
 
-  StepReport update() {
+  UpdateReport update() {
     float factor = gradient_factor();
     const auto batches = static_cast<float>(std::exchange(pending, 0));
     const float* statistics = state.gradients() + state.trained;
     const int64_t count = state.changing - state.trained;
-    StepReport report{
+    UpdateReport report{
         static_cast<float>(losses_) / batches,
         static_cast<float>(std::sqrt(device->sum_of_squares(state.gradients(), state.trained))) *
             factor};

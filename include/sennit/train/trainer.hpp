@@ -43,7 +43,7 @@ class Trainer {
   }
 
   /// `accumulate`, and then `update`.
-  StepReport step(const Inputs& inputs) {
+  UpdateReport step(const Inputs& inputs) {
     accumulate(inputs);
     return update();
   }
@@ -54,7 +54,7 @@ class Trainer {
   }
 
   /// Changes the weights and the running statistics, unless something is not finite.
-  StepReport update() {
+  UpdateReport update() {
     return named([&] { return session().update(); });
   }
 
@@ -101,7 +101,7 @@ class Trainer {
   }
 
   /// The same with the layers' matrices in the trainer's precision, to write to a small file.
-  [[nodiscard]] TensorDict stored_weights() const {
+  [[nodiscard]] TensorDict narrow_weights() const {
     TensorDict dict = weights();
     for (const detail::Parameter& one : session().state.table.list) {
       if (one.depth > 0)
@@ -129,9 +129,9 @@ class Trainer {
     return dict;
   }
 
-  /// With the weights of `stored_weights`, for a `Model` or for `write_onnx`.
+  /// With the weights of `narrow_weights`, for a `Model` or for `write_onnx`.
   [[nodiscard]] Graph network() const {
-    const TensorDict dict = detail::plain_weights(stored_weights());
+    const TensorDict dict = detail::plain_weights(narrow_weights());
     Graph graph = session().network;
     for (const detail::Parameter& one : session().state.table.list)
       detail::Access::data(graph).constants[detail::to_size(one.value.id)] =

@@ -114,7 +114,7 @@ inline TensorDict plain_weights(const TensorDict& dict) {
 
 }  // namespace detail
 
-/// Reads a state dict, a checkpoint's weights, or what `Trainer::stored_weights` gave. Integer
+/// Reads a state dict, a checkpoint's weights, or what `Trainer::narrow_weights` gave. Integer
 /// codes come back as the floats that they stand for.
 [[nodiscard]] inline TensorDict read_weights(const std::filesystem::path& path) {
   const TensorDict dict = read_safetensors(path);

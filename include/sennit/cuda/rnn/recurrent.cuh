@@ -147,7 +147,7 @@ class Recurrent {
 
   /// A tape with room for every run of up to `{.steps, .batch}`, so that `forward` allocates
   /// nothing.
-  [[nodiscard]] RecurrentTape make_tape(MemoryReuse reuse, const Sequences& bound) const {
+  [[nodiscard]] RecurrentTape make_tape(const Sequences& bound, MemoryReuse reuse) const {
     const detail::gpu::RecurrentPlan& layer = trainable_plan();
     layer.device.require_current({traits.name, "the layer"});
     layer.geometry.require_extent(bound.steps, bound.batch);
