@@ -45,7 +45,7 @@ std::vector<std::string> read_and_write() {
   for (const Model* model : {&caffe, &relay})
     CHECK(model->run(context, {{x, {1, 2000}}})[0].values()[0] == -1);
   const Chip chip = parse_chip(
-      R"({"columns": 2, "rows": 1, "core_flops": 1234.5, "core_bytes": 1e5, "link_bandwidth": 0.5})");
+      R"({"columns": 2, "rows": 1, "core_flops": 1234.5, "core_bytes": 1e5, "link_bandwidth": 1.5})");
   const Partition result =
       partition(ChipCostModel{layer_graph(caffe.analyse()), chip}, EqualWork{});
   Profile profile;

@@ -75,7 +75,8 @@ TEST_CASE("tied weights count once in each stage, and each of a node's outputs b
   network.output(network.add_many(
       2, "Split", {x, network.constant(Tensor{std::vector<std::int64_t>{1, 9}, {2}})},
       {{"axis", 1}})[1]);
-  const LayerGraph graph = layer_graph(Model{network}.analyse());
+  LayerGraph graph = layer_graph(Model{network}.analyse());
+  graph.units = LayerGraph::Units::unstated;  // the published rule shows the bytes as they are
   REQUIRE(graph.layers.size() == 4);
   CHECK(std::ranges::find_if(graph.flows, &LayerGraph::Flow::is_output)->size == 36);
   const Partition halves = score_partition(ProfiledCostModel{graph, {.cores = 2}},
