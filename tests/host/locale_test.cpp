@@ -17,8 +17,10 @@ namespace {
 class GermanNumbers {
  public:
   GermanNumbers() {
+    // NOLINTBEGIN(concurrency-mt-unsafe): no other thread runs between tests
     setenv("LOCPATH", SENNIT_TEST_LOCALES, 1);
     REQUIRE(std::setlocale(LC_ALL, "de_DE") != nullptr);
+    // NOLINTEND(concurrency-mt-unsafe)
     std::locale::global({std::locale::classic(), new Punctuation});
   }
   GermanNumbers(const GermanNumbers&) = delete;
