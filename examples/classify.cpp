@@ -30,6 +30,7 @@ namespace {
 struct Arguments {
   std::string model, image, weights, labels;
   std::string preprocess = "caffe";
+  std::string precision = "fp32";
   int threads = 1;
   bool json = false;
 };
@@ -43,6 +44,9 @@ void parse(CLI::App& app, int argc, char** argv, Arguments& arguments) {
   app.add_option("--preprocess", arguments.preprocess,
                  "caffe: BGR from 0 to 255, less its mean; torch: RGB, standardised")
       ->check(CLI::IsMember({"caffe", "torch"}));
+  app.add_option("--precision", arguments.precision,
+                 "Of the products; bf16 needs a CPU that has it, and is fp32 elsewhere")
+      ->check(CLI::IsMember({"fp32", "bf16"}));
   app.add_option("--threads", arguments.threads, "Workers")->check(CLI::Range(1, 4096));
   app.add_flag("--json", arguments.json, "Print one JSON object");
   app.parse(argc, argv);
@@ -108,7 +112,10 @@ void classify(const Arguments& arguments) {
   for (std::string line; std::getline(labels, line);)
     names.push_back(line.substr(0, line.find('\r')));
 
-  const sennit::Model model{sennit::read_model(arguments.model, arguments.weights)};
+  const auto precision =
+      arguments.precision == "bf16" ? sennit::Precision::bfloat16 : sennit::Precision::float32;
+  const sennit::Model model{sennit::read_model(arguments.model, arguments.weights),
+                            {.precision = precision}};
   const std::vector<sennit::Port>& ports = model.inputs();
   const sennit::Shape declared =
       ports.size() == 1 ? ports[0].shape.value_or(sennit::Shape{1, 3, -1, -1}) : sennit::Shape{};

@@ -37,3 +37,7 @@ expect 0 '[{"class":285,"name":"Egyptian cat"' "$model" "$data/images/chelsea.pn
   --labels "$data/images/imagenet_classes.txt"
 expect 0 '[{"class":967' "$model" "$data/images/coffee.png" --json
 expect 0 '%' "$model" "$data/images/rocket.jpg"
+for photo in "$data"/images/*.{png,jpg}; do
+  top=$("$program" "$model" "$photo" --json | grep -o '\[{"class":[0-9]*,')
+  expect 0 "$top" "$model" "$photo" --json --precision bf16
+done
