@@ -16,6 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 Figures = dict[str, float]
+KEYS = ("median_ms", "flops", "first_result_ms", "peak_mb", "arena_bytes", "live_bytes", "error")
 PAIRS = [("ours", "peer"), ("ours", "mec"), ("bf16", "peer"), ("bf16", "ours")]
 
 
@@ -91,9 +92,8 @@ def contest(folder: Path, threads: int, settings: argparse.Namespace) -> dict[st
             }
             for _ in range(settings.rounds)
         ]
-    keys = ("median_ms", "first_result_ms", "peak_mb", "arena_bytes", "live_bytes", "error")
     return {
-        name: {key: statistics.median(turn[name].get(key, 1) for turn in rounds) for key in keys}
+        name: {key: statistics.median(turn[name].get(key, 1) for turn in rounds) for key in KEYS}
         for name in commands
     }
 
@@ -116,6 +116,7 @@ def main() -> None:
 
     columns = [
         "ms",
+        "GFLOP/s",
         "vs ONNX Runtime",
         *(["vs MEC"] if settings.mec else []),
         *(["bf16 vs ONNX Runtime", "bf16 vs fp32"] if settings.bf16 else []),
@@ -138,6 +139,7 @@ def main() -> None:
         gains.append(against)
         ours, peer = results[0]["ours"], results[0]["peer"]
         cells = [", ".join(f"{ms:.3g}" for ms in times)]
+        cells.append(f"{ours['flops'] / ours['median_ms'] / 1e6:.0f}")
         cells += [", ".join(f"{gain:.2f}" for gain in row) for row in against]
         cells += [f"{ours[key]:.0f} / {peer[key]:.0f}" for key in ("first_result_ms", "peak_mb")]
         cells.append(f"{ours['arena_bytes'] / max(ours['live_bytes'], 1):.2f}")
@@ -149,7 +151,7 @@ def main() -> None:
         ", ".join(f"{statistics.geometric_mean(row):.2f}" for row in zip(*column, strict=True))
         for column in zip(*gains, strict=True)
     ]
-    print("| Geometric mean | | " + " | ".join(means) + " |" * (len(columns) - len(means)))
+    print("| Geometric mean | | | " + " | ".join(means) + " |" * (len(columns) - len(means) - 1))
     if wrong:
         sys.exit(f"Outside the tolerance: {', '.join(wrong)}.")
     return None

@@ -154,6 +154,22 @@ TEST_CASE("a worker gives up on a server that is gone or silent", "[distributed]
   }
 }
 
+TEST_CASE("a worker that is told to wait for no time floods nobody", "[distributed][threads]") {
+  const detail::Stopwatch watch;
+  double messages = 0;
+  on_ranks(Wire::threads, 2, [&](TransportRef transport) {
+    if (transport.rank() == 1) {
+      Context context;
+      Trainer trainer{context, Cluster{}.network(), CrossEntropy{}, Sgd{}};
+      return run_worker(transport, trainer, {{1}, Cluster::batch_of}, {.timeout = Seconds{0.05}});
+    }
+    transport.send(1, detail::encode(detail::Heading{detail::Topic::welcome}, Seconds{0}));
+    while (!transport.receive(Seconds{60}).value().is_end) ++messages;
+  });
+  CHECK(messages >= 2);  // its greeting and its failure
+  CHECK(messages <= 3 + 1000 * watch().count());
+}
+
 TEST_CASE("workers with another model or other data are refused at the start",
           "[distributed][threads]") {
   const auto refusal = [](const std::function<void(Graph&, DataSet&)>& change) {

@@ -63,7 +63,7 @@ std::string written(const auto& write) {
 /// The files that the tests keep, with that ending.
 inline Seeds samples(const char* folder, const char* extension) {
   Seeds all;
-  for (const fs::path path : fs::directory_iterator{fs::path{SENNIT_TEST_SOURCE_DIR} / folder}) {
+  for (const fs::path& path : fs::directory_iterator{fs::path{SENNIT_TEST_SOURCE_DIR} / folder}) {
     if (path.extension() == extension) all.push_back(test::contents(path));
   }
   return all;

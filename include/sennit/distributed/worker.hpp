@@ -209,7 +209,8 @@ class RoundWorker {
     WireReader reader{message};
     const auto heading = reader.get<Heading>();
     if (heading.topic == Topic::welcome) {
-      interval_ = checked_patience("the server", reader.last<Seconds>());
+      // Without a floor, it would spin and flood the server with signs of life.
+      interval_ = std::max(checked_patience("the server", reader.last<Seconds>()), Seconds{1e-3});
     } else if (heading.topic == Topic::orders) {
       next_orders_ = reader.last<Orders>();
       newest_round_ = heading.round;
