@@ -12,6 +12,7 @@
 #include <iostream>
 #include <memory>
 #include <numeric>
+#include <sstream>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -63,8 +64,7 @@ sennit::Array<float> read_square(const std::string& path) {
     throw std::runtime_error(path + ": cannot read it as a JPEG or PNG: " + stbi_failure_reason() +
                              '.');
   const std::int64_t side = std::min(width, height);
-  sennit::Array<float> square{{1, side, side, 3},
-                              std::vector<float>(static_cast<std::size_t>(3 * side * side))};
+  sennit::Array<float> square{sennit::Shape{1, side, side, 3}};
   for (std::int64_t y = 0; y < side; ++y) {
     std::copy_n(pixels.get() + 3 * (((height - side) / 2 + y) * width + (width - side) / 2),
                 3 * side, square.data() + 3 * y * side);
@@ -104,14 +104,24 @@ std::vector<double> probabilities(std::span<const float> scores) {
   return values;
 }
 
+/// With any line ends, and with or without a byte-order mark.
+std::vector<std::string> read_names(const std::string& path) {
+  std::string text;
+  if (std::ifstream file{path, std::ios::binary}; !std::getline(file, text, '\0') || !file.eof())
+    throw std::runtime_error(path + ": cannot read it as text in UTF-8.");
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  text.erase(text.find_last_not_of(" \t\r\n") + 1);
+  const char end = text.find('\n') != std::string::npos ? '\n' : '\r';
+  std::istringstream lines{text};
+  std::vector<std::string> names;
+  for (std::string line; std::getline(lines, line, end);)
+    names.push_back(line.substr(0, line.find('\r')));
+  return names;
+}
+
 void classify(const Arguments& arguments) {
   std::vector<std::string> names;
-  std::ifstream labels{arguments.labels};
-  if (!arguments.labels.empty() && !labels)
-    throw std::runtime_error(arguments.labels + ": cannot read the file.");
-  for (std::string line; std::getline(labels, line);)
-    names.push_back(line.substr(0, line.find('\r')));
-
+  if (!arguments.labels.empty()) names = read_names(arguments.labels);
   const auto precision =
       arguments.precision == "bf16" ? sennit::Precision::bfloat16 : sennit::Precision::float32;
   const sennit::Model model{sennit::read_model(arguments.model, arguments.weights),

@@ -96,7 +96,7 @@ Signal read_signal(const std::filesystem::path& path, std::int64_t inputs) {
         ", but must be [steps, inputs] or [steps, batch, inputs], with inputs = " +
         std::to_string(inputs) + ".");
   }
-  return {Tensor{shape, {values.begin(), values.end()}}};
+  return {Tensor{{values.begin(), values.end()}, shape}};
 }
 
 template <class Cell, class Precision>

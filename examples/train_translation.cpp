@@ -50,11 +50,11 @@ Part part_of(const Pairs& pairs, const Vocabulary& from, const Vocabulary& to) {
   std::vector<sennit::Array<std::int32_t>> labels;
   for (std::size_t i = 0; i < pairs.sources.size(); ++i) {
     std::vector<std::int32_t> words = from.numbers(pairs.sources[i]);
-    sources.emplace_back(Shape{std::ssize(words)}, words);
+    sources.emplace_back(words, Shape{std::ssize(words)});
     words = to.numbers(pairs.targets[i]);
-    labels.emplace_back(Shape{std::ssize(words)}, words);
+    labels.emplace_back(words, Shape{std::ssize(words)});
     std::rotate(words.begin(), words.end() - 1, words.end());
-    shifted.emplace_back(Shape{std::ssize(words)}, words);
+    shifted.emplace_back(words, Shape{std::ssize(words)});
   }
   return {sennit::lengths_of(labels), [=](Items items) {
             const auto [source, source_lengths] = sennit::pad_sequences(sources, items);

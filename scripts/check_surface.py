@@ -23,7 +23,8 @@ def public_names(folder: Path) -> Iterator[str]:
 
 def main() -> None:
     reference, surface = map(Path, sys.argv[1:])
-    used = {word for file in surface.iterdir() for word in re.findall(r"\w+", file.read_text())}
+    code = "".join(file.read_text() for file in surface.iterdir())
+    used = set(re.findall(r"\w+", re.sub(r'"[^"\n]*"|//.*', "", code)))
     names = {name for name in public_names(reference) if not re.search("operator|~", name)}
     missing = sorted(name for name in names if name.rpartition("::")[2] not in used)
     if missing or not names:

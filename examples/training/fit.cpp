@@ -102,6 +102,7 @@ void save_model(const Settings& settings, const sennit::Trainer& trainer,
   sennit::TensorDict dict = trainer.narrow_weights();
   for (const std::string& name : extra.names()) dict.set(name, extra.get(name));
   dict.metadata.insert(extra.metadata.begin(), extra.metadata.end());
+  dict.metadata["program_version"] = "1";
   const std::filesystem::path path = settings.file("weights.safetensors");
   sennit::write_safetensors(path, dict);
   if (as_onnx) {
@@ -116,6 +117,9 @@ SavedModel::SavedModel(const std::filesystem::path& path, const std::string& pro
     : file(sennit::read_safetensors(path)) {
   if (file.metadata["program"] != program)
     throw std::runtime_error(path.string() + " was not written by " + program + ".");
+  if (text("program_version") != "1")
+    throw std::runtime_error(path.string() + " is of version " + text("program_version") +
+                             ", which is newer than this program.");
 }
 
 std::optional<SavedModel> SavedModel::to_fine_tune(const Settings& settings,

@@ -33,7 +33,7 @@ inline sennit::Array<std::uint8_t> read_idx(const std::filesystem::path& path, s
     refuse(path, "its header promises " + extents + " values, but " +
                      std::to_string(bytes.size() - header) + " follow.");
   if (count == 0) refuse(path, "the set is empty.");
-  return {shape, {bytes.begin() + static_cast<std::ptrdiff_t>(header), bytes.end()}};
+  return {{bytes.begin() + static_cast<std::ptrdiff_t>(header), bytes.end()}, shape};
 }
 
 }  // namespace training

@@ -70,9 +70,9 @@ inline Videos read_videos(const std::filesystem::path& folder, const std::string
                         " must have a name, a first row and a count within the " +
                         std::to_string(rows) + " rows.");
     videos.frames.push_back(
-        {{count, width},
-         {features.begin() + first * width, features.begin() + (first + count) * width}});
-    videos.labels.push_back({{count}, {labels.begin() + first, labels.begin() + first + count}});
+        {{features.begin() + first * width, features.begin() + (first + count) * width},
+         {count, width}});
+    videos.labels.push_back({{labels.begin() + first, labels.begin() + first + count}, {count}});
   }
   if (videos.frames.empty()) refuse(table, "the set is empty.");
   return videos;

@@ -53,7 +53,7 @@ TEST_CASE("a view cannot be made to reach outside its buffer") {
   CHECK_REFUSED(view.slice(2, 3, 2), "2 from 3", "[2, 3, 4]");
   CHECK_REFUSED(view.slice(2, -1, 2), "from -1");
   CHECK_REFUSED(view.slice(3, 0, 1), "axis is 3");
-  CHECK_REFUSED(Array<float>({2, 2}, {1, 2, 3}), "holds 3");
+  CHECK_REFUSED(Array<float>({1, 2, 3}, {2, 2}), "holds 3");
   CHECK_REFUSED(Array<float>({2, 2}).view<3>(), "3 axes");
 }
 

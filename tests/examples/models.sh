@@ -35,6 +35,11 @@ model=$data/onnx/squeezenet/model.onnx
 expect 1 'JPEG or PNG' "$model" "$net"
 expect 0 '[{"class":285,"name":"Egyptian cat"' "$model" "$data/images/chelsea.png" --json \
   --labels "$data/images/imagenet_classes.txt"
+(printf '\xEF\xBB\xBF' && cat "$data/images/imagenet_classes.txt" && echo) | tr '\n' '\r' >"$work/names"
+expect 0 '"name":"espresso"' "$model" "$data/images/coffee.png" --json --labels "$work/names"
+iconv -t UTF-16 "$data/images/imagenet_classes.txt" >"$work/names"
+expect 1 UTF-8 "$model" "$data/images/coffee.png" --labels "$work/names"
+expect 1 'cannot read' "$model" "$data/images/coffee.png" --labels "$work"
 expect 0 '[{"class":967' "$model" "$data/images/coffee.png" --json
 expect 0 '%' "$model" "$data/images/rocket.jpg"
 for photo in "$data"/images/*.{png,jpg}; do

@@ -56,9 +56,9 @@ TEST_CASE("NumPy's files give the same values in every order, type and version",
 
 TEST_CASE("scalars, empty arrays and bools are read", "[files]") {
   CHECK(read_npy<std::int64_t>(samples / "scalar.npy") ==
-        Array<std::int64_t>{{}, {(1LL << 60) + 1}});
+        Array<std::int64_t>{{(1LL << 60) + 1}, {}});
   CHECK(read_npy(samples / "empty.npy").shape() == std::vector<std::int64_t>{3, 0});
-  CHECK(read_npy<std::uint8_t>(samples / "bool.npy") == Array<std::uint8_t>{{3}, {1, 0, 1}});
+  CHECK(read_npy<std::uint8_t>(samples / "bool.npy") == Array<std::uint8_t>{{1, 0, 1}, {3}});
 }
 
 TEST_CASE("what is written is byte for byte what NumPy writes", "[files]") {
@@ -78,7 +78,7 @@ TEST_CASE("a header may be spelled in any way that Python reads") {
   const char* dictionary =
       GENERATE("{\"shape\":(2,),\"fortran_order\":False,\"descr\":\"<f4\"}",
                " {\t'descr' : '=f4' ,\r\n 'fortran_order': True, 'shape': ( 2L , ) , } \n");
-  CHECK(parse(npy(dictionary)) == Array<float>{{2}, {0, 0}});
+  CHECK(parse(npy(dictionary)) == Array<float>{{0, 0}, {2}});
 }
 
 TEST_CASE("a file that is cut off anywhere is refused") {

@@ -37,13 +37,13 @@ std::string entry(const std::string& name, const std::string& shape = "[1]",
 
 TEST_CASE("every type of the safetensors package reads as its values", "[files]") {
   const TensorDict dict = read_safetensors(sample);
-  const Array<float> counting{{2, 3}, {0, 1, 2, 3, 4, 5}};
+  const Array<float> counting{{0, 1, 2, 3, 4, 5}, {2, 3}};
   for (const char* name :
        {"uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64"}) {
     CHECK(dict.get(name) == counting);
   }
-  CHECK(dict.get<std::int32_t>("bool") == Array<std::int32_t>{{2, 3}, {0, 1, 1, 1, 1, 1}});
-  CHECK(dict.get("scalar") == Array<float>{{}, {2.5F}});
+  CHECK(dict.get<std::int32_t>("bool") == Array<std::int32_t>{{0, 1, 1, 1, 1, 1}, {2, 3}});
+  CHECK(dict.get("scalar") == Array<float>{{2.5F}, {}});
   CHECK(dict.shape("empty") == Shape{0, 3});
   CHECK(dict.get<bf16>("bfloat16")[5] == 5);
   CHECK(dict.dtype("float16") == "F16");

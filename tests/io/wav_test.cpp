@@ -33,7 +33,7 @@ std::string wav(const std::string& chunks) { return chunk("RIFF", "WAVE" + chunk
 Audio audio_of(const std::string& bytes) { return parse_wav(std::as_bytes(std::span{bytes})); }
 
 TEST_CASE("WAV files of every width give the same samples") {
-  const Array<float> expected{{2, 2}, {-1, 0.5F, 0, -0.25F}};
+  const Array<float> expected{{-1, 0.5F, 0, -0.25F}, {2, 2}};
   for (const int bits : {8, 16, 24, 32}) {
     std::string data;
     for (const float value : expected) {

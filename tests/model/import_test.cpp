@@ -121,6 +121,13 @@ TEST_CASE("a broken ONNX graph is refused by its node, and all that is unsupport
                          .add(1, onnx_node("Cast", {"b"}, "y").add(5, integer_attribute("to", 2)))),
                 "3 nodes are not supported", "\"a\" (NonZero)", "\"b\" (Relu with leak = 3)",
                 "\"y\" (Cast with to = uint8)");
+  CHECK_REFUSED(
+      load(Message{}.add(1, onnx_node("Eltwise", {"x"}, "y").add(7, std::string{"sennit"}))),
+      "reserved");
+  CHECK_REFUSED(
+      load(Message{}.add(
+          1, onnx_node("Softmax", {"x"}, "y").add(5, integer_attribute("sennit.flatten", 1)))),
+      "reserved");
   const auto parse = [](std::string_view text) {
     return parse_onnx(std::as_bytes(std::span{text}));
   };
@@ -265,6 +272,25 @@ TEST_CASE("Caffe's blobs must have their layer's shape, and not only its size", 
                x) == Floats{2, 4, 6});
 }
 
+TEST_CASE("Caffe's layers share the blobs whose params have one name", "[model]") {
+  const auto load = [](const std::string& second_param, float second_weight) {
+    const auto layer = [](const std::string& wiring, const std::string& param) {
+      return "layer { type: 'Scale' " + wiring + " param { name: '" + param + "' } }";
+    };
+    const auto stored = [](const std::string& name, float weight) {
+      return Message{}.add(1, name).add(7, blob({weight}, {1}));
+    };
+    return parse_caffe(
+        "input: 'x'" + layer("name: 'a' bottom: 'x' top: 'y'", "w") +
+            layer("name: 'b' bottom: 'y' top: 'z'", second_param),
+        Message{}.add(100, stored("a", 3)).add(100, stored("b", second_weight)).bytes());
+  };
+  CHECK(load("v", 3).find("b.0"));
+  CHECK_FALSE(load("w", 3).find("b.0"));
+  CHECK(run_on(load("w", 3), {Floats{2}, {1, 1}}) == Floats{18});
+  CHECK_REFUSED(load("w", 4), "\"b\"", "shares the param \"w\"");
+}
+
 TEST_CASE("a broken Caffe model is refused by its line or its layer", "[model]") {
   const std::string dense =
       caffe_net("type: 'InnerProduct' inner_product_param { num_output: 2 bias_term: false }");
@@ -275,7 +301,8 @@ TEST_CASE("a broken Caffe model is refused by its line or its layer", "[model]")
   CHECK_REFUSED(run_on(parse_caffe(dense), {Floats{1}, {1, 1}}), "no weights");
   CHECK_REFUSED(parse_caffe(dense.substr(0, dense.size() - 1)), "line 2", "the text ends");
   CHECK_REFUSED(parse_caffe(caffe_net("type: 'ReLU' relu_param { negative_slope: 0,25 }")),
-                "line 2");
+                "line 2", "decimal comma");
+  CHECK_REFUSED(parse_caffe(caffe_net("type: 'Dropout' phase: TRAIN")), "phase", "TEST");
   CHECK_REFUSED(parse_caffe("layer { type: 'ReLU' bottom: 'z' top: 'y' }"), "line 1", "\"z\"");
   std::string deep;
   for (int i = 0; i < 100; ++i) deep += "a {";
@@ -302,6 +329,8 @@ TEST_CASE("Relay text takes its weights by name", "[model]") {
   CHECK_REFUSED(parse_relay(relay_text, weights), "line 3", "[2, 4]", "[4, 2]");
   weights.set("fc.weight", Floats{1, 0, 0, 1, 1, 1, 2, 2}, {4, 2});
   CHECK(run_on(parse_relay(relay_text, weights), {Floats{3, 5}, {1, 2}}) == Floats{5, 8, 16, -3});
+  weights.set("fc.Bias", Floats(4), {4});
+  CHECK_REFUSED(parse_relay(relay_text, weights), "\"fc.Bias\"", "no such parameter");
   CHECK(Model{parse_relay(relay_text)}.analyse({{7, 2}}).outputs[0].shape == Shape{7, 4});
   CHECK_REFUSED(
       Model{parse_relay("def @main(%x: float32) { %0 = topk(%x); nn.softmax(%0.1, beta=2) }")},

@@ -168,6 +168,13 @@ TEST_CASE("an analysis has each node's shapes, costs and sources", "[model]") {
 TEST_CASE("a graph refuses another's values, and a model two inputs of one name", "[model]") {
   Graph graph = two_by_two();
   CHECK_REFUSED(graph.add("Abs", {Graph{}.input("x")}), "another graph");
+  Graph first;
+  const Value common = first.input("x");
+  Graph second = first;
+  second.output(second.add("Exp", {common}));
+  CHECK_REFUSED(second.output(first.add("Neg", {common})), "another graph");
+  second.output(common, "output_0");
+  CHECK_REFUSED(run_once(second, {Tensor::scalar(1.0F)})["output_0"], "2 are named");
   graph.input("a");
   CHECK_REFUSED(Model{graph}, "two inputs", "\"a\"");
 }

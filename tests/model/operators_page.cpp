@@ -9,7 +9,8 @@ int main() try {
                "This page is the output of `operators_page`, which reads the library's own table. "
                "The names and\n"
                "meanings are those of ONNX's opset 27. A node with any other attribute or value is "
-               "refused.\n\n"
+               "refused.\nNames that start with `sennit.` are reserved: they may change, and a "
+               "file that has one is refused.\n\n"
                "| Operator | Attributes | Limits |\n|---|---|---|\n";
   // Names under "sennit." serve the importers, and are no part of the interface.
   for (const auto& [name, definition] : sennit::detail::make_operator_table()) {

@@ -95,6 +95,8 @@ TEST_CASE("a partition reads back whole, also one of format version 1", "[partit
   CHECK_THROWS_MATCHES(parse_partition(replaced(text, "accelerator", "gpu")), Error,
                        Mentions({"stages[0].device"}));
   CHECK_THROWS_MATCHES(parse_partition(text.substr(0, 200)), Error, Mentions({"not valid JSON"}));
+  CHECK_THROWS_MATCHES(parse_chip("{\n  // mine\n}"), Error, Mentions({"line 2", "no comments"}));
+  CHECK_THROWS_MATCHES(parse_chip("\xff\xfe{"), Error, Mentions({"UTF-16"}));
 
   const Partition odd{.stages = {{{"</script>\"\\\n", "\xff", "7"}, Device::cpu}}};
   const TemporaryFolder folder;

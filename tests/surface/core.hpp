@@ -43,7 +43,7 @@ inline void tensors(std::vector<float> values, Raw bytes) {
                             View<float, 2>{values, view.shape(), view.strides()});
   are<float&>(view(0, 1), *view.data());
 
-  Array<float> array{{1, 2}, values};
+  Array<float> array{values, {1, 2}};
   are<Array<float>>(Array<float>{}, Array<float>{array.shape()}, Array<float>{view.shape()});
   are<float&>(array[array.size() - 1], *array.data(), *array.begin(), array.end()[-1],
               array.view<2>()(0, 0));

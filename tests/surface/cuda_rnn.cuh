@@ -30,7 +30,7 @@ inline void cuda_recurrent(sennit::cuda::Context& context, sennit::cuda::Span<fl
 
   const Sequences sequences{.steps = 1, .batch = 1, .lengths = {}};
   context.reserve(layer, sequences);
-  context.reserve(layer, Lstm<>::Bound{}, Lstm<>::Reuse::recompute);
+  context.reserve(layer, Sequences{}, MemoryReuse::recompute);
   RecurrentState state = layer.make_state(layer.make_state().batch());
   state.reset(context);
   state.reset(context, 0);

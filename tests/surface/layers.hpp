@@ -117,7 +117,7 @@ inline void recurrent(Context& context, Floats in, std::span<float> out, View<fl
   layer.set_weights(weights);
   layer.set_weights(parameters.weights());
   const Sequences sequences{.steps = 1, .batch = 1, .lengths = {}};
-  context.reserve(layer, Recurrent<OwnCell>::Bound{.steps = 1, .batch = 1});
+  context.reserve(layer, Sequences{.steps = 1, .batch = 1});
   RecurrentState state = layer.make_state(layer.make_state().batch());
   state.reset();
   state.reset(0);

@@ -36,7 +36,7 @@ inline void graphs(const Path& path, Raw bytes, const Tensor& tensor, const Tens
              graph.add("Relu", {x}, attributes, "name"),
              graph.add_many(2, "Split", {x}, {}, "name")[0],
              graph.branch(x, side, side, "name")[0]);
-  graph.output(x && x.id > 0 && x != Value{} ? x : Value{}, "y");
+  graph.output(x && x.id() > 0 && x != Value{} ? x : Value{}, "y");
   are<Graph>(Graph{}, read_model(path), read_model(path, path), parse_onnx(bytes),
              parse_caffe("text"), parse_caffe("text", bytes), parse_relay("text"),
              parse_relay("text", dict));

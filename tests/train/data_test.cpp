@@ -51,7 +51,7 @@ TEST_CASE("each epoch deals every item once, within the limits, and in other bat
 
 TEST_CASE("padding puts sequences side by side in time-major order", "[train]") {
   const std::vector<Array<float>> all{
-      {{1, 2}, {1, 2}}, {{0, 2}, {}}, {{2, 2}, {3, 4, 5, 6}}, {{1, 1}, {7}}};
+      {{1, 2}, {1, 2}}, {{}, {0, 2}}, {{3, 4, 5, 6}, {2, 2}}, {{7}, {1, 1}}};
   const auto [values, lengths] = pad_sequences(all, Shape{0, 2, 1}, 9);
   CHECK(values == Tensor{Floats{1, 2, 3, 4, 9, 9, 9, 9, 5, 6, 9, 9}, {2, 3, 2}});
   CHECK(lengths == Tensor{Ints{1, 2, 0}, {3}});
@@ -60,7 +60,7 @@ TEST_CASE("padding puts sequences side by side in time-major order", "[train]") 
 }
 
 TEST_CASE("a data set and a sequence are normalised by their own statistics", "[train]") {
-  std::vector<Array<float>> all{{{1, 2}, {10001, 5}}, {{3, 2}, {10003, 5, 10005, 5, 10007, 5}}};
+  std::vector<Array<float>> all{{{10001, 5}, {1, 2}}, {{10003, 5, 10005, 5, 10007, 5}, {3, 2}}};
   TensorDict dict;
   Normaliser{all}.store(dict);
   Normaliser{dict}.apply(all[0]);
@@ -77,7 +77,7 @@ TEST_CASE("a data set and a sequence are normalised by their own statistics", "[
 TEST_CASE("the running normaliser takes off the last frames' mean, however a stream is cut",
           "[train]") {
   Random random{2};
-  const std::vector<Array<float>> prior{{{2, 1}, {1, 5}}};  // of mean 3 and deviation 2
+  const std::vector<Array<float>> prior{{{1, 5}, {2, 1}}};  // of mean 3 and deviation 2
   const Floats stream = random.values(30);
   std::vector<double> expected;
   for (int t = 0; t < 30; ++t) {
@@ -90,7 +90,7 @@ TEST_CASE("the running normaliser takes off the last frames' mean, however a str
     running.reset();
     Floats results;
     for (auto first = stream.begin(); first != stream.end(); first += piece) {
-      Array<float> frames{{piece, 1}, {first, first + piece}};
+      Array<float> frames{{first, first + piece}, {piece, 1}};
       running.apply(frames);
       results.insert(results.end(), frames.begin(), frames.end());
     }

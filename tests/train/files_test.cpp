@@ -169,16 +169,34 @@ TEST_CASE("a disk that fills up during a save leaves the last checkpoint whole",
 }
 
 TEST_CASE("a recurrent layer takes its trained weights by their names", "[train]") {
+  const RecurrentShape shape{3, 4, 2,
+                             GENERATE(Direction::forward, Direction::reverse, Direction::both)};
   Net net;
   const Tensor x = random_tensor({5, 2, 3}, net.random);
-  net.finish({Layers{net.graph}
-                  .recurrent("rnn", GruCell{}, {3, 4, 2, Direction::both}, {net.input(x)})
-                  .frames});
+  net.finish({Layers{net.graph}.recurrent("rnn", GruCell{}, shape, {net.input(x)}).frames});
   const RecurrentParameters<GruCell> parameters{weights_of(net.graph), "rnn."};
   Context context;
-  Floats y(5 * 2 * 8);
+  Floats y(5 * 2 * 4 * shape.directions());
   Gru<float>{parameters.shape(), parameters.weights()}.run(context, {5, 2}, x.values(), y);
   CHECK(y == floats_of(run_once(net.graph, {x})[0]));
+}
+
+TEST_CASE("weights that are left over in a layer are named, and other layers' ignored", "[train]") {
+  const auto stack = [](std::int64_t layers) {
+    Graph graph;
+    graph.output(
+        Layers{graph}.recurrent("rnn", LstmCell{}, {3, 4, layers}, {graph.input("x")}).frames);
+    return graph;
+  };
+  Graph graph = stack(1);
+  Context context;
+  Trainer trainer{context, graph, MeanSquaredError{}, Sgd{}};
+  CHECK_REFUSED(set_weights(graph, weights_of(stack(2))), "rnn.weight_ih_l1", "rnn.bias_hh_l1");
+  CHECK_REFUSED(trainer.set_weights(weights_of(stack(2))), "rnn.weight_ih_l1");
+  TensorDict more = weights_of(graph);
+  for (const char* name : {"head.weight", "rnn.num_batches_tracked", "threshold"})
+    more.set(name, Floats{1}, {1});
+  CHECK_NOTHROW(set_weights(graph, more));
 }
 
 /// Under SENNIT_EXPORTS it also leaves a folder for tests/train/check_exports.py.

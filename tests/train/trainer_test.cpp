@@ -234,6 +234,8 @@ TEST_CASE("bad settings and inputs are refused, and leave the trainer as it was"
 }
 
 TEST_CASE("schedules give their factors", "[train]") {
+  CHECK_REFUSED(StepSchedule{.factor = -1}(0), "factor");
+  CHECK_REFUSED(CosineSchedule{.floor = 5}(0), "floor");
   const StepSchedule step{10, 0.5};
   CHECK(Floats{step(0), step(9.9), step(10), step(25)} == Floats{1, 1, 0.5F, 0.25F});
   const CosineSchedule cosine{12, 2, 0.2};

@@ -6,6 +6,16 @@ namespace sennit::detail {
 
 /// The library's way into its own public classes, which keeps these calls out of the interface.
 struct Access {
+  /// What `reserve` takes besides a recurrent layer.
+  template <class Plan>
+  struct BoundOf {
+    using Type = typename Plan::Bound;
+  };
+  template <class Plan>
+  struct ReuseOf {
+    using Type = typename Plan::Reuse;
+  };
+
   static auto& runner(const auto& context) { return context.runner(); }
   static auto& resources(const auto& context) { return context.resources(); }
   static auto workspace(const auto& plan, const auto&... bound) { return plan.workspace(bound...); }

@@ -31,7 +31,7 @@ class Array {
   explicit Array(const std::array<std::int64_t, Rank>& shape)
       : Array(std::vector<std::int64_t>(shape.begin(), shape.end())) {}
 
-  Array(std::vector<std::int64_t> shape, std::vector<T> values)
+  Array(std::vector<T> values, std::vector<std::int64_t> shape)
       : shape_(std::move(shape)), values_(std::move(values)) {
     detail::require_size({"Array", "the array"}, values_.size(), shape_, "shape");
   }

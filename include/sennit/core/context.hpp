@@ -37,7 +37,7 @@ class Context {
 
   /// The same for a recurrent layer, and every run of up to `{.steps, .batch}`.
   template <class Plan>
-  void reserve(const Plan& plan, const typename Plan::Bound& bound) {
+  void reserve(const Plan& plan, const typename detail::Access::BoundOf<Plan>::Type& bound) {
     runner().reserve(detail::Access::workspace(plan, bound));
   }
 

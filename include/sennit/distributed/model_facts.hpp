@@ -42,7 +42,10 @@ inline void add_attribute(Hash& hash, const Attribute& attribute) {
 }
 
 inline void add_values(Hash& hash, std::span<const Value> values) {
-  for (const Value& value : values) hash.add_bytes(std::span{&value.id, 1});
+  for (const Value value : values) {
+    const std::int32_t number = value.id();
+    hash.add_bytes(std::span{&number, 1});
+  }
 }
 
 inline void add_body(Hash& hash, const GraphBody& body) {

@@ -42,10 +42,17 @@ class Outputs {
   }
 
   const Tensor& operator[](std::string_view name) const& {
+    const Tensor* found = nullptr;
+    std::size_t count = 0;
     for (std::size_t i = 0; i < size(); ++i) {
-      if ((*data_.ports)[i].name == name) return data_.tensors[i];
+      if ((*data_.ports)[i].name != name) continue;
+      found = &data_.tensors[i];
+      ++count;
     }
-    detail::fail({"Outputs: there is none named \"", name, "\"."});
+    if (found == nullptr) detail::fail({"Outputs: there is none named \"", name, "\"."});
+    if (count > 1)
+      detail::fail({"Outputs: ", count, " are named \"", name, "\"; take one by its number."});
+    return *found;
   }
 
   /// Moves one out, so that it outlives a temporary.

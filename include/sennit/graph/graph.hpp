@@ -20,17 +20,19 @@ namespace sennit {
 /// A tensor in a graph. The default stands for an optional input that is left out.
 class Value {
  public:
-  std::int32_t id = -1;  ///< Its number in the graph, from 0.
-
   Value() = default;
-  explicit operator bool() const { return id >= 0; }
+
+  /// Its number in the graph, from 0.
+  [[nodiscard]] std::int32_t id() const { return id_; }
+  explicit operator bool() const { return id_ >= 0; }
   bool operator==(const Value&) const = default;
 
  private:
   friend class Graph;
-  Value(std::int32_t number, std::uint32_t owner) : id(number), owner_(owner) {}
+  Value(std::int32_t id, std::uint32_t stamp) : id_(id), stamp_(stamp) {}
 
-  std::uint32_t owner_ = 0;  ///< A graph shares it only with its copies.
+  std::int32_t id_ = -1;
+  std::uint32_t stamp_ = 0;  ///< Only its graph knows it, and the copies that were made after it.
 };
 
 /// An input or an output of a model.
@@ -171,13 +173,15 @@ class Graph {
   Value fresh(std::shared_ptr<const Tensor> constant = nullptr) {
     if (data_.constants.size() >= 16 * detail::max_nodes)
       detail::fail({"the graph has more than the limit of ", 16 * detail::max_nodes, " values."});
+    static std::atomic<std::uint32_t> count{0};
     data_.constants.push_back(std::move(constant));
-    return {static_cast<std::int32_t>(data_.constants.size() - 1), owner_};
+    return {static_cast<std::int32_t>(data_.constants.size() - 1), stamps_.emplace_back(++count)};
   }
 
   void require_own(Value value) const {
-    if (value.id >= std::ssize(data_.constants) || (value && value.owner_ != owner_))
-      detail::fail({"Graph: value ", value.id, " belongs to another graph."});
+    if (value &&
+        (value.id() >= std::ssize(stamps_) || value.stamp_ != stamps_[detail::to_size(value.id())]))
+      detail::fail({"Graph: value ", value.id(), " belongs to another graph."});
   }
 
   detail::GraphBody record(const std::function<std::vector<Value>()>& build) {
@@ -193,13 +197,8 @@ class Graph {
     return std::exchange(data_.body, std::move(outer));
   }
 
-  static std::uint32_t new_owner() {
-    static std::atomic<std::uint32_t> count{0};
-    return ++count;
-  }
-
   detail::GraphData data_;
-  std::uint32_t owner_ = new_owner();
+  std::vector<std::uint32_t> stamps_;  ///< For each value.
 };
 
 namespace detail {
@@ -213,7 +212,7 @@ inline Value share_weights(Graph& graph, std::string name, std::shared_ptr<const
   GraphData& data = Access::data(graph);
   while (data.parameters.contains(name)) name += '#' + std::to_string(data.parameters.size());
   const Value value = graph.parameter(name, Tensor::scalar(0.0F));
-  data.constants[to_size(value.id)] = std::move(tensor);
+  data.constants[to_size(value.id())] = std::move(tensor);
   return value;
 }
 

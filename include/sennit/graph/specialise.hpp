@@ -76,7 +76,7 @@ class Specialiser final : Planner {
   }
 
  private:
-  static std::size_t index_of(Value value) { return static_cast<std::size_t>(value.id); }
+  static std::size_t index_of(Value value) { return static_cast<std::size_t>(value.id()); }
 
   Id id_of(Value value) {
     if (!value) return no_id;
@@ -165,7 +165,7 @@ class Specialiser final : Planner {
         if (!slot.data || slot.type == DataType::float32 || slot.size() > max_key_values) continue;
         Tensor shaped = *slot.data;
         shaped.reset(slot.type, slot.shape);
-        trace_->integers[value.id] = std::make_shared<const Tensor>(std::move(shaped));
+        trace_->integers[value.id()] = std::make_shared<const Tensor>(std::move(shaped));
       }
     }
   }
@@ -199,7 +199,7 @@ class Specialiser final : Planner {
     auto tensor = std::make_shared<Tensor>(type.type, type.shape);
     std::uint64_t state =
         (*task_.weights_seed + 1) * 0x9e3779b97f4a7c15U +
-        to_size(node.attributes.get<int64_t>("stream", node.outputs[0].id)) * 0xd1342543de82ef95U;
+        to_size(node.attributes.get<int64_t>("stream", node.outputs[0].id())) * 0xd1342543de82ef95U;
     for (float& value : type.type == DataType::float32 ? tensor->values() : std::span<float>{}) {
       state = state * 6364136223846793005U + 1442695040888963407U;
       value = mean + spread * (static_cast<float>(state >> 40U) * 0x1p-23F - 1);

@@ -56,7 +56,7 @@ class Splitter {
     TensorType type{};
   };
 
-  Info& info(Value value) { return values_[to_size(value.id)]; }
+  Info& info(Value value) { return values_[to_size(value.id())]; }
 
   void describe_values(const Trace& trace, const CheckedStages& checked) {
     const std::vector<bool> flows = follow_inputs(trace.analysis);
@@ -97,7 +97,7 @@ class Splitter {
 
   void give(Value value, std::size_t stage, const std::string& name) {
     if (!given_.emplace(stage, name).second) return;
-    subgraphs[stage].graph.output(own_[stage].at(value.id), name);
+    subgraphs[stage].graph.output(own_[stage].at(value.id()), name);
     subgraphs[stage].outputs.push_back(name);
   }
 
@@ -108,17 +108,17 @@ class Splitter {
     for (std::vector open{wanted}; !open.empty();) {
       const Value value = open.back();
       open.pop_back();
-      if (!value || own_[stage].contains(value.id)) continue;
+      if (!value || own_[stage].contains(value.id())) continue;
       const Info& known = info(value);
-      if (const auto integers = integers_.find(value.id); integers != integers_.end()) {
-        own_[stage][value.id] = part.graph.constant(*integers->second);
+      if (const auto integers = integers_.find(value.id()); integers != integers_.end()) {
+        own_[stage][value.id()] = part.graph.constant(*integers->second);
       } else if (known.flows) {
-        own_[stage][value.id] = part.graph.input(known.name, known.type.type, known.type.shape);
+        own_[stage][value.id()] = part.graph.input(known.name, known.type.type, known.type.shape);
         part.inputs.push_back(known.name);
         if (known.stage != CheckedStages::none) give(value, known.stage, known.name);
       } else if (known.node == no_id) {
-        own_[stage][value.id] = part.graph.constant({});
-        Access::data(part.graph).constants.back() = graph_.constants[to_size(value.id)];
+        own_[stage][value.id()] = part.graph.constant({});
+        Access::data(part.graph).constants.back() = graph_.constants[to_size(value.id())];
       } else if (needed.insert(known.node).second) {
         open.insert(open.end(), nodes_[known.node].inputs.begin(), nodes_[known.node].inputs.end());
       }
@@ -131,16 +131,16 @@ class Splitter {
     auto& own = own_[stage];
     std::vector<Value> values;
     values.reserve(node.inputs.size());
-    for (const Value input : node.inputs) values.push_back(input ? own.at(input.id) : input);
+    for (const Value input : node.inputs) values.push_back(input ? own.at(input.id()) : input);
     if (node.op != "If") {
       Attributes attributes = node.attributes;
       if (node.op == "sennit.MissingWeights" && !attributes.contains("stream"))
-        attributes.set({"stream", node.outputs[0].id});  // so that a seed gives the model's own
+        attributes.set({"stream", node.outputs[0].id()});  // so that a seed gives the model's own
       values = subgraphs[stage].graph.add_many(node.outputs.size(), node.op, values, attributes,
                                                node.name);
       Access::data(subgraphs[stage].graph).body.nodes.back().cell = node.cell;
     }
-    for (std::size_t i = 0; i < node.outputs.size(); ++i) own[node.outputs[i].id] = values[i];
+    for (std::size_t i = 0; i < node.outputs.size(); ++i) own[node.outputs[i].id()] = values[i];
   }
 
   const GraphData& graph_;

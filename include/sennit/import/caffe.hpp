@@ -50,9 +50,9 @@ class Importer {
   /// As the file declares them. A Data layer's were made when they were first read.
   void order_inputs() {
     std::unordered_map<std::int32_t, std::size_t> places;
-    for (const Blob& blob : made_) places.emplace(blob.value.id, places.size());
+    for (const Blob& blob : made_) places.emplace(blob.value.id(), places.size());
     std::ranges::sort(Access::data(graph_).inputs, {},
-                      [&](const GraphInput& input) { return places.at(input.value.id); });
+                      [&](const GraphInput& input) { return places.at(input.value.id()); });
   }
 
   void define(const std::string& name, Value value, bool is_input = false) {
@@ -164,11 +164,14 @@ class Importer {
     for (const std::string& bottom : layer.list<std::string>("bottom"))
       bottoms.push_back(read(bottom));
     for (const char* idle : {"param", "blobs_lr", "weight_decay", "loss_weight", "propagate_down",
-                             "blob_share_mode", "phase"}) {
+                             "blob_share_mode"}) {
       for (const TextField* field : layer.all(idle)) field->ignore();
     }
+    if (const auto phase = layer.get<std::string>("phase", "TEST");
+        phase != "TEST" && phase != "1" && (type == "dropout" || type == "batchnorm"))
+      layer.find("phase")->refuse("TEST");
     std::vector<Value> results =
-        LayerBuilder{graph_, layer, name, bottoms, blobs_}.build(type, tops.size());
+        LayerBuilder{graph_, layer, name, bottoms, blobs_, named_}.build(type, tops.size());
     std::vector<std::string> unread;
     if (!results.empty()) layer.list_unread(unread);
     if (results.empty() || !unread.empty()) {
@@ -184,6 +187,7 @@ class Importer {
 
   Graph& graph_;
   const Blobs* blobs_;
+  NamedBlobs named_;
   std::vector<Blob> made_;  ///< An in-place layer makes a new one of the old name.
   std::unordered_map<std::string, std::size_t> latest_;
 };

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,16 +15,20 @@
 
 namespace sennit::detail::caffe {
 
+/// The blobs that have a name in their layer's `param`. Layers share those of one name.
+using NamedBlobs = std::map<std::string, Value>;
+
 class LayerBuilder {
  public:
   /// `blobs` is null without a caffemodel.
   LayerBuilder(Graph& graph, const TextField& layer, std::string name, std::vector<Value> bottoms,
-               const Blobs* blobs)
+               const Blobs* blobs, NamedBlobs& named)
       : graph_(graph),
         layer_(layer),
         name_(std::move(name)),
         bottoms_(std::move(bottoms)),
-        blobs_(blobs) {}
+        blobs_(blobs),
+        named_(named) {}
 
   /// `type` is in lower case, with no underscores. Empty if it is not supported.
   std::vector<Value> build(const std::string& type, std::size_t tops) {
@@ -159,11 +164,25 @@ class LayerBuilder {
     return tensor;
   }
 
+  Value stored_weights(const Shape& shape) {
+    const std::size_t index = blobs_used_;
+    const std::string own = name_ + '.' + std::to_string(index);
+    Tensor tensor = blob(shape);
+    const auto params = layer_.all("param");
+    const TextField* const param = index < params.size() ? params[index] : nullptr;
+    const std::string name = param == nullptr    ? ""
+                             : param->is_message ? param->get<std::string>("name", "")
+                                                 : param->value;
+    if (name.empty()) return add_weights(graph_, own, std::move(tensor));
+    Value& shared = named_[name];
+    if (!shared) return shared = add_weights(graph_, own, std::move(tensor));
+    if (*Access::data(graph_).constants[to_size(shared.id())] != tensor)
+      fail({"it shares the param \"", name, "\", but its blob is not the earlier layer's."});
+    return shared;
+  }
+
   Value weights(const Shape& shape, Attributes if_missing = {}) {
-    if (blobs_ != nullptr) {
-      const std::string name = name_ + '.' + std::to_string(blobs_used_);
-      return add_weights(graph_, name, blob(shape));
-    }
+    if (blobs_ != nullptr) return stored_weights(shape);
     if_missing.set({"shape", shape});
     return add("sennit.MissingWeights", {bottoms_.empty() ? Value{} : bottoms_[0]},
                std::move(if_missing));
@@ -355,6 +374,7 @@ class LayerBuilder {
   std::string name_;
   std::vector<Value> bottoms_;
   const Blobs* blobs_;
+  NamedBlobs& named_;
   std::size_t blobs_used_ = 0;
 };
 

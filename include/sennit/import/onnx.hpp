@@ -213,7 +213,7 @@ class Importer {
     std::shared_ptr<const Tensor> tensor;
     const auto count = std::distance(attributes.begin(), attributes.end());
     if (op == "Identity" && count == 0 && inputs.size() == 1 && inputs[0])
-      tensor = Access::data(graph_).constants[to_size(inputs[0].id)];
+      tensor = Access::data(graph_).constants[to_size(inputs[0].id())];
     if (op == "Constant" && count == 1 && inputs.empty() && !has_weights_ &&
         attributes.contains("value")) {
       if (const auto* value = std::get_if<Tensor>(&attributes.begin()->value))
@@ -231,6 +231,12 @@ class Importer {
     for (const std::string_view attribute : node.attributes)
       add_attribute(attribute, attributes, unsupported);
     std::string op{node.op};
+    // Such operators and attributes are the library's own, and may change.
+    const auto is_reserved = [](std::string_view name) { return name.starts_with("sennit."); };
+    if (is_reserved(op) || is_reserved(std::string{node.domain} + '.') ||
+        std::ranges::any_of(attributes, is_reserved, &Attribute::name))
+      fail({"the node \"", node.name,
+            "\" uses a name that starts with \"sennit.\", which is reserved."});
     node.domain.empty() ? modernise(op, attributes, unsupported)
                         : void(op = std::string{node.domain} + '.' + op);
     if (unsupported.empty() && node.outputs.size() == 1 && node.branches.empty()) {

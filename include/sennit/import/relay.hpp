@@ -4,6 +4,7 @@
 
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include <sennit/import/relay_calls.hpp>
@@ -28,6 +29,7 @@ class Importer {
       scanner_.expect(":");
       define(name, parameter(name, first, 0));
     }
+    require_weights_taken();
     while (!scanner_.accept("{")) skip("the body of @main");
     scanner_.require_at_most(max_nodes, "calls",
                              [](char c, bool follows_word) { return c == '(' && follows_word; });
@@ -41,6 +43,15 @@ class Importer {
   void skip(std::string_view awaited) {
     if (scanner_.at_end()) scanner_.refuse(awaited);
     scanner_.skip_character();
+  }
+
+  /// A misspelt one would turn its parameter into an input.
+  void require_weights_taken() const {
+    if (weights_ == nullptr) return;
+    for (const std::string& name : weights_->names()) {
+      if (!taken_.contains(name))
+        fail({"the weights have \"", printable(name), "\", but @main has no such parameter."});
+    }
   }
 
   void skip_braces() {
@@ -110,6 +121,7 @@ class Importer {
   }
 
   Value stored(const std::string& name, const TensorType& type) {
+    taken_.insert(name);
     if (weights_->shape(name) != type.shape)
       fail({"the weights have the shape ",
             {weights_->shape(name)},
@@ -244,6 +256,7 @@ class Importer {
   const TensorDict* weights_;
   Scanner scanner_;
   std::unordered_map<std::string, Term> terms_;
+  std::unordered_set<std::string> taken_;  ///< Of the weights.
 };
 
 }  // namespace sennit::detail::relay

@@ -221,7 +221,7 @@ class CallBuilder {
     if (said < 0 || arguments_.size() < 2) return;
     const Term& term = arguments_[1];
     const auto tensor =
-        term.value ? Access::data(graph_).constants[to_size(term.value.id)] : nullptr;
+        term.value ? Access::data(graph_).constants[to_size(term.value.id())] : nullptr;
     const Shape shape = term.parameter ? term.parameter->type.shape
                         : tensor       ? tensor->shape()
                                        : Shape{};

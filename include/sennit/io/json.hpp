@@ -2,6 +2,7 @@
 
 // A strict JSON reader (RFC 8259), and the quoting of strings for writers.
 
+#include <algorithm>
 #include <charconv>
 #include <cstddef>
 #include <cstdint>
@@ -68,6 +69,8 @@ class JsonParser {
 
   Json parse() {
     if (text_.starts_with("\xef\xbb\xbf")) at_ = 3;  // a byte-order mark
+    if (text_.starts_with("\xff\xfe") || text_.starts_with("\xfe\xff"))
+      fail({source_, " is UTF-16, but must be UTF-8."});
     Json root = value(0);
     skip_space();
     if (at_ < text_.size()) expected("the end");
@@ -78,8 +81,13 @@ class JsonParser {
   static constexpr int max_depth = 200;
 
   [[noreturn]] void expected(std::string_view what) const {
-    fail({source_, " is not valid JSON: ", what, " was expected at byte ", at_, " of ",
-          text_.size(), "."});
+    const std::string_view before = text_.substr(0, at_);
+    const std::string_view rest = text_.substr(before.size());
+    const bool is_comment =
+        rest.starts_with('#') || rest.starts_with("//") || rest.starts_with("/*");
+    fail({source_, " is not valid JSON: ", what, " was expected on line ",
+          1 + std::ranges::count(before, '\n'), ", at byte ", at_, " of ", text_.size(),
+          is_comment ? "; JSON has no comments." : "."});
   }
 
   bool accept(std::string_view word) {

@@ -101,6 +101,9 @@ inline void parse_text_fields(Scanner& scanner, std::vector<TextField>& fields,
   while (closer.empty() ? !scanner.at_end() : !scanner.accept(closer)) {
     const std::int64_t line = scanner.line();
     const std::string name{scanner.word(closer.empty() ? "a field" : "a field or a closing brace")};
+    if (name[0] >= '0' && name[0] <= '9')
+      fail({"line ", line, ": \"", printable(name),
+            "\" is no field's name; is it part of a number with a decimal comma?"});
     const bool colon = scanner.accept(":");
     const bool is_list = scanner.accept("[");
     for (bool more = !is_list || !scanner.accept("]"); more;) {

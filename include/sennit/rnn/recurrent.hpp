@@ -39,8 +39,6 @@ template <RecurrentCell Cell, WeightPrecision Precision = float>
 class Recurrent {
  public:
   using Options = RecurrentOptions<Cell>;
-  /// What `Context::reserve` takes besides the layer.
-  using Bound = Sequences;
 
   /// `weights` has one set for each layer and direction: layer 0, layer 0 in reverse, layer 1, ...
   template <class Build = detail::ThisBuild, class Baseline = detail::ThisBaseline>
@@ -145,6 +143,8 @@ class Recurrent {
 
  private:
   friend detail::Access;
+  /// What `Context::reserve` takes besides the layer.
+  using Bound = Sequences;
   static constexpr detail::CellTraits traits = detail::traits_of<Cell>;
   static constexpr detail::WeightFormat format = detail::format_of<Precision>;
 

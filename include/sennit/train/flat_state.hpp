@@ -32,7 +32,8 @@ class FlatState {
     if (!device.multiplies_in(format_)) rounded_ = device.allocate(table.floats());
     std::vector<float> all(to_size(table.floats()));
     for (const Parameter& one : table.list)
-      std::ranges::copy(graph.constants[to_size(one.value.id)]->values(), all.begin() + one.offset);
+      std::ranges::copy(graph.constants[to_size(one.value.id())]->values(),
+                        all.begin() + one.offset);
     write(all, weights());
   }
 

@@ -154,7 +154,7 @@ class Layers {
       detail::require_in_range({name, "an extent"}, extent, 1);
     const detail::GraphData& data = detail::Access::data(graph_);
     if (const auto found = data.parameters.find(name); found != data.parameters.end()) {
-      const Shape& has = data.constants[detail::to_size(found->second.id)]->shape();
+      const Shape& has = data.constants[detail::to_size(found->second.id())]->shape();
       if (has != shape)
         detail::fail({"Layers: \"",
                       name,
@@ -197,9 +197,11 @@ class Layers {
                                       {".weight_unit_l", 5U}}) {
       const auto extents = rules[index].extents();
       std::vector<Value> parts;
-      for (std::int64_t pass = 0; pass < shape.directions() && rules[index].size() > 0; ++pass)
-        parts.push_back(uniform(name + stem + std::to_string(layer) + (pass == 1 ? "_reverse" : ""),
+      for (std::int64_t pass = 0; pass < shape.directions() && rules[index].size() > 0; ++pass) {
+        const char* const ending = detail::is_reverse(shape, pass) ? "_reverse" : "";
+        parts.push_back(uniform(name + stem + std::to_string(layer) + ending,
                                 {extents.begin(), extents.end()}, shape.hidden));
+      }
       all.push_back(parts.empty() ? Value{} : joined(parts, name));
     }
     return all;

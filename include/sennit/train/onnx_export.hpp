@@ -71,12 +71,12 @@ class GraphWriter {
  public:
   explicit GraphWriter(const GraphData& graph) : graph_(graph), names_(graph.constants.size()) {
     for (const GraphInput& input : graph.inputs)
-      taken_.insert(names_[to_size(input.value.id)] = input.port.name);
+      taken_.insert(names_[to_size(input.value.id())] = input.port.name);
     for (const Port& output : graph.outputs) {
       if (!taken_.insert(output.name).second)
         fail({"two inputs or outputs are named \"", output.name, "\"."});
     }
-    for (const auto& [name, value] : graph.parameters) names_[to_size(value.id)] = unique(name);
+    for (const auto& [name, value] : graph.parameters) names_[to_size(value.id())] = unique(name);
   }
 
   ProtoWriter message() {
@@ -99,7 +99,7 @@ class GraphWriter {
 
   std::string name_of(Value value) {
     if (!value) return "";
-    const std::size_t id = to_size(value.id);
+    const std::size_t id = to_size(value.id());
     if (graph_.constants[id]) constants_.insert(id);
     return names_[id].empty() ? names_[id] = unique("value_" + std::to_string(id)) : names_[id];
   }

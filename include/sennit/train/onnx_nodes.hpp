@@ -146,7 +146,7 @@ class NodeExporter {
 
   /// ONNX Runtime needs `hidden_size`, and has no batch-first layout.
   std::vector<Value> onnx_recurrent() {
-    const auto weights = in(2) ? Access::data(graph_).constants[to_size(in(2).id)] : nullptr;
+    const auto weights = in(2) ? Access::data(graph_).constants[to_size(in(2).id())] : nullptr;
     if (!node_.attributes.contains("hidden_size") && weights && !weights->shape().empty())
       node_.attributes.set({"hidden_size", weights->shape().back()});
     const bool batch_first = take<int64_t>("layout", 0) != 0;
@@ -227,7 +227,7 @@ class GraphExporter {
  private:
   [[nodiscard]] std::vector<Value> renamed(std::vector<Value> values) const {
     for (Value& value : values)
-      value = value && values_[to_size(value.id)] ? values_[to_size(value.id)] : value;
+      value = value && values_[to_size(value.id())] ? values_[to_size(value.id())] : value;
     return values;
   }
 
@@ -243,7 +243,7 @@ class GraphExporter {
                       node.inputs.at(0), [&] { return add_body(node.branches[0]); },
                       [&] { return add_body(node.branches[1]); }, node.name);
         for (std::size_t i = 0; i < node.outputs.size(); ++i)
-          values_[to_size(node.outputs[i].id)] = outputs[i];
+          values_[to_size(node.outputs[i].id())] = outputs[i];
       } catch (const Error& error) {
         refused_ += (refused_.empty() ? "\"" : ", \"") + node.name + "\" (" + error.what() + ')';
       }

@@ -39,8 +39,8 @@ class ParameterTable {
 
   ParameterTable(const GraphData& graph, const std::vector<std::string>& frozen) {
     for (const auto& [name, value] : graph.parameters) {
-      sources_[value.id] = {list.size()};
-      list.push_back({name, value, graph.constants[to_size(value.id)]->shape()});
+      sources_[value.id()] = {list.size()};
+      list.push_back({name, value, graph.constants[to_size(value.id())]->shape()});
     }
     find_roles(graph.body);
     sources_.clear();
@@ -100,11 +100,11 @@ class ParameterTable {
           node.outputs.size() == 1 &&
           (node.op == "Identity" || node.op == "Transpose" || node.op == "Concat");
       for (std::size_t input = 0; input < node.inputs.size(); ++input) {
-        const auto found = sources_.find(node.inputs[input].id);
+        const auto found = sources_.find(node.inputs[input].id());
         if (found == sources_.end()) continue;
         for (const std::size_t index : found->second) {
           if (!passes_on) note_reader(list[index], node.op, input);
-          if (passes_on) sources_[node.outputs[0].id].insert(index);
+          if (passes_on) sources_[node.outputs[0].id()].insert(index);
         }
       }
     }

@@ -22,6 +22,7 @@ struct StepSchedule {
 
   [[nodiscard]] float operator()(double time) const {
     detail::require_positive("StepSchedule", "period", static_cast<float>(period));
+    detail::require_positive("StepSchedule", "factor", static_cast<float>(factor), true);
     return static_cast<float>(std::pow(factor, std::floor(time / period)));
   }
 };
@@ -34,6 +35,8 @@ struct CosineSchedule {
 
   [[nodiscard]] float operator()(double time) const {
     detail::require_positive("CosineSchedule", "end - warm_up", static_cast<float>(end - warm_up));
+    detail::require_positive("CosineSchedule", "floor", static_cast<float>(floor), true);
+    detail::require_positive("CosineSchedule", "1 - floor", static_cast<float>(1 - floor), true);
     if (time < warm_up) return static_cast<float>(time / warm_up);
     const double share = std::min((time - warm_up) / (end - warm_up), 1.0);
     return static_cast<float>(floor + (1 - floor) * (1 + std::cos(std::numbers::pi * share)) / 2);

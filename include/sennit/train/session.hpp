@@ -153,7 +153,7 @@ class TrainingSession {
 
   [[nodiscard]] Graph without_weights(Graph graph) const {
     for (const Parameter& one : state.table.list)
-      Access::data(graph).constants[to_size(one.value.id)] = nullptr;
+      Access::data(graph).constants[to_size(one.value.id())] = nullptr;
     return graph;
   }
 

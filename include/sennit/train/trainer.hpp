@@ -94,7 +94,7 @@ class Trainer {
     state.store(state.master_weights(), Role::frozen, "", dict);
     const detail::GraphData& graph = detail::Access::data(session().network);
     for (const auto& [name, value] : graph.parameters) {
-      if (const auto& setting = graph.constants[detail::to_size(value.id)])
+      if (const auto& setting = graph.constants[detail::to_size(value.id())])
         dict.set(name, setting->values(), setting->shape());
     }
     return dict;
@@ -115,7 +115,9 @@ class Trainer {
   void set_weights(const TensorDict& weights) {
     detail::FlatState& state = session().state;
     named([&] {
-      state.write(state.gather(detail::plain_weights(weights), Role::frozen, ""), state.weights());
+      const TensorDict plain = detail::plain_weights(weights);
+      detail::require_taken(plain, detail::Access::data(session().network));
+      state.write(state.gather(plain, Role::frozen, ""), state.weights());
     });
   }
 
@@ -134,7 +136,7 @@ class Trainer {
     const TensorDict dict = detail::plain_weights(narrow_weights());
     Graph graph = session().network;
     for (const detail::Parameter& one : session().state.table.list)
-      detail::Access::data(graph).constants[detail::to_size(one.value.id)] =
+      detail::Access::data(graph).constants[detail::to_size(one.value.id())] =
           std::make_shared<const Tensor>(dict.get<float>(one.name));
     return graph;
   }

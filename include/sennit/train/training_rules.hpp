@@ -76,7 +76,7 @@ inline void training_dropout(Site& site, Id key) {
   if (ratio == 0 || site.size(x) == 0) return dropout(site);
   // An image's mask is drawn in NHWC, as the image most likely lies.
   const Shape s = site.shape(x);
-  Id mask = site.emit(DropoutMask{ratio, static_cast<std::uint32_t>(site.node().outputs[0].id)},
+  Id mask = site.emit(DropoutMask{ratio, static_cast<std::uint32_t>(site.node().outputs[0].id())},
                       {key}, {DataType::float32, s.size() == 4 ? Shape{s[0], s[2], s[3], s[1]} : s},
                       8 * static_cast<double>(site.size(x)));
   if (s.size() == 4) mask = site.permute(mask, {0, 3, 1, 2});

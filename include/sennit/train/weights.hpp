@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -112,6 +113,21 @@ inline TensorDict plain_weights(const TensorDict& dict) {
   return plain;
 }
 
+/// Refuses what `weights` has for one of the graph's layers, and that layer does not take.
+inline void require_taken(const TensorDict& weights, const GraphData& graph) {
+  const auto layer_of = [](const std::string& name) { return name.substr(0, name.rfind('.') + 1); };
+  std::set<std::string> layers;
+  for (const auto& [name, value] : graph.parameters) layers.insert(layer_of(name));
+  layers.erase("");
+  std::string unused;
+  for (const std::string& name : weights.names()) {
+    if (layers.contains(layer_of(name)) && !graph.parameters.contains(name) &&
+        !name.ends_with(".num_batches_tracked"))
+      unused += (unused.empty() ? "\"" : ", \"") + name + '"';
+  }
+  if (!unused.empty()) fail({"their layers have no place for ", unused, "."});
+}
+
 }  // namespace detail
 
 /// Reads a state dict, a checkpoint's weights, or what `Trainer::narrow_weights` gave. Integer
@@ -126,21 +142,23 @@ inline TensorDict plain_weights(const TensorDict& dict) {
   const detail::GraphData& data = detail::Access::data(graph);
   TensorDict dict;
   for (const auto& [name, value] : data.parameters) {
-    const Tensor& tensor = *data.constants[detail::to_size(value.id)];
+    const Tensor& tensor = *data.constants[detail::to_size(value.id())];
     dict.set(name, tensor.values(), tensor.shape());
   }
   return dict;
 }
 
-/// Gives every parameter the tensor of its name, in any form that `read_weights` takes. Other
-/// tensors are ignored, so a part of a network can take its weights from the whole.
+/// Gives every parameter the tensor of its name, in any form that `read_weights` takes. Tensors of
+/// other layers are ignored, so a part of a network can take its weights from the whole. One that
+/// is left over in a layer of this graph, by its name up to the last dot, is refused.
 inline void set_weights(Graph& graph, const TensorDict& weights) {
   detail::GraphData& data = detail::Access::data(graph);
   detail::naming(data.name + ": the weights do not fit", [&] {
     const TensorDict plain = detail::plain_weights(weights);
+    detail::require_taken(plain, data);
     auto constants = data.constants;
     for (const auto& [name, value] : data.parameters) {
-      auto& tensor = constants[detail::to_size(value.id)];
+      auto& tensor = constants[detail::to_size(value.id())];
       detail::require_stored(plain, name, tensor->shape());
       tensor = std::make_shared<const Tensor>(plain.get<float>(name));
     }

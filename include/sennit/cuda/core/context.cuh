@@ -134,13 +134,14 @@ class Context {
 
   /// The same for a recurrent layer, and every run of up to `{.steps, .batch}`.
   template <class Plan>
-  void reserve(const Plan& plan, const typename Plan::Bound& bound) {
+  void reserve(const Plan& plan, const typename detail::Access::BoundOf<Plan>::Type& bound) {
     detail::Access::reserve(plan, resources(), bound);
   }
 
   /// The same for training under one policy, which may take less than all three do.
   template <class Plan>
-  void reserve(const Plan& plan, const typename Plan::Bound& bound, typename Plan::Reuse reuse) {
+  void reserve(const Plan& plan, const typename detail::Access::BoundOf<Plan>::Type& bound,
+               typename detail::Access::ReuseOf<Plan>::Type reuse) {
     detail::Access::reserve(plan, resources(), bound, reuse);
   }
 

@@ -36,9 +36,6 @@ template <RecurrentCell Cell, WeightPrecision Precision = float>
 class Recurrent {
  public:
   using Options = RecurrentOptions<Cell>;
-  /// What `Context::reserve` takes besides the layer.
-  using Bound = Sequences;
-  using Reuse = MemoryReuse;
 
   /// `weights` has one set for each layer and direction: layer 0, layer 0 in reverse, layer 1, ...
   /// Each tensor may be on the host or on the device. It waits for the device.
@@ -197,6 +194,9 @@ class Recurrent {
 
  private:
   friend detail::Access;
+  /// What `Context::reserve` takes besides the layer.
+  using Bound = Sequences;
+  using Reuse = MemoryReuse;
   using Plan = detail::gpu::RecurrentPlan;
   static constexpr detail::CellTraits traits = detail::traits_of<Cell>;
   static constexpr detail::WeightFormat format = detail::format_of<Precision>;
