@@ -35,7 +35,7 @@ Bytes read_pictures(const std::string& path) {
   int height = 0;
   const std::unique_ptr<stbi_uc, void (*)(void*)> grey{
       stbi_load(path.c_str(), &width, &height, nullptr, 1), stbi_image_free};
-  if (grey) return {{1, height, width}, {grey.get(), grey.get() + std::ptrdiff_t{height} * width}};
+  if (grey) return {{grey.get(), grey.get() + std::ptrdiff_t{height} * width}, {1, height, width}};
 #endif
   if (!read_bytes(path).starts_with('\0')) refuse(path, "this is no whole PNG, JPEG or IDX file.");
   return read_idx(path, 3);

@@ -58,8 +58,8 @@ Videos gather(sennit::Peers& peers, const Videos& own) {
   auto frame = frames.begin();
   auto label = labels.begin();
   for (auto shape = shapes.begin(); shape != shapes.end(); shape += 2) {
-    all.frames.push_back({{shape[0], shape[1]}, {frame, frame + shape[0] * shape[1]}});
-    all.labels.push_back({{shape[0]}, {label, label + shape[0]}});
+    all.frames.push_back({{frame, frame + shape[0] * shape[1]}, {shape[0], shape[1]}});
+    all.labels.push_back({{label, label + shape[0]}, {shape[0]}});
     frame += shape[0] * shape[1];
     label += shape[0];
   }
@@ -116,7 +116,7 @@ class Node {
     layer_.weights().store(model, "rnn.");
     if (peers_.rank() > 0) return;
     classifier_.add_weights(model);
-    sennit::write_safetensors(settings_.file("weights.safetensors"), model);
+    write_weights(settings_, std::move(model));
     const double epochs = batches_.epochs_done() - first;
     report = {
         {"updates", classifier_.updates()},

@@ -97,14 +97,18 @@ void fit(const Settings& settings, sennit::Trainer& trainer, sennit::Batches& ba
   if (stops && batches.epochs_done() < settings.epochs) throw Stopped{interrupted != 0};
 }
 
+void write_weights(const Settings& settings, sennit::TensorDict dict) {
+  dict.metadata["program_version"] = "1";
+  sennit::write_safetensors(settings.file("weights.safetensors"), dict);
+}
+
 void save_model(const Settings& settings, const sennit::Trainer& trainer,
                 const sennit::TensorDict& extra, bool as_onnx, Report& report) {
   sennit::TensorDict dict = trainer.narrow_weights();
   for (const std::string& name : extra.names()) dict.set(name, extra.get(name));
   dict.metadata.insert(extra.metadata.begin(), extra.metadata.end());
-  dict.metadata["program_version"] = "1";
   const std::filesystem::path path = settings.file("weights.safetensors");
-  sennit::write_safetensors(path, dict);
+  write_weights(settings, std::move(dict));
   if (as_onnx) {
     sennit::write_onnx(settings.file("model.onnx"), trainer.network());
   } else {

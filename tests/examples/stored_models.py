@@ -60,7 +60,7 @@ def videos(folder):
         write_npy(folder / f"{part}_labels.npy", "i", (160,), labels)
         (folder / f"{part}_videos.tsv").write_text("".join(f"v {16 * n} 16\n" for n in range(10)))
     write_npy(folder / "clip.npy", "f", (16, 2), features[:32])
-    return ["clip.npy"], "8 to 15: stand"
+    return ["clip.npy"], r'["clip.npy\t0\t8\tsit", "clip.npy\t8\t8\tstand"]'
 
 
 def check(program, make_data, *arguments):
@@ -86,6 +86,6 @@ def check(program, make_data, *arguments):
 
 
 check("train_cnn", images, "--items", "4", "--batch", "4", "--classes", "4", "--filters", "2")
-check("train_speech", tones, "--hidden", "4")
+check("train_speech", tones, "--hidden", "6", "--batch", "1", "--normalise", "dataset")
 check("train_translation", sentences, "--hidden", "8", "--least-count", "1")
 check("train_video", videos, "--hidden", "4")
