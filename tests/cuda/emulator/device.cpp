@@ -176,8 +176,8 @@ cudaError_t cudaMemsetAsync(void* pointer, int value, std::size_t size, cudaStre
   return enqueue(stream, [=] { std::memset(pointer, value, size); });
 }
 
-/// The host's memory is pageable: a copy from it is staged before the call returns, a copy to it is
-/// complete by then, and either may wait for the stream.
+/// The host's memory is pageable: a copy from it is staged before the call returns, and may wait for
+/// the stream. A copy to it may wait too, but need not, so here it is made only in its turn.
 cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t size, cudaMemcpyKind /*kind*/,
                             cudaStream_t stream) {
   for (const void* side : {from, static_cast<const void*>(to)}) {
@@ -187,15 +187,14 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t size, cudaMe
   if (is_device_memory(to, 1) && is_device_memory(from, 1))
     return enqueue(stream, [=] { std::memcpy(to, from, size); });
   if (is_capturing(stream)) fault("a graph would keep an address of pageable memory");
+  ++counters().waits;
   if (is_device_memory(to, 1)) {
-    ++counters().waits;
     const auto* first = static_cast<const std::byte*>(from);
     return enqueue(stream, [=, staged = std::vector(first, first + size)] {
       std::memcpy(to, staged.data(), size);
     });
   }
-  enqueue(stream, [=] { std::memcpy(to, from, size); });
-  return cudaStreamSynchronize(stream);
+  return enqueue(stream, [=] { std::memcpy(to, from, size); });
 }
 
 cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute attribute, int value) {
