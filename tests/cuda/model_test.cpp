@@ -141,7 +141,7 @@ TEST_CASE("recurrent layers of a model run on the GPU, side by side", "[models]"
 
 TEST_CASE(
     "steps without a kernel, and stages that ask for it, run on the CPU, and errors come back",
-    "[models]") {
+    "[models][turns]") {
   const Scene scene;
   Graph graph{"mixed"};
   const Value x = graph.add("Exp", {graph.input("x")}, {}, "a");
