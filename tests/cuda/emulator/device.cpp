@@ -176,8 +176,8 @@ cudaError_t cudaMemsetAsync(void* pointer, int value, std::size_t size, cudaStre
   return enqueue(stream, [=] { std::memset(pointer, value, size); });
 }
 
-/// The host's memory is pageable: a copy from it is staged before the call returns, and may wait for
-/// the stream. A copy to it may wait too, but need not, so here it is made only in its turn.
+/// The host's memory is pageable: a copy from it is staged before the call returns, and may wait
+/// for the stream. A copy to it may wait too, but need not, so here it is made only in its turn.
 cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t size, cudaMemcpyKind /*kind*/,
                             cudaStream_t stream) {
   for (const void* side : {from, static_cast<const void*>(to)}) {
