@@ -157,7 +157,7 @@ TEST_CASE("a worker gives up on a server that is gone or silent", "[distributed]
 TEST_CASE("a worker that is told to wait for no time floods nobody", "[distributed][threads]") {
   const detail::Stopwatch watch;
   double messages = 0;
-  on_ranks(Wire::threads, 2, [&](TransportRef transport) {
+  on_ranks(Wire::threads, 2, [&](const TransportRef& transport) {
     if (transport.rank() == 1) {
       Context context;
       Trainer trainer{context, Cluster{}.network(), CrossEntropy{}, Sgd{}};
