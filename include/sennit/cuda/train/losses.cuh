@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include <sennit/cuda/core/integers.cuh>
 #include <sennit/cuda/core/launch.cuh>
 #include <sennit/cuda/ops/operation.cuh>
 #include <sennit/train/kernels/ctc.hpp>
