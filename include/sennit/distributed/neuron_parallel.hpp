@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <sennit/distributed/neuron_node.hpp>
+#include <sennit/exec/executors.hpp>
 #include <sennit/gemm/panel_kernels.hpp>
 #include <sennit/rnn/cell_kernels.hpp>
 #include <sennit/rnn/parameters.hpp>
