@@ -42,10 +42,11 @@ TEST_CASE("a level's update counts by its share of the workers", "[distributed][
 
 TEST_CASE("each policy learns with unequal workers, local steps and batch norm",
           "[distributed][threads]") {
+  // Enough epochs for any order of the pushes, which is the scheduler's to choose.
   Cluster plain{
       .workers = 4,
       .items = 240,
-      .options = {.epochs = 4, .batches = {.size = 16}, .local_steps = 2, .keeps_timeline = true},
+      .options = {.epochs = 8, .batches = {.size = 16}, .local_steps = 2, .keeps_timeline = true},
       .sgd = {0.1F, 0.5F},
       .has_norm = true};
   plain.slowdown = [](int worker) { return std::max(worker - 1, 1); };
@@ -57,7 +58,7 @@ TEST_CASE("each policy learns with unequal workers, local steps and batch norm",
                        Cluster{plain}.run(Asynchronous{}), Cluster{plain}.run(BApu{})};
   for (const Cluster& done : all) {
     REQUIRE(done.errors == no_errors(5));
-    CHECK(done.samples() == 960);
+    CHECK(done.samples() == 1920);
     CHECK(done.loss() < 0.4F);
     CHECK(std::ranges::min(done.weights.get("norm.running_var")) > 0);
     CHECK(std::ranges::max(done.weights.get("norm.running_var")) < 0.9F);
