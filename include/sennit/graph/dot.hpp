@@ -11,9 +11,10 @@ namespace sennit {
 [[nodiscard]] inline std::string to_dot(const Analysis& analysis) {
   const auto escaped = [](const std::string& name) {
     std::string text;
-    for (const char c : name)
-      text +=
-          c == '"' || c == '\\' ? std::string{'\\', c} : std::string{c >= 0 && c < ' ' ? '?' : c};
+    for (const char c : name) {
+      if (c == '"' || c == '\\') text += '\\';
+      text += static_cast<unsigned char>(c) < ' ' ? '?' : c;
+    }
     return text;
   };
   const Branching branching = find_branches(analysis);
