@@ -5,6 +5,10 @@
 
 #include <cstdint>
 
+#if defined(__aarch64__) && !defined(__CUDACC__)
+#include <arm_neon.h>
+#endif
+
 #include <sennit/simd/target.hpp>
 
 namespace SENNIT_KERNELS::portable {
@@ -63,7 +67,14 @@ SENNIT_INLINE void store_first(float* to, Vec value, std::int64_t count) {
 }
 
 /// `a * b + c`, rounded once where the target can.
-SENNIT_INLINE Vec multiply_add(Vec a, Vec b, Vec c) { return a * b + c; }
+SENNIT_INLINE Vec multiply_add(Vec a, Vec b, Vec c) {
+#if defined(__aarch64__) && !defined(__CUDACC__)
+  // GCC fuses the expression only from -O2 on, and kernels of two files must round alike.
+  return vfmaq_f32(c, a, b);
+#else
+  return a * b + c;
+#endif
+}
 
 /// A NaN in `value` comes through both.
 SENNIT_INLINE Vec at_least(Vec value, Vec low) { return low > value ? low : value; }
