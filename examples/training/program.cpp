@@ -129,6 +129,11 @@ int run(int argc, char** argv, const Program& program) try {
     program.predict(settings, report);
   } else {
     go_to_device(settings, argv);
+    if (settings.data == program.defaults.data && !std::filesystem::exists(settings.data)) {
+      throw std::runtime_error("there is no " + settings.data +
+                               ". The data is not part of Sennit: docs/training-examples.md says "
+                               "where it comes from, and --data names its folder.");
+    }
     try {
       program.train(settings, report);
     } catch (const Stopped& stopped) {

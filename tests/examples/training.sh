@@ -84,6 +84,7 @@ expect 1 'it has 1 lines, but' --data "$work"
 
 overfit train_video accuracy 0.9 --items 2 --batch 1 --epochs 20 --hidden 32 --learning-rate 0.02
 expect 0 add_oil --out "$work/train_video" --predict "$SENNIT_DATA/video/50salads/train_features.npy"
+SENNIT_DATA=$work/none expect 1 '--data names its folder'
 expect 1 'not written by train_video' --out "$work/train_cnn" --predict "$images"
 mkdir "$work/videos"
 ln -s "$(realpath "$SENNIT_DATA")"/video/50salads/*.{npy,tsv} "$work/videos"
