@@ -67,6 +67,15 @@ TEST_CASE("a nearest resize by a scale that is no binary fraction picks whole st
         Floats{1, 3});
 }
 
+TEST_CASE("three planes become pixels bit for bit, however many there are", "[model]") {
+  const int pixels = GENERATE(range(1, 14), 1001);
+  std::vector<std::int32_t> planes(3 * static_cast<std::size_t>(pixels));
+  std::iota(planes.begin(), planes.end(), 0x7F800001);  // as floats, signalling NaNs
+  std::vector<std::int32_t> expected;
+  for (int i = 0; i < 3 * pixels; ++i) expected.push_back(planes[i % 3 * pixels + i / 3]);
+  CHECK(run_node("Transpose", {{planes, {3, pixels}}}) == Tensor{expected, {pixels, 3}});
+}
+
 TEST_CASE("constants make no NaN or infinity that the formula lacks", "[model]") {
   const Tensor two{Floats{2}, {1, 1}};
   CHECK(floats_of(run_node("Gemm", {two, two, Tensor::scalar(not_a_number)}, {{"beta", 0.0}})) ==

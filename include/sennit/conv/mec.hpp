@@ -141,7 +141,7 @@ class MecPlan final : public ConvPlan {
       const int64_t x = region.x.outputs.begin + pixel % width;
       const int64_t count = std::min(region.x.outputs.end - x, pixels.end - pixel);
       const auto fill = [&](int64_t* to, int64_t first, int64_t step) {
-        for (int64_t j = 0; j < count; ++j) to[j] = first + j * step;
+        RowOffsets::fill(to, count, first, step);
       };
       fill(&offsets.input[i],
            reads ? pixel_offset(input, image, geometry_.y.input_at(y, region.y.taps.begin),

@@ -21,6 +21,13 @@ SENNIT_INLINE void accumulate(Vec (&sums)[Height][Vectors], const float* const (
     SENNIT_UNROLL
     for (int i = 0; i < Height * Vectors; ++i)
       sums[i / Vectors][i % Vectors] += odd[i / Vectors][i % Vectors];
+  } else if (Vectors == 1 && (end - k <= 16 || walk.step == 0)) {
+    // A tile this narrow is bound by its loads, of which a prefetch is one. The hardware's own
+    // keeps up with runs as short as a cache line (Zen 4).
+    do {
+      add_outer_product<Format>(sums, a, k, b, b);
+      b += width;
+    } while (++k != end);
   } else {
     do {
       add_outer_product<Format>(sums, a, k, b, b);
