@@ -71,8 +71,8 @@ TEST_CASE("three planes become pixels bit for bit, however many there are", "[mo
   const int pixels = GENERATE(range(1, 14), 1001);
   std::vector<std::int32_t> planes(3 * static_cast<std::size_t>(pixels));
   std::iota(planes.begin(), planes.end(), 0x7F800001);  // as floats, signalling NaNs
-  std::vector<std::int32_t> expected;
-  for (int i = 0; i < 3 * pixels; ++i) expected.push_back(planes[i % 3 * pixels + i / 3]);
+  std::vector<std::int32_t> expected(planes.size());
+  for (int i = 0; i < 3 * pixels; ++i) expected[i] = planes[i % 3 * pixels + i / 3];
   CHECK(run_node("Transpose", {{planes, {3, pixels}}}) == Tensor{expected, {pixels, 3}});
 }
 
