@@ -14,19 +14,26 @@ else()
   target_compile_options(catch_main PRIVATE -O0 -fno-sanitize=undefined)
 endif()
 
+# The tests tagged [needs-X], for each X under NEEDS, run apart: see support/skip.hpp.
 function(sennit_add_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "SOURCES;LIBRARIES;NEEDS")
   add_executable(${name} ${test_SOURCES})
   target_link_libraries(${name} PRIVATE catch_main ${test_LIBRARIES})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_compile_options(${name} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${sennit_test_warnings}>")
-  add_test(NAME ${name} COMMAND ${name})
+  set(others "")
+  foreach(need ${test_NEEDS})
+    string(APPEND others "~[needs-${need}]")
+    add_test(NAME ${name}_${need} COMMAND ${name} "[needs-${need}]")
+    set_tests_properties(${name}_${need} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: this machine")
+  endforeach()
+  add_test(NAME ${name} COMMAND ${name} ${others})
   set_tests_properties(${name} PROPERTIES TIMEOUT 3000)
 endfunction()
 
 set(unit_test_sources
-  conv/edge_case_test.cpp conv/plan_test.cpp conv/precision_test.cpp conv/property_test.cpp
-  conv/refusal_test.cpp
+  conv/edge_case_test.cpp conv/outlier_test.cpp conv/plan_test.cpp conv/precision_test.cpp
+  conv/property_test.cpp conv/refusal_test.cpp
   core/half_test.cpp core/team_test.cpp core/view_test.cpp
   gemm/dense_test.cpp gemm/precision_test.cpp host/guest_test.cpp
   io/layout_test.cpp io/npy_test.cpp io/safetensors_test.cpp io/wav_test.cpp
@@ -34,7 +41,7 @@ set(unit_test_sources
   rnn/refusal_test.cpp rnn/torch_test.cpp simd/isa_test.cpp)
 set(SENNIT_TEST_FILES "." CACHE STRING "A regular expression for the files to build into unit_tests")
 list(FILTER unit_test_sources INCLUDE REGEX "${SENNIT_TEST_FILES}")
-sennit_add_test(unit_tests SOURCES ${unit_test_sources} LIBRARIES sennit::precompiled)
+sennit_add_test(unit_tests SOURCES ${unit_test_sources} LIBRARIES sennit::precompiled NEEDS bf16 amx)
 # Several files as one, which then share their headers and their layers' code.
 set_target_properties(unit_tests PROPERTIES UNITY_BUILD ON)
 target_compile_definitions(unit_tests PRIVATE SENNIT_TEST_SOURCE_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
@@ -65,7 +72,7 @@ endif()
 
 if(SENNIT_PRECOMPILE_MODELS)
   sennit_add_test(process_tests SOURCES host/allocation_test.cpp host/fork_test.cpp
-                  LIBRARIES sennit::precompiled)
+                  LIBRARIES sennit::precompiled NEEDS seccomp)
 endif()
 
 sennit_add_test(fast_math_test SOURCES rnn/cell_test.cpp LIBRARIES sennit::precompiled)

@@ -86,12 +86,10 @@ def onnx_cases() -> Iterator[Case]:
     folded += b"".join(node("Softmax", "c", f"v{i}") for i in range(3))
     folded += node("Sum", "x v0 v1 v2", "t") + node("ReduceMax", "t", "y")
     yield onnx("computed constants", "8 GiB", folded)
-    taps = node("MaxPool", "x", "y", listed("kernel_shape", [1 << 14]))
-    yield onnx("pooling taps", "2^26", taps, [1, 1, 1 << 15])
+    wide = [listed("kernel_shape", [1 << 27]), listed("pads", [(1 << 27) - 1] * 2)]
+    yield onnx("a pooling's taps", "2^26", node("MaxPool", "x", "y", *wide), [1, 1, 4])
     sizes = message((1, message((1, "x"), (1, ""), (1, ""), (1, "s"), (2, "y"), (4, "Resize"))))
     yield onnx("a resize's outputs", "2^24", integers("s", [1 << 25]) + sizes)
-    size = message((1, "size"), (3, 1 << 14), (20, 2))
-    yield onnx("an LRN's taps", "2^26", node("LRN", "x", "y", size), [1, 1 << 15, 1, 1])
 
     place = message((1, "location"), (2, "w.bin"))
     weights = b"".join(

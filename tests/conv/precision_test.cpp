@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <limits>
 #include <vector>
 
 #include <sennit/conv.hpp>
@@ -9,20 +10,18 @@
 #include "support/effort.hpp"
 #include "support/fenced.hpp"
 #include "support/matchers.hpp"
+#include "support/skip.hpp"
 
 namespace sennit::test {
 namespace {
 
-/// Makes the cost rule take every CPU's bf16 for fast, so that its kernels are reached. With a
-/// matrix unit, a test runs with it and without.
+/// Makes the cost rule take this CPU's bf16 for fast, so that its kernels are reached.
 struct FastBf16 {
-  FastBf16() {
+  explicit FastBf16(bool on_amx) {
     detail::extensions().fast_bf16 = true;
-    if (detail::extensions().amx_bf16) detail::extensions().amx_bf16 = GENERATE(true, false);
+    detail::extensions().amx_bf16 = on_amx;
   }
   ~FastBf16() { detail::extensions() = detail::detect_extensions(); }
-
-  const bool present = detail::extensions().bf16(supported_isas().back());
 };
 
 ConvProblem with_rounded_factors(ConvProblem problem) {
@@ -32,9 +31,7 @@ ConvProblem with_rounded_factors(ConvProblem problem) {
   return problem;
 }
 
-TEST_CASE("a bf16 convolution rounds its factors and nothing else, or says that it is fp32",
-          "[kernels]") {
-  const FastBf16 cpu;
+void rounds_only_its_factors() {
   Context alone;
   Context team{ThreadPool{3}};
   std::int64_t rounded = 0;
@@ -60,11 +57,10 @@ TEST_CASE("a bf16 convolution rounds its factors and nothing else, or says that 
       REQUIRE(same_bits(problem.run(conv, team), output));
     }
   }
-  CHECK((rounded > 0) == cpu.present);
+  CHECK(rounded > 0);
 }
 
-TEST_CASE("large bf16 layers are right across blocks of rows, columns and depth", "[kernels]") {
-  const FastBf16 cpu;
+void is_right_across_blocks() {
   Context team{ThreadPool{2}};
   for (std::int64_t seed = 0; seed < cases(40); ++seed) {
     Random random{6000 + seed};
@@ -85,9 +81,7 @@ TEST_CASE("large bf16 layers are right across blocks of rows, columns and depth"
   }
 }
 
-TEST_CASE("a NaN reaches only its own windows in bf16, though odd channels share words",
-          "[kernels]") {
-  const FastBf16 cpu;
+void confines_a_nan() {
   Random random{1};
   ConvProblem problem = random_conv({.height = 20,
                                      .width = 20,
@@ -97,7 +91,7 @@ TEST_CASE("a NaN reaches only its own windows in bf16, though odd channels share
                                      .padding = {1, 1, 1, 1}},
                                     random);
   const auto conv = problem.plan<bf16>({.algorithm = ConvAlgorithm::mec});
-  CHECK((conv.precision() == Precision::bfloat16) == cpu.present);
+  CHECK(conv.precision() == Precision::bfloat16);
   const std::size_t channel = GENERATE(0, 32);
   problem.input[(1 * 20 + 2) * 33 + channel] = not_a_number;
   Context context;
@@ -105,8 +99,7 @@ TEST_CASE("a NaN reaches only its own windows in bf16, though odd channels share
         9 * 96);
 }
 
-TEST_CASE("new weights replace both halves of each bf16 word") {
-  const FastBf16 cpu;
+void replaces_both_halves() {
   Random random{2};
   const Conv2dShape shape{
       .height = 12, .width = 12, .channels = 301, .filters = 80, .kernel = {3, 3}};
@@ -117,6 +110,58 @@ TEST_CASE("new weights replace both halves of each bf16 word") {
   Context context;
   CHECK(same_bits(next.run(conv, context),
                   next.run(next.plan<bf16>({.algorithm = algorithm}), context)));
+}
+
+void leaves_bf16_for_an_infinite_weight() {
+  Random random{4};
+  const ConvProblem finite = random_conv({.height = 20,
+                                          .width = 20,
+                                          .channels = 33,
+                                          .filters = 96,
+                                          .kernel = {3, 3},
+                                          .padding = {1, 1, 1, 1}},
+                                         random);
+  // The last channel of the first tap shares its word, and its slice, with the second tap.
+  ConvProblem infinite = finite;
+  infinite.weights[32 * 96 + 5] = std::numeric_limits<float>::infinity();
+  Conv2d<bf16> conv = finite.plan<bf16>({.algorithm = ConvAlgorithm::mec});
+  Context context;
+  const std::vector<float> before = finite.run(conv, context);
+  conv.set_weights(infinite.weights, infinite.epilogue.bias);
+  CHECK(conv.precision() == Precision::float32);
+  const std::vector<float> output = infinite.run(conv, context);
+  CHECK(std::ranges::count_if(output, [](float x) { return std::isinf(x); }) == 19 * 19);
+  CHECK(std::ranges::none_of(output, [](float x) { return std::isnan(x); }));
+  conv.set_weights(finite.weights, finite.epilogue.bias);
+  CHECK(conv.precision() == Precision::bfloat16);
+  CHECK(same_bits(finite.run(conv, context), before));
+}
+
+void check_bf16_kernels(bool on_amx) {
+  const FastBf16 cpu{on_amx};
+  SECTION("a bf16 convolution rounds its factors and nothing else, or says that it is fp32") {
+    rounds_only_its_factors();
+  }
+  SECTION("large bf16 layers are right across blocks of rows, columns and depth") {
+    is_right_across_blocks();
+  }
+  SECTION("a NaN reaches only its own windows in bf16, though odd channels share words") {
+    confines_a_nan();
+  }
+  SECTION("new weights replace both halves of each bf16 word") { replaces_both_halves(); }
+  SECTION("a weight that is not finite takes the layer to fp32, and a finite one back") {
+    leaves_bf16_for_an_infinite_weight();
+  }
+}
+
+TEST_CASE("bf16 convolutions in vectors", "[kernels][needs-bf16]") {
+  SKIP_UNLESS(has_bf16(), "AVX-512 BF16");
+  check_bf16_kernels(false);
+}
+
+TEST_CASE("bf16 convolutions on the matrix unit", "[kernels][needs-amx]") {
+  SKIP_UNLESS(has_amx(), "AMX");
+  check_bf16_kernels(true);
 }
 
 TEST_CASE("a bf16 convolution under a cap on the instruction set is the fp32 one") {

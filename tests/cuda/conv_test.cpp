@@ -1,4 +1,5 @@
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <vector>
@@ -189,6 +190,25 @@ TEST_CASE("an input that f16 cannot hold gives NaN, even through a ReLU", "[conv
     const std::vector<float> result = fetch(rig.context, output);
     CHECK(std::isnan(result[0]));
     CHECK(result[1] == 1.5F);
+  }
+}
+
+TEST_CASE("an infinity stays one through a float product, and a NaN a NaN", "[conv][small]") {
+  const Scene scene;
+  // A NaN whose payload lies wholly in the bits that TF32 drops.
+  const auto low_nan = std::bit_cast<float>(0x7f800001U);
+  const Conv2dShape shape{.width = 4, .channels = 2, .filters = 2};
+  const std::vector<float> weights{1, -0.3F, 2, 0.7F};
+  for (const Algorithm algorithm : gpu_algorithms) {
+    Rig rig;
+    const OnDevice input{std::vector<float>{INFINITY, 1, 1, -INFINITY, low_nan, 1, 1, 0}};
+    const OnDevice output{std::vector<float>(8)};
+    cuda::Conv2d<float>{shape, weights, {}, {.algorithm = algorithm}}.run(rig.context, input,
+                                                                          output);
+    const std::vector<float> y = fetch(rig.context, output);
+    CHECK(std::vector(y.begin(), y.begin() + 4) ==
+          std::vector{INFINITY, -INFINITY, -INFINITY, -INFINITY});
+    CHECK((std::isnan(y[4]) && std::isnan(y[5]) && y[6] == 1));
   }
 }
 

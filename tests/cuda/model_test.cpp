@@ -7,6 +7,7 @@
 #include <sennit/cuda/model.cuh>
 
 #include "cuda/support.hpp"
+#include "model/hard_numbers.hpp"
 #include "model/random_dag.hpp"
 #include "surface/cuda_model.cuh"
 
@@ -107,6 +108,17 @@ TEST_CASE("the operators of image networks all run on the GPU", "[models][small]
   const std::vector inputs{random_tensor({2, 3, 7, 7}, random)};
   require_cpus_outputs(run_on_gpu<BranchParallel>(graph, inputs), graph, inputs);
   CHECK(cpu_steps(graph, {inputs[0]}).empty());
+}
+
+TEST_CASE("flat, offset, subnormal and infinite inputs are right on the GPU", "[models]") {
+  const Scene scene;
+  const RunGraph on_gpu = [](const Graph& graph, const Tensor& input) {
+    Rig rig;
+    return cuda::Model{graph}.run(rig.context, {input})[0];
+  };
+  check_statistics(on_gpu, 40);
+  check_subnormals(on_gpu, 3);
+  check_transposed_infinity(on_gpu);
 }
 
 TEST_CASE("recurrent layers of a model run on the GPU, side by side", "[models]") {

@@ -4,6 +4,7 @@
 
 #include "cuda/support.hpp"
 #include "train/cases.hpp"
+#include "train/long_sums.hpp"
 #include "train/samples.hpp"
 
 namespace sennit::test {
@@ -35,6 +36,12 @@ TEST_CASE("each operator's gradient on the GPU is the CPU's", "[train]") {
 std::vector<training::Sample> small_samples() {
   return {training::cnn_sample({8, 8, 3, 4}, 5), training::speech_sample({6, 4, 10}, 7, 3),
           training::translation_sample({9, 11, 8}, 4, 3), training::video_sample({5, 3, 6}, 12, 2)};
+}
+
+TEST_CASE("gradients that are long sums do not drift on the GPU", "[train]") {
+  const Scene scene;
+  Rig rig;
+  check_long_gradients([&](const Net& net) { return net.gradients(rig.context); }, 5000);
 }
 
 TEST_CASE("a few steps of each example's model match the CPU's, with all floats on the GPU",

@@ -21,6 +21,7 @@
 
 #include "support/conv_problem.hpp"
 #include "support/rnn_problem.hpp"
+#include "support/skip.hpp"
 
 namespace {
 std::atomic<int> allocations{0};
@@ -152,14 +153,11 @@ void check_no_system_call(const Run& run) {
   }
   int status = -1;
   waitpid(child, &status, 0);
-  if (WIFEXITED(status) && WEXITSTATUS(status) == 77) {
-    WARN("skipped: this system has no strict seccomp mode");
-    return;
-  }
+  SKIP_UNLESS(!WIFEXITED(status) || WEXITSTATUS(status) != 77, "strict seccomp mode");
   CHECK(status == 0);
 }
 
-TEST_CASE("a serial run makes no system call") {
+TEST_CASE("a serial run makes no system call", "[needs-seccomp]") {
   const ConvProblem problem = layer();
   std::vector<float> output = problem.blank_output();
   Context context;

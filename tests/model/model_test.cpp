@@ -6,6 +6,7 @@
 #include <sennit/simd/extensions.hpp>
 
 #include "model/support.hpp"
+#include "support/skip.hpp"
 
 namespace sennit::test {
 namespace {
@@ -38,14 +39,14 @@ CustomOperator cumulative_sum(std::atomic<int>& plans) {
               }};
 }
 
-TEST_CASE("a model in bf16 rounds the factors of its products where the CPU can", "[model]") {
+TEST_CASE("a model in bf16 rounds the factors of its products", "[model][needs-bf16]") {
+  SKIP_UNLESS(has_bf16(), "AVX-512 BF16");
   Random random{1};
   const Floats x = random.values(7 * 801);
   const Floats w = random.values(801 * 70);
   Graph graph{"product"};
   graph.output(graph.add("MatMul", {graph.input("x"), graph.constant(Tensor{w, {801, 70}})}), "y");
-  const bool rounds = detail::extensions().bf16(supported_isas().back());
-  const auto factor = [&](float value) -> double { return rounds ? bf16{value} : value; };
+  const auto factor = [](float value) -> double { return bf16{value}; };
   std::vector<double> expected(7 * 70);
   for (std::size_t i = 0; i < expected.size(); ++i) {
     for (std::size_t k = 0; k < 801; ++k)
@@ -54,6 +55,11 @@ TEST_CASE("a model in bf16 rounds the factors of its products where the CPU can"
   Context context;
   const Model model{graph, {.precision = Precision::bfloat16}};
   CHECK_THAT(floats_of(model.run(context, {{x, {7, 801}}})[0]), IsCloseTo(expected));
+}
+
+TEST_CASE("a model refuses a precision that it has no kernels for", "[model]") {
+  Graph graph{"product"};
+  graph.output(graph.input("x"));
   CHECK_REFUSED((Model{graph, {.precision = Precision::int8}}), "product: precision is int8",
                 "bf16");
 }

@@ -92,6 +92,15 @@ TEST_CASE("each function is within 1e-6 of its value, near zero too", "[kernels]
 }
 
 #ifndef __FAST_MATH__
+TEST_CASE("exp stays right down to the smallest normal numbers", "[kernels]") {
+  const Isa isa = GENERATE(from_range(tested_isas()));
+  std::vector<float> arguments;
+  for (int i = -8700; i < -7000; i += 7) arguments.push_back(static_cast<float>(i) / 100);
+  const RecurrentState state = probe(arguments, isa);
+  for (std::size_t i = 0; i < arguments.size(); ++i)
+    REQUIRE(std::abs(state.values(2)(0, i, 0) / std::exp(double{arguments[i]}) - 1) <= 1e-5);
+}
+
 TEST_CASE("a NaN comes through each function, and log makes one of what is not positive",
           "[kernels]") {
   const Isa isa = GENERATE(from_range(tested_isas()));

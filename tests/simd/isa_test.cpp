@@ -71,7 +71,7 @@ TEST_CASE("a forced target's kernel stores vectors of that target's width", "[ke
   const detail::ConvKernels& kernels = conv_kernels(detail::ThisBuild{}, isa);
   const float one = 1;
   std::vector<float> stored(32, -1);
-  kernels.winograd[1].forward({1, 1, &one, {}, stored.data(), {}}, {0, 1});
+  kernels.winograd.transforms[1].forward({1, 1, &one, {}, stored.data(), {}}, {0, 1});
   const auto lanes = 32 - std::count(stored.begin(), stored.end(), -1);
   CHECK(lanes == (isa == Isa::avx512 ? 16 : isa == Isa::avx2 ? 8 : 4));
   CHECK(kernels.gemm.lanes == lanes);

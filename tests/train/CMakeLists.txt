@@ -1,5 +1,6 @@
 find_package(ZLIB QUIET)
 set(sources data_test.cpp files_test.cpp gradient_test.cpp loss_test.cpp trainer_test.cpp)
+list(APPEND sources long_sums_test.cpp)
 if(ZLIB_FOUND)
   list(APPEND sources examples_test.cpp)
 endif()

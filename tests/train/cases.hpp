@@ -93,6 +93,18 @@ inline void add_movement_cases(Cases& all) {
     add(op, {}, {{"kernel_shape", {3, 2}}, {"pads", {1, 1, 1, 0}}});
   }
   add("LRN", {}, {{"size", 3}, {"alpha", 0.5}});
+  for (const char* op : {"MaxPool", "AveragePool"}) {
+    for (const std::int64_t stride : {1, 2, 3}) {
+      add_case(all, op + (" of a wide, dilated window at stride " + std::to_string(stride)),
+               [&](Net& n) {
+                 return n(op, {n.parameter({1, 1, 47})},
+                          {{"kernel_shape", {19}},
+                           {"dilations", {2}},
+                           {"strides", {stride}},
+                           {"pads", {9, 4}}});
+               });
+    }
+  }
   add_case(all, "MaxPool of one axis", [](Net& n) {
     return n("MaxPool", {n.parameter({2, 2, 9})}, {{"kernel_shape", {3}}});
   });
@@ -133,6 +145,14 @@ inline void add_layer_cases(Cases& all) {
   });
   add_case(all, "instance norm", [](Net& n) {
     return n("InstanceNormalization", {n.parameter({2, 3, 7}), n.parameter({3}), n.parameter({3})});
+  });
+  add_case(all, "layer norm's mean and inverse deviation", [](Net& n) {
+    const auto outputs =
+        n.graph.add_many(3, "LayerNormalization", {n.parameter({3, 7}), n.parameter({7})});
+    return n("Sum", outputs);
+  });
+  add_case(all, "MatMul of stacks that broadcast both ways", [](Net& n) {
+    return n("MatMul", {n.parameter({2, 2, 1, 2, 3}), n.parameter({2, 3, 3, 2})});
   });
   add_case(all, "dense layers with a residual", [](Net& n) {
     Layers layers{n.graph};

@@ -33,7 +33,8 @@ namespace sennit {
 /// same bits on every team.
 ///
 /// `Conv2d<bf16>` takes and gives floats too. It rounds both factors of each product to bf16 if the
-/// CPU has instructions for that, and they are the faster for the shape; `precision` tells.
+/// CPU has instructions for that, they are the faster for the shape, and all weights are finite;
+/// `precision` tells.
 template <class P = float>
 class Conv2d {
   static_assert(std::same_as<P, float> || std::same_as<P, bf16>,
@@ -49,19 +50,27 @@ class Conv2d {
         activation_(detail::Access::rule(options.activation)) {
     detail::check_parameters(geometry_, weights, bias);
     const Isa isa = detail::choose_isa(options.isa);
-    const detail::ConvKernels* rounded = nullptr;
-    if constexpr (std::same_as<P, bf16>)
-      rounded = detail::rounded_conv_kernels<detail::format_of<P>>(Build{}, isa);
-    plan_ = plan_conv(conv_kernels(Build{}, isa), rounded, geometry_, options);
-    packed_ = plan_->allocate();
-    plan_->pack(weights.data(), bias, packed_);
+    plan_ = plan_conv(conv_kernels(Build{}, isa), nullptr, geometry_, options);
+    if constexpr (std::same_as<P, bf16>) {
+      float_plan_ = plan_;
+      bf16_plan_ = plan_conv(conv_kernels(Build{}, isa),
+                             detail::rounded_conv_kernels<detail::format_of<P>>(Build{}, isa),
+                             geometry_, options);
+    }
+    set_weights(weights, bias);
   }
 
-  /// Replaces the weights and the bias in place, with no allocation. No run of this layer may be
-  /// under way.
+  /// Replaces the weights and the bias in place. No run of this layer may be under way. It
+  /// allocates only if `precision` changes, as a weight that is not finite comes or goes.
   void set_weights(std::span<const float> weights, std::span<const float> bias) {
     detail::check_parameters(geometry_, weights, bias);
-    plan().pack(weights.data(), bias, packed_);
+    const detail::ConvPlan* before = &plan();
+    auto next = plan_;
+    if constexpr (std::same_as<P, bf16>)
+      next = detail::suit_bf16(weights) ? bf16_plan_ : float_plan_;
+    if (next.get() != before || packed_.weights.empty()) packed_ = next->allocate();
+    plan_ = std::move(next);
+    plan_->pack(weights.data(), bias, packed_);
   }
 
   /// NHWC to NHWC. The output must not overlap the input. `residual` is empty or like the output,
@@ -133,6 +142,9 @@ class Conv2d {
   detail::ConvGeometry geometry_;
   detail::ActivationRule activation_;
   std::shared_ptr<const detail::ConvPlan> plan_;
+  // In `Conv2d<bf16>`, `plan_` is whichever of these two suits the weights.
+  std::shared_ptr<const detail::ConvPlan> bf16_plan_;
+  std::shared_ptr<const detail::ConvPlan> float_plan_;
   detail::PackedWeights packed_;
 };
 

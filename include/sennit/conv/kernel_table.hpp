@@ -40,11 +40,41 @@ struct InverseOutputs {
   float high = std::numeric_limits<float>::infinity();
 };
 
-struct WinogradKernels {
+struct WinogradTransforms {
   /// B' d for each line. Points outside `live` are zeros, and are not read.
   void (*forward)(const TransformPass& pass, Range live);
   /// A' m for each line.
   void (*inverse)(const TransformPass& pass, const InverseOutputs& outputs);
+};
+
+/// One axis of a grid of cells. Cell i has `size` pixels from `first + i * pitch`, as far as those
+/// lie in [0, pixels).
+struct CellAxis {
+  int64_t pixels;
+  int64_t cells;
+  int64_t first;
+  int64_t pitch;
+  int64_t size;
+  int64_t step = 0;  ///< From one pixel to the next, in memory.
+};
+
+/// Rectangles of an NHWC image. A cell's energy is the sum of `importance[channel] * value^2`.
+struct CellGrid {
+  const float* pixels;
+  CellAxis y;
+  CellAxis x;
+  int64_t channels;
+  const float* importance;  ///< Repeated for each pixel across a cell.
+};
+
+struct EnergyRange {
+  float least;
+  float most;  ///< NaN if any cell's energy is.
+};
+
+struct WinogradKernels {
+  std::array<WinogradTransforms, max_points + 1> transforms;  ///< By points; some are null.
+  EnergyRange (*cell_energies)(const CellGrid& grid);
 };
 
 /// Consecutive filters, of one group or several, that share a vector.
@@ -124,9 +154,9 @@ constexpr bool has_row_kernel(int64_t taps, int64_t tap_step) {
 /// One target's convolution kernels.
 struct ConvKernels {
   const GemmKernels& gemm;
-  std::array<WinogradKernels, max_points + 1> winograd;  ///< By points; some are null.
-  DepthwiseKernel depthwise_3x3 = nullptr;               ///< May be null.
-  DepthwiseKernel depthwise_by_row = nullptr;            ///< May be null.
+  WinogradKernels winograd;
+  DepthwiseKernel depthwise_3x3 = nullptr;     ///< May be null.
+  DepthwiseKernel depthwise_by_row = nullptr;  ///< May be null.
   DepthwiseKernel depthwise_by_pixel = nullptr;
   DepthwiseKernel depthwise_staged = nullptr;
   /// The same target's kernels on vectors of half the width, or null. They are never slower for a

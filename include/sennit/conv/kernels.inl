@@ -2,6 +2,7 @@
 
 #include <sennit/conv/depthwise_store.inl>
 //
+#include <sennit/conv/cell_energies.inl>
 #include <sennit/conv/depthwise_3x3.inl>
 #include <sennit/conv/depthwise_by_pixel.inl>
 #include <sennit/conv/depthwise_by_row.inl>
@@ -9,7 +10,7 @@
 #include <sennit/conv/winograd_transforms.inl>
 
 template <int Points>
-constexpr WinogradKernels winograd_kernels() {
+constexpr WinogradTransforms transforms_of() {
   if constexpr (has_transform(Points) &&
                 (has_every_kernel || Points == 1 || Points == 4 || Points == 6)) {
     return {&forward_transform<Points>, &inverse_transform<Points>};
@@ -25,9 +26,10 @@ constexpr DepthwiseKernel row_kernel() {
 
 inline constexpr ConvKernels conv_table{
     gemm_table,
-    {WinogradKernels{}, winograd_kernels<1>(), winograd_kernels<2>(), winograd_kernels<3>(),
-     winograd_kernels<4>(), winograd_kernels<5>(), winograd_kernels<6>(), winograd_kernels<7>(),
-     winograd_kernels<8>()},
+    {{WinogradTransforms{}, transforms_of<1>(), transforms_of<2>(), transforms_of<3>(),
+      transforms_of<4>(), transforms_of<5>(), transforms_of<6>(), transforms_of<7>(),
+      transforms_of<8>()},
+     &cell_energies},
     has_every_kernel ? &depthwise_3x3 : nullptr,
     row_kernel<masks_are_free>(),
     &depthwise_by_pixel,

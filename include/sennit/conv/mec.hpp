@@ -14,6 +14,7 @@
 #include <vector>
 
 #include <sennit/conv/mec_by_tap.hpp>
+#include <sennit/conv/mec_window.hpp>
 #include <sennit/conv/plan.hpp>
 #include <sennit/conv/regions.hpp>
 #include <sennit/conv/shape.hpp>
@@ -78,7 +79,7 @@ class MecPlan final : public ConvPlan {
 
   void pack(const float* weights, std::span<const float> bias,
             PackedWeights& packed) const override {
-    layout_.pack(weights, geometry_.filters(), 1, packed);
+    layout_.pack(weights, geometry_.filters(), 1, packed.weights.data());
     layout_.pack_bias(bias, packed);
   }
 
@@ -122,8 +123,9 @@ class MecPlan final : public ConvPlan {
     locate(region, pixels, operands, offsets);
     Product product = offsets.product(pixels.size(), operands);
     product.upcoming = tiling_.upcoming(tile, product);
-    multiply_strips(kernels_, layout_, packed, tile.strips, runs_of(region, operands.input),
-                    product, geometry_.group_channels);
+    multiply_strips(kernels_, layout_, packed.weights.data(), packed.bias.data(), tile.strips,
+                    window_runs(geometry_, region.y.taps, region.x.taps, operands.input), product,
+                    geometry_.group_channels);
   }
 
   /// Finds each pixel's output and first live tap. A region's pixels are numbered through the
@@ -155,24 +157,6 @@ class MecPlan final : public ConvPlan {
       i += to_size(count);
       pixel += count;
     }
-  }
-
-  [[nodiscard]] RunGrid runs_of(const Region& region, const View<const float, 4>& input) const {
-    if (region.taps() == 0) return {};
-    const int64_t channels = geometry_.group_channels;
-    const int64_t row_depth = geometry_.x.taps * channels;
-    RunGrid grid{
-        .length = channels,
-        .first_depth = region.y.taps.begin * row_depth + region.x.taps.begin * channels,
-        .outer = {region.y.taps.size(), geometry_.y.dilation * input.strides()[1], row_depth},
-        .inner = {region.x.taps.size(), geometry_.x.dilation * input.strides()[2], channels}};
-    // Taps that touch in memory, as they do but for dilation, groups and slices, are one run.
-    for (RunGrid::Axis* axis : {&grid.inner, &grid.outer}) {
-      if (axis->offset_step == grid.length && axis->depth_step == grid.length) {
-        grid.length *= std::exchange(axis->count, 1);
-      }
-    }
-    return grid;
   }
 
   const GemmKernels& kernels_;

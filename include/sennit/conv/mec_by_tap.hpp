@@ -78,9 +78,9 @@ inline void convolve_by_tap(const GemmKernels& kernels, const ConvGeometry& geom
     if (tap >= 0) product.addend = {product.c.base, product.c.offsets};
     if (tap < taps) product.activation = {};
     const int64_t channels = reads ? geometry.group_channels : 0;
-    multiply_strips(kernels, layout, packed, strips,
-                    {.length = channels, .first_depth = tap * channels}, product,
-                    geometry.group_channels, tap < 0);
+    multiply_strips(kernels, layout, packed.weights.data(), tap < 0 ? packed.bias.data() : nullptr,
+                    strips, {.length = channels, .first_depth = tap * channels}, product,
+                    geometry.group_channels);
   }
 }
 

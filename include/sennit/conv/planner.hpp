@@ -4,6 +4,7 @@
 #include <limits>
 #include <memory>
 #include <optional>
+#include <span>
 
 #include <sennit/conv/depthwise.hpp>
 #include <sennit/conv/depthwise_choice.hpp>
@@ -76,9 +77,16 @@ inline std::shared_ptr<const ConvPlan> plan_winograd(const ConvKernels& kernels,
     const auto choice = cheapest_winograd(kernels, with_batch(geometry, batch), limits);
     if (choice) bytes = std::max(bytes, choice->scheme.workspace_bytes());
   }
-  const auto choice = cheapest_winograd(kernels, geometry, {bytes, limits.tile_points});
+  const auto choice = cheapest_winograd(kernels, geometry, {bytes, limits.accuracy});
   if (!choice) refuse_cap(ConvAlgorithm::winograd, limits.bytes);
-  return std::make_shared<WinogradPlan>(kernels, geometry, *choice, bytes);
+  return std::make_shared<WinogradPlan>(kernels, geometry, *choice, bytes,
+                                        limits.accuracy.confines_outliers);
+}
+
+/// Whether all weights are finite in bf16. Its kernels multiply whole words and slices of the
+/// depth, with zeros for the taps that a product leaves out, and zero times infinity is NaN.
+inline bool suit_bf16(std::span<const float> weights) {
+  return std::ranges::all_of(weights, [](float weight) { return is_finite(bf16{weight}); });
 }
 
 /// With `rounded` kernels, it takes those if they are clearly the cheaper.
@@ -86,13 +94,13 @@ inline std::shared_ptr<const ConvPlan> plan_conv(const ConvKernels& kernels,
                                                  const ConvKernels* rounded,
                                                  const ConvGeometry& geometry,
                                                  const Conv2dOptions& options,
-                                                 int tile_points = max_points * max_points) {
+                                                 const WinogradAccuracy& accuracy = {}) {
   const int64_t max_bytes =
       options.max_workspace_bytes.value_or(std::numeric_limits<int64_t>::max());
   if (max_bytes < 0) {
     fail({"Conv2d: max_workspace_bytes is ", max_bytes, ", but must be at least 0."});
   }
-  const WinogradLimits limits{max_bytes, tile_points};
+  const WinogradLimits limits{max_bytes, accuracy};
   const ConvKernels* table = &kernels;
   CostedAlgorithm choice = cheapest_algorithm(kernels, geometry, options.algorithm, limits);
   if (rounded != nullptr) {

@@ -14,20 +14,24 @@ struct Stretch {
   Range taps;
 };
 
+/// The longest stretch that starts at output `begin`.
+inline Stretch stretch_from(const ConvAxis& axis, int64_t begin) {
+  // Both ends of the live taps only fall as the window moves on, so bisection finds the change.
+  const Range taps = axis.live_taps(begin);
+  int64_t same = begin;
+  int64_t other = axis.outputs;
+  while (other - same > 1) {
+    const int64_t middle = same + (other - same) / 2;
+    (axis.live_taps(middle) == taps ? same : other) = middle;
+  }
+  return {{begin, other}, taps};
+}
+
 /// Cuts an axis into stretches: one without padding, three for a 3-tap kernel padded by one.
 inline std::vector<Stretch> stretches_of(const ConvAxis& axis) {
   std::vector<Stretch> stretches;
-  for (int64_t begin = 0; begin < axis.outputs; begin = stretches.back().outputs.end) {
-    // Both ends of the live taps only fall as the window moves on, so bisection finds the change.
-    const Range taps = axis.live_taps(begin);
-    int64_t same = begin;
-    int64_t other = axis.outputs;
-    while (other - same > 1) {
-      const int64_t middle = same + (other - same) / 2;
-      (axis.live_taps(middle) == taps ? same : other) = middle;
-    }
-    stretches.push_back({{begin, other}, taps});
-  }
+  for (int64_t begin = 0; begin < axis.outputs; begin = stretches.back().outputs.end)
+    stretches.push_back(stretch_from(axis, begin));
   return stretches;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include <sennit/conv/kernel_table.hpp>
@@ -7,6 +8,7 @@
 #include <sennit/conv/shape.hpp>
 #include <sennit/conv/winograd_block.hpp>
 #include <sennit/conv/winograd_choice.hpp>
+#include <sennit/conv/winograd_outliers.hpp>
 #include <sennit/conv/winograd_scheme.hpp>
 #include <sennit/conv/winograd_weights.hpp>
 #include <sennit/core/job.hpp>
@@ -24,7 +26,7 @@ class WinogradPlan final : public ConvPlan {
  public:
   /// `workspace_bytes` is at least what the scheme needs.
   WinogradPlan(const ConvKernels& kernels, const ConvGeometry& geometry,
-               const WinogradChoice& choice, int64_t workspace_bytes)
+               const WinogradChoice& choice, int64_t workspace_bytes, bool confines_outliers)
       : kernels_(kernels),
         geometry_(geometry),
         scheme_(choice.scheme),
@@ -34,17 +36,25 @@ class WinogradPlan final : public ConvPlan {
         tiles_(geometry.batch * scheme_.image_tiles()),
         blocks_(scheme_.blocks(tiles_)),
         cost_(choice.cost),
-        workspace_bytes_(workspace_bytes) {}
+        workspace_bytes_(workspace_bytes) {
+    if (confines_outliers) guard_.emplace(kernels, geometry, scheme_);
+  }
 
   [[nodiscard]] ConvAlgorithm algorithm() const override { return ConvAlgorithm::winograd; }
   [[nodiscard]] const GemmKernels& kernels() const override { return kernels_.gemm; }
   [[nodiscard]] Workspace workspace() const override { return {.worker_bytes = workspace_bytes_}; }
-  [[nodiscard]] PackedWeights allocate() const override { return layout_.allocate(); }
+
+  [[nodiscard]] PackedWeights allocate() const override {
+    PackedWeights packed = layout_.allocate();
+    if (guard_) packed.outlier_guard = AlignedVector<float>(to_size(guard_->floats()));
+    return packed;
+  }
 
   void pack(const float* weights, std::span<const float> bias,
             PackedWeights& packed) const override {
     WinogradWeightPacker{geometry_, scheme_}.pack(weights, layout_, packed);
     layout_.pack_bias(bias, packed);
+    if (guard_) guard_->pack(weights, bias, packed);
   }
 
   void run(Runner& runner, const PackedWeights& packed,
@@ -55,11 +65,19 @@ class WinogradPlan final : public ConvPlan {
       const int64_t group = stage / blocks_;
       const WinogradBlock block{kernels_, scheme_, operands,
                                 share(tiles_, blocks_, stage % blocks_), worker.scratch};
-      if (std::exchange(worker.staged, stage) != stage) block.transform_input(group);
-      const PackedLayout::Strip strip = layout_.strip(group * strips + tile % strips);
+      if (std::exchange(worker.staged, stage) != stage) {
+        block.transform_input(group, [&](const WinogradTile& place) {
+          return guard_ && guard_->has_outlier(packed, operands.input, group, place);
+        });
+      }
+      const int64_t strip_index = group * strips + tile % strips;
+      const PackedLayout::Strip strip = layout_.strip(strip_index);
       block.multiply(layout_, strip, packed);
       block.transform_output(strip, group * layout_.columns + strip.first_column,
-                             packed.bias.data() + strip.bias_offset);
+                             packed.bias.data() + strip.bias_offset,
+                             [&](const WinogradTile& place) {
+                               if (guard_) guard_->convolve(packed, operands, strip_index, place);
+                             });
     };
     runner.run(SinglePhaseJob{geometry_.groups * blocks_ * strips, cost_, workspace(), run_tile});
   }
@@ -73,6 +91,7 @@ class WinogradPlan final : public ConvPlan {
   int64_t blocks_;
   double cost_;
   int64_t workspace_bytes_;
+  std::optional<OutlierGuard> guard_;
 };
 
 }  // namespace sennit::detail

@@ -20,7 +20,8 @@ class WinogradAxis : public LatticeTiling {
         points_(points),
         taps_(taps),
         phases_(axis.taps / (tap_step() * taps) * tap_step() +
-                std::min(axis.taps % (tap_step() * taps), tap_step())) {}
+                std::min(axis.taps % (tap_step() * taps), tap_step())),
+        tile_reach_(first_tap(phases_ - 1) + (points - 1) * tap_step() + 1) {}
 
   [[nodiscard]] int points() const { return points_; }
   [[nodiscard]] int taps() const { return taps_; }
@@ -31,6 +32,9 @@ class WinogradAxis : public LatticeTiling {
     const int64_t step = tap_step();
     return phase < step ? phase : phase / step * step * taps_ + phase % step;
   }
+
+  /// How many inputs, a dilation apart, lie from the first that a tile reads to the last.
+  [[nodiscard]] int64_t tile_reach() const { return tile_reach_; }
 
   /// The `points` inputs that one phase of one tile reads.
   struct Window {
@@ -47,6 +51,7 @@ class WinogradAxis : public LatticeTiling {
   int points_;
   int taps_;
   int64_t phases_;
+  int64_t tile_reach_;
 };
 
 }  // namespace sennit::detail

@@ -25,12 +25,15 @@ class WinogradBlock {
         tiles_(tiles),
         v_point_(scheme.v_point_floats()),
         m_point_(scheme.m_point_floats()),
-        v_(reinterpret_cast<float*>(scratch)),
+        outliers_(reinterpret_cast<bool*>(scratch)),
+        v_(reinterpret_cast<float*>(scratch + cache_line_bytes)),
         m_(v_ + scheme.points() * v_point_),
         half_(m_ + scheme.points() * m_point_) {}
 
-  /// Fills V from the channels of `group`.
-  void transform_input(int64_t group) const {
+  /// Fills V from the channels of `group`. It notes the tiles of which `has_outlier(tile)` is true,
+  /// while their inputs are in the cache.
+  template <class Screen>
+  void transform_input(int64_t group, const Screen& has_outlier) const {
     const View<const float, 4>& input = operands_.input;
     const int64_t channels = scheme_.group_channels;
     const int64_t y_phases = scheme_.y.phases();
@@ -55,6 +58,7 @@ class WinogradBlock {
           v += length;
         }
       }
+      outliers_[index] = has_outlier(WinogradTile{image, y, x});
     });
   }
 
@@ -79,8 +83,11 @@ class WinogradBlock {
     }
   }
 
-  /// Turns M into the strip's output channels, which start at `filter`.
-  void transform_output(const PackedLayout::Strip& strip, int64_t filter, const float* bias) const {
+  /// Turns M into the strip's output channels, which start at `filter`. A tile with an outlier is
+  /// left to `convolve(tile)`.
+  template <class Convolve>
+  void transform_output(const PackedLayout::Strip& strip, int64_t filter, const float* bias,
+                        const Convolve& convolve) const {
     const View<float, 4>& output = operands_.output;
     const auto& residual = operands_.residual;
     const ActivationRule& activation = operands_.activation;
@@ -96,6 +103,7 @@ class WinogradBlock {
       const int64_t rows = y_axis.outputs_from(y);
       const int64_t columns = x_axis.outputs_from(x);
       if (rows == 0 || columns == 0) return;
+      if (outliers_[index]) return convolve(WinogradTile{image, y, x});
       transforms(y_axis).inverse({x_axis.points(),
                                   width,
                                   m_ + index * width,
@@ -130,9 +138,10 @@ class WinogradBlock {
 
  private:
   using Window = WinogradAxis::Window;
+  static_assert(WinogradScheme::max_block_tiles * sizeof(bool) <= cache_line_bytes);
 
-  [[nodiscard]] const WinogradKernels& transforms(const WinogradAxis& axis) const {
-    return kernels_.winograd[to_size(axis.points())];
+  [[nodiscard]] const WinogradTransforms& transforms(const WinogradAxis& axis) const {
+    return kernels_.winograd.transforms[to_size(axis.points())];
   }
 
   /// Calls `visit(index in the block, image, first output row, first output column)`.
@@ -193,6 +202,7 @@ class WinogradBlock {
   Range tiles_;
   int64_t v_point_;
   int64_t m_point_;
+  bool* outliers_;  ///< For each tile. Like V, they last from strip to strip.
   float* v_;
   float* m_;
   float* half_;  ///< A tile between its two passes.

@@ -27,7 +27,7 @@ inline std::vector<WinogradAxis> candidate_axes(const ConvKernels& kernels, cons
   for (int taps = 2; taps < most_points; ++taps) {
     if (even_part(dense, taps) != taps) continue;
     for (int points = taps + 1; points <= most_points; ++points) {
-      if (kernels.winograd[to_size(points)].forward != nullptr)
+      if (kernels.winograd.transforms[to_size(points)].forward != nullptr)
         candidates.emplace_back(axis, points, taps);
     }
   }
@@ -79,9 +79,17 @@ struct WinogradChoice {
   double cost;
 };
 
+/// How accurate Winograd must be.
+struct WinogradAccuracy {
+  /// The most points of a tile, along both axes together. The rounding error grows with them.
+  int tile_points = max_points * max_points;
+  /// False for a gradient, which only matters as a whole and is often zero over whole windows.
+  bool confines_outliers = true;
+};
+
 struct WinogradLimits {
-  int64_t bytes;    ///< Of workspace.
-  int tile_points;  ///< Along both axes together. The rounding error grows with them.
+  int64_t bytes;  ///< Of workspace.
+  WinogradAccuracy accuracy;
 };
 
 /// The cheapest scheme within the limits, if any is.
@@ -96,7 +104,7 @@ inline std::optional<WinogradChoice> cheapest_winograd(const ConvKernels& kernel
   std::optional<WinogradChoice> best;
   for (const WinogradAxis& y : candidate_axes(kernels, geometry.y)) {
     for (const WinogradAxis& x : columns) {
-      if (y.points() * x.points() > limits.tile_points) continue;
+      if (y.points() * x.points() > limits.accuracy.tile_points) continue;
       const int64_t tiles = geometry.batch * y.tiles() * x.tiles();
       for (const int64_t limit : {1, 6, 12, 18, 24, 36, 48}) {
         const WinogradScheme scheme{y, x, geometry.group_channels, strip_columns,

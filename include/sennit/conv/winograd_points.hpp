@@ -40,6 +40,13 @@ constexpr std::array<double, 3> pair_points(int points) {
   }
 }
 
+/// The most by which the three transforms along one axis amplify the rounding error of one input:
+/// the 2-norm over the points p of A'[j][p] |G[p]| B'[p][i], for the worst output j and input i.
+constexpr double error_gain(int points) {
+  constexpr std::array<double, max_points + 1> gains{0, 1, 0, 0, 1.6, 2.8, 4.2, 5.8, 8.8};
+  return gains[to_size(points)];
+}
+
 /// The tables of the transform with `points` points, by the symmetry of its pairs.
 struct TransformTables {
   /// `without[p][i]`: coefficient i, in z = x^2, of the product of (z - a^2) over all pairs but p.

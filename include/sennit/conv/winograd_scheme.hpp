@@ -13,6 +13,13 @@
 
 namespace sennit::detail {
 
+/// Where a tile lies: its image, and the row and column of its first output.
+struct WinogradTile {
+  int64_t image;
+  int64_t y;
+  int64_t x;
+};
+
 /// A choice of transforms and of a block size, and the scratch memory that follows from it.
 ///
 /// A worker transforms a block of tiles into V, [point][tile][depth]. Then, strip by strip, it
@@ -49,9 +56,10 @@ struct WinogradScheme {
     return points() * std::max(pass_channels, round_up(strip_columns, 16));
   }
 
-  /// V, M, and a tile for the result of each of two passes.
+  /// A cache line for the block's outliers, V, M, and a tile for the result of each of two passes.
   [[nodiscard]] int64_t workspace_bytes() const {
-    return (v_floats() + m_floats() + 2 * pass_floats()) * int64_t{sizeof(float)};
+    return cache_line_bytes +
+           (v_floats() + m_floats() + 2 * pass_floats()) * int64_t{sizeof(float)};
   }
 
  private:

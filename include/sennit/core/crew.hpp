@@ -54,9 +54,9 @@ class Crew final : public RunnerExtension {
     runner.run({}, [&](std::byte* /*shared*/, const auto& execute) {
       if (!runner.extension) runner.extension = std::make_unique<Crew>(runner.workers());
       Crew& crew = static_cast<Crew&>(*runner.extension);
-      execute(SinglePhaseJob{
+      execute(keeping_subnormals(SinglePhaseJob{
           runner.workers(), std::numeric_limits<double>::max(), Workspace{},
-          [&](int64_t worker, Worker& /*own*/) { crew.serve(to_size(worker), agenda); }});
+          [&](int64_t worker, Worker& /*own*/) { crew.serve(to_size(worker), agenda); }}));
       crew.level();
     });
   }

@@ -4,11 +4,19 @@
 
 namespace sennit::detail {
 
+/// What arithmetic does with numbers below 2^-126. They cost some CPUs a hundred cycles an
+/// instruction, so products, convolutions and cells count them as zero. All other work keeps them,
+/// as `x / (x + 1e-38)` and the logarithm of a small probability need.
+enum class Subnormals { flushed, kept };
+
 /// A thread's rounding, traps and treatment of subnormals, and its flags.
 class FloatMode {
  public:
   static FloatMode current() { return FloatMode{read()}; }
-  static FloatMode of_kernels() { return FloatMode{kernel_mode}; }
+  /// Rounds to nearest, and traps nothing.
+  static FloatMode of_kernels(Subnormals subnormals) {
+    return FloatMode{subnormals == Subnormals::flushed ? flushing_mode : keeping_mode};
+  }
 
   void set() const { write(state_); }
 
@@ -21,7 +29,8 @@ class FloatMode {
  private:
 #if defined(__x86_64__)
   using State = std::uint32_t;
-  static constexpr State kernel_mode = 0x9fc0;  // MXCSR: flush to zero, all masks, inputs as zero
+  static constexpr State keeping_mode = 0x1f80;   // MXCSR: all exceptions masked
+  static constexpr State flushing_mode = 0x9fc0;  // and subnormal results and inputs are zero
 
   static State controls(State state) { return state & ~0x3fU; }
   static State read() { return __builtin_ia32_stmxcsr(); }
@@ -33,7 +42,8 @@ class FloatMode {
 
     bool operator==(const State&) const = default;
   };
-  static constexpr State kernel_mode{std::uint64_t{1} << 24U, 0};  // FPCR.FZ
+  static constexpr State keeping_mode{0, 0};
+  static constexpr State flushing_mode{std::uint64_t{1} << 24U, 0};  // FPCR.FZ
 
   static std::uint64_t controls(State state) { return state.control; }
   static State read() {
@@ -49,7 +59,8 @@ class FloatMode {
   }
 #else
   using State = int;
-  static constexpr State kernel_mode = 0;
+  static constexpr State keeping_mode = 0;
+  static constexpr State flushing_mode = 0;
 
   static State controls(State state) { return state; }
   static State read() { return 0; }
@@ -78,12 +89,11 @@ class ScopedFloatMode {
   FloatMode saved_ = FloatMode::current();
 };
 
-/// Rounds to nearest, traps nothing and flushes subnormals to zero.
-///
-/// Subnormals cost some CPUs a hundred cycles an instruction, and workers must agree on the mode,
-/// or a result would depend on which of them ran a tile.
+/// The mode in which kernels run. Workers must agree on it, or a result would depend on which of
+/// them ran a tile.
 struct KernelFloatMode : ScopedFloatMode {
-  KernelFloatMode() : ScopedFloatMode(FloatMode::of_kernels()) {}
+  explicit KernelFloatMode(Subnormals subnormals = Subnormals::flushed)
+      : ScopedFloatMode(FloatMode::of_kernels(subnormals)) {}
 };
 
 }  // namespace sennit::detail

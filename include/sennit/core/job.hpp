@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include <sennit/core/float_mode.hpp>
 #include <sennit/core/sizes.hpp>
 #include <sennit/core/team.hpp>
 
@@ -51,6 +52,8 @@ constexpr int64_t tile_in_turn(TileOrder order, Range tiles, int64_t index) {
 /// consecutive tiles, so those should share data.
 class Job {
  public:
+  Subnormals subnormals = Subnormals::flushed;
+
   [[nodiscard]] virtual int64_t phases() const { return 1; }
   [[nodiscard]] virtual int64_t tiles(int64_t phase) const = 0;
   [[nodiscard]] virtual Workspace workspace() const { return {}; }
@@ -106,6 +109,13 @@ class TwoPhaseJob final : public Job {
   Workspace workspace_;
   Body body_;
 };
+
+/// For a job that is no product, convolution or cell.
+template <class AnyJob>
+AnyJob keeping_subnormals(AnyJob job) {
+  job.subnormals = Subnormals::kept;
+  return job;
+}
 
 /// A cheaper job ends sooner on the caller than a team can start and join: about 4 us on Zen 3.
 inline constexpr double least_shared_cost = 24'000;

@@ -132,7 +132,7 @@ class Runner {
   }
 
   void run_alone(const Job& job) {
-    const KernelFloatMode mode;
+    const KernelFloatMode mode{job.subnormals};
     const TileOrder order = job.order();
     for (int64_t phase = 0, phases = job.phases(); phase < phases; ++phase) {
       Worker worker{scratch_.data(), slots_[self_].scratch};

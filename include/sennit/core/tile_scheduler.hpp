@@ -45,7 +45,7 @@ class TileScheduler {
         fail({"Context: the team called worker ", index, ", but may call each of 0 to ",
               slots_.size() - 1, " only once in a run."});
       }
-      const KernelFloatMode mode;
+      const KernelFloatMode mode{job_.subnormals};
       work(to_size(index));
     } catch (...) {
       if (!failed_.exchange(true)) error_ = std::current_exception();

@@ -79,9 +79,10 @@ class CpuKernels {
     const Strided& input = site.inputs[0];
     const OpKernels& kernels = op_kernels(ThisBuild{}, isa_);
     if (const auto* conv = std::get_if<Convolution>(&primitive)) {
+      const bool rounds =
+          rounded_ != nullptr && site.constants[1] && suit_bf16(site.constants[1]->values());
       return std::make_unique<ConvOperation>(site, *conv, conv_kernels(ThisBuild{}, isa_),
-                                             site.constants[1] ? rounded_ : nullptr, algorithm_,
-                                             weights_);
+                                             rounds ? rounded_ : nullptr, algorithm_, weights_);
     }
     if (const auto* product = std::get_if<MatrixProduct>(&primitive)) {
       if (!site.constants[1] || input.shape.size() == 3)
@@ -101,14 +102,14 @@ class CpuKernels {
     if (const auto* map = std::get_if<Map>(&primitive)) return make_map(kernels, *map, site);
     if (const auto* kind = std::get_if<Reduction>(&primitive);
         kind != nullptr && input.type == DataType::float32) {
-      if (*kind == Reduction::sum) return std::make_unique<VectorSum>(kernels, site.inputs, output);
+      if (adds_up(*kind)) return std::make_unique<VectorSum>(kernels, *kind, site.inputs, output);
       if (*kind == Reduction::maximum && RowMaximum::suits(input, output))
         return std::make_unique<RowMaximum>(kernels, input, output);
     }
     if (site.step.is<Reduction>() || site.step.is<ArgExtreme>()) {
       return with_type(input.type, [&]<class T>(T) -> std::unique_ptr<Operation> {
         if (const auto* kind = std::get_if<Reduction>(&primitive))
-          return std::make_unique<Reduce<T>>(*kind, input, output);
+          return std::make_unique<Reduce<T>>(*kind, site.inputs, output);
         return std::make_unique<FindExtreme<T>>(std::get<ArgExtreme>(primitive), input, output);
       });
     }

@@ -80,7 +80,7 @@ class Execution {
 
   /// The same for several, with no check.
   void run_in_order(Context& context, std::size_t first, std::size_t end) {
-    const KernelFloatMode mode;
+    const KernelFloatMode mode{Subnormals::kept};  // a product's job sets its own
     for (std::size_t step = first; step < end; ++step) {
       const CompiledPlan::Call& call = plan_.calls[step];
       blaming(call.origin,

@@ -76,12 +76,14 @@ class LayerOperation : public Operation {
     pack(site.constants[1]->values().data(), state);
     PackedWeights& mine = state.packed;
     const auto same = [](const auto& a, const auto& b) {
-      return a.size() == b.size() && std::memcmp(a.data(), b.data(), a.size() * sizeof(float)) == 0;
+      return a.size() == b.size() &&
+             (a.empty() || std::memcmp(a.data(), b.data(), a.size() * sizeof(float)) == 0);
     };
     packed_ = pool.share(
         sample_hash(mine.weights) + sample_hash(mine.bias),
         [&](const PackedWeights& other) {
-          return same(mine.weights, other.weights) && same(mine.bias, other.bias);
+          return same(mine.weights, other.weights) && same(mine.bias, other.bias) &&
+                 same(mine.outlier_guard, other.outlier_guard);
         },
         [&] { return std::make_shared<const PackedWeights>(std::move(mine)); });
   }
@@ -118,7 +120,7 @@ class ConvOperation final : public LayerOperation<4> {
                 WeightPool<PackedWeights>& pool)
       : LayerOperation(site, conv, {0, 2, 3, 1}),
         plan_(plan_conv(kernels, rounded, check_shape(conv.shape), {.algorithm = algorithm},
-                        tile_points)),
+                        {tile_points, !conv.is_gradient})),
         reorder_(weights()) {
     share_constant_weights(site, pool);
   }
@@ -165,7 +167,7 @@ class DenseOperation final : public LayerOperation<2> {
   void pack(const float* from, State& state) const override {
     if (state.packed.weights.empty()) state.packed = layout_.allocate();
     layout_.pack(from, weights().strides[depth_axis_], weights().strides[1 - depth_axis_],
-                 state.packed, layer().scale);
+                 state.packed.weights.data(), layer().scale);
     layout_.pack_bias(layer().bias, state.packed);
   }
 

@@ -51,7 +51,8 @@ class DenseJob final : public Job {
     RowOffsets offsets;  // NOLINT(*-member-init): written before it is read
     Product product = locate_rows(rows, operands_, offsets);
     product.upcoming = tiling_.upcoming(tile, product);
-    multiply_strips(kernels_, layout_, packed_, tile.strips, {.length = layout_.depth}, product, 0);
+    multiply_strips(kernels_, layout_, packed_.weights.data(), packed_.bias.data(), tile.strips,
+                    {.length = layout_.depth}, product, 0);
   }
 
  private:

@@ -86,7 +86,7 @@ class DenseWeights<WeightFormat::f32> {
   [[nodiscard]] static Workspace workspace() { return {}; }
 
   void pack(std::span<const float> weights, std::span<const float> bias) {
-    layout_.pack(weights.data(), 1, layout_.depth, packed_);
+    layout_.pack(weights.data(), 1, layout_.depth, packed_.weights.data());
     layout_.pack_bias(bias, packed_);
   }
 

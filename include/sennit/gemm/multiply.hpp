@@ -82,11 +82,12 @@ inline void multiply_strip(const GemmKernels& kernels, const PackedLayout& layou
   close_block();
 }
 
-/// The same for some strips of a layer's weights, with their bias. `rows` gives the product for the
-/// first column of the first group; A's rows move on by `a_group_step` from group to group.
+/// The same for some strips of a layer's packed weights and bias, which may be null. `rows` gives
+/// the product for the first column of the first group; A's rows move on by `a_group_step` from
+/// group to group.
 inline void multiply_strips(const GemmKernels& kernels, const PackedLayout& layout,
-                            const PackedWeights& packed, Range strips, const RunGrid& grid,
-                            const Product& rows, int64_t a_group_step, bool biased = true) {
+                            const float* weights, const float* bias, Range strips,
+                            const RunGrid& grid, const Product& rows, int64_t a_group_step) {
   for (int64_t index = strips.begin; index < strips.end; ++index) {
     const PackedLayout::Strip strip = layout.strip(index);
     const int64_t column = strip.group * layout.columns + strip.first_column;
@@ -95,9 +96,9 @@ inline void multiply_strips(const GemmKernels& kernels, const PackedLayout& layo
     product.a.base += strip.group * a_group_step;
     product.c.base += column;
     if (product.addend.base != nullptr) product.addend.base += column;
-    if (biased) product.bias = packed.bias.data() + strip.bias_offset;
+    if (bias != nullptr) product.bias = bias + strip.bias_offset;
     product.upcoming.offset += (index - strips.begin) * product.upcoming.floats;
-    multiply_strip(kernels, layout, packed.weights.data() + strip.offset, grid, product);
+    multiply_strip(kernels, layout, weights + strip.offset, grid, product);
   }
 }
 

@@ -18,6 +18,7 @@ namespace sennit::detail {
 struct PackedWeights {
   AlignedVector<float> weights;
   AlignedVector<float> bias;
+  AlignedVector<float> outlier_guard{};  ///< Only Winograd has one.
 };
 
 /// Where each value of `groups` x `layers` matrices of `depth` x `columns` lies once packed:
@@ -149,15 +150,15 @@ struct PackedLayout {
   /// Packs one layer whose value at (row, column) is `matrix[row * row_step + column *
   /// column_step]`, with the groups' columns side by side. Each column is multiplied by its
   /// `scale`, if any.
-  void pack(const float* matrix, int64_t row_step, int64_t column_step, PackedWeights& packed,
+  void pack(const float* matrix, int64_t row_step, int64_t column_step, float* packed,
             std::span<const float> scale = {}) const {
     for_each_panel_row([&](int64_t row, int64_t column, int64_t count, int64_t offset, int64_t) {
       const float* from = matrix + row * row_step + column * column_step;
       std::array<float, 80> values;  // NOLINT(*-member-init): the widest panel, written first
-      float* to = per_word == 1 ? packed.weights.data() + offset : values.data();
+      float* to = per_word == 1 ? packed + offset : values.data();
       for (int64_t i = 0; i < count; ++i) to[i] = from[i * column_step];
       for (int64_t i = 0; !scale.empty() && i < count; ++i) to[i] *= scale[to_size(column + i)];
-      if (per_word > 1) put_halves(to, count, row, packed.weights.data() + offset);
+      if (per_word > 1) put_halves(to, count, row, packed + offset);
     });
   }
 

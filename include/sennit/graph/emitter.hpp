@@ -171,14 +171,15 @@ class Emitter {
     return to == shape(x) ? x : emit(kind, {x}, {type(x), to}, static_cast<double>(size(x)));
   }
 
-  /// The sum of x y, in one pass.
-  Id sum_of_products(Id x, Id y, const std::vector<std::size_t>& axes) {
+  /// The sum of x y, or with `kind` their mean, in one pass.
+  Id sum_of_products(Id x, Id y, const std::vector<std::size_t>& axes,
+                     Reduction kind = Reduction::sum) {
+    require_same_type(x, y);
     const Shape from = broadcast_shapes(shape(x), shape(y));
     Shape to = from;
     for (const std::size_t axis : axes) to[axis] = 1;
-    if (type(x) != DataType::float32 || to == from || size_of(from) == 0)
-      return reduce(Reduction::sum, map(Function::multiply, x, y), axes);
-    return emit(Reduction::sum, {broadcast(x, from), broadcast(y, from)}, {type(x), to},
+    if (to == from || size_of(from) == 0) return reduce(kind, map(Function::multiply, x, y), axes);
+    return emit(kind, {broadcast(x, from), broadcast(y, from)}, {type(x), to},
                 2 * static_cast<double>(size_of(from)));
   }
 
@@ -209,8 +210,7 @@ class Emitter {
       auto taps = static_cast<double>(size(x));
       for (std::size_t i = first; i < std::min(first + 2, all.axes.size()); ++i) {
         const AxisTaps& axis = part.axes.emplace_back(std::move(all.axes[i]));
-        taps *= static_cast<double>(axis.inputs.size()) /
-                static_cast<double>(std::max<int64_t>(to[axis.axis], 1));
+        taps *= axis.count() / static_cast<double>(std::max<int64_t>(to[axis.axis], 1));
         to[axis.axis] = axis.outputs();
       }
       x = emit(std::move(part), {x}, {DataType::float32, to}, taps);

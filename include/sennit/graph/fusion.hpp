@@ -6,9 +6,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <memory>
 #include <vector>
 
+#include <sennit/graph/affine.hpp>
 #include <sennit/graph/folding.hpp>
 
 namespace sennit::detail {
@@ -26,10 +28,9 @@ class Fuser {
         continue;
       if (!fuse_gate(index, 0)) fuse_gate(index, 1);
       if (fuse_clamp(step)) continue;
-      start_layer(step);
-      for (std::size_t side = 0, sides = step.inputs.size(); side < sides; ++side) {
-        if (fuse_into_layer(index, side)) break;
-      }
+      if (fuse_into_layer(index, 0) || (step.inputs.size() == 2 && fuse_into_layer(index, 1)))
+        continue;
+      merge_affine_steps(step);
     }
     program.steps.insert(program.steps.begin(), views_of_inputs_.begin(), views_of_inputs_.end());
     remove_dead_steps(program, true);
@@ -154,35 +155,9 @@ class Fuser {
                : std::vector<float>{};
   }
 
-  static bool fold_affine(Layer& layer, Function function, bool has_residual,
-                          const std::vector<float>& values) {
-    const bool scales = function == Function::multiply || function == Function::divide;
-    if (values.empty() ||
-        (scales ? has_residual : function != Function::add && function != Function::subtract))
-      return false;
-    if (function == Function::divide &&
-        std::ranges::any_of(values, [](float value) { return std::abs(value) < 1e-30F; }))
-      return false;
-    Layer folded = layer;
-    folded.bias.resize(values.size(), 0);
-    if (scales) folded.scale.resize(values.size(), 1);
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      const float value = function == Function::divide     ? 1 / values[i]
-                          : function == Function::subtract ? -values[i]
-                                                           : values[i];
-      if (scales) folded.scale[i] *= value;
-      folded.bias[i] = scales ? folded.bias[i] * value : folded.bias[i] + value;
-    }
-    if (!std::ranges::all_of(folded.scale, is_finite) ||
-        !std::ranges::all_of(folded.bias, is_finite))
-      return false;
-    layer = std::move(folded);
-    return true;
-  }
-
   static bool fold_activation(Layer& layer, const Map& map) {
     if (map.function == Function::clamp && !is_nan(map.alpha) && !is_nan(map.beta) &&
-        map.alpha <= map.beta) {
+        map.alpha <= map.beta && !is_subnormal(map.alpha) && !is_subnormal(map.beta)) {
       layer.activation = Activation::clamp(map.alpha, map.beta);
     } else if (map.function == Function::leaky_relu && is_finite(map.alpha)) {
       layer.activation = Activation::leaky_relu(map.alpha);
@@ -194,39 +169,58 @@ class Fuser {
     return layer.activation != Activation::none;
   }
 
-  /// Whether the step scales or shifts input 0, an image, by channel. If so, that goes into
-  /// `layer`.
-  [[nodiscard]] bool is_affine(const Step& step, Layer& layer) const {
-    if (!step.is<Map>() || step.inputs.size() != 2) return false;
+  /// If the step scales or shifts input 0, an image, by channel, that goes on into `affine`.
+  [[nodiscard]] bool fold_step(const Step& step, Layer& affine) const {
+    const auto* map = std::get_if<Map>(&step.primitive);
+    if (map == nullptr || step.inputs.size() < 2) return false;
     const Slot& x = slot(step.inputs[0]);
-    return x.type == DataType::float32 && x.shape.size() == 4 && x == slot(step.outputs[0]) &&
-           fold_affine(layer, std::get<Map>(step.primitive).function, false,
-                       by_channel(slot(step.inputs[1]), x.shape, x.shape));
+    if (x.type != DataType::float32 || x.shape.size() != 4 || x != slot(step.outputs[0]))
+      return false;
+    const auto fold = [&](Function function, std::size_t input) {
+      return fold_affine(affine, function, by_channel(slot(step.inputs[input]), x.shape, x.shape));
+    };
+    if (map->function == Function::multiply_add)
+      return !is_finite(map->alpha) && !is_finite(map->beta) && fold(Function::multiply, 1) &&
+             fold(Function::add, 2);
+    // A division stays one, so that 21 / 7 is exactly 3.
+    return map->function != Function::divide && fold(map->function, 1);
   }
 
-  /// A batch norm and an activation that follow no layer would take four passes. Their first step
-  /// becomes a depthwise layer of one tap, into which the others fold.
-  void start_layer(const Step& second) {
-    Step* first = sole_maker(second.inputs[0]);
-    Convolution conv;
-    Layer trial;
-    if (first == nullptr || !is_affine(*first, conv) ||
-        !(is_affine(second, trial) || fold_activation(trial, std::get<Map>(second.primitive))))
-      return;
-    const Shape x = slot(first->inputs[0]).shape;
-    // Fewer channels would leave most of a vector idle.
-    if (x[1] < 16 || size_of(x) == 0) return;
-    conv.shape = {.batch = x[0],
-                  .height = x[2],
-                  .width = x[3],
-                  .channels = x[1],
-                  .filters = x[1],
-                  .groups = x[1]};
-    auto ones =
-        std::make_shared<const Tensor>(std::vector<float>(to_size(x[1]), 1), Shape{x[1], 1, 1, 1});
-    first->inputs[1] = program_.add({{DataType::float32, ones->shape()}, ones, true});
-    first->primitive = std::move(conv);
+  /// A constant with a value for each channel of an image. An empty list stands for `otherwise`.
+  Id channel_constant(std::vector<float> values, float otherwise) {
+    if (values.empty()) values.push_back(otherwise);
+    if (std::ranges::count(values, values[0]) == std::ssize(values)) values.resize(1);
+    const auto tensor = std::make_shared<const Tensor>(values, Shape{std::ssize(values), 1, 1});
     readers_.push_back(1);
+    return program_.add({{DataType::float32, tensor->shape()}, tensor, true});
+  }
+
+  /// A batch norm and a clamp that follow no layer would take four passes over an image. This makes
+  /// one multiply-add of `second` and the scale or shift before it.
+  void merge_affine_steps(Step& second) {
+    Step* first = sole_maker(second.inputs[0]);
+    Layer affine;
+    if (first == nullptr || !fold_step(*first, affine)) return;
+    const bool clamps = std::get<Map>(second.primitive).function == Function::clamp;
+    if (!clamps) {
+      // A shift alone may take an offset off the data exactly, and merging would round that. Only
+      // a normalisation, whose one node goes on to scale, tells that the error would be small.
+      const bool only_shifts = affine.scale.empty();
+      if (only_shifts && first->origin != second.origin) return;
+      if (!fold_step(second, affine)) return;
+      if (only_shifts && largest_magnitude(affine.bias) > largest_merged_bias) return;
+    }
+    constexpr float infinity = std::numeric_limits<float>::infinity();
+    first->primitive = Map{Function::multiply_add, -infinity, infinity};
+    first->inputs = {first->inputs[0], channel_constant(affine.scale, 1),
+                     channel_constant(affine.bias, 0)};
+    if (clamps) {
+      fuse_clamp(second);
+      return;
+    }
+    first->flops += second.flops;
+    program_.slots[second.outputs[0]].step = slot(second.inputs[0]).step;
+    first->outputs = std::exchange(second.outputs, {});
   }
 
   bool fuse_into_layer(std::size_t index, std::size_t side) {
@@ -247,6 +241,7 @@ class Fuser {
       const Id other = step.inputs[1 - side];
       const bool commutes = map.function == Function::add || map.function == Function::multiply;
       if (side == 1 && !commutes) return false;
+      const bool scales = map.function == Function::multiply || map.function == Function::divide;
       const bool has_residual = maker->inputs.size() == 3;
       const Id bias = map.function == Function::add && !has_residual
                           ? as_residual(other, slot(value).shape, sums)
@@ -254,7 +249,8 @@ class Fuser {
       if (bias != no_id) {
         maker->inputs.push_back(bias);
       } else if (slot(other).type != DataType::float32 || !slot(maker->inputs[1]).data ||
-                 !fold_affine(*layer, map.function, has_residual,
+                 (has_residual && scales) ||
+                 !fold_affine(*layer, map.function,
                               by_channel(slot(other), slot(value).shape, sums))) {
         // Into the later of two layers, so that the earlier one need not move.
         const bool is_later = layer_of(sole_maker(other)) == nullptr ||

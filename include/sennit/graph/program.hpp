@@ -67,6 +67,7 @@ struct Layer {
 /// NCHW by OIHW.
 struct Convolution : Layer {
   Conv2dShape shape;
+  bool is_gradient = false;  ///< It passes a gradient back through another convolution.
 };
 
 /// [rows, depth] by [depth, columns], or by [columns, depth] if `transposed`. With a third axis in

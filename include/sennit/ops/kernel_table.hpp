@@ -14,26 +14,43 @@ struct Taps {
   int64_t count;
 };
 
+/// Consecutive outputs along one axis that share their entries in a table of taps. See `AxisTaps`.
+struct TapStretch {
+  int64_t end;  ///< One past its last output. It starts where the stretch before it ends.
+  int64_t origin;
+  std::int32_t first_tap;
+  std::int32_t end_tap;
+  float divisor;
+
+  bool operator==(const TapStretch&) const = default;
+};
+
 enum class WindowKind {
-  sum,  ///< Weighted by the product of a tap's two weights.
+  sum,  ///< Weighted by the product of a tap's two weights, and divided by the two divisors.
   max,
   // For the gradient of a maximum. A tap's number is the sum of its two weights.
-  argmax,  ///< The number of the first tap with the largest value, or 0 if all are minus infinity.
+  argmax,  ///< The number of the first tap with the largest value.
   chosen,  ///< The sum of the inputs at which a second tensor holds the tap's number.
 };
 
-/// One row of a window's outputs, each a contiguous run of channels.
+/// Some outputs of one row of a window, each a contiguous run of channels. Offsets count floats.
 struct WindowRow {
   const float* input;
   const float* choices;  ///< With the same strides.
+  int64_t origin;        ///< In those two, from which all other offsets count.
   float* output;
   int64_t channels;
   Taps vertical;
-  /// Output i has the horizontal taps from `starts[i]` to `starts[i + 1]`.
-  Taps horizontal;
-  const int64_t* starts;
-  int64_t outputs;
+  float divisor;  ///< The vertical one.
+  // The horizontal table, and its stretches from that of the first output on.
+  const int64_t* offsets;
+  const float* weights;
+  const TapStretch* stretches;
+  Range outputs;
+  int64_t input_step;
   int64_t output_step;
+  /// There is one channel and both steps are 1, so a vector takes neighbouring outputs.
+  bool outputs_are_lanes;
   float empty;  ///< The result where there is no tap.
 };
 

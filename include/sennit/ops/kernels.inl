@@ -20,11 +20,11 @@ SENNIT_INLINE Vec map_vector(Vec x, Vec y, Vec z, Vec alpha, Vec beta) {
   if constexpr (F == prelu) return x < Vec{} ? x * y : x;
   if constexpr (F == clamp) return at_most(at_least(x, alpha), beta);
   if constexpr (F == leaky_relu) return x < Vec{} ? x * alpha : x;
-  if constexpr (F == sigmoid) return sigmoid_of(x);
+  if constexpr (F == sigmoid) return full_sigmoid_of(x);
   if constexpr (F == tanh) return tanh_of(x);
-  // The second factor takes it past 88, and on to infinity.
-  if constexpr (F == exp) return exp_plus(x, 0) * exp_plus(at_least(x - 88.0F, Vec{}), 0);
-  if constexpr (F == silu) return silu_of(x);
+  if constexpr (F == exp) return exp_of(x);
+  // The bound makes minus infinity give zero.
+  if constexpr (F == silu) return at_least(x, broadcast(-200)) * full_sigmoid_of(x);
   if constexpr (F == hard_sigmoid) return hard_sigmoid_of(x, alpha, beta);
   if constexpr (F == hard_swish) return x * hard_sigmoid_of(x, alpha, beta);
   if constexpr (F == abs) return magnitude(x);

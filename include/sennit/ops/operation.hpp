@@ -49,17 +49,16 @@ class Operation : public StepKernel {
   virtual void run(Context& context, const Operands& operands) const = 0;
 };
 
-/// Calls `body(tile)` on the team. `values` is how many the whole job touches.
+/// Calls `body(tile)` on the team, with subnormal numbers kept. `values` is how many the whole job
+/// touches. A lone tile runs in the calling thread's mode, which an operation finds set.
 template <class Body>
 void run_tiles(Context& context, int64_t tiles, int64_t values, const Body& body,
                TileOrder order = TileOrder::rising) {
   if (tiles == 1) return body(0);
   // Such work waits for memory: about 2 values in the time of a vector multiply-add.
-  Access::runner(context).run(SinglePhaseJob{tiles,
-                                             static_cast<double>(values) / 2,
-                                             {},
-                                             [&](int64_t tile, Worker& /*worker*/) { body(tile); },
-                                             order});
+  Access::runner(context).run(keeping_subnormals(
+      SinglePhaseJob{tiles, static_cast<double>(values) / 2, Workspace{},
+                     [&](int64_t tile, Worker& /*worker*/) { body(tile); }, order}));
 }
 
 }  // namespace sennit::detail

@@ -3,12 +3,17 @@
 #include <array>
 #include <cstdint>
 #include <limits>
+#include <span>
 
 #include <sennit/ops/elementwise.hpp>
 
 namespace sennit::detail {
 
-enum class Reduction { sum, product, minimum, maximum };
+/// A sum or a mean may have two inputs of one shape, and is then that of their products. A mean is
+/// of floats only, and is divided before it is rounded to one.
+enum class Reduction { sum, mean, product, minimum, maximum };
+
+constexpr bool adds_up(Reduction kind) { return kind == Reduction::sum || kind == Reduction::mean; }
 
 /// The extents of the axes that are reduced, and 1 for the others.
 inline Shape reduced_shape(const Strided& input, const Strided& output) {
@@ -23,10 +28,11 @@ inline Shape reduced_shape(const Strided& input, const Strided& output) {
 template <class T>
 class Reduce final : public Operation {
  public:
-  Reduce(Reduction kind, const Strided& input, const Strided& output)
+  Reduce(Reduction kind, std::span<const Strided> inputs, const Strided& output)
       : kind_(kind),
-        kept_(output.shape, {input.strides, output.strides}),
-        reduced_(reduced_shape(input, output), {input.strides}) {
+        inputs_(inputs.size()),
+        kept_(output.shape, {inputs[0].strides, inputs.back().strides, output.strides}),
+        reduced_(reduced_shape(inputs[0], output), {inputs[0].strides, inputs.back().strides}) {
     kept_.cut(std::max<int64_t>(8192 / std::max<int64_t>(reduced_.size(), 1), most_columns),
               most_columns);
     reduced_.cut(max_values, max_values);
@@ -43,14 +49,12 @@ class Reduce final : public Operation {
       constexpr Wide bottom =
           std::is_floating_point_v<T> ? -top : static_cast<Wide>(std::numeric_limits<T>::lowest());
       switch (kind_) {
+        case Reduction::mean: fail({"a mean has no scalar kernel."});
         case Reduction::sum:
           return reduce(0, [](Wide a, Wide b) {
             return static_cast<Wide>(static_cast<Ring>(a) + static_cast<Ring>(b));
           });
-        case Reduction::product:
-          return reduce(1, [](Wide a, Wide b) {
-            return static_cast<Wide>(static_cast<Ring>(a) * static_cast<Ring>(b));
-          });
+        case Reduction::product: return reduce(1, [](Wide a, Wide b) { return multiply(a, b); });
         case Reduction::minimum:
           return reduce(
               top, [](Wide a, Wide b) { return apply_either<Wide>({Function::minimum}, a, b, 0); });
@@ -68,34 +72,46 @@ class Reduce final : public Operation {
   /// Several sums at once hide an addition's latency, whichever axis is contiguous.
   static constexpr int64_t most_columns = 16;
 
+  /// Integers wrap around.
+  static Wide multiply(Wide a, Wide b) {
+    return static_cast<Wide>(static_cast<Ring>(a) * static_cast<Ring>(b));
+  }
+
   template <class Combine>
-  void reduce_block(const Block<2>& block, const Operands& operands, Wide start,
+  void reduce_block(const Block<3>& block, const Operands& operands, Wide start,
                     const Combine& combine) const {
     for (int64_t row = 0; row < block.rows; ++row) {
       std::array<Wide, most_columns> results;  // NOLINT(*-member-init)
       results.fill(start);
       for (int64_t index = 0, count = reduced_.blocks(); index < count; ++index) {
-        const Block<1> part = reduced_.block(index);
-        const T* first =
-            operands.at<T>(0) + block.offsets[0] + row * block.row_steps[0] + part.offsets[0];
+        const Block<2> part = reduced_.block(index);
         for (int64_t i = 0; i < part.rows; ++i) {
           for (int64_t j = 0; j < part.columns; ++j) {
-            const T* from = first + i * part.row_steps[0] + j * part.column_steps[0];
-            for (int64_t c = 0; c < block.columns; ++c)
-              results[to_size(c)] =
-                  combine(results[to_size(c)], static_cast<Wide>(from[c * block.column_steps[0]]));
+            const auto first = [&](std::size_t input) -> const T* {
+              return operands.at<T>(input) + block.offsets[input] + row * block.row_steps[input] +
+                     part.offsets[input] + i * part.row_steps[input] + j * part.column_steps[input];
+            };
+            const T* x = first(0);
+            const T* y = inputs_ == 2 ? first(1) : nullptr;
+            for (int64_t c = 0; c < block.columns; ++c) {
+              auto term = static_cast<Wide>(x[c * block.column_steps[0]]);
+              if (y != nullptr)
+                term = multiply(term, static_cast<Wide>(y[c * block.column_steps[1]]));
+              results[to_size(c)] = combine(results[to_size(c)], term);
+            }
           }
         }
       }
-      T* to = operands.at<T>(1) + block.offsets[1] + row * block.row_steps[1];
+      T* to = operands.at<T>(inputs_) + block.offsets[2] + row * block.row_steps[2];
       for (int64_t c = 0; c < block.columns; ++c)
-        to[c * block.column_steps[1]] = static_cast<T>(results[to_size(c)]);
+        to[c * block.column_steps[2]] = static_cast<T>(results[to_size(c)]);
     }
   }
 
   Reduction kind_;
-  Walk<2> kept_;
-  Walk<1> reduced_;
+  std::size_t inputs_;
+  Walk<3> kept_;
+  Walk<2> reduced_;
 };
 
 struct ArgExtreme {

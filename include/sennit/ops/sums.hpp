@@ -11,14 +11,16 @@
 
 namespace sennit::detail {
 
-/// Of one input, or of the products of two of one shape, in `double`.
+/// A sum or a mean, added up in `double`.
 class VectorSum final : public Operation {
  public:
-  VectorSum(const OpKernels& kernels, std::span<const Strided> inputs, const Strided& output)
+  VectorSum(const OpKernels& kernels, Reduction kind, std::span<const Strided> inputs,
+            const Strided& output)
       : kernels_(kernels),
         inputs_(inputs.size()),
         kept_(output.shape, {inputs[0].strides, inputs.back().strides, output.strides}),
         reduced_(reduced_shape(inputs[0], output), {inputs[0].strides, inputs.back().strides}),
+        divisor_(kind == Reduction::mean ? static_cast<double>(reduced_.size()) : 1),
         by_rows_(reduced_.columns().steps == std::array<int64_t, 2>{1, 1}),
         by_columns_(!by_rows_ && kept_.columns().steps[0] == 1 && kept_.columns().steps[1] == 1) {
     const int64_t terms = std::max<int64_t>(reduced_.size(), 1);
@@ -40,7 +42,7 @@ class VectorSum final : public Operation {
       });
     }
     const int64_t tiles = kept_.blocks() * parts_;
-    Access::runner(context).run(TwoPhaseJob{
+    Access::runner(context).run(keeping_subnormals(TwoPhaseJob{
         {tiles, kept_.blocks()},
         static_cast<double>(values) / 2,
         {tiles * int64_t{sizeof(Totals)}},
@@ -55,7 +57,7 @@ class VectorSum final : public Operation {
           for (int64_t index = tile; index < tiles; index += kept_.blocks())
             std::ranges::transform(totals, partials[index], totals.begin(), std::plus{});
           write(kept_.block(tile), totals, operands);
-        }});
+        }}));
   }
 
  private:
@@ -101,7 +103,7 @@ class VectorSum final : public Operation {
       float* to = operands.at(inputs_) + outputs.offsets[2] + row * outputs.row_steps[2];
       for (int64_t c = 0; c < outputs.columns; ++c)
         to[c * outputs.column_steps[2]] =
-            static_cast<float>(totals[to_size(row * outputs.columns + c)]);
+            static_cast<float>(totals[to_size(row * outputs.columns + c)] / divisor_);
     }
   }
 
@@ -109,6 +111,7 @@ class VectorSum final : public Operation {
   std::size_t inputs_;
   Walk<3> kept_;
   Walk<2> reduced_;
+  double divisor_;
   bool by_rows_;     ///< An output's terms are contiguous.
   bool by_columns_;  ///< Neighbouring outputs' terms are.
   int64_t parts_;

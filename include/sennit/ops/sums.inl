@@ -13,6 +13,14 @@ struct WideSums {
     halves[0] += __builtin_convertvector(parts[0], DoubleVec);
     halves[1] += __builtin_convertvector(parts[1], DoubleVec);
   }
+  /// Each sum over `divisor`, rounded to float.
+  [[nodiscard]] SENNIT_INLINE Vec divided(double divisor) const {
+    const HalfVec parts[2]{__builtin_convertvector(halves[0] / divisor, HalfVec),
+                           __builtin_convertvector(halves[1] / divisor, HalfVec)};
+    Vec result;
+    __builtin_memcpy(&result, parts, sizeof(result));
+    return result;
+  }
   [[nodiscard]] SENNIT_INLINE double lane(int64_t i) const {
     return halves[i / (lanes / 2)][i % (lanes / 2)];
   }

@@ -15,6 +15,38 @@ SENNIT_INLINE IntVec rounded_product(Vec a, Vec b) {
   return (bits_of(multiply_add(a, b, broadcast(0x1.8p23F))) & 0x7fffff) - 0x400000;
 }
 
+/// exp(r) - 1 for |r| <= ln(2) / 2, to 4.5e-7 of it, by a minimax fit of (exp(r) - 1 - r) / r^2.
+SENNIT_INLINE Vec small_expm1(Vec r) {
+  const Vec square = r * r;
+  const Vec low = multiply_add(r, broadcast(0.166668316F), broadcast(0.499994003F));
+  const Vec high = multiply_add(r, broadcast(0.00833808053F), broadcast(0.0418729769F));
+  return multiply_add(multiply_add(high, square, low), square, r);
+}
+
+/// exp(x) over all of float's range: from zero through the subnormal numbers to infinity. Cells and
+/// epilogues take `exp_plus` below, which is quicker.
+SENNIT_INLINE Vec exp_of(Vec x) {
+  // What is left rounds to zero. It is chosen and not computed, since an underflow stalls some CPUs
+  // and a mask of minus infinity has many.
+  const IntVec vanishes = x < broadcast(-104);
+  x = vanishes ? Vec{} : at_most(x, broadcast(89));
+  // x = n ln 2 + r. The first part of ln 2 has so few bits that its product is exact.
+  const IntVec n = rounded_product(x, broadcast(1.44269504F));
+  const Vec r = multiply_add(to_floats(n), broadcast(2.12194440e-4F),
+                             in_register(multiply_add(to_floats(n), broadcast(-0.693359375F), x)));
+  // 2^n may be no normal number, but both of its halves are.
+  const IntVec half = n >> 1;
+  const Vec first = from_bits(((half + 127) & 0xff) << 23);
+  const Vec second = from_bits(((n - half + 127) & 0xff) << 23);
+  return vanishes ? Vec{} : in_register(multiply_add(small_expm1(r), first, first)) * second;
+}
+
+/// The sigmoid likewise: it falls through the subnormal numbers to zero.
+SENNIT_INLINE Vec full_sigmoid_of(Vec x) {
+  const Vec small = exp_of(-magnitude(x));
+  return (x < Vec{} ? small : broadcast(1)) * reciprocal(small + 1.0F);
+}
+
 /// exp(x) + offset for x within +-88, with no loss where the offset is -1 and x is small.
 SENNIT_INLINE Vec bounded_exp_plus(Vec x, float offset) {
   // x = n ln 2 + r. Adding 1.5 * 2^23 rounds n, and leaves the exponent of 2^n in the low bits.
@@ -22,11 +54,9 @@ SENNIT_INLINE Vec bounded_exp_plus(Vec x, float offset) {
   const Vec shifted = in_register(multiply_add(x, broadcast(1.44269504F), broadcast(shift)));
   const Vec power = from_bits(bits_of(shifted) << 23);
   const Vec r = multiply_add(in_register(shifted - shift), broadcast(-0.693147181F), x);
-  // A minimax fit of (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2, to 4.5e-7 of exp(r) - 1.
-  const Vec square = r * r;
-  const Vec low = multiply_add(r, broadcast(0.166668316F), broadcast(0.499994003F));
-  const Vec high = multiply_add(r, broadcast(0.00833808053F), broadcast(0.0418729769F));
-  const Vec rest = multiply_add(multiply_add(high, square, low), square, r);
+  const Vec rest = small_expm1(r);
+  // Without a fused multiply-add, `power * rest` would be flushed to zero below exp(-78).
+  if (offset == 0) return power * in_register(rest + 1.0F);
   return multiply_add(power, rest, in_register(power + offset));
 }
 
@@ -35,6 +65,7 @@ SENNIT_INLINE Vec exp_plus(Vec x, float offset) {
   return bounded_exp_plus(at_most(at_least(x, broadcast(-88)), broadcast(88)), offset);
 }
 
+/// For work that flushes subnormal numbers: it stops falling at one, exp(-88).
 SENNIT_INLINE Vec sigmoid_of(Vec x) { return reciprocal(exp_plus(-x, 1)); }
 
 /// x sigmoid(x). The sigmoid stops falling at -88, so the factor must too.

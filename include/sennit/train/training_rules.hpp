@@ -24,15 +24,15 @@ inline void training_batch_norm(Site& site) {
   const auto count = static_cast<double>(site.size(x)) / static_cast<double>(channels[0]);
   if (count == 1)
     fail({"in training it needs two values or more of each channel, but the batch has one."});
-  const auto mean_of = [&](Id sum) { return site.scaled(sum, 1 / count); };
 
-  const Id centre = mean_of(site.reduce(Reduction::sum, x, axes));
+  const Id centre = site.reduce(Reduction::mean, x, axes);
   const Id centred = site.map(subtract, x, centre);
-  const Id rest = mean_of(site.reduce(Reduction::sum, centred, axes));
+  const Id rest = site.reduce(Reduction::mean, centred, axes);
   const Id minus_rest = site.scaled(rest, -1);
   const Id variance =
       site.map({multiply_add, 0, infinity},
-               {rest, minus_rest, mean_of(sum_of_squares(site, centred, axes))}, DataType::float32);
+               {rest, minus_rest, site.sum_of_products(centred, centred, axes, Reduction::mean)},
+               DataType::float32);
   const Id inverse = inverse_deviation(site, variance);
   const auto per_channel = [&](std::size_t input) {
     return site.reshape(site.real(input, channels), site.shape(centre));

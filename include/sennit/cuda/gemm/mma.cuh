@@ -2,6 +2,7 @@
 
 // The one tensor-core step, in every precision and on every architecture.
 
+#include <cmath>
 #include <concepts>
 #include <cstdint>
 
@@ -42,7 +43,8 @@ struct SplitTf32 {
     constexpr std::uint32_t kept = 0xffffe000U;
     SENNIT_DEVICE_UNROLL
     for (int i = 0; i < Count; ++i) {
-      large[i] = words[i] & kept;
+      // A NaN must not lose all of its payload, or it would be an infinity.
+      large[i] = isnan(bit_copy<float>(words[i])) ? kept : words[i] & kept;
       small[i] =
           bit_copy<std::uint32_t>(bit_copy<float>(words[i]) - bit_copy<float>(large[i])) & kept;
     }
@@ -72,6 +74,9 @@ SENNIT_DEVICE void multiply_add(float (&c)[4], const std::uint32_t (&a)[4],
     float part[4] = {};
     mma_tf32(part, x.small, y.large);
     mma_tf32(part, x.large, y.small);
+    // With an infinite operand these corrections are NaN, and the main product alone is right.
+    SENNIT_DEVICE_UNROLL
+    for (float& correction : part) correction = isnan(correction) ? 0.0F : correction;
     mma_tf32(part, x.large, y.large);
     SENNIT_DEVICE_UNROLL
     for (int i = 0; i < 4; ++i) c[i] += part[i];

@@ -33,6 +33,7 @@ class ReduceOperation final : public DeviceOperation {
 
   struct Terms {
     Reduction kind;
+    bool adds;  ///< It is a sum or a mean.
     Indexer<3> kept;
     Indexer<2> reduced;
     int parts;  ///< 0 if the warps read the terms themselves.
@@ -41,13 +42,13 @@ class ReduceOperation final : public DeviceOperation {
     double* partials = nullptr;  ///< [output][part]
 
     [[nodiscard]] SENNIT_DEVICE double combine(double a, double b) const {
-      if (kind == Reduction::sum) return a + b;
+      if (adds) return a + b;
       if (kind == Reduction::product) return a * b;
       return (kind == Reduction::minimum ? a < b : a > b) || isnan(a) ? a : b;
     }
 
     [[nodiscard]] SENNIT_DEVICE double start() const {
-      return kind == Reduction::sum       ? 0
+      return adds                         ? 0
              : kind == Reduction::product ? 1
              : kind == Reduction::minimum ? HUGE_VAL
                                           : -HUGE_VAL;
@@ -86,6 +87,7 @@ class ReduceOperation final : public DeviceOperation {
         result = combine(result, partials[index * parts + part]);
       for (int distance = 1; distance < warp_lanes; distance *= 2)
         result = combine(result, shuffle(result, lane ^ distance));
+      if (kind == Reduction::mean) result /= reduced.size();
       if (lane == 0) output[kept[static_cast<int>(index)].of[2]] = static_cast<float>(result);
     }
   };
@@ -94,7 +96,7 @@ class ReduceOperation final : public DeviceOperation {
   ReduceOperation(Reduction kind, std::size_t inputs, const Walk<3>& kept, const Walk<2>& reduced)
       : inputs_(inputs),
         by_rows_(reduced.columns().steps[0] == 1),
-        terms_{kind, Indexer<3>{kept}, Indexer<2>{reduced},
+        terms_{kind, adds_up(kind), Indexer<3>{kept}, Indexer<2>{reduced},
                reduced.size() < (by_rows_ ? 8192 : 256)
                    ? 0
                    : to_int(std::min(reduced.size() / 16, ceil_div(1 << 17, kept.size())))} {}

@@ -15,8 +15,8 @@ class WindowOperation final : public DeviceOperation {
   WindowOperation(const Window& window, const Strided& input, const Strided& output)
       : task_{window.kind, window.empty,
               Indexer<2>{{other_axes(window, output.shape), {output.strides, input.strides}}}} {
-    task_.down = upload_axis(vertical_taps(window), input, output);
-    task_.across = upload_axis(window.axes.back(), input, output);
+    task_.down = upload_axis(in_memory(vertical_taps(window), input), output);
+    task_.across = upload_axis(in_memory(window.axes.back(), input), output);
   }
 
   void enqueue(cuda::Context& context, const Operands& operands) const override {
@@ -33,11 +33,28 @@ class WindowOperation final : public DeviceOperation {
     float weight;
   };
 
+  /// An `AxisTaps` in the device's memory.
   struct Axis {
-    const int64_t* starts;
+    const TapStretch* stretches;
+    int count;  ///< Of the stretches.
     const Tap* taps;
     Divisor outputs;
+    int64_t input_step;
     int64_t output_step;
+
+    [[nodiscard]] SENNIT_DEVICE const TapStretch& stretch_of(int output) const {
+      if (count == outputs.value()) return stretches[output];
+      int first = 0;
+      for (int last = count - 1; first < last;) {
+        const int middle = (first + last) / 2;
+        if (stretches[middle].end > output) {
+          last = middle;
+        } else {
+          first = middle + 1;
+        }
+      }
+      return stretches[first];
+    }
   };
 
   struct Task {
@@ -53,39 +70,59 @@ class WindowOperation final : public DeviceOperation {
     SENNIT_DEVICE void operator()(int pixel, int other) const {
       const auto at = others[other];
       const auto [y, x] = across.outputs.divide(pixel);
-      const Tap* const left = across.taps + across.starts[x];
-      const Tap* const right = across.taps + across.starts[x + 1];
-      const Tap* const top = down.taps + down.starts[y];
-      const Tap* const bottom = down.taps + down.starts[y + 1];
+      const TapStretch& rows = down.stretch_of(y);
+      const TapStretch& columns = across.stretch_of(x);
+      const int64_t origin =
+          at.of[1] + rows.origin + y * down.input_step + columns.origin + x * across.input_step;
+      const Tap* const left = across.taps + columns.first_tap;
+      const Tap* const right = across.taps + columns.end_tap;
+      const Tap* const top = down.taps + rows.first_tap;
+      const Tap* const bottom = down.taps + rows.end_tap;
+      float& result = output[at.of[0] + y * down.output_step + x * across.output_step];
+      if (left == right || top == bottom) {
+        result = empty;
+        return;
+      }
       const bool is_max = kind == WindowKind::max || kind == WindowKind::argmax;
-      float result = left == right || top == bottom ? empty : is_max ? -INFINITY : -0.0F;
-      float choice = 0;
+      float largest = -INFINITY;
+      float choice = top->weight + left->weight;
+      double sum = -0.0;
       for (const Tap* row = top; row != bottom; ++row) {
         SENNIT_DEVICE_ROLLED  // windows are short, and unrolled it spills on sm_80
         for (const Tap* tap = left; tap != right; ++tap) {
-          const int64_t offset = at.of[1] + row->offset + tap->offset;
+          const int64_t offset = origin + row->offset + tap->offset;
           const float value = input[offset];
           const float number = row->weight + tap->weight;
-          if (value > result) choice = number;
-          result = is_max                    ? map_value({Function::maximum}, result, value)
-                   : kind == WindowKind::sum ? result + value * (row->weight * tap->weight)
-                                             : result + (choices[offset] == number ? value : 0);
+          if (is_max) {
+            if (value > largest) choice = number;
+            largest = map_value({Function::maximum}, largest, value);
+          } else if (kind == WindowKind::sum) {
+            sum += static_cast<double>(value * (row->weight * tap->weight));
+          } else if (choices[offset] == number) {
+            sum += static_cast<double>(value);
+          }
         }
       }
-      output[at.of[0] + y * down.output_step + x * across.output_step] =
-          kind == WindowKind::argmax ? choice : result;
+      if (is_max) {
+        result = kind == WindowKind::argmax ? choice : largest;
+      } else {
+        result = static_cast<float>(sum / static_cast<double>(rows.divisor * columns.divisor));
+      }
     }
   };
 
  private:
-  Axis upload_axis(const AxisTaps& axis, const Strided& input, const Strided& output) {
+  Axis upload_axis(const AxisTaps& axis, const Strided& output) {
     std::vector<Tap> taps;
-    taps.reserve(axis.inputs.size());
-    for (std::size_t i = 0; i < axis.inputs.size(); ++i)
-      taps.push_back({axis.inputs[i] * input.strides[axis.axis], axis.weights[i]});
-    return {tables_.emplace_back(upload<int64_t>(axis.starts, "a window")).data<int64_t>(),
+    taps.reserve(axis.offsets.size());
+    for (std::size_t i = 0; i < axis.offsets.size(); ++i)
+      taps.push_back({axis.offsets[i], axis.weights[i]});
+    return {tables_.emplace_back(upload<TapStretch>(axis.stretches, "a window")).data<TapStretch>(),
+            to_int(std::ssize(axis.stretches)),
             tables_.emplace_back(upload<Tap>(taps, "a window")).data<Tap>(),
-            Divisor{axis.outputs()}, output.strides[axis.axis]};
+            Divisor{axis.outputs()},
+            axis.stride,
+            output.strides[axis.axis]};
   }
 
   Task task_;

@@ -131,10 +131,11 @@ struct AddTotals {
   float* gradient;
 
   SENNIT_DEVICE void operator()(int part, int unit) const {
-    float sum = 0;
+    double sum = 0;
     for (int rank = 0; rank < batch; ++rank)
-      sum += totals[wide(rank, widths.totals_step) + part * widths.width + unit];
-    gradient[part * widths.hidden + unit] += sum;
+      sum +=
+          static_cast<double>(totals[wide(rank, widths.totals_step) + part * widths.width + unit]);
+    gradient[part * widths.hidden + unit] += static_cast<float>(sum);
   }
 };
 

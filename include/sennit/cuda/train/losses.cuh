@@ -50,14 +50,14 @@ class SoftmaxLossOperation final : public DeviceOperation {
       for (int i = lane; i < classes; i += warp_lanes) top = fmaxf(top, x[i]);
       for (int distance = 1; distance < warp_lanes; distance *= 2)
         top = fmaxf(top, shuffle(top, lane ^ distance));
-      float total = 0;
-      float loss = 0;
+      double powers = 0;
+      double gaps = 0;
       for (int i = lane; i < classes; i += warp_lanes) {
-        total += expf(x[i] - top);
-        if (target(i) > 0) loss += target(i) * (top - x[i]);
+        powers += static_cast<double>(expf(x[i] - top));
+        if (target(i) > 0) gaps += static_cast<double>(target(i) * (top - x[i]));
       }
-      total = warp_sum(total, lane);
-      loss = warp_sum(loss, lane) + logf(total);
+      const auto total = static_cast<float>(warp_sum(powers, lane));
+      const float loss = static_cast<float>(warp_sum(gaps, lane)) + logf(total);
       for (int i = lane; i < classes; i += warp_lanes)
         gradients[row * classes + i] = label < 0 ? 0 : expf(x[i] - top) / total - target(i);
       if (lane == 0) losses[row] = label < 0 ? 0 : loss;

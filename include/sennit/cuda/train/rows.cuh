@@ -55,6 +55,9 @@ class ScatterAddOperation final : public DeviceOperation {
                   Task{rows_, operands.at(0), operands.addresses[1], operands.at(2)});
   }
 
+  /// The sums that a lane keeps, in `double`, during one look through the indices.
+  static constexpr int lane_columns = 8;
+
   struct Task {
     IndexedRows rows;
     const float* terms;
@@ -65,17 +68,26 @@ class ScatterAddOperation final : public DeviceOperation {
       float* to = table + row * rows.inner;
       const float* from = terms + row / rows.extent * rows.count * rows.inner;
       const int64_t mine = row % rows.extent;
-      for (int64_t column = lane; column < rows.inner; column += warp_lanes) to[column] = 0;
-      for (int64_t first = 0; first < rows.count; first += warp_lanes) {
-        unsigned found = first + lane < rows.count && rows.index(indices, first + lane) == mine
-                             ? 1U << lane
-                             : 0U;
-        for (int distance = 1; distance < warp_lanes; distance *= 2)
-          found |= shuffle(found, lane ^ distance);
-        for (int64_t i = first; found != 0; ++i, found >>= 1U) {
-          for (int64_t column = lane; (found & 1U) != 0 && column < rows.inner;
-               column += warp_lanes)
-            to[column] += from[i * rows.inner + column];
+      for (int64_t left = 0; left < rows.inner; left += lane_columns * warp_lanes) {
+        double sums[lane_columns] = {};
+        const auto column = [&](int index) { return left + index * warp_lanes + lane; };
+        for (int64_t first = 0; first < rows.count; first += warp_lanes) {
+          unsigned found = first + lane < rows.count && rows.index(indices, first + lane) == mine
+                               ? 1U << lane
+                               : 0U;
+          for (int distance = 1; distance < warp_lanes; distance *= 2)
+            found |= shuffle(found, lane ^ distance);
+          for (int64_t i = first; found != 0; ++i, found >>= 1U) {
+            SENNIT_DEVICE_UNROLL
+            for (int j = 0; j < lane_columns; ++j) {
+              if ((found & 1U) != 0 && column(j) < rows.inner)
+                sums[j] += static_cast<double>(from[i * rows.inner + column(j)]);
+            }
+          }
+        }
+        SENNIT_DEVICE_UNROLL
+        for (int j = 0; j < lane_columns; ++j) {
+          if (column(j) < rows.inner) to[column(j)] = static_cast<float>(sums[j]);
         }
       }
     }

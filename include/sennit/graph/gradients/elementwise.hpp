@@ -126,6 +126,12 @@ inline void of_several(GradientSite& site, const Map& map) {
         return site.scaled(site.reduce(Reduction::sum, dy, site.broadcast_axes(y, dy)), -1);
       });
     case multiply: times(0, y); return times(1, x);
+    case multiply_add: {
+      const Id inside = gated(site, dy, site.out(), map.alpha, map.beta);
+      site.pass(0, [&] { return site.map(multiply, inside, y); });
+      site.pass(1, [&] { return site.map(multiply, inside, x); });
+      return site.add_to(site.in(2), inside);
+    }
     case divide:
       site.pass(0, [&] { return site.map(divide, dy, y); });
       return site.pass(1, [&] {

@@ -47,8 +47,8 @@ inline void rule(GradientSite& site, const Convolution& conv) {
       axes.push_back(
           {axis.outputs, axis.taps, axis.stride, axis.dilation, axis.padding, past_the_end});
     }
-    return rules::convolve_transposed(site, site.gradient(), site.in(1), axes, geometry.groups,
-                                      conv.format);
+    return rules::convolve_transposed(site, site.gradient(), site.in(1), axes,
+                                      {geometry.groups, conv.format, true});
   });
 }
 

@@ -57,35 +57,25 @@ inline void rule(GradientSite& site, const Gather& gather) {
                                     static_cast<double>(site.size(site.out()))));
 }
 
-/// For each of so many inputs, the outputs that read it.
-inline AxisTaps transposed(const AxisTaps& taps, int64_t inputs) {
-  std::vector<std::vector<std::pair<int64_t, float>>> readers(to_size(inputs));
-  for (int64_t output = 0; output < taps.outputs(); ++output) {
-    for (int64_t i = taps.starts[to_size(output)]; i < taps.starts[to_size(output + 1)]; ++i)
-      readers[to_size(taps.inputs[to_size(i)])].emplace_back(output, taps.weights[to_size(i)]);
-  }
-  AxisTaps result{taps.axis};
-  for (const auto& list : readers) {
-    for (const auto& [output, weight] : list) result.add(output, static_cast<double>(weight));
-    result.end_output();
-  }
-  return result;
-}
-
-/// Sets the weights so that their sums number the taps of each window.
+/// Sets the weights of a sliding window so that their sums number its taps.
 inline void number_taps(Window& window) {
   int64_t step = 1;
   for (auto taps = window.axes.rbegin(); taps != window.axes.rend(); ++taps) {
-    int64_t most = 1;
-    for (int64_t output = 0; output < taps->outputs(); ++output) {
-      const Range mine{taps->starts[to_size(output)], taps->starts[to_size(output + 1)]};
-      for (int64_t i = 0; i < mine.size(); ++i)
-        taps->weights[to_size(mine.begin + i)] = static_cast<float>(i * step);
-      most = std::max(most, mine.size());
-    }
-    step *= most;
+    for (int64_t i = 0; i < std::ssize(taps->weights); ++i)
+      taps->weights[to_size(i)] = static_cast<float>(i * step);
+    step *= std::max<int64_t>(std::ssize(taps->weights), 1);
     if (step > 1 << 24) fail({"a window has more than the limit of 2^24 taps."});
   }
+}
+
+/// Each output's divisor along one axis, shaped to broadcast over a tensor of `rank` axes.
+inline Id divisors_of(Emitter& emitter, const AxisTaps& taps, std::size_t rank) {
+  std::vector<float> divisors;
+  for (const TapStretch& stretch : taps.stretches)
+    divisors.resize(to_size(stretch.end), stretch.divisor);
+  Shape shape(rank, 1);
+  shape[taps.axis] = taps.outputs();
+  return emitter.constant({divisors, shape});
 }
 
 /// The gradient of a maximum goes to the first tap that has it.
@@ -98,8 +88,15 @@ inline void rule(GradientSite& site, Window window) {
                                {DataType::float32, site.shape(site.out())}, site.step.flops));
   }
   Window back{{}, window.kind == WindowKind::max ? WindowKind::chosen : WindowKind::sum};
-  for (const AxisTaps& taps : window.axes)
-    back.axes.push_back(transposed(taps, site.shape(x)[taps.axis]));
+  for (const AxisTaps& taps : window.axes) {
+    AxisTaps& readers = back.axes.emplace_back(transposed(taps, site.shape(x)[taps.axis]));
+    const auto [least, most] = std::ranges::minmax(taps.stretches, {}, &TapStretch::divisor);
+    if (least.divisor == most.divisor) {
+      for (TapStretch& stretch : readers.stretches) stretch.divisor = most.divisor;
+    } else {
+      inputs[0] = site.map(Function::divide, inputs[0], divisors_of(site, taps, site.rank(x)));
+    }
+  }
   site.add_to(
       x, site.emit(std::move(back), inputs, {DataType::float32, site.shape(x)}, site.step.flops));
 }
@@ -108,12 +105,13 @@ inline void rule(GradientSite& site, Window window) {
 inline void rule(GradientSite& site, Reduction kind) {
   using enum Function;
   const Id x = site.in(0);
-  const Id dy = site.gradient();
+  Id dy = site.gradient();
   if (kind == Reduction::product) refuse_gradient();
+  if (kind == Reduction::mean) dy = site.map(divide, dy, site.scalar(site.size(x) / site.size(dy)));
   if (site.step.inputs.size() == 2) {
     site.pass(0, [&] { return site.map(multiply, site.in(1), dy); });
     site.pass(1, [&] { return site.map(multiply, x, dy); });
-  } else if (kind == Reduction::sum) {
+  } else if (adds_up(kind)) {
     site.add_to(x, site.broadcast(dy, site.shape(x)));
   } else {
     const Id wins = site.map(equal, x, site.out());

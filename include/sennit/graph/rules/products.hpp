@@ -4,8 +4,7 @@
 
 #include <vector>
 
-#include <sennit/graph/rules/movement.hpp>
-#include <sennit/graph/rules/windows.hpp>
+#include <sennit/graph/rules/convolve.hpp>
 
 namespace sennit::detail::rules {
 
@@ -25,37 +24,6 @@ inline std::vector<WindowAxis> image_axes(Site& site, bool transposed) {
   return axes;
 }
 
-inline Id convolve(Emitter& emitter, Id x, Id weights, const WindowAxis& y,
-                   const WindowAxis& across, int64_t groups, WeightFormat format = {}) {
-  const Shape input = emitter.shape(x);
-  const Shape kernel = emitter.shape(weights);
-  const Conv2dShape shape{std::max<int64_t>(input[0], 1),
-                          input[2],
-                          input[3],
-                          input[1],
-                          kernel[0],
-                          {y.taps, across.taps},
-                          {y.stride, across.stride},
-                          {y.dilation, across.dilation},
-                          {y.before, across.before, y.after, across.after},
-                          groups};
-  const ConvGeometry geometry = check_shape(shape);
-  if (kernel[1] != geometry.group_channels) {
-    fail({"the weights have shape ",
-          {kernel},
-          ", but the input has ",
-          input[1],
-          " channels in ",
-          groups,
-          " groups."});
-  }
-  const Shape output{input[0], kernel[0], geometry.y.outputs, geometry.x.outputs};
-  return emitter.emit(Convolution{{.format = format}, shape}, {x, weights},
-                      {DataType::float32, output},
-                      2 * static_cast<double>(size_of(output)) *
-                          static_cast<double>(size_of(std::span{kernel}.subspan(1))));
-}
-
 /// Adds the bias, and gives the output the input's rank.
 inline void finish_image(Site& site, Id y) {
   const Shape s = site.shape(y);
@@ -66,68 +34,7 @@ inline void finish_image(Site& site, Id y) {
 inline void conv(Site& site) {
   const std::vector<WindowAxis> axes = image_axes(site, false);
   finish_image(site, convolve(site, as_image(site, site.in(0)), as_image(site, site.in(1)), axes[0],
-                              axes[1], site.integer("group", 1)));
-}
-
-/// Outputs q s + p, for one phase p, are a plain convolution over q with every s-th tap. So all
-/// phases are the filters of one convolution, whose result is interleaved, and no zero is
-/// multiplied for the stride's sake. Each axis says how much is cut from the whole result.
-inline Id convolve_transposed(Emitter& emitter, Id x, Id weights, std::vector<WindowAxis> axes,
-                              int64_t groups, WeightFormat format = {}) {
-  const Shape kernel = emitter.shape(weights);
-  Window by_phase;
-  std::vector<WindowAxis> plain;
-  for (std::size_t i = 0; i < 2; ++i) {
-    WindowAxis& axis = axes[i];
-    // With no stride there is one phase, which keeps its dilation.
-    const int64_t dilation = axis.stride == 1 ? std::exchange(axis.dilation, 1) : 1;
-    const int64_t taps = ceil_div(axis.reach(), axis.stride);
-    if (taps * axis.stride > 1 << 16)
-      fail({"the stride and the dilated kernel must be at most 2^15."});
-    AxisTaps& table = by_phase.axes.emplace_back(AxisTaps{i + 2});
-    for (int64_t j = 0; j < taps * axis.stride; ++j) {
-      const int64_t at = (taps - 1 - j % taps) * axis.stride + j / taps;
-      if (at < axis.reach() && at % axis.dilation == 0) table.add(at / axis.dilation, 1);
-      table.end_output();
-    }
-    axis.after += taps * axis.stride - axis.reach();  // now of what the convolution gives
-    // What would be cut off is not computed.
-    const int64_t halo = (taps - 1) * dilation;
-    const auto padding = [&](int64_t& cut, int64_t most) {
-      const int64_t skipped = std::clamp<int64_t>(cut / axis.stride, 0, std::min(halo, most));
-      cut -= skipped * axis.stride;
-      return halo - skipped;
-    };
-    const int64_t before = padding(axis.before, halo);
-    plain.push_back(
-        {axis.inputs, taps, 1, dilation, before, padding(axis.after, axis.inputs + before - 1)});
-  }
-  const int64_t channels = kernel[0] / groups;
-  const int64_t phases_y = axes[0].stride;
-  const int64_t phases_x = axes[1].stride;
-  if (phases_y * phases_x > 1) {
-    weights = emitter.window(weights, std::move(by_phase));
-  } else {
-    for (const std::size_t axis : {2U, 3U})
-      weights = emitter.slice(weights, axis, kernel[axis] - 1, kernel[axis], -1);
-  }
-  weights = emitter.reshape(
-      weights, {groups, channels, kernel[1], phases_y, plain[0].taps, phases_x, plain[1].taps});
-  weights = emitter.reshape(
-      emitter.permute(weights, {0, 3, 5, 2, 1, 4, 6}),
-      {groups * phases_y * phases_x * kernel[1], channels, plain[0].taps, plain[1].taps});
-  Id y = convolve(emitter, x, weights, plain[0], plain[1], groups, format);
-  if (const Shape s = emitter.shape(y); phases_y * phases_x > 1) {
-    y = emitter.permute(
-        emitter.reshape(y, {s[0], groups, phases_y, phases_x, kernel[1], s[2], s[3]}),
-        {0, 5, 2, 6, 3, 1, 4});
-    y = emitter.permute(
-        emitter.reshape(y, {s[0], s[2] * phases_y, s[3] * phases_x, groups * kernel[1]}),
-        {0, 3, 1, 2});
-  }
-  for (std::size_t i = 0; i < 2; ++i)
-    y = pad_with(emitter, y, i + 2, -axes[i].before, -axes[i].after, emitter.scalar(0));
-  return y;
+                              axes[1], {site.integer("group", 1)}));
 }
 
 inline void conv_transpose(Site& site) {
@@ -165,7 +72,7 @@ inline void conv_transpose(Site& site) {
     }
     axis.after -= extra[i];
   }
-  finish_image(site, convolve_transposed(site, x, weights, std::move(axes), groups));
+  finish_image(site, convolve_transposed(site, x, weights, axes, {groups}));
 }
 
 /// Of two matrices, or of two batches of them.
@@ -192,10 +99,10 @@ inline Id multiply_matrices(Emitter& emitter, Id a, Id b, bool transposed,
   }
   const int64_t batch = last == 2 ? shape[0] : 1;
   if (transposed) b = emitter.permute(b, {1, 0});
-  const Id terms =
-      emitter.map(Function::multiply, emitter.reshape(a, {batch, shape[last - 1], depth, 1}),
-                  emitter.reshape(b, {batch, 1, depth, shape[last]}));
-  return emitter.reshape(emitter.reduce(Reduction::sum, terms, {2}), shape);
+  return emitter.reshape(
+      emitter.sum_of_products(emitter.reshape(a, {batch, shape[last - 1], depth, 1}),
+                              emitter.reshape(b, {batch, 1, depth, shape[last]}), {2}),
+      shape);
 }
 
 inline void gemm(Site& site) {
@@ -213,6 +120,48 @@ inline void gemm(Site& site) {
           : y);
 }
 
+/// Multiplies two stacks of matrices of one rank, whose batch axes broadcast. Neither is repeated
+/// in memory: an axis that only `a` has joins its rows, and one that only `b` has joins its
+/// columns.
+inline Id multiply_stacks(Emitter& emitter, Id a, Id b) {
+  const Shape left = emitter.shape(a);
+  const Shape right = emitter.shape(b);
+  const int64_t row_axis = std::ssize(left) - 2;
+  Shape shared;
+  Shape rows;
+  Shape columns;
+  for (int64_t axis = 0; axis < row_axis; ++axis) {
+    const std::size_t i = to_size(axis);
+    (left[i] == right[i] ? shared : right[i] == 1 ? rows : columns).push_back(axis);
+  }
+  const auto extents = [](const Shape& shape, Shape axes) {
+    for (int64_t& axis : axes) axis = shape[to_size(axis)];
+    return axes;
+  };
+  const Shape count{size_of(extents(left, shared))};
+  const Shape batch = count[0] == 1 ? Shape{} : count;
+  const Shape left_only = joined(rows, Shape{row_axis});
+  const Shape right_only = joined(columns, Shape{row_axis + 1});
+  const Shape order = joined(joined(shared, left_only), right_only);
+  // Axes of one value need not move, and a plain reshape leaves a layer's neighbours fusable.
+  const auto reordered = [&](Id x, const Shape& axes) {
+    Shape moved = axes;
+    std::erase_if(moved, [&](int64_t axis) { return emitter.shape(x)[to_size(axis)] == 1; });
+    return std::ranges::is_sorted(moved) ? emitter.reshape(x, extents(emitter.shape(x), axes))
+                                         : emitter.permute(x, axes);
+  };
+  a = emitter.reshape(reordered(a, order),
+                      joined(batch, Shape{size_of(extents(left, left_only)), left.back()}));
+  b = emitter.reshape(
+      reordered(b, order),
+      joined(batch, Shape{right[to_size(row_axis)], size_of(extents(right, right_only))}));
+  Shape back(order.size());
+  for (std::size_t i = 0; i < order.size(); ++i) back[to_size(order[i])] = static_cast<int64_t>(i);
+  const Shape result =
+      joined(joined(extents(left, shared), extents(left, left_only)), extents(right, right_only));
+  return reordered(emitter.reshape(multiply_matrices(emitter, a, b, false), result), back);
+}
+
 inline void matmul(Site& site) {
   site.require_rank(0, 1);
   site.require_rank(1, 1);
@@ -226,19 +175,22 @@ inline void matmul(Site& site) {
   const Shape left_batch(left.begin(), left.end() - 2);
   const Shape right_batch(right.begin(), right.end() - 2);
   const Shape batch = broadcast_shapes(left_batch, right_batch);
-  const auto stacked = [&](Id x, const Shape& shape) {
-    const auto matrix = std::span{shape}.last(2);
-    return site.reshape(site.broadcast(site.reshape(x, shape), joined(batch, matrix)),
-                        joined({size_of(batch)}, matrix));
+  const auto matrix = [](const Shape& shape) { return std::span{shape}.last(2); };
+  const auto stack = [&](std::size_t input, const Shape& shape) {
+    return site.reshape(site.in(input), joined(Shape(batch.size() + 2 - shape.size(), 1), shape));
   };
-  const Id y =
-      size_of(right_batch) == 1
-          ? multiply_matrices(
-                site,
-                site.reshape(site.in(0),
-                             {size_of(std::span{left}.first(left.size() - 1)), left.back()}),
-                site.reshape(site.in(1), {right[right.size() - 2], right.back()}), false)
-          : multiply_matrices(site, stacked(site.in(0), left), stacked(site.in(1), right), false);
+  Id y = no_id;
+  const int64_t rows = left[left.size() - 2];
+  if (size_of(left_batch) == 1 && size_of(batch) > 1 &&
+      right.back() >= std::min(rows, left.back())) {
+    // One matrix by many that are no smaller: to read it for each costs less than to reorder them.
+    y = multiply_matrices(site,
+                          site.broadcast(site.reshape(site.in(0), joined({1}, matrix(left))),
+                                         joined({size_of(batch)}, matrix(left))),
+                          site.reshape(site.in(1), joined({size_of(batch)}, matrix(right))), false);
+  } else {
+    y = multiply_stacks(site, stack(0, left), stack(1, right));
+  }
   site.give(site.reshape(y, joined(batch, kept)));
 }
 

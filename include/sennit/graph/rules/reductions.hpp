@@ -125,13 +125,27 @@ inline Id inverse_deviation(Site& site, Id variance) {
       site.map({sqrt}, site.map(add, variance, site.scalar(site.number("epsilon", 1e-5F)))));
 }
 
-/// In two passes, so that a large mean costs the variance no precision.
+/// Two passes, so that a large mean costs the variance no precision. The first pass's mean is
+/// rounded to float, so the second also measures what is left of it.
 inline Standardised standardise(Site& site, Id x, const Axes& axes) {
-  const Id centre = mean(site, x, axes);
-  const Id centred = site.map(Function::subtract, x, centre);
-  const Id scale =
-      inverse_deviation(site, mean(site, site.map(Function::multiply, centred, centred), axes));
-  return {site.map(Function::multiply, centred, scale), centre, scale};
+  using enum Function;
+  const Id centre = site.reduce(Reduction::mean, x, axes);
+  const Id centred = site.map(subtract, x, centre);
+  const Id rest = site.reduce(Reduction::mean, centred, axes);
+  const Id minus_rest = site.scaled(rest, -1);
+  const Id squares = site.sum_of_products(centred, centred, axes, Reduction::mean);
+  const Id scale = inverse_deviation(
+      site, site.map({multiply_add, 0, infinity}, {rest, minus_rest, squares}, DataType::float32));
+  const Id y = site.multiply_add(centred, scale, site.map(multiply, minus_rest, scale));
+  // dx = (dy - mean(dy) - y mean(dy y)) / deviation
+  site.set_gradient(y, {{x}, [=](Emitter& e, Id dy) {
+                          const Id along = e.sum_of_products(dy, y, axes, Reduction::mean);
+                          const Id rest_of_dy =
+                              e.map(subtract, dy, e.reduce(Reduction::mean, dy, axes));
+                          return std::vector{e.map(
+                              multiply, e.multiply_add(y, e.scaled(along, -1), rest_of_dy), scale)};
+                        }});
+  return {y, centre, scale};
 }
 
 inline Id scale_and_shift(Site& site, Id x, Id scale, Id shift) {

@@ -62,7 +62,7 @@ struct Interpolation {
                                   : axis.scale < 1  ? "ceil"
                                                     : "floor";
     const double radius = (mode == "linear" ? 1 : 2) / shrink;
-    require_few_taps(axis.outputs, mode == "nearest" ? 1 : 2 * radius);
+    AxisTaps::require_few(static_cast<double>(axis.outputs) * (mode == "nearest" ? 1 : 2 * radius));
     for (int64_t output = 0; output < axis.outputs; ++output, all.end_output()) {
       double x = axis.source(coordinates, output);
       // A scale that is not a binary fraction must not move a tie to its other side.

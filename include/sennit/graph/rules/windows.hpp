@@ -62,17 +62,12 @@ inline std::vector<WindowAxis> window_axes(const Site& site, const Shape& kernel
   return axes;
 }
 
-/// Before any of them is listed.
-inline void require_few_taps(int64_t windows, double taps_in_each) {
-  if (static_cast<double>(windows) * taps_in_each > static_cast<double>(AxisTaps::most_taps))
-    fail({"the ", windows, " windows along an axis have more than the limit of 2^26 taps."});
-}
-
 enum class Pooling { max, mean, sum };
 
 /// `ceil_mode` 2 is Caffe's, which keeps a last window past the input unless there is padding, and
 /// 3 is Relay's, which always does.
-inline AxisTaps pooling_taps(const Site& site, const WindowAxis& axis, Pooling kind) {
+inline AxisTaps pooling_taps(const Site& site, const WindowAxis& axis, std::size_t index,
+                             Pooling kind) {
   const int64_t room = axis.before + axis.inputs + axis.after - axis.reach();
   const std::string mode = site.text("auto_pad", "NOTSET");
   if (mode == "VALID" && site.flag("ceil_mode") && room % axis.stride != 0) {
@@ -95,22 +90,12 @@ inline AxisTaps pooling_taps(const Site& site, const WindowAxis& axis, Pooling k
       (rounding == 2 && std::ranges::count(site.node().attributes.get("pads", Shape{}), 0) <
                             std::ssize(site.node().attributes.get("pads", Shape{})));
   if (drops && (outputs - 1) * axis.stride >= axis.before + axis.inputs) --outputs;
-  require_few_taps(outputs, static_cast<double>(std::min(axis.taps, axis.inputs)));
 
   const ConvAxis windows{axis.inputs, outputs, axis.taps, axis.stride, axis.dilation, axis.before};
   const ConvAxis padded{
       axis.before + axis.inputs + axis.after, outputs, axis.taps, axis.stride, axis.dilation, 0};
-  const bool counts_padding = site.flag("count_include_pad");
-  AxisTaps taps;
-  for (int64_t output = 0; output < outputs; ++output) {
-    const Range live = windows.live_taps(output);
-    const auto count =
-        static_cast<double>((counts_padding ? padded.live_taps(output) : live).size());
-    for (int64_t tap = live.begin; tap < live.end; ++tap)
-      taps.add(windows.input_at(output, tap), kind == Pooling::mean ? 1 / count : 1);
-    taps.end_output();
-  }
-  return taps;
+  if (kind != Pooling::mean) return sliding_taps(index, windows, 1);
+  return sliding_taps(index, windows, 1, site.flag("count_include_pad") ? padded : windows);
 }
 
 inline Id pool(Site& site, Id x, Pooling kind) {
@@ -121,30 +106,18 @@ inline Id pool(Site& site, Id x, Pooling kind) {
                 kind == Pooling::max ? std::numeric_limits<float>::lowest() : 0};
   for (const WindowAxis& axis :
        window_axes(site, site.integers("kernel_shape", site.rank(x) - 2, 1, 1))) {
-    window.axes.push_back(pooling_taps(site, axis, kind));
-    window.axes.back().axis = window.axes.size() + 1;
+    window.axes.push_back(pooling_taps(site, axis, window.axes.size() + 2, kind));
   }
   return site.window(x, std::move(window));
 }
 
 /// The mean over some axes, which keep one value.
 inline Id mean(Emitter& emitter, Id x, const std::vector<std::size_t>& axes) {
-  const Shape shape = emitter.shape(x);
-  double count = 1;
-  for (const std::size_t axis : axes) count *= static_cast<double>(shape[axis]);
-  if (emitter.type(x) != DataType::float32 || shape.size() != 4 || axes != axes_from(2, 4) ||
-      count == 0 || count > 16384) {
-    return emitter.map(Function::divide, emitter.reduce(Reduction::sum, x, axes),
-                       emitter.scalar(count, emitter.type(x)));
-  }
-  // A small map is summed in fp32, in vectors of channels.
-  Window window;
-  for (const std::size_t axis : axes) {
-    AxisTaps& taps = window.axes.emplace_back(AxisTaps{axis});
-    for (int64_t i = 0; i < shape[axis]; ++i) taps.add(i, 1 / static_cast<double>(shape[axis]));
-    taps.end_output();
-  }
-  return emitter.window(x, std::move(window));
+  if (emitter.type(x) == DataType::float32) return emitter.reduce(Reduction::mean, x, axes);
+  int64_t count = 1;
+  for (const std::size_t axis : axes) count *= emitter.shape(x)[axis];
+  return emitter.map(Function::divide, emitter.reduce(Reduction::sum, x, axes),
+                     emitter.scalar(count, emitter.type(x)));
 }
 
 /// `combine(|x|^p)^(1 / p)`
@@ -163,14 +136,9 @@ inline void local_response(Site& site) {
   const int64_t size = Site::require_count("size", site.integer("size"), 1);
   const int64_t channels = site.shape(x)[1];
   const auto alpha = static_cast<double>(site.number("alpha", 1e-4F));
-  require_few_taps(channels, static_cast<double>(std::min(size, channels)));
-  AxisTaps taps{1};
-  for (int64_t c = 0; c < channels; ++c) {
-    for (int64_t i = std::max<int64_t>(c - (size - 1) / 2, 0);
-         i <= std::min(c + size / 2, channels - 1); ++i)
-      taps.add(i, alpha / static_cast<double>(size));
-    taps.end_output();
-  }
+  if (channels == 0) return site.give(x);
+  const AxisTaps taps = sliding_taps(1, {channels, channels, size, 1, 1, (size - 1) / 2},
+                                     alpha / static_cast<double>(size));
   const Id sums = site.window(site.map(Function::multiply, x, x), {{taps}});
   const Id scale = site.map(Function::add, sums, site.scalar(site.number("bias", 1)));
   site.give(site.map(Function::multiply, x,

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <span>
+#include <utility>
 
 #include <sennit/core/anywhere.hpp>
 #include <sennit/exec/backend.hpp>
@@ -33,34 +35,74 @@ struct IndexedRows {
   }
 };
 
-/// A tile owns some rows of the table, and looks through all indices for them, so each sum has one
-/// order.
+/// The first phase lists, for each row of the table, the terms that go to it. The second adds each
+/// list up in its order, which is the same on every team.
 class ScatterAddOperation final : public Operation {
  public:
   ScatterAddOperation(const OpKernels& kernels, const KernelSite& site, const ScatterAdd& scatter)
       : kernels_(kernels), rows_(site.outputs[0], site.inputs[1], scatter.axis) {}
 
   void run(Context& context, const Operands& operands) const override {
-    const auto& [outer, extent, inner, count, is_wide] = rows_;
-    const int64_t parts =
-        std::min<int64_t>(extent, ceil_div(4 * int64_t{context.workers()}, outer));
-    run_tiles(context, outer * parts, outer * (extent + 2 * count) * rows_.inner,
-              [&](int64_t tile) {
-                add_part(tile / parts, share(rows_.extent, parts, tile % parts), operands);
-              });
+    const int64_t rows = rows_.outer * rows_.extent;
+    const int64_t values = (rows + 2 * rows_.outer * rows_.count) * rows_.inner;
+    const int64_t tiles = std::min(rows, ceil_div(values, 16384));
+    Access::runner(context).run(
+        keeping_subnormals(TwoPhaseJob{{1, tiles},
+                                       static_cast<double>(values) / 2,
+                                       {(rows_.extent + rows_.count) * int64_t{sizeof(int64_t)}},
+                                       [&](int64_t phase, int64_t tile, Worker& worker) {
+                                         auto* first = reinterpret_cast<int64_t*>(worker.shared);
+                                         const Lists lists{first, first + rows_.extent};
+                                         if (phase == 0) return link(lists, operands.addresses[1]);
+                                         const Range mine = share(rows, tiles, tile);
+                                         for (int64_t row = mine.begin; row < mine.end; ++row)
+                                           add_up(lists, row, operands);
+                                       }}));
   }
 
  private:
-  void add_part(int64_t outer, Range mine, const Operands& operands) const {
-    const int64_t inner = rows_.inner;
-    float* table = operands.at(2) + outer * rows_.extent * inner;
-    std::fill(table + mine.begin * inner, table + mine.end * inner, 0.0F);
-    for (int64_t i = 0; i < rows_.count; ++i) {
-      const int64_t index = rows_.index(operands.addresses[1], i);
-      if (index < mine.begin || index >= mine.end) continue;
-      float* to = table + index * inner;
-      const float* row = operands.at(0) + (outer * rows_.count + i) * inner;
-      kernels_.map({Function::add}, {1, inner, {}, {}, {1, 1, 1, 0}}, {to, to, row, row});
+  static constexpr int64_t no_term = -1;
+  /// A sum of more terms is carried on in `double`: a common word may have thousands.
+  static constexpr int64_t float_terms = 16;
+  static constexpr int64_t most_columns = 512;
+
+  struct Lists {
+    int64_t* first;  ///< For each row of the table.
+    int64_t* next;   ///< For each term.
+  };
+
+  void link(const Lists& lists, const std::byte* indices) const {
+    std::fill_n(lists.first, rows_.extent, no_term);
+    for (int64_t term = rows_.count; term-- > 0;) {
+      const int64_t index = rows_.index(indices, term);
+      if (index >= 0 && index < rows_.extent)
+        lists.next[term] = std::exchange(lists.first[index], term);
+    }
+  }
+
+  /// `row` is numbered through the outer axes.
+  void add_up(const Lists& lists, int64_t row, const Operands& operands) const {
+    const float* terms = operands.at(0) + row / rows_.extent * rows_.count * rows_.inner;
+    for (int64_t left = 0; left < rows_.inner; left += most_columns) {
+      const int64_t columns = std::min(most_columns, rows_.inner - left);
+      float* to = operands.at(2) + row * rows_.inner + left;
+      int64_t term = lists.first[row % rows_.extent];
+      const auto add_some = [&] {
+        std::fill_n(to, columns, 0.0F);
+        for (int64_t i = 0; i < float_terms && term != no_term; ++i, term = lists.next[term]) {
+          const float* from = terms + term * rows_.inner + left;
+          kernels_.map({Function::add}, {1, columns, {}, {}, {1, 1, 1, 0}}, {to, to, from, from});
+        }
+      };
+      add_some();
+      if (term == no_term) continue;
+      std::array<double, most_columns> totals;  // NOLINT(*-member-init): written first
+      std::copy_n(to, columns, totals.begin());
+      while (term != no_term) {
+        add_some();
+        kernels_.add_columns({to}, 1, columns, totals.data());
+      }
+      for (int64_t i = 0; i < columns; ++i) to[i] = static_cast<float>(totals[to_size(i)]);
     }
   }
 

@@ -1,0 +1,190 @@
+#pragma once
+
+// The steps of a convolution and of a transposed one, for the operators and for their gradients.
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <vector>
+
+#include <sennit/graph/rules/movement.hpp>
+#include <sennit/graph/rules/windows.hpp>
+
+namespace sennit::detail::rules {
+
+struct ConvSettings {
+  int64_t groups = 1;
+  WeightFormat format = WeightFormat::f32;
+  bool is_gradient = false;
+};
+
+/// NCHW by OIHW.
+inline Id convolve(Emitter& emitter, Id x, Id weights, const WindowAxis& y,
+                   const WindowAxis& across, const ConvSettings& settings) {
+  const Shape input = emitter.shape(x);
+  const Shape kernel = emitter.shape(weights);
+  const Conv2dShape shape{std::max<int64_t>(input[0], 1),
+                          input[2],
+                          input[3],
+                          input[1],
+                          kernel[0],
+                          {y.taps, across.taps},
+                          {y.stride, across.stride},
+                          {y.dilation, across.dilation},
+                          {y.before, across.before, y.after, across.after},
+                          settings.groups};
+  const ConvGeometry geometry = check_shape(shape);
+  if (kernel[1] != geometry.group_channels) {
+    fail({"the weights have shape ",
+          {kernel},
+          ", but the input has ",
+          input[1],
+          " channels in ",
+          settings.groups,
+          " groups."});
+  }
+  const Shape output{input[0], kernel[0], geometry.y.outputs, geometry.x.outputs};
+  return emitter.emit(Convolution{{.format = settings.format}, shape, settings.is_gradient},
+                      {x, weights}, {DataType::float32, output},
+                      2 * static_cast<double>(size_of(output)) *
+                          static_cast<double>(size_of(std::span{kernel}.subspan(1))));
+}
+
+/// One axis of a transposed convolution, in which tap t takes input i to output i s + t d.
+///
+/// The outputs q s + p of one *phase* p are a plain convolution over q, with only the taps that
+/// reach that phase. So no zero is multiplied for the stride's or the dilation's sake: the time
+/// does not grow with either, and an infinite input reaches no output but its own.
+struct TransposedAxis {
+  /// Neighbouring phases that read the same inputs, and so can be the filters of one convolution.
+  struct Band {
+    int64_t phases;
+    int64_t taps = 0;       ///< Of each phase. Without any, its outputs are zero.
+    int64_t first_tap = 0;  ///< Of the first phase. The next phase starts at the next tap.
+    Range inputs{};         ///< That it reads.
+    WindowAxis window{};    ///< Over those.
+  };
+
+  int64_t stride;
+  int64_t tap_step;  ///< From one tap of a phase to the next.
+  int64_t outputs;   ///< After the pads have been cut off.
+  int64_t first;     ///< Where those start among the computed outputs.
+  int64_t periods;   ///< The values of q that are computed.
+  std::vector<Band> bands{};
+};
+
+/// The axis's pads say how much is cut from the whole result.
+inline TransposedAxis transpose_axis(const WindowAxis& axis) {
+  const int64_t stride = axis.inputs > 1 ? axis.stride : std::min(axis.stride, axis.reach());
+  const int64_t whole = (axis.inputs - 1) * stride + axis.reach();
+  const int64_t outputs = whole - axis.before - axis.after;
+  if (outputs < 0)
+    fail({"the pads ", axis.before, " and ", axis.after, " take more than the ", whole,
+          " outputs."});
+  const Range periods{axis.before / stride, ceil_div(axis.before + outputs, stride)};
+  const int64_t common = std::gcd(stride, axis.dilation);
+  TransposedAxis result{stride, stride / common, outputs, axis.before % stride, periods.size()};
+
+  const auto phase_of = [&](int64_t tap) { return tap * axis.dilation % stride; };
+  Shape first_taps = iota(to_size(std::min(axis.taps, result.tap_step)));
+  std::ranges::sort(first_taps, {}, phase_of);
+  int64_t next_phase = 0;
+  for (const int64_t tap : first_taps) {
+    if (phase_of(tap) > next_phase) result.bands.push_back({phase_of(tap) - next_phase});
+    next_phase = phase_of(tap) + 1;
+    const int64_t taps = ceil_div(axis.taps - tap, result.tap_step);
+    if (axis.dilation == 1 && tap > 0 && result.bands.back().taps == taps) {
+      ++result.bands.back().phases;
+      continue;
+    }
+    const int64_t dilation = axis.dilation / common;
+    const int64_t shift = tap * axis.dilation / stride;
+    const Range read{periods.begin - shift - (taps - 1) * dilation, periods.end - shift};
+    const Range live{std::max<int64_t>(read.begin, 0), std::min(read.end, axis.inputs)};
+    result.bands.push_back(
+        {1,
+         taps,
+         tap,
+         live,
+         {live.size(), taps, 1, dilation, live.begin - read.begin, read.end - live.end}});
+  }
+  if (next_phase < stride) result.bands.push_back({stride - next_phase});
+  return result;
+}
+
+/// The filters of two axes' bands, from [channels, filters of a group, kh, kw] to OIHW. A group's
+/// filters are numbered [vertical phase][horizontal phase][filter].
+inline Id band_filters(Emitter& emitter, Id weights, const std::array<TransposedAxis, 2>& axes,
+                       const std::array<TransposedAxis::Band, 2>& bands, int64_t groups) {
+  const Shape kernel = emitter.shape(weights);
+  Window gather;
+  for (std::size_t i = 0; i < 2; ++i) {
+    const TransposedAxis::Band& band = bands[i];
+    const int64_t step = axes[i].tap_step;
+    const int64_t last_tap = band.first_tap + (band.taps - 1) * step;
+    if (band.phases == 1) {
+      weights = emitter.slice(weights, i + 2, last_tap, band.taps, -step);
+      continue;
+    }
+    AxisTaps& table = gather.axes.emplace_back(AxisTaps{i + 2});
+    for (int64_t j = 0; j < band.phases * band.taps; ++j, table.end_output())
+      table.add(last_tap + j / band.taps - j % band.taps * step, 1);
+  }
+  const auto& [y, x] = bands;
+  weights =
+      emitter.reshape(emitter.window(weights, std::move(gather)),
+                      {groups, kernel[0] / groups, kernel[1], y.phases, y.taps, x.phases, x.taps});
+  return emitter.reshape(
+      emitter.permute(weights, {0, 3, 5, 2, 1, 4, 6}),
+      {groups * y.phases * x.phases * kernel[1], kernel[0] / groups, y.taps, x.taps});
+}
+
+/// NCHW by [channels, filters of a group, kh, kw]: a convolution for each pair of bands, whose
+/// results are interleaved.
+inline Id convolve_transposed(Emitter& emitter, Id x, Id weights,
+                              const std::vector<WindowAxis>& windows,
+                              const ConvSettings& settings) {
+  const std::array axes{transpose_axis(windows[0]), transpose_axis(windows[1])};
+  const auto& [down, across] = axes;
+  const int64_t batch = emitter.shape(x)[0];
+  const int64_t groups = settings.groups;
+  const int64_t filters = emitter.shape(weights)[1];
+  if (down.outputs == 0 || across.outputs == 0)
+    return emitter.filled(
+        0, {DataType::float32, {batch, groups * filters, down.outputs, across.outputs}});
+
+  // Each part is [batch, q down, phase, q across, phase, group, filter], which is NHWC.
+  const auto part = [&](const TransposedAxis::Band& rows, const TransposedAxis::Band& columns) {
+    if (rows.inputs.size() <= 0 || columns.inputs.size() <= 0) {
+      return emitter.filled(
+          0, {DataType::float32,
+              {batch, down.periods, rows.phases, across.periods, columns.phases, groups, filters}});
+    }
+    const Id input = emitter.slice(emitter.slice(x, 2, rows.inputs.begin, rows.inputs.size()), 3,
+                                   columns.inputs.begin, columns.inputs.size());
+    const Id y =
+        convolve(emitter, input, band_filters(emitter, weights, axes, {rows, columns}, groups),
+                 rows.window, columns.window, settings);
+    if (down.stride * across.stride == 1) return y;
+    return emitter.permute(emitter.reshape(y, {batch, groups, rows.phases, columns.phases, filters,
+                                               down.periods, across.periods}),
+                           {0, 5, 2, 6, 3, 1, 4});
+  };
+  std::vector<Id> lines;
+  for (const TransposedAxis::Band& rows : down.bands) {
+    std::vector<Id> parts;
+    parts.reserve(across.bands.size());
+    for (const TransposedAxis::Band& columns : across.bands) parts.push_back(part(rows, columns));
+    lines.push_back(parts.size() == 1 ? parts[0] : emitter.concat(parts, 4));
+  }
+  Id y = lines.size() == 1 ? lines[0] : emitter.concat(lines, 2);
+  if (emitter.rank(y) != 4) {  // else it is one convolution, with no stride
+    y = emitter.reshape(
+        y, {batch, down.periods * down.stride, across.periods * across.stride, groups * filters});
+    y = emitter.permute(y, {0, 3, 1, 2});
+  }
+  return emitter.slice(emitter.slice(y, 2, down.first, down.outputs), 3, across.first,
+                       across.outputs);
+}
+
+}  // namespace sennit::detail::rules
