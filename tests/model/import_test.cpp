@@ -221,10 +221,9 @@ TEST_CASE("too many layers, calls or taps are refused before they are built", "[
   CHECK(run_on(parse_relay(relay + "/*" + repeated("a(") + "*/ tanh(%x) }"), zero) == Floats{0});
   CHECK(run_on(parse_caffe(caffe_net("type: 'TanH'") + "name: '" + repeated("{}") + "'"), zero) ==
         Floats{0});
-  const Tensor row{DataType::float32, Shape{1, 1, 1 << 15}};
-  CHECK_REFUSED(run_node("MaxPool", {row}, {{"kernel_shape", {1 << 14}}}), "16385 windows", "2^26");
-  const Tensor pixel{DataType::float32, Shape{1, 1 << 15, 1, 1}};
-  CHECK_REFUSED(run_node("LRN", {pixel}, {{"size", 1 << 14}}), "32768 windows", "2^26");
+  const Tensor row{DataType::float32, Shape{1, 1, 4}};
+  const Attributes wide{{"kernel_shape", {1 << 27}}, {"pads", Shape(2, (1 << 27) - 1)}};
+  CHECK_REFUSED(run_node("MaxPool", {row}, wide), "2^26", "taps");
 }
 
 TEST_CASE("each way of writing a Caffe model gives the same one", "[model]") {

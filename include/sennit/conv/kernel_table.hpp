@@ -29,6 +29,8 @@ struct TransformPass {
   Steps to_steps;
   int64_t ahead =
       0;  ///< From this tile to a later one, in the tensor that the pass reads or writes.
+  /// Null, or a factor for the square of each channel, padded to whole vectors.
+  const float* importance = nullptr;
 };
 
 /// Which of a line's outputs the inverse transform stores, and what it does to them first.
@@ -42,7 +44,8 @@ struct InverseOutputs {
 
 struct WinogradTransforms {
   /// B' d for each line. Points outside `live` are zeros, and are not read.
-  void (*forward)(const TransformPass& pass, Range live);
+  /// It gives the energy of what it read, or 0 if the pass has no `importance`.
+  float (*forward)(const TransformPass& pass, Range live);
   /// A' m for each line.
   void (*inverse)(const TransformPass& pass, const InverseOutputs& outputs);
 };
@@ -69,11 +72,26 @@ struct CellGrid {
 
 struct EnergyRange {
   float least;
-  float most;  ///< NaN if any cell's energy is.
+  float most;
+};
+
+/// A few runs of `length` values, at each sum of a vertical and a horizontal offset.
+struct Probes {
+  struct Axis {
+    std::array<int64_t, max_points> offsets;
+    int64_t count;
+  };
+
+  const float* pixels;
+  Axis y;
+  Axis x;
+  int64_t length;
+  const float* importance;
 };
 
 struct WinogradKernels {
   std::array<WinogradTransforms, max_points + 1> transforms;  ///< By points; some are null.
+  float (*least_energy)(const Probes& probes);
   EnergyRange (*cell_energies)(const CellGrid& grid);
 };
 

@@ -29,6 +29,7 @@ inline constexpr ConvKernels conv_table{
     {{WinogradTransforms{}, transforms_of<1>(), transforms_of<2>(), transforms_of<3>(),
       transforms_of<4>(), transforms_of<5>(), transforms_of<6>(), transforms_of<7>(),
       transforms_of<8>()},
+     &least_energy,
      &cell_energies},
     has_every_kernel ? &depthwise_3x3 : nullptr,
     row_kernel<masks_are_free>(),

@@ -30,10 +30,10 @@ class WinogradBlock {
         m_(v_ + scheme.points() * v_point_),
         half_(m_ + scheme.points() * m_point_) {}
 
-  /// Fills V from the channels of `group`. It notes the tiles of which `has_outlier(tile)` is true,
-  /// while their inputs are in the cache.
+  /// Fills V from the channels of `group`. Unless `importance` is null it also measures each tile's
+  /// energy, and notes those of which `has_outlier(tile, energy)` is true. See `OutlierGuard`.
   template <class Screen>
-  void transform_input(int64_t group, const Screen& has_outlier) const {
+  void transform_input(int64_t group, const float* importance, const Screen& has_outlier) const {
     const View<const float, 4>& input = operands_.input;
     const int64_t channels = scheme_.group_channels;
     const int64_t y_phases = scheme_.y.phases();
@@ -42,6 +42,7 @@ class WinogradBlock {
     for_each_tile([&](int64_t index, int64_t image, int64_t y, int64_t x) {
       const float* source = &input(image, 0, 0, group * channels);
       float* v = v_ + index * v_row;
+      float energy = 0;
       for (int64_t y_phase = 0; y_phase < y_phases; ++y_phase) {
         const Window rows = scheme_.y.window(y, y_phase);
         for (int64_t x_phase = 0; x_phase < x_phases;) {
@@ -54,11 +55,11 @@ class WinogradBlock {
             const int64_t distance = (next.first - columns.first) * input.strides()[2];
             if (distance != length || next.live != columns.live) break;
           }
-          forward(source, rows, columns, length, v);
+          energy += forward(source, rows, columns, length, importance, v);
           v += length;
         }
       }
-      outliers_[index] = has_outlier(WinogradTile{image, y, x});
+      outliers_[index] = has_outlier(WinogradTile{image, y, x}, energy);
     });
   }
 
@@ -163,13 +164,14 @@ class WinogradBlock {
   }
 
   /// B' d B for `length` contiguous values at each point of a window. The last vector overhangs
-  /// into the part of V that is written next.
-  void forward(const float* image, const Window& rows, Window columns, int64_t length,
-               float* v) const {
+  /// into the part of V that is written next. It gives their energy.
+  float forward(const float* image, const Window& rows, Window columns, int64_t length,
+                const float* importance, float* v) const {
     const auto& strides = operands_.input.strides();
     const TransformPass::Steps input_steps{scheme_.y.input_step() * strides[1],
                                            scheme_.x.input_step() * strides[2]};
     if (rows.live.size() == 0) columns.live = {};
+    float energy = 0;
     for (int64_t done = 0; done < length; done += WinogradScheme::pass_channels) {
       const int64_t count = std::min(WinogradScheme::pass_channels, length - done);
       const int64_t width = round_up(count, 16);
@@ -177,14 +179,16 @@ class WinogradBlock {
       if (columns.live.size() > 0) {
         const int64_t first = rows.first * strides[1] + rows.live.begin * input_steps.point +
                               columns.first * strides[2] + columns.live.begin * input_steps.line;
-        transforms(scheme_.y).forward({columns.live.size(),
-                                       count,
-                                       image + first + done,
-                                       input_steps,
-                                       half_,
-                                       {half_row, width},
-                                       scheme_.x.tile_outputs() * input_steps.line},
-                                      rows.live);
+        energy +=
+            transforms(scheme_.y).forward({columns.live.size(),
+                                           count,
+                                           image + first + done,
+                                           input_steps,
+                                           half_,
+                                           {half_row, width},
+                                           scheme_.x.tile_outputs() * input_steps.line,
+                                           importance != nullptr ? importance + done : nullptr},
+                                          rows.live);
       }
       transforms(scheme_.x).forward({scheme_.y.points(),
                                      round_up(count, kernels_.gemm.lanes),
@@ -194,6 +198,7 @@ class WinogradBlock {
                                      {v_point_, scheme_.x.points() * v_point_}},
                                     columns.live);
     }
+    return energy;
   }
 
   const ConvKernels& kernels_;

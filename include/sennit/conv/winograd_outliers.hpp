@@ -42,9 +42,14 @@ class OutlierGuard {
                  .depth = geometry.y.taps * geometry.x.taps * geometry.group_channels,
                  .columns = geometry.group_filters},
                 WinogradScheme::usual_strip_columns),
+        probe_width_(
+            std::clamp<int64_t>(16 / geometry.group_channels, 1, (geometry.x.taps + 1) / 2)),
         largest_ratio_(kernels.gemm.per_word == 1 ? largest_ratio(scheme) : ordinary_ratio) {}
 
-  [[nodiscard]] int64_t floats() const { return importance_offset(geometry_.groups) + 1; }
+  [[nodiscard]] int64_t floats() const {
+    // A vector's worth more, which the transform may read past the last importance.
+    return importance_offset(geometry_.groups) + kernels_.gemm.lanes + 1;
+  }
 
   void pack(const float* weights, std::span<const float> bias, PackedWeights& packed) const {
     float* mine = packed.outlier_guard.data();
@@ -60,31 +65,41 @@ class OutlierGuard {
     packed.outlier_guard.back() = typical_square(bias);
   }
 
+  [[nodiscard]] const float* importance(const PackedWeights& packed, int64_t group) const {
+    return packed.outlier_guard.data() + importance_offset(group);
+  }
+
+  /// `energy` is that of all the tile's inputs, which the transform measures as it reads them. No
+  /// pixel has more, so it clears nearly all tiles: against the bias, which is a part of the
+  /// outputs' scale too, or else against a few pixels that stand for the windows.
   [[nodiscard]] bool has_outlier(const PackedWeights& packed, const View<const float, 4>& input,
-                                 int64_t group, const WinogradTile& tile) const {
-    const Footprint rows = footprint(y_, tile.y);
-    const Footprint columns = footprint(x_, tile.x);
-    if (rows.live.size() == 0 || columns.live.size() == 0) return true;  // only padding
-    const float* pixels =
-        &input(tile.image, rows.first_input, columns.first_input, group * geometry_.group_channels);
-    const auto energies = [&](CellAxis y, CellAxis x) {
-      y.step = geometry_.y.dilation * input.strides()[1];
-      x.step = geometry_.x.dilation * input.strides()[2];
-      return kernels_.winograd.cell_energies(
-          {pixels, y, x, geometry_.group_channels,
-           packed.outlier_guard.data() + importance_offset(group)});
-    };
-    // The bias is a part of the outputs' scale too, which spares most tiles beside a black border.
+                                 int64_t group, const WinogradTile& tile, float energy) const {
     const auto is_ordinary = [&](float pixel, float window) {
       return pixel <= largest_ratio_ * (window + packed.outlier_guard.back());
     };
+    if (!is_finite(energy)) return true;
+    // With no energy a tile may be all padding, and so has not shown that the weights are finite.
+    if (energy > 0 && is_ordinary(energy, 0)) return false;
 
-    // Each pixel lies in a cell and each window holds one, so one pass clears nearly all tiles.
-    const EnergyRange cells = energies(rows.cells(), columns.cells());
-    if (!is_finite(cells.most)) return true;
-    if (rows.windows_hold_cells() && columns.windows_hold_cells() &&
-        is_ordinary(cells.most, cells.least))
-      return false;
+    const Footprint rows = footprint(y_, tile.y, input.strides()[1]);
+    const Footprint columns = footprint(x_, tile.x, input.strides()[2]);
+    if (rows.live.size() == 0 || columns.live.size() == 0) return true;
+    const int64_t channels = geometry_.group_channels;
+    const float* pixels =
+        &input(tile.image, rows.first_input, columns.first_input, group * channels);
+    const int64_t width = columns.step == channels ? probe_width_ : 1;
+    Probes probes;  // NOLINT(*-member-init): only the offsets that are written are read
+    if (rows.place_probes(1, probes.y) && columns.place_probes(width, probes.x)) {
+      probes.pixels = pixels;
+      probes.length = width * channels;
+      probes.importance = importance(packed, group);
+      const float per_window =
+          static_cast<float>(rows.taps * columns.taps) / static_cast<float>(width);
+      if (is_ordinary(energy, per_window * kernels_.winograd.least_energy(probes))) return false;
+    }
+    const auto energies = [&](const CellAxis& y, const CellAxis& x) {
+      return kernels_.winograd.cell_energies({pixels, y, x, channels, importance(packed, group)});
+    };
     return !is_ordinary(energies(rows.pixels(), columns.pixels()).most,
                         energies(rows.windows(), columns.windows()).least);
   }
@@ -126,36 +141,48 @@ class OutlierGuard {
   struct Footprint {
     Range live;           ///< The positions that are not padding.
     int64_t first_input;  ///< Where `live.begin` lies in the input.
+    int64_t step;         ///< From one position to the next, in memory.
     int64_t outputs;
     int64_t taps;
     int64_t pitch;  ///< From one output's window to the next.
 
-    /// The largest size at which any `taps` neighbours hold a whole cell.
-    [[nodiscard]] int64_t cell_size() const { return (taps + 1) / 2; }
-
-    /// False where padding leaves the first or the last window less than a cell.
-    [[nodiscard]] bool windows_hold_cells() const {
-      return taps - live.begin >= cell_size() && live.end - (outputs - 1) * pitch >= cell_size();
+    /// Places runs of `width` pixels so that each window holds one: then a window without an
+    /// outlier has a probe without one. It gives false where padding leaves a window too few
+    /// pixels.
+    bool place_probes(int64_t width, Probes::Axis& probes) const {
+      const int64_t last_window = (outputs - 1) * pitch;
+      if (taps - live.begin < width || live.end - last_window < width) return false;
+      probes.count = 0;
+      const int64_t apart = windows_apart(width);
+      for (int64_t window = 0; window <= last_window; window += apart) {
+        const int64_t position = std::min(window + taps, live.end) - width;
+        probes.offsets[to_size(probes.count++)] = (position - live.begin) * step;
+      }
+      return true;
     }
 
-    [[nodiscard]] CellAxis cells() const {
-      // 32 bits, since older CPUs take longer over a wide division than over a small tile.
-      const auto count = static_cast<std::uint32_t>(live.size() + cell_size() - 1) /
-                         static_cast<std::uint32_t>(cell_size());
-      return {live.size(), count, 0, cell_size(), cell_size()};
+    /// From the first window that holds a probe to the first that does not.
+    [[nodiscard]] int64_t windows_apart(int64_t width) const {
+      return pitch == 1 ? taps - width + 1 : round_up(taps - width + 1, pitch);
     }
-    [[nodiscard]] CellAxis pixels() const { return {live.size(), live.size(), 0, 1, 1}; }
+
+    [[nodiscard]] CellAxis pixels() const { return {live.size(), live.size(), 0, 1, 1, step}; }
     [[nodiscard]] CellAxis windows() const {
-      return {live.size(), outputs, -live.begin, pitch, taps};
+      return {live.size(), outputs, -live.begin, pitch, taps, step};
     }
   };
 
-  static Footprint footprint(const WinogradAxis& axis, int64_t first_output) {
+  static Footprint footprint(const WinogradAxis& axis, int64_t first_output, int64_t stride) {
     const ConvAxis& conv = axis.conv();
     const int64_t first = conv.input_at(first_output, 0);
     const int64_t outputs = axis.outputs_from(first_output);
     const Range live = outputs > 0 ? conv.inside(first, conv.dilation, axis.tile_reach()) : Range{};
-    return {live, first + live.begin * conv.dilation, outputs, conv.taps, axis.tap_step()};
+    return {live,
+            first + live.begin * conv.dilation,
+            conv.dilation * stride,
+            outputs,
+            conv.taps,
+            axis.tap_step()};
   }
 
   /// Calls `visit(outputs, taps)` for each range of a tile's outputs that share their live taps.
@@ -169,14 +196,17 @@ class OutlierGuard {
     }
   }
 
-  /// The ratio of a pixel's energy to a window's at which the pixel's rounding errors reach 1e-4 of
-  /// the window's outputs. They add up like a random walk down a block of the depth; the worst of a
-  /// few hundred filters was measured at 1.5 times that.
+  /// The ratio of a pixel's energy to a window's above which the pixel is an outlier.
   static float largest_ratio(const WinogradScheme& scheme) {
-    const double allowed =
-        1e-4 / (1.5 * 0x1p-24 * error_gain(scheme.y.points()) * error_gain(scheme.x.points()));
+    // A pixel's rounding errors add up like a random walk down a block of the depth, and the worst
+    // of a few hundred filters was measured at 1.5 times that. At this ratio that error is 1e-4 of
+    // the window's typical output, and at 16 times the ratio it is 1e-4 of the largest output.
+    const double gain = error_gain(scheme.y.points()) * error_gain(scheme.x.points());
+    const double allowed = 1e-4 / (1.5 * 0x1p-24 * gain);
     const auto depth = static_cast<double>(std::clamp<int64_t>(scheme.depth(), 8, max_block_words));
-    return std::max(static_cast<float>(allowed * allowed / depth), ordinary_ratio);
+    const auto ratio = static_cast<float>(allowed * allowed / depth);
+    // Large tiles take the second bound, as far as the probes need it to clear ordinary data.
+    return std::max(ratio, std::clamp(16 * ratio, ordinary_ratio, 4 * ordinary_ratio));
   }
 
   /// The mean square of the weights that meet one channel.
@@ -219,6 +249,7 @@ class OutlierGuard {
   WinogradAxis y_;
   WinogradAxis x_;
   PackedLayout layout_;  ///< Of MEC's weights. It has the same strips as Winograd's.
+  int64_t probe_width_;  ///< In pixels. One of a few channels would be too often near zero.
   float largest_ratio_;
 };
 

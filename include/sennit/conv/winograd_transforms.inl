@@ -31,11 +31,12 @@ SENNIT_INLINE void forward_pairs(const Vec (&d)[Points], float*& to, int64_t ste
 }
 
 template <int Points>
-void forward_transform(const TransformPass& given, Range live) {
+float forward_transform(const TransformPass& given, Range live) {
   constexpr int pairs = pairs_among(Points);
   const TransformPass pass = given;  // a copy, which the stores cannot alias
   const int64_t last_whole = live.size() == Points ? pass.channels - lanes : -1;
   const unsigned live_bits = (1U << live.end) - (1U << live.begin);
+  Vec energy{};
 
   for (int64_t line = 0; line < pass.lines; ++line) {
     for (int64_t channel = 0; channel < pass.channels; channel += lanes) {
@@ -61,6 +62,12 @@ void forward_transform(const TransformPass& given, Range live) {
           offset += pass.from_steps.point;
         }
       }
+      if (pass.importance != nullptr) {
+        Vec squares = d[0] * d[0];
+        SENNIT_UNROLL
+        for (int i = 1; i < Points; ++i) squares = multiply_add(d[i], d[i], squares);
+        energy = multiply_add(squares, load(pass.importance + channel), energy);
+      }
       store(to, alternate_sum<Points, pairs, pairs, 0>(d));
       forward_pairs(d, to, pass.to_steps.point);
       if constexpr (Points % 2 == 0) {
@@ -68,6 +75,7 @@ void forward_transform(const TransformPass& given, Range live) {
       }
     }
   }
+  return pass.importance != nullptr ? sum_of_lanes(energy) : 0;
 }
 
 template <int Points>
