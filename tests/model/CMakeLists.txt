@@ -22,8 +22,9 @@ add_test(NAME operators_page COMMAND sh -c "\"$0\" | diff - \"$1\"" $<TARGET_FIL
 
 find_path(SENNIT_ONNX_TESTS node/test_abs PATHS /usr/share/libonnx-testdata/data)
 if(SENNIT_ONNX_TESTS)
-  add_test(NAME onnx_suite COMMAND onnx_suite 500 ${SENNIT_ONNX_TESTS}/node
-           ${SENNIT_ONNX_TESTS}/pytorch-converted ${SENNIT_ONNX_TESTS}/pytorch-operator)
+  add_test(NAME onnx_suite COMMAND onnx_suite ${CMAKE_CURRENT_SOURCE_DIR}/onnx_1.12_passes.txt
+           ${SENNIT_ONNX_TESTS}/node ${SENNIT_ONNX_TESTS}/pytorch-converted
+           ${SENNIT_ONNX_TESTS}/pytorch-operator)
 else()
   message(STATUS "Sennit: skipping ONNX's own tests, for want of libonnx-testdata")
 endif()

@@ -1,15 +1,20 @@
 // Runs ONNX's own operator tests. Each must pass or be refused, and none may be wrong. A test that
 // has only our operators and types may be refused only for a reason that is listed here.
 //
-// Usage: onnx_suite LEAST FOLDER...   At least LEAST must pass. A FOLDER has a folder for each
-// test.
+// Usage: onnx_suite LIST FOLDER...
+// A FOLDER has a folder for each test. The file LIST names the tests that must pass, one on each
+// line, as "node/test_abs". A test that passes and is not listed is printed, so that it can be
+// added.
 
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
+#include <fstream>
 #include <iostream>
+#include <iterator>
 #include <map>
 #include <regex>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -79,6 +84,9 @@ std::string run_test(const fs::path& folder) {
 }  // namespace
 
 int main(int argc, char** argv) try {
+  std::ifstream list{argc > 2 ? argv[1] : ""};
+  std::set<std::string> awaited{std::istream_iterator<std::string>{list}, {}};
+  if (awaited.empty()) throw Error{"Usage: onnx_suite LIST FOLDER...   LIST must name some tests."};
   std::map<std::string, int> counts;
   for (int argument = 2; argument < argc; ++argument) {
     for (const fs::directory_entry& test : fs::directory_iterator{argv[argument]}) {
@@ -95,15 +103,18 @@ int main(int argc, char** argv) try {
                                           : "REFUSED for no listed reason";
       }
       ++counts[verdict];
-      if (verdict[0] == 'W' || verdict[0] == 'R')
-        std::cout << test.path().filename().string() << ": " << verdict << ": " << detail << '\n';
+      const std::string name =
+          (test.path().parent_path().filename() / test.path().filename()).generic_string();
+      if (verdict == "passed") {
+        if (awaited.erase(name) == 0) std::cout << name << ": passes, but is not listed\n";
+      } else if (awaited.contains(name) || !verdict.starts_with("refused")) {
+        std::cout << name << ": " << verdict << ": " << detail << '\n';
+      }
     }
   }
   for (const auto& [verdict, count] : counts) std::cout << count << ' ' << verdict << '\n';
-  return argc > 2 && counts["WRONG"] + counts["REFUSED for no listed reason"] == 0 &&
-                 counts["passed"] >= std::stoi(argv[1])
-             ? 0
-             : 1;
+  for (const std::string& name : awaited) std::cout << name << ": MUST PASS, but did not\n";
+  return awaited.empty() && counts["WRONG"] + counts["REFUSED for no listed reason"] == 0 ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;
