@@ -19,6 +19,17 @@ void plan(const Conv2dShape& shape, const Conv2dOptions& options = {}) {
   const Conv2d<float> conv{shape, weights, {}, options};
 }
 
+TEST_CASE("weights whose shape is in PyTorch's order are refused") {
+  const Array<float> oihw{weights, {2, 4, 3, 3}};
+  CHECK_REFUSED((Conv2d<float>{valid, oihw}), "[2, 4, 3, 3]", "[3, 3, 4, 2]", "oihw_to_hwio");
+  Conv2d<float> conv{valid, Array<float>{weights, {3, 3, 4, 2}}};
+  CHECK_REFUSED(conv.set_weights(oihw, {}), "oihw_to_hwio");
+  CHECK_NOTHROW(conv.set_weights(Array<float>{weights, {72}}, {}));
+  // One filter of one tap is the same in both orders.
+  CHECK_NOTHROW(Conv2d<float>{{.channels = 72}, Array<float>{weights, {1, 72, 1, 1}}});
+  STATIC_REQUIRE(Padding2d::all(2) == Padding2d{.top = 2, .left = 2, .bottom = 2, .right = 2});
+}
+
 TEST_CASE("each size that is too small or too large is refused by name") {
   Conv2dShape s;
   const std::vector<std::pair<std::string, std::int64_t*>> fields{

@@ -147,8 +147,18 @@ TEST_CASE("recurrent layers of a model run on the GPU, side by side", "[models]"
   add("RNN", 1, {}, {{"activations", std::vector<std::string>{"Relu"}}});
   const std::vector inputs{random_tensor({4, 2, 3}, random), Tensor{std::vector{2, 4}, {2}}};
   require_cpus_outputs(run_on_gpu<BranchParallel>(graph, inputs), graph, inputs);
-  const auto on_cpu = cpu_steps(graph, {inputs[0], inputs[1]});
-  CHECK(on_cpu.empty());
+  // The host only checks the lengths of the two layers that take them.
+  CHECK(cpu_steps(graph, inputs).size() == 2);
+  CHECK_REFUSED(cpu_steps(graph, {inputs[0], {std::vector{2, 5}, {2}}}), "length at [1] is 5");
+}
+
+TEST_CASE("a function that the GPU lacks runs on the CPU", "[models][small]") {
+  const Scene scene;
+  Graph graph;
+  graph.output(graph.add("Sin", {graph.add("Abs", {graph.input("x")})}));
+  const std::vector inputs{Tensor{Floats{-2, 3}, {2}}};
+  require_cpus_outputs(run_on_gpu<Sequential>(graph, inputs), graph, inputs);
+  CHECK(cpu_steps(graph, inputs) == std::vector<std::string>{"Sin"});
 }
 
 TEST_CASE(

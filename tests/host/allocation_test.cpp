@@ -201,6 +201,22 @@ TEST_CASE("a model's repeated run allocates nothing, and its plans share their w
         }) == 0);
 }
 
+TEST_CASE("a repeated run allocates nothing for many inputs, or for a short temporary name") {
+  Graph graph;
+  std::vector<Value> terms(10);
+  for (std::size_t i = 0; i < terms.size(); ++i) terms[i] = graph.input(std::to_string(i));
+  graph.output(graph.add("Sum", terms));
+  const Model model{graph};
+  Context context;
+  const Tensor x = Tensor::scalar(1.0F);
+  const std::vector<TensorRef> refs(10, x);
+  Outputs outputs = model.run(context, refs);
+  CHECK(allocations_in([&] {
+          model.run(context, refs, outputs);
+          model.run(context, {{std::string{"0"}, x}, x, x, x, x, x, x, x, x, x}, outputs);
+        }) == 0);
+}
+
 TEST_CASE(
     "a million runs of a small model, with new outputs and evicted plans, hold no more memory") {
   Random random{1};

@@ -1,6 +1,6 @@
 # One file, since each would read the importers again.
-set(sources branches_test.cpp executor_test.cpp import_test.cpp model_test.cpp
-            numbers_test.cpp operator_test.cpp passes_test.cpp)
+set(sources branches_test.cpp exactness_test.cpp executor_test.cpp import_test.cpp
+            interface_test.cpp model_test.cpp numbers_test.cpp operator_test.cpp passes_test.cpp)
 sennit_add_test(model_tests SOURCES ${sources} LIBRARIES sennit::precompiled NEEDS bf16)
 set_target_properties(model_tests PROPERTIES UNITY_BUILD ON)
 

@@ -2,33 +2,12 @@
 #include <fstream>
 #include <string>
 
-#include "model/support.hpp"
+#include "model/onnx_writer.hpp"
 #include "support/effort.hpp"
 #include "support/files.hpp"
 
 namespace sennit::test {
 namespace {
-
-Message onnx_node(const std::string& op, const std::vector<std::string>& inputs,
-                  const std::string& output) {
-  Message node;
-  for (const std::string& input : inputs) node.add(1, input);
-  return node.add(2, output).add(4, op);
-}
-
-Message integer_attribute(const char* name, std::int64_t value) {
-  return Message{}.add(1, name).add(3, value).add(20, 2);
-}
-
-/// From "x" to "y".
-Message onnx_model(Message graph, std::int64_t opset = 13) {
-  const auto port = [](const char* name) {
-    return Message{}.add(1, name).add(2, Message{}.add(1, Message{}.add(1, 1)));
-  };
-  return Message{}
-      .add(7, graph.add(11, port("x")).add(12, port("y")))
-      .add(8, Message{}.add(2, opset));
-}
 
 Message adding(const Message& weights) {
   return onnx_model(Message{}.add(1, onnx_node("Add", {"x", "w"}, "y")).add(5, weights));
@@ -102,6 +81,47 @@ TEST_CASE("ONNX weights come in f16, f64 or a file beside the model, and no othe
   CHECK_REFUSED(read_model(folder / "model/m.onnx"), "16 times over");
 }
 
+TEST_CASE("a model that is a link may have its weights in its target's folder, and in no other",
+          "[model]") {
+  // As in Hugging Face's cache, where each file is a link into one folder of blobs.
+  const TemporaryFolder temporary;
+  const fs::path blobs = temporary.path / "blobs";
+  const fs::path snapshot = temporary.path / "snapshots/rev/onnx";
+  for (const fs::path& folder : {blobs, snapshot, temporary.path / "blobs2"})
+    fs::create_directories(folder);
+  const Floats stored{7, 8};
+  for (const char* name : {"blobs/hash2", "blobs2/other", "snapshots/rev/onnx/plain", "other"})
+    std::ofstream{temporary.path / name} << detail::as_text(std::as_bytes(std::span{stored}));
+  fs::create_symlink("../../../blobs/hash1", snapshot / "model.onnx");
+  fs::create_symlink("../../../blobs/hash2", snapshot / "model.onnx_data");
+  fs::create_symlink("../../../blobs2/other", snapshot / "sibling");
+  fs::create_directory_symlink("../../..", snapshot / "up");
+  fs::create_symlink("../other", blobs / "out");
+  fs::create_symlink("../../../blobs/out", snapshot / "through");
+  const auto read = [&](const char* location, const char* model = "model.onnx") {
+    const Message entry = Message{}.add(1, "location").add(2, location);
+    std::ofstream{snapshot / model}
+        << adding(Message{}.add(1, 2).add(2, 1).add(8, "w").add(13, entry).add(14, 1)).text();
+    return read_model(snapshot / model);
+  };
+  for (const char* location : {"model.onnx_data", "hash2", "plain"})
+    CHECK(run_on(read(location), Tensor::scalar(0.0F)) == stored);
+  for (const char* location : {"sibling", "up/other", "out", "through", "../other"})
+    CHECK_REFUSED(read(location), "outside the model's folder");
+  CHECK_REFUSED(read("model.onnx_data", "no_link.onnx"), "outside the model's folder");
+}
+
+TEST_CASE("a Split cuts a part for each output, named or not", "[model]") {
+  const Tensor six{Floats{1, 2, 3, 4, 5, 6}, {6}};
+  const auto run = [&](const Message& node, std::int64_t opset) {
+    return run_on(parse_onnx(onnx_model(Message{}.add(1, node), opset).bytes()), six);
+  };
+  CHECK(run(onnx_node("Split", {"x"}, "y").add(2, ""), 13) == Floats{1, 2, 3});
+  CHECK(run(onnx_node("Split", {"x"}, "").add(2, "y").add(2, ""), 11) == Floats{3, 4});
+  CHECK(run(onnx_node("Split", {"x"}, "y").add(2, "").add(5, integer_attribute("num_outputs", 2)),
+            18) == Floats{1, 2, 3});
+}
+
 TEST_CASE("a broken ONNX graph is refused by its node, and all that is unsupported at once",
           "[model]") {
   const auto load = [](const Message& graph) {
@@ -128,6 +148,9 @@ TEST_CASE("a broken ONNX graph is refused by its node, and all that is unsupport
       load(Message{}.add(
           1, onnx_node("Softmax", {"x"}, "y").add(5, integer_attribute("sennit.flatten", 1)))),
       "reserved");
+  const Message axis = integer_attribute("axis", 0);
+  CHECK_REFUSED(load(Message{}.add(1, onnx_node("Softmax", {"x"}, "y").add(5, axis).add(5, axis))),
+                "two attributes", "axis");
   const auto parse = [](std::string_view text) {
     return parse_onnx(std::as_bytes(std::span{text}));
   };
@@ -288,6 +311,64 @@ TEST_CASE("Caffe's layers share the blobs whose params have one name", "[model]"
   CHECK_FALSE(load("w", 3).find("b.0"));
   CHECK(run_on(load("w", 3), {Floats{2}, {1, 1}}) == Floats{18});
   CHECK_REFUSED(load("w", 4), "\"b\"", "shares the param \"w\"");
+}
+
+TEST_CASE("Caffe's layers of one name get their weights in order", "[model]") {
+  const auto run = [](const std::vector<std::string>& types, const Floats& stored) {
+    std::string net = "input: 'x'";
+    for (const std::string& type : types)
+      net += " layer { name: 'it' bottom: 'x' top: 'x' type: " + type + " }";
+    Message weights;
+    for (const float value : stored)
+      weights.add(100, Message{}.add(1, "it").add(7, blob({value}, {1})));
+    return run_on(parse_caffe(net, weights.bytes()), {Floats{1}, {1, 1}});
+  };
+  CHECK(run({"'Scale'", "'Scale'"}, {2, 3}) == Floats{6});
+  CHECK(run({"'Scale'", "'AbsVal'", "'Bias'"}, {-2, 3}) == Floats{5});
+  CHECK(run({"'Bias' include { phase: TRAIN }", "'Scale'"}, {2}) == Floats{2});
+  CHECK(run({"'Scale'"}, {2, 3}) == Floats{3});  // as Caffe, which loads one over the other
+  CHECK_REFUSED(run({"'Scale'", "'Scale'"}, {2}), "\"it\"", "blobs of its own");
+  CHECK_REFUSED(run({"'Scale'", "'Scale'"}, {2, 3, 4}), "3 layers named \"it\"");
+}
+
+TEST_CASE("a prototxt's numbers and strings mean what they do in Protocol Buffers", "[model]") {
+  const auto extent = [](const std::string& text) {
+    const Graph graph =
+        parse_caffe("input_shape { dim: " + text + " } " + caffe_net("type: 'TanH'"));
+    return Model{graph}.inputs()[0].shape.value()[0];
+  };
+  for (const auto& [text, value] :
+       {std::pair{"010", 8}, {"0x1f", 31}, {"0XA", 10}, {"00", 0}, {"- # sign\n 01", -1}})
+    CHECK(extent(text) == value);
+  for (const char* text : {"08", "0x", "0x-1", "0xg", "1f", "'010'", "0x8000000000000000"})
+    CHECK_REFUSED(extent(text), "line 1", "dim");
+
+  const auto real = [](const std::string& text) {
+    return run_on(parse_caffe(caffe_net("type: 'Power' power_param { shift: " + text + " }")),
+                  Tensor::scalar(0.0F))[0];
+  };
+  for (const auto& [text, value] : {std::pair{"1.5F", 1.5F},
+                                    {"10f", 10},
+                                    {"- .5", -0.5},
+                                    {"2.e1", 20},
+                                    {"1e-60", 0},
+                                    {"-1e60", -INFINITY},
+                                    {"INF", INFINITY},
+                                    {"-Infinity", -INFINITY}})
+    CHECK(real(text) == value);
+  for (const char* text : {"010", "0x3", "01.5", "'1'"})
+    CHECK_REFUSED(real(text), "line 2", "shift");
+
+  CHECK(run_on(parse_caffe(caffe_net("type: 'Softmax' softmax_param { axis: 00 }") +
+                           "layer { type: 'Eltwise' bottom: 'x' bottom: 'x' top: 'y'"
+                           "        eltwise_param { operation: 0x0 } }"),
+               {Floats{1, 1}, {2}}) == Floats{0.25, 0.25});
+  const Graph escaped = parse_caffe(
+      R"(input: "\101\x42" '\t\u00e9\U0001F600\1234'
+         layer { type: "Tan\110" top: 'y' bottom: ')"
+      "AB\t\xc3\xa9\xf0\x9f\x98\x80S4' }");
+  CHECK(Model{escaped}.inputs()[0].name == "AB\t\xc3\xa9\xf0\x9f\x98\x80S4");
+  CHECK_REFUSED(parse_caffe(caffe_net("type: 'TanH' phase: 2")), "TRAIN or TEST");
 }
 
 TEST_CASE("a broken Caffe model is refused by its line or its layer", "[model]") {

@@ -101,6 +101,48 @@ TEST_CASE("settings that we lack, or whose meaning is disputed, are refused", "[
   CHECK_REFUSED(Model{graph}, "GRU with activations = Relu,Tanh", "Unheard");
 }
 
+TEST_CASE("a switch or a choice takes only the values that ONNX defines", "[model]") {
+  const int value = GENERATE(-1, 2, 3);
+  for (const auto& [op, name] : {std::pair{"MaxPool", "ceil_mode"},
+                                 {"MaxPool", "storage_order"},
+                                 {"AveragePool", "ceil_mode"},
+                                 {"AveragePool", "count_include_pad"},
+                                 {"LpPool", "ceil_mode"},
+                                 {"ReduceSum", "keepdims"},
+                                 {"ReduceMax", "noop_with_empty_axes"},
+                                 {"ArgMax", "keepdims"},
+                                 {"ArgMin", "select_last_index"},
+                                 {"Reshape", "allowzero"},
+                                 {"Trilu", "upper"},
+                                 {"Resize", "antialias"},
+                                 {"Resize", "exclude_outside"},
+                                 {"IsInf", "detect_negative"},
+                                 {"IsInf", "detect_positive"},
+                                 {"Cast", "saturate"},
+                                 {"CastLike", "round_mode"},
+                                 {"Mod", "fmod"},
+                                 {"GRU", "layout"}}) {
+    CHECK_REFUSED(run_node(op, {Tensor{}}, {{name, value}}),
+                  std::string{op} + " with " + name + " = " + std::to_string(value));
+  }
+}
+
+// The expected values are ONNX Runtime's.
+TEST_CASE("LSTM's clip and ConvTranspose's SAME follow ONNX Runtime against ONNX's words",
+          "[model]") {
+  const auto lstm = [](double clip) {
+    return floats_of(run_node(
+        "LSTM", {{Floats(4, 1), {4, 1, 1}}, {Floats(4, 9), {1, 4, 1}}, {Floats(4), {1, 4, 1}}},
+        {{"clip", clip}}));
+  };
+  CHECK_THAT(lstm(1), IsCloseTo({0.3696064, 0.5453462, 0.6224526, 0.6588753}));
+  CHECK_REFUSED(lstm(-1), "clip", "above 0");
+  for (const char* mode : {"SAME_UPPER", "SAME_LOWER"}) {
+    check_both_axes("ConvTranspose", {1, 2, 3}, {1, 10}, {{"strides", {4}}, {"auto_pad", mode}},
+                    {1, 10, 0, 0, 2, 20, 0, 0, 3, 30});
+  }
+}
+
 TEST_CASE("a NaN comes through a maximum from any place, on every target", "[model]") {
   for (const Isa isa : tested_isas()) {
     for (int place = 0; place < 4 * 19; ++place) {

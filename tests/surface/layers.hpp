@@ -35,6 +35,7 @@ inline void convolution(Context& context, Floats in, std::span<float> out, View<
   Conv2d<> conv{shape, in, in, options};
   context.reserve(conv);
   conv.set_weights(in, {});
+  Conv2d<>{{.padding = Padding2d::all(1)}, Array<float>{}}.set_weights(Array<float>{}, {});
   conv.run(context, in, out);
   conv.run(context, in, out, in);
   conv.run(context, in, view, view);

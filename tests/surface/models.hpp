@@ -49,7 +49,8 @@ inline void running(Context& context, const Path& path, const Tensor& tensor) {
       .attributes = {"a"},
       .shapes = [](Types, const Attributes&) { return std::vector<TensorType>{}; },
       .kernel = [](std::span<const TensorRef>, std::span<Tensor>, const Attributes&) {},
-      .flops = [](Types, const Attributes&) { return 1.0; }};
+      .flops = [](Types, const Attributes&) { return 1.0; },
+      .is_pure = true};
   const ModelOptions options{
       .random_weights_seed = 1,
       .operators = {custom},
@@ -71,6 +72,10 @@ inline void running(Context& context, const Path& path, const Tensor& tensor) {
   model.run(context, Inputs{std::vector<TensorRef>{}}, outputs);
   are<Tensor>(outputs[outputs.size()], outputs["name"], *outputs.begin(), outputs.end()[-1],
               Outputs{}[0]);
+  model.run(context, {tensor}, outputs);
+  model.run(context, std::vector{tensor}, outputs);
+  const PlanStatistics statistics = model.plan_statistics();
+  are<double>(statistics.plans_made, statistics.plans_kept, statistics.planning_seconds);
   const StreamSource source = [](std::vector<Tensor>&) { return false; };
   const StreamSink sink = [](const Outputs&) {};
   BasicModel<Pipelined>{Graph{}, {}, {.capacity = 2}}.stream(context, source, sink);
@@ -78,6 +83,7 @@ inline void running(Context& context, const Path& path, const Tensor& tensor) {
   const Profile profile = model.profile(context, {tensor});
   const StepProfile step = profile.steps[0];
   const Activity activity = profile.activities[0];
+  are<Precision>(step.precision);
   are<std::string>(to_trace(profile), step.node, step.op, step.kernel);
   are<double>(profile.arena_bytes, profile.live_bytes, step.seconds, step.flops,
               step.device == Device::cpu, activity.step, activity.worker, activity.start,

@@ -60,6 +60,12 @@ class Conv2d {
     set_weights(weights, bias);
   }
 
+  /// The same for weights that have a shape. Those in PyTorch's order are refused.
+  template <class Build = detail::ThisBuild, std::same_as<Array<float>> Weights>
+  Conv2d(const Conv2dShape& shape, const Weights& weights, std::span<const float> bias = {},
+         const Conv2dOptions& options = {})
+      : Conv2d(shape, detail::require_hwio(detail::check_shape(shape), weights), bias, options) {}
+
   /// Replaces the weights and the bias in place. No run of this layer may be under way. It
   /// allocates only if `precision` changes, as a weight that is not finite comes or goes.
   void set_weights(std::span<const float> weights, std::span<const float> bias) {
@@ -71,6 +77,11 @@ class Conv2d {
     if (next.get() != before || packed_.weights.empty()) packed_ = next->allocate();
     plan_ = std::move(next);
     plan_->pack(weights.data(), bias, packed_);
+  }
+
+  template <std::same_as<Array<float>> Weights>
+  void set_weights(const Weights& weights, std::span<const float> bias) {
+    set_weights(detail::require_hwio(geometry_, weights), bias);
   }
 
   /// NHWC to NHWC. The output must not overlap the input. `residual` is empty or like the output,

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <span>
 #include <string_view>
 
+#include <sennit/core/array.hpp>
 #include <sennit/core/error.hpp>
 #include <sennit/core/sizes.hpp>
 
@@ -22,13 +24,18 @@ struct Extent2d {
   bool operator==(const Extent2d&) const = default;
 };
 
-/// Rows and columns of zeros around the input. Name the sides: any that is left out is 0, so `{1,
-/// 1}` is not PyTorch's padding of one all round.
+/// Rows and columns of zeros around the input. Use `all`, or name the sides: any that is left out
+/// is 0.
 struct Padding2d {
   std::int64_t top = 0;
   std::int64_t left = 0;
   std::int64_t bottom = 0;
   std::int64_t right = 0;
+
+  /// The same on every side, as PyTorch's `padding = count`.
+  [[nodiscard]] static constexpr Padding2d all(std::int64_t count) {
+    return {count, count, count, count};
+  }
 
   bool operator==(const Padding2d&) const = default;
 };
@@ -190,6 +197,23 @@ inline void check_parameters(const ConvGeometry& geometry, std::span<const float
                "[kh, kw, channels / groups, filters]");
   if (bias.empty()) return;
   require_size({"Conv2d", "bias"}, bias.size(), std::array{geometry.filters()}, "[filters]");
+}
+
+/// Returns the values of `weights`, unless their shape shows that they are in PyTorch's order.
+inline std::span<const float> require_hwio(const ConvGeometry& geometry,
+                                           const Array<float>& weights) {
+  const std::array hwio = geometry.weights_shape();
+  const std::array oihw{hwio[3], hwio[2], hwio[0], hwio[1]};
+  const bool orders_differ =
+      std::ranges::count(std::array{hwio[0] * hwio[1], hwio[2], hwio[3]}, 1) < 2;
+  if (orders_differ && oihw != hwio && std::ranges::equal(weights.shape(), oihw)) {
+    fail({"Conv2d: the weights have shape ",
+          {oihw},
+          ", but must have [kh, kw, channels / groups, filters] = ",
+          {hwio},
+          "; convert PyTorch's with oihw_to_hwio."});
+  }
+  return weights;
 }
 
 inline constexpr std::string_view conv_input_axes = "[batch, height, width, channels]";

@@ -16,7 +16,9 @@ namespace sennit {
 /// What the library throws when it refuses something, in release builds too.
 ///
 /// The message gives the operation, the offending value and the requirement. Arguments are checked
-/// before anything is written, so a refused call leaves its outputs as they were.
+/// before anything is written, so a call that refuses them leaves its outputs as they were. A
+/// model can also meet a bad value as it runs, such as an index out of range, and then leaves its
+/// outputs' values unspecified.
 class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;

@@ -9,9 +9,13 @@
 #include <cstdint>
 #include <cstring>
 #include <initializer_list>
+#include <memory>
 #include <ranges>
 #include <span>
+#include <string>
 #include <string_view>
+#include <type_traits>
+#include <utility>
 #include <vector>
 
 #include <sennit/core/array.hpp>
@@ -103,6 +107,10 @@ template <class Values>
 concept TensorValues =
     std::ranges::contiguous_range<Values> && TensorValue<std::ranges::range_value_t<Values>>;
 
+/// Holds for what a forwarding reference deduces from a temporary that owns memory on the heap.
+template <class T>
+concept OwningTemporary = !std::is_reference_v<T> && !std::is_trivially_destructible_v<T>;
+
 }  // namespace detail
 
 /// Owns its values, in row-major order.
@@ -156,7 +164,8 @@ class Tensor {
     detail::require_type<T>(type_);
     return {reinterpret_cast<const T*>(bytes_.data()), detail::to_size(size())};
   }
-  /// A copy, since a temporary would not last through a loop over them.
+  /// A copy, since a temporary would not last through a loop over them. Keep it in `auto` or a
+  /// vector: a span would outlive it.
   template <TensorValue T = float>
   [[nodiscard]] std::vector<T> values() && {
     const std::span<T> all = values<T>();
@@ -175,8 +184,9 @@ class Tensor {
   std::vector<std::byte> bytes_;
 };
 
-/// Refers to row-major values in someone else's memory, and may have a name. Making one allocates
-/// nothing.
+/// Refers to row-major values in someone else's memory, and may have a name. Making one from
+/// variables allocates nothing, and they must outlive it. It takes over a temporary `Tensor`,
+/// `Array`, `std::vector` or `std::string`, which would not.
 class TensorRef {
  public:
   TensorRef() = default;
@@ -191,6 +201,24 @@ class TensorRef {
       : TensorRef(detail::type_of<std::ranges::range_value_t<Values>>, shape,
                   std::as_bytes(std::span{values})) {}
 
+  TensorRef(Tensor&& tensor) : TensorRef(std::as_const(tensor)) {
+    auto owner = std::make_shared<const Tensor>(std::move(tensor));
+    bytes_ = owner->bytes();
+    owner_ = std::move(owner);
+  }
+
+  template <TensorValue T>
+  TensorRef(Array<T>&& array) : TensorRef(std::as_const(array)) {
+    take_over(std::move(array));
+  }
+
+  template <detail::TensorValues Values, class Extents = std::initializer_list<std::int64_t>>
+    requires detail::OwningTemporary<Values> &&
+             std::convertible_to<const Extents&, std::span<const std::int64_t>>
+  TensorRef(Values&& values, const Extents& shape) : TensorRef(std::as_const(values), shape) {
+    take_over(std::forward<Values>(values));
+  }
+
   TensorRef(DataType type, std::span<const std::int64_t> shape, std::span<const std::byte> bytes)
       : type_(type), rank_(shape.size()), bytes_(bytes) {
     detail::require_rank_limit(rank_);
@@ -200,9 +228,17 @@ class TensorRef {
   }
 
   /// For the model's input of this name, wherever it stands in the list.
-  TensorRef(std::string_view name, const TensorRef& tensor) : TensorRef(tensor) { name_ = name; }
+  TensorRef(std::string_view name, const TensorRef& tensor) : TensorRef(tensor) {
+    name_ = name;
+    own_name_.clear();
+  }
 
-  [[nodiscard]] std::string_view name() const { return name_; }
+  template <std::same_as<std::string> Name>
+  TensorRef(Name&& name, const TensorRef& tensor) : TensorRef(std::string_view{}, tensor) {
+    own_name_ = std::forward<Name>(name);
+  }
+
+  [[nodiscard]] std::string_view name() const { return own_name_.empty() ? name_ : own_name_; }
   [[nodiscard]] DataType type() const { return type_; }
   [[nodiscard]] std::span<const std::int64_t> shape() const {
     return std::span{shape_}.first(rank_);
@@ -217,6 +253,15 @@ class TensorRef {
   }
 
  private:
+  template <class Values>
+  void take_over(Values values) {
+    auto owner = std::make_shared<const Values>(std::move(values));
+    bytes_ = std::as_bytes(std::span{*owner});
+    owner_ = std::move(owner);
+  }
+
+  std::shared_ptr<const void> owner_;  ///< Null unless the values were a temporary's.
+  std::string own_name_;               ///< Empty unless the name was a temporary.
   std::string_view name_;
   DataType type_ = DataType::float32;
   std::size_t rank_ = 1;

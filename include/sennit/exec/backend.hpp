@@ -1,15 +1,46 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <functional>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include <sennit/graph/program.hpp>
 #include <sennit/ops/operation.hpp>
 
 namespace sennit::detail {
+
+/// What a profile calls a step's kernel.
+inline std::string_view kernel_name(const Step& step) {
+  constexpr std::array names{"view",
+                             "view",
+                             "view",
+                             "view",
+                             "copy",
+                             "concat",
+                             "gather",
+                             "map",
+                             "reduce",
+                             "argmax",
+                             "window",
+                             "conv",
+                             "product",
+                             "recurrent",
+                             "custom",
+                             "transfer",
+                             "dropout",
+                             "scatter",
+                             "filter gradient",
+                             "recurrent gradient",
+                             "softmax loss",
+                             "ctc"};
+  static_assert(names.size() == std::variant_size_v<Primitive>,
+                "Each kind of step needs a name here, and a kernel in CpuKernels or a Rewriter.");
+  return names[step.primitive.index()];
+}
 
 /// What a kernel is made from.
 struct KernelSite {
@@ -26,6 +57,12 @@ struct KernelSite {
   /// Of a relayout or a concatenation: those that are not in their places already.
   std::vector<Part> parts{};
 };
+
+/// Ends a table of kernels: a step that has matched no other entry must be a copy.
+inline void require_copy(const Step& step, const char* device) {
+  if (!step.is<Concat>() && !step.is<Relayout>())
+    fail({"the ", device, " has no kernel for a step of the kind \"", kernel_name(step), "\"."});
+}
 
 /// All that the planner knows of a device beside the CPU.
 class Backend {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <array>
-#include <string_view>
 #include <vector>
 
 #include <sennit/exec/cpu_kernels.hpp>
@@ -12,32 +10,6 @@
 namespace sennit::detail {
 
 inline constexpr int64_t max_arena_bytes = int64_t{1} << 35;
-
-inline std::string_view kernel_name(const Step& step) {
-  constexpr std::array<std::string_view, std::variant_size_v<Primitive>> names{"view",
-                                                                               "view",
-                                                                               "view",
-                                                                               "view",
-                                                                               "copy",
-                                                                               "concat",
-                                                                               "gather",
-                                                                               "map",
-                                                                               "reduce",
-                                                                               "argmax",
-                                                                               "window",
-                                                                               "conv",
-                                                                               "product",
-                                                                               "recurrent",
-                                                                               "custom",
-                                                                               "transfer",
-                                                                               "dropout",
-                                                                               "scatter",
-                                                                               "filter gradient",
-                                                                               "recurrent gradient",
-                                                                               "softmax loss",
-                                                                               "ctc"};
-  return names[step.primitive.index()];
-}
 
 /// By Ice Lake's rates. Only the executors' priorities depend on it.
 inline double estimated_seconds(const Program& program, const Step& step) {

@@ -38,8 +38,11 @@ class CustomOperation final : public Operation {
           inputs_[i].shape,
           {operands.addresses[i], to_size(tensor_bytes(inputs_[i].type, inputs_[i].shape))}};
     }
-    for (std::size_t i = 0; i < outputs_.size(); ++i)
+    for (std::size_t i = 0; i < outputs_.size(); ++i) {
       state.outputs[i].reset(outputs_[i].type, outputs_[i].shape);
+      // The tensors are reused, and an earlier run may have been another caller's.
+      std::ranges::fill(state.outputs[i].bytes(), std::byte{});
+    }
     const ScopedFloatMode mode{operands.callers_mode};
     definition_.kernel(state.inputs, state.outputs, attributes_);
     for (std::size_t i = 0; i < outputs_.size(); ++i) {
@@ -113,6 +116,7 @@ class CpuKernels {
         return std::make_unique<FindExtreme<T>>(std::get<ArgExtreme>(primitive), input, output);
       });
     }
+    require_copy(site.step, "CPU");
     auto copy = std::make_unique<Copy>(output.type, site.inputs.size());
     for (const auto& [part, offset] : site.parts)
       copy->add(part, site.inputs[part], output.strides, offset);

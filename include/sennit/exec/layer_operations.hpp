@@ -129,6 +129,10 @@ class ConvOperation final : public LayerOperation<4> {
     plan_->run(Access::runner(context), packed(operands), views(operands));
   }
 
+  [[nodiscard]] Precision precision() const override {
+    return plan_->kernels().per_word == 1 ? Precision::float32 : Precision::bfloat16;
+  }
+
  private:
   /// A deep network can amplify a layer's rounding a hundredfold. Tiles of 8 x 8 points then miss a
   /// model's tolerance, and those of 6 x 6 come near a direct sum's error.
@@ -161,6 +165,10 @@ class DenseOperation final : public LayerOperation<2> {
 
   void run(Context& context, const Operands& operands) const override {
     Access::runner(context).run(DenseJob{kernels_, layout_, packed(operands), views(operands)});
+  }
+
+  [[nodiscard]] Precision precision() const override {
+    return kernels_.per_word == 1 ? Precision::float32 : Precision::bfloat16;
   }
 
  private:

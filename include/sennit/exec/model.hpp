@@ -4,7 +4,9 @@
 #include <cstddef>
 #include <filesystem>
 #include <functional>
+#include <initializer_list>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include <sennit/exec/executors.hpp>
@@ -46,9 +48,15 @@ class BasicModel : public detail::ModelBase {
   }
 
   /// The same into the outputs of an earlier run, so that a repeated run allocates nothing. They
-  /// must not be among the inputs: to feed a state back, take turns between two.
+  /// must not be among the inputs: to feed a state back, take turns between two. If a step throws,
+  /// their values are unspecified.
   void run(Context& context, const Inputs& inputs, Outputs& outputs) const {
     named([&] { execute(context, BoundRun{*this, inputs, outputs}, nullptr); });
+  }
+
+  /// The same for a list in braces, which is not copied, however long it is.
+  void run(Context& context, std::initializer_list<TensorRef> inputs, Outputs& outputs) const {
+    run(context, std::span{inputs}, outputs);
   }
 
   /// One run, with the time of each step and of each worker.

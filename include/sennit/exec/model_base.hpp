@@ -18,6 +18,8 @@ class ModelBase {
   [[nodiscard]] const std::vector<Port>& inputs() const { return cache().inputs(); }
   [[nodiscard]] const std::vector<Port>& outputs() const { return cache().graph().outputs; }
 
+  [[nodiscard]] PlanStatistics plan_statistics() const { return cache().statistics(); }
+
   /// Every node's shapes and costs. It needs no weights, and runs nothing. Without `shapes` the
   /// inputs have their declared ones, with 1 for any extent that is open.
   [[nodiscard]] Analysis analyse(const std::vector<Shape>& shapes = {}) const {

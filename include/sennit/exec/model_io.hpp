@@ -1,9 +1,13 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <concepts>
 #include <cstddef>
 #include <initializer_list>
+#include <iterator>
 #include <memory>
+#include <ranges>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -14,17 +18,56 @@
 
 namespace sennit {
 
-/// A run's inputs: a list in braces, or a span. It refers to them.
+/// A run's inputs: a list in braces, or a vector or a span of `TensorRef`s or of `Tensor`s.
+///
+/// It keeps a copy of a list in braces or of a temporary one, so it may be stored in a variable. It
+/// refers to any other list, and to the tensors as a `TensorRef` does.
 class Inputs {
  public:
-  Inputs(std::initializer_list<TensorRef> list) : data_(list) {}
-  template <std::convertible_to<std::span<const TensorRef>> List>
-  Inputs(const List& list) : data_(list) {}
+  Inputs(std::initializer_list<TensorRef> list) { keep(list.begin(), list.size()); }
+
+  template <class List>
+    requires std::convertible_to<const List&, std::span<const TensorRef>>
+  Inputs(List&& list) : data_(std::as_const(list)) {  // NOLINT(*-forwarding-reference-overload)
+    if constexpr (!std::ranges::borrowed_range<List>) keep(data_.begin(), data_.size());
+  }
+
+  /// More than 8 tensors take one allocation, for the list of them.
+  template <std::ranges::contiguous_range List>
+    requires std::same_as<std::ranges::range_value_t<List>, Tensor>
+  Inputs(List&& tensors) {  // NOLINT(*-forwarding-reference-overload)
+    if constexpr (std::ranges::borrowed_range<List>) {
+      keep(std::ranges::begin(tensors), std::ranges::size(tensors));
+    } else {
+      keep(std::make_move_iterator(std::ranges::begin(tensors)), std::ranges::size(tensors));
+    }
+  }
+
+  Inputs(const Inputs& other) { *this = other; }
+  Inputs& operator=(const Inputs& other) {
+    if (this == &other) return *this;
+    is_kept_ = other.is_kept_;
+    data_ = other.data_;
+    if (is_kept_) keep(data_.begin(), data_.size());
+    return *this;
+  }
 
  private:
   friend detail::Access;
 
+  template <class Iterator>
+  void keep(Iterator first, std::size_t count) {
+    if (count > few_.size()) many_.resize(count);
+    TensorRef* const copies = count > few_.size() ? many_.data() : few_.data();
+    std::copy_n(first, count, copies);
+    data_ = {copies, count};
+    is_kept_ = true;
+  }
+
   std::span<const TensorRef> data_;
+  bool is_kept_ = false;  ///< True if `data_` refers to one of the following.
+  std::array<TensorRef, 8> few_;
+  std::vector<TensorRef> many_;
 };
 
 /// A run's outputs, by position or by name.

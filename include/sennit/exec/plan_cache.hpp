@@ -11,8 +11,10 @@
 #include <string>
 #include <vector>
 
+#include <sennit/core/seconds.hpp>
 #include <sennit/exec/execution.hpp>
 #include <sennit/exec/planner.hpp>
+#include <sennit/exec/profile.hpp>
 #include <sennit/graph/naming.hpp>
 
 namespace sennit::detail {
@@ -156,6 +158,11 @@ class PlanCache {
   [[nodiscard]] const std::vector<Port>& inputs() const { return inputs_; }
   [[nodiscard]] const ModelOptions& options() const { return options_; }
 
+  [[nodiscard]] PlanStatistics statistics() {
+    const std::scoped_lock lock{mutex_};
+    return {plans_made_, std::ssize(entries_), planning_time_.count()};
+  }
+
   Analysis analyse(std::span<const TensorType> types, std::span<const TensorRef> values) {
     const std::scoped_lock planning{planning_};
     return planner_->analyse(types, values);
@@ -193,11 +200,14 @@ class PlanCache {
     // Runs that have their plans go on meanwhile.
     const std::scoped_lock planning{planning_};
     if (auto entry = find(inputs)) return entry;
+    const Stopwatch elapsed;
     auto entry =
         std::make_shared<Entry>(Entry{in_order(inputs, [&](const auto& types, const auto& values) {
           return planner_->plan(types, values);
         })});
     const std::scoped_lock lock{mutex_};
+    ++plans_made_;
+    planning_time_ += elapsed();
     if (std::ssize(entries_) == options_.max_plans) entries_.pop_back();
     return *entries_.insert(entries_.begin(), std::move(entry));
   }
@@ -209,6 +219,8 @@ class PlanCache {
   std::unique_ptr<ModelPlanner> planner_;
   std::mutex mutex_;
   std::vector<std::shared_ptr<Entry>> entries_;  ///< From the one used last.
+  int64_t plans_made_ = 0;
+  Seconds planning_time_{};
 };
 
 }  // namespace sennit::detail

@@ -49,6 +49,7 @@ SENNIT_KERNEL_TABLE std::unique_ptr<ModelPlanner> make_planner(ThisBuild build, 
 #include <sennit/exec/compile.hpp>
 #include <sennit/graph/fusion.hpp>
 #include <sennit/graph/node_names.hpp>
+#include <sennit/graph/sequence_lengths.hpp>
 #include <sennit/graph/splitting.hpp>
 
 namespace SENNIT_KERNELS {
@@ -79,6 +80,7 @@ class HostPlanner final : public ModelPlanner {
     if (result.lacks_weights) refuse_missing_weights(no_id);
     const CheckedStages stages = check(trace, options_.stages);
     const Passes& passes = options_.passes;
+    if (target_.backend) check_lengths_on_host(result.program);
     if (target_.rewriter) target_.rewriter->rewrite(result.program);
     remove_dead_steps(result.program, !passes.remove_dead_nodes);
     if (passes.fold_constants) fold_constants(result.program, task.evaluator);

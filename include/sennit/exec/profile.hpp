@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <sennit/gemm/precision.hpp>
 #include <sennit/graph/stages.hpp>
 #include <sennit/io/json.hpp>
 
@@ -17,6 +18,8 @@ struct StepProfile {
   double seconds = 0;
   double flops = 0;
   Device device = Device::cpu;
+  /// What it multiplied in: float32 if the CPU has no faster bfloat16 for it, whatever was asked.
+  Precision precision = Precision::float32;
 };
 
 /// A worker's part in a step, in seconds from the start of the run.
@@ -33,6 +36,14 @@ struct Profile {
   std::vector<Activity> activities{};
   std::int64_t arena_bytes = 0;  ///< That hold all values between the inputs and the outputs.
   std::int64_t live_bytes = 0;   ///< The most of those that are needed at once, in serial order.
+};
+
+/// What a model and its copies have spent on planning. If `plans_made` keeps growing, more sets of
+/// input shapes take turns than `max_plans`.
+struct PlanStatistics {
+  std::int64_t plans_made = 0;
+  std::int64_t plans_kept = 0;
+  double planning_seconds = 0;
 };
 
 /// In Chrome's trace format, with a row for each worker.

@@ -24,7 +24,8 @@ class Recorder {
       profile.steps.push_back({call.origin != nullptr ? call.origin->name : "",
                                call.origin != nullptr ? call.origin->op : "",
                                std::string{call.kernel_name}, 0, call.flops,
-                               call.on_device ? Device::accelerator : Device::cpu});
+                               call.on_device ? Device::accelerator : Device::cpu,
+                               call.kernel->precision()});
     }
     profile.activities.reserve(2 * plan.calls.size());
     start_ = Shift::Clock::now();

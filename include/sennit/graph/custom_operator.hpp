@@ -18,13 +18,16 @@ struct CustomOperator {
   /// The outputs' types and shapes. It throws a `sennit::Error` to refuse its inputs.
   std::function<std::vector<TensorType>(std::span<const TensorType> inputs, const Attributes&)>
       shapes{};
-  /// Fills the outputs, which have their shapes. All are row-major. Threads may call it at once. It
-  /// must depend on its arguments alone: on constants it is called only once.
+  /// Fills the outputs, which have their shapes and hold zeros. All are row-major. Threads may call
+  /// it at once.
   std::function<void(std::span<const TensorRef> inputs, std::span<Tensor> outputs,
                      const Attributes&)>
       kernel{};
   /// Optional.
   std::function<double(std::span<const TensorType> inputs, const Attributes&)> flops{};
+  /// Set it if the kernel depends on its arguments alone. On constants it is then called once for a
+  /// plan, and not in every run, and its outputs count as constants, such as a layer's weights.
+  bool is_pure = false;
 };
 
 }  // namespace sennit

@@ -56,15 +56,17 @@ class Emitter {
 
   template <class Number>
   Id scalar(Number number, DataType type = DataType::float32) {
-    const auto value = static_cast<double>(number);
-    return with_type(type, [&]<class T>(T) { return constant(Tensor::scalar(convert<T>(value))); });
+    return with_type(type,
+                     [&]<class T>(T) { return constant(Tensor::scalar(convert<T>(number))); });
   }
 
   std::vector<Id> emit_many(Primitive primitive, std::vector<Id> inputs,
                             const std::vector<TensorType>& outputs, double flops = 0) {
     if (program_.steps.size() >= 8 * max_nodes)
       fail({"the plan has more than the limit of ", 8 * max_nodes, " steps."});
+    const auto* custom = std::get_if<Custom>(&primitive);
     const bool constant =
+        (custom == nullptr || custom->is_pure) &&
         std::ranges::all_of(inputs, [&](Id id) { return id == no_id || is_constant(id); });
     std::vector<Id> ids;
     for (const TensorType& output : outputs) {

@@ -25,17 +25,18 @@ inline Operator definition_of(const CustomOperator& custom) {
     fail({"the custom operator \"", custom.name, "\" needs both shapes and kernel."});
   std::string attributes;
   for (const std::string& name : custom.attributes) attributes += name + ' ';
-  return {custom.name, Operator::many, Operator::many, attributes, [&custom](Site& site) {
-            std::vector<TensorType> inputs;
-            inputs.reserve(site.inputs().size());
-            for (std::size_t i = 0; i < site.inputs().size(); ++i)
-              inputs.push_back({site.type(site.in(i)), site.shape(site.in(i))});
-            const Attributes& given = site.node().attributes;
-            const std::vector<TensorType> outputs = custom.shapes(inputs, given);
-            for (const Id id : site.emit_many(Custom{&custom}, site.inputs(), outputs,
-                                              custom.flops ? custom.flops(inputs, given) : 0))
-              site.give(id);
-          }};
+  return {
+      custom.name, Operator::many, Operator::many, attributes, [&custom](Site& site) {
+        std::vector<TensorType> inputs;
+        inputs.reserve(site.inputs().size());
+        for (std::size_t i = 0; i < site.inputs().size(); ++i)
+          inputs.push_back({site.type(site.in(i)), site.shape(site.in(i))});
+        const Attributes& given = site.node().attributes;
+        const std::vector<TensorType> outputs = custom.shapes(inputs, given);
+        for (const Id id : site.emit_many(Custom{&custom, custom.is_pure}, site.inputs(), outputs,
+                                          custom.flops ? custom.flops(inputs, given) : 0))
+          site.give(id);
+      }};
 }
 
 /// `custom` must outlive it, and replaces a built-in operator of its name.

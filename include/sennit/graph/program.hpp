@@ -135,6 +135,7 @@ struct CtcLoss {
 
 struct Custom {
   const CustomOperator* definition;
+  bool is_pure = true;  ///< False if it must run each time, even on constants.
 };
 
 using Primitive =

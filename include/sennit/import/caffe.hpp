@@ -15,16 +15,23 @@ namespace sennit::detail::caffe {
 class Importer {
  public:
   /// `blobs` is null without a caffemodel.
-  Importer(Graph& graph, std::string_view text, const Blobs* blobs) : graph_(graph), blobs_(blobs) {
+  Importer(Graph& graph, std::string_view text, const Blobs* blobs) : graph_(graph) {
     Scanner{text}.require_at_most(max_nodes, "layers", [depth = int64_t{0}](char c, bool) mutable {
       if (c == '}' || c == '>') --depth;
       return (c == '{' || c == '<') && ++depth == 1;
     });
     const TextField net = parse_prototxt(text);
     add_declared_inputs(net);
-    for (const char* syntax : {"layer", "layers"}) {
-      for (const TextField* layer : net.all(syntax)) add_layer(*layer);
+    std::vector<const TextField*> layers = net.all("layer");
+    for (const TextField* layer : net.all("layers")) layers.push_back(layer);
+    std::erase_if(layers, [](const TextField* layer) { return !is_included(*layer); });
+    if (blobs != nullptr) {
+      matcher_.emplace(*blobs);
+      for (const TextField* layer : layers)
+        matcher_->count_layer(layer->get<std::string>("name", ""));
     }
+    for (const TextField* layer : layers) add_layer(*layer);
+    if (matcher_) matcher_->require_unambiguous();
     for (const char* idle : {"name", "force_backward", "debug_info"})
       static_cast<void>(net.all(idle));
     for (const TextField& field : net.fields) {
@@ -99,16 +106,21 @@ class Importer {
     add_inputs(net.list<std::string>("input"), shapes);
   }
 
+  /// Whether the phase of a layer or a rule is TEST, as it is by default.
+  static bool is_for_test(const TextField& message) {
+    const auto phase = message.get<std::string>("phase", "TEST");
+    if (phase != "TEST" && phase != "TRAIN" && phase != "0" && phase != "1")
+      message.find("phase")->refuse("TRAIN or TEST");
+    return phase == "TEST" || phase == "1";
+  }
+
   /// At level 0, and with no stage.
   static bool meets(const TextField* rule) {
-    const auto phase = rule->get<std::string>("phase", "TEST");
-    if (phase != "TEST" && phase != "TRAIN" && phase != "0" && phase != "1")
-      rule->find("phase")->refuse("TRAIN or TEST");
     const bool level =
         rule->get<int64_t>("min_level", 0) <= 0 && rule->get<int64_t>("max_level", 0) >= 0;
     const bool stage = rule->all("stage").empty();
     static_cast<void>(rule->all("not_stage"));
-    return (phase == "TEST" || phase == "1") && level && stage;
+    return is_for_test(*rule) && level && stage;
   }
 
   static bool is_included(const TextField& layer) {
@@ -127,7 +139,6 @@ class Importer {
   }
 
   void add_layer(const TextField& layer) {
-    if (!is_included(layer)) return;
     const auto name = layer.get<std::string>("name", "");
     const auto type = layer.get<std::string>("type", "");
     try {
@@ -167,11 +178,11 @@ class Importer {
                              "blob_share_mode"}) {
       for (const TextField* field : layer.all(idle)) field->ignore();
     }
-    if (const auto phase = layer.get<std::string>("phase", "TEST");
-        phase != "TEST" && phase != "1" && (type == "dropout" || type == "batchnorm"))
+    if (!is_for_test(layer) && (type == "dropout" || type == "batchnorm"))
       layer.find("phase")->refuse("TEST");
     std::vector<Value> results =
-        LayerBuilder{graph_, layer, name, bottoms, blobs_, named_}.build(type, tops.size());
+        LayerBuilder{graph_, layer, name, bottoms, matcher_ ? &*matcher_ : nullptr, named_}.build(
+            type, tops.size());
     std::vector<std::string> unread;
     if (!results.empty()) layer.list_unread(unread);
     if (results.empty() || !unread.empty()) {
@@ -186,7 +197,7 @@ class Importer {
   }
 
   Graph& graph_;
-  const Blobs* blobs_;
+  std::optional<BlobMatcher> matcher_;  ///< None without a caffemodel.
   NamedBlobs named_;
   std::vector<Blob> made_;  ///< An in-place layer makes a new one of the old name.
   std::unordered_map<std::string, std::size_t> latest_;

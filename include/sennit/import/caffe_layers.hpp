@@ -20,14 +20,15 @@ using NamedBlobs = std::map<std::string, Value>;
 
 class LayerBuilder {
  public:
-  /// `blobs` is null without a caffemodel.
+  /// `matcher` is null without a caffemodel.
   LayerBuilder(Graph& graph, const TextField& layer, std::string name, std::vector<Value> bottoms,
-               const Blobs* blobs, NamedBlobs& named)
+               BlobMatcher* matcher, NamedBlobs& named)
       : graph_(graph),
         layer_(layer),
         name_(std::move(name)),
         bottoms_(std::move(bottoms)),
-        blobs_(blobs),
+        matcher_(matcher),
+        blobs_(matcher != nullptr ? matcher->next(name_) : LayerBlobs{}),
         named_(named) {}
 
   /// `type` is in lower case, with no underscores. Empty if it is not supported.
@@ -35,12 +36,13 @@ class LayerBuilder {
     if (type == "split") return {tops, only()};
     if (type == "slice") return slice(tops);
     const Value result = single(type);
-    if (result && blobs_ != nullptr && blobs_->contains(name_) &&
-        blobs_->at(name_).size() != blobs_used_) {
-      fail({"the weights have ", blobs_->at(name_).size(), " blobs for it, but it takes ",
-            blobs_used_, "."});
-    }
-    return result ? std::vector{result} : std::vector<Value>{};
+    if (!result) return {};
+    // A layer with no weights leaves the blobs to another of its name.
+    if (matcher_ == nullptr || (blobs_used_ == 0 && matcher_->is_shared(name_))) return {result};
+    if (blobs_.size() != blobs_used_)
+      fail({"the weights have ", blobs_.size(), " blobs for it, but it takes ", blobs_used_, "."});
+    matcher_->take(name_);
+    return {result};
   }
 
  private:
@@ -135,10 +137,11 @@ class LayerBuilder {
   /// The next blob. One extent may be negative, as for `sennit.MissingWeights`, and is then what
   /// fits.
   Tensor blob(Shape shape) {
-    const auto found = blobs_->find(name_);
-    if (found == blobs_->end() || blobs_used_ >= found->second.size())
-      fail({"the weights lack its blob ", blobs_used_, "."});
-    Tensor tensor = read_blob(found->second[blobs_used_++]);
+    if (blobs_used_ >= blobs_.size()) {
+      fail({"the weights lack its blob ", blobs_used_,
+            matcher_->is_shared(name_) ? "; each layer of one name needs blobs of its own." : "."});
+    }
+    Tensor tensor = read_blob(blobs_[blobs_used_++]);
     const Shape wanted = shape;
     if (const auto open = std::ranges::find_if(shape, [](int64_t extent) { return extent < 0; });
         open != shape.end()) {
@@ -182,7 +185,7 @@ class LayerBuilder {
   }
 
   Value weights(const Shape& shape, Attributes if_missing = {}) {
-    if (blobs_ != nullptr) return stored_weights(shape);
+    if (matcher_ != nullptr) return stored_weights(shape);
     if_missing.set({"shape", shape});
     return add("sennit.MissingWeights", {bottoms_.empty() ? Value{} : bottoms_[0]},
                std::move(if_missing));
@@ -260,8 +263,8 @@ class LayerBuilder {
       return add(mean ? "GlobalAveragePool" : "GlobalMaxPool", {only()});
     }
     Attributes attributes = window_of(p);
-    attributes.set(
-        {"ceil_mode", is("round_mode", "FLOOR", "1") || !p.get("ceil_mode", true) ? 0 : 2});
+    if (!is("round_mode", "FLOOR", "1") && p.get("ceil_mode", true))
+      attributes.set({"sennit.ceil_mode", 2});
     if (mean) attributes.set({"count_include_pad", 1});
     return add(mean ? "AveragePool" : "MaxPool", {only()}, attributes);
   }
@@ -269,12 +272,12 @@ class LayerBuilder {
   /// The third blob is what the other two have been summed over.
   Value batch_norm() {
     const TextField& p = settings("batch_norm_param");
-    only_if(p, "use_global_stats", {"true", "True", "1"});
+    only_if(p, "use_global_stats", {"true", "True", "t", "1"});
     // With use_global_stats they are no parameters: Caffe does not train them either.
-    Value mean = blobs_ != nullptr ? graph_.constant(blob({-1})) : weights({-1});
+    Value mean = matcher_ != nullptr ? graph_.constant(blob({-1})) : weights({-1});
     Value variance =
-        blobs_ != nullptr ? graph_.constant(blob({-1})) : weights({-1}, {{"mean", 1.0}});
-    if (blobs_ != nullptr) {
+        matcher_ != nullptr ? graph_.constant(blob({-1})) : weights({-1}, {{"mean", 1.0}});
+    if (matcher_ != nullptr) {
       const float count = blob({1}).values()[0];
       const Value factor = scalar(count == 0 ? 0 : 1 / count);
       mean = add("Mul", {mean, factor});
@@ -373,7 +376,8 @@ class LayerBuilder {
   const TextField& layer_;
   std::string name_;
   std::vector<Value> bottoms_;
-  const Blobs* blobs_;
+  BlobMatcher* matcher_;
+  LayerBlobs blobs_;
   NamedBlobs& named_;
   std::size_t blobs_used_ = 0;
 };

@@ -15,9 +15,9 @@
 
 namespace SENNIT_KERNELS {
 
-/// Without a folder, weights in other files are refused.
+/// `path` is where `file` came from. Without one, weights in other files are refused.
 SENNIT_KERNEL_TABLE Graph import_onnx(const std::string& name, std::string_view file,
-                                      const std::optional<std::filesystem::path>& folder);
+                                      const std::optional<std::filesystem::path>& path);
 SENNIT_KERNEL_TABLE Graph import_caffe(const std::string& name, std::string_view text,
                                        const std::string& weights_name,
                                        std::optional<std::string_view> weights);
@@ -42,10 +42,10 @@ inline std::string_view require_plausible(std::string_view file, const char* for
 }
 
 SENNIT_KERNEL_TABLE Graph import_onnx(const std::string& name, std::string_view file,
-                                      const std::optional<std::filesystem::path>& folder) {
+                                      const std::optional<std::filesystem::path>& path) {
   Graph graph{name};
   naming(name, [&] {
-    const onnx::Importer importer{graph, require_plausible(file, "an ONNX model"), folder};
+    const onnx::Importer importer{graph, require_plausible(file, "an ONNX model"), path};
   });
   return graph;
 }

@@ -9,7 +9,9 @@
 #include <unordered_map>
 #include <vector>
 
+#include <sennit/graph/naming.hpp>
 #include <sennit/import/onnx_messages.hpp>
+#include <sennit/import/onnx_other_floats.hpp>
 
 namespace sennit::detail::onnx {
 
@@ -18,8 +20,8 @@ inline constexpr int64_t last_opset = 27;
 
 class Importer {
  public:
-  Importer(Graph& graph, std::string_view file, std::optional<std::filesystem::path> folder)
-      : graph_(graph), files_{std::move(folder)} {
+  Importer(Graph& graph, std::string_view file, std::optional<std::filesystem::path> path)
+      : graph_(graph), files_{std::move(path)}, other_floats_(graph) {
     const std::optional<std::string_view> body = find_field(file, 7);
     if (!body) fail({"the file has no graph, so it is no ONNX model."});
     read_opset(file);
@@ -70,6 +72,16 @@ class Importer {
       fail({"the tensor \"", name, "\" is made twice."});
   }
 
+  Value add_initializer(const TensorHeader& header) {
+    if (!data_type(header.code, true))
+      return refuse("Initializer", header.name, "the type " + type_name(header.code));
+    StoredAs stored{header.code};
+    const Value value =
+        add_weights(graph_, std::string{header.name}, read_tensor(header, files_, &stored.doubles));
+    other_floats_.note_constant(value, std::move(stored));
+    return value;
+  }
+
   Value value_of(std::string_view name, std::string_view reader) {
     if (name.empty()) return {};
     for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
@@ -77,9 +89,8 @@ class Importer {
       if (found == scope->end()) continue;
       auto& [value, initializer] = found->second;
       if (value) return value;
-      return value = data_type(initializer->code, true)
-                         ? add_weights(graph_, std::string{name}, read_tensor(*initializer, files_))
-                         : refuse("Initializer", name, "the type " + type_name(initializer->code));
+      value = add_initializer(*initializer);
+      return value;
     }
     fail({"\"", reader, "\" reads the tensor \"", name, "\", which nothing makes."});
   }
@@ -147,8 +158,9 @@ class Importer {
     return results;
   }
 
-  /// Its name goes to `unsupported` if its kind is none of ours.
-  void add_attribute(std::string_view message, Attributes& attributes, std::string& unsupported) {
+  /// Its name goes to `unsupported` if its kind is none of ours. A tensor's type goes to `stored`.
+  void add_attribute(std::string_view message, Attributes& attributes, std::string& unsupported,
+                     StoredAs& stored) {
     std::string name;
     int64_t kind = 0;
     int64_t integer = 0;
@@ -171,6 +183,7 @@ class Importer {
         default: break;
       }
     }
+    if (attributes.contains(name)) fail({"a node has two attributes named \"", name, "\"."});
     switch (kind) {
       case 1: return attributes.set({name, real});
       case 2: return attributes.set({name, integer});
@@ -180,8 +193,10 @@ class Importer {
       case 8: return attributes.set({name, texts});
       default: break;
     }
-    if (kind == 4 && data_type(TensorHeader{bytes}.code, true))
-      return attributes.set({name, read_tensor(TensorHeader{bytes}, files_)});
+    if (kind == 4 && data_type(TensorHeader{bytes}.code, true)) {
+      stored = {TensorHeader{bytes}.code};
+      return attributes.set({name, read_tensor(TensorHeader{bytes}, files_, &stored.doubles)});
+    }
     unsupported += (unsupported.empty() ? "" : " and ") + name +
                    (kind == 4 ? " of type " + type_name(TensorHeader{bytes}.code) : "");
   }
@@ -196,8 +211,6 @@ class Importer {
       if (!attributes.contains("axis")) attributes.set({"axis", 1});
     } else if (op == "Resize" && opset_ < 11) {
       op = "Upsample";
-    } else if (op.ends_with("Pool") && attributes.get<int64_t>("ceil_mode", 0) > 1) {
-      unsupported = "ceil_mode above 1";  // which a graph keeps for the other formats' rules
     } else if (op == "Cast" && !data_type(attributes.get<int64_t>("to", 1), false)) {
       unsupported = "to = " + type_name(attributes.get<int64_t>("to"));
       attributes = {};
@@ -228,8 +241,9 @@ class Importer {
     for (const std::string_view name : node.inputs) inputs.push_back(value_of(name, node.name));
     Attributes attributes;
     std::string unsupported;
+    StoredAs stored;
     for (const std::string_view attribute : node.attributes)
-      add_attribute(attribute, attributes, unsupported);
+      add_attribute(attribute, attributes, unsupported, stored);
     std::string op{node.op};
     // Such operators and attributes are the library's own, and may change.
     const auto is_reserved = [](std::string_view name) { return name.starts_with("sennit."); };
@@ -237,12 +251,26 @@ class Importer {
         std::ranges::any_of(attributes, is_reserved, &Attribute::name))
       fail({"the node \"", node.name,
             "\" uses a name that starts with \"sennit.\", which is reserved."});
-    node.domain.empty() ? modernise(op, attributes, unsupported)
-                        : void(op = std::string{node.domain} + '.' + op);
+    if (node.domain.empty()) {
+      modernise(op, attributes, unsupported);
+    } else {
+      op = std::string{node.domain} + '.' + op;
+    }
     if (unsupported.empty() && node.outputs.size() == 1 && node.branches.empty()) {
-      if (auto weights = weights_in(op, inputs, attributes))
-        return define(node.outputs[0],
-                      {share_weights(graph_, std::string{node.outputs[0]}, std::move(weights))});
+      const std::string name{node.outputs[0]};
+      if (auto weights = weights_in(op, inputs, attributes)) {
+        const Value value = share_weights(graph_, name, std::move(weights));
+        if (inputs.empty()) {
+          other_floats_.note_constant(value, std::move(stored));
+        } else {
+          other_floats_.note_copy(value, inputs[0]);
+        }
+        return define(node.outputs[0], {value});
+      }
+      const Value exact = naming("the node \"" + std::string{node.name} + '"', [&] {
+        return other_floats_.compute_exactly(op, inputs, attributes, name);
+      });
+      if (exact) return define(node.outputs[0], {exact});
     }
 
     const std::vector<Value> outputs =
@@ -254,6 +282,8 @@ class Importer {
     GraphNode& added = Access::data(graph_).body.nodes.back();
     added.attributes = std::move(attributes);
     added.unsupported = unsupported;
+    if (node.domain.empty() && unsupported.empty())
+      other_floats_.note_node(added, std::move(stored));
     if (outputs.size() < node.outputs.size())
       fail({"the node \"", node.name, "\" (If) has more outputs than its branches."});
     for (std::size_t i = 0; i < node.outputs.size(); ++i) define(node.outputs[i], {outputs[i]});
@@ -261,6 +291,7 @@ class Importer {
 
   Graph& graph_;
   ExternalFiles files_;
+  OtherFloats other_floats_;
   int64_t opset_ = 0;
   bool has_weights_ = false;  ///< Among its initializers.
   std::vector<Scope> scopes_;

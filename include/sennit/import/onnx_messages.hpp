@@ -85,10 +85,13 @@ inline NodeMessage read_node(std::string_view message, int depth, std::size_t& n
   }
   if (node.attributes.size() > 256)
     fail({"the node \"", node.name, "\" has more than the limit of 256 attributes."});
+  const std::size_t listed_outputs = node.outputs.size();
   for (auto* names : {&node.inputs, &node.outputs}) {
     while (!names->empty() && names->back().empty()) names->pop_back();
   }
   if (node.name.empty() && !node.outputs.empty()) node.name = node.outputs.back();
+  // Elsewhere an output with no name is left out, but a Split cuts a part for each.
+  if (node.op == "Split" && node.domain.empty()) node.outputs.resize(listed_outputs);
   if (node.op != "If" || !node.domain.empty()) return node;
   for (const std::string_view name : {"then_branch", "else_branch"}) {
     const auto found = std::ranges::find(node.attributes, name, [](std::string_view one) {

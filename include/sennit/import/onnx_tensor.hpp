@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <filesystem>
 #include <map>
@@ -39,10 +40,14 @@ inline std::string type_name(int64_t code) {
                                                : "number " + std::to_string(code);
 }
 
+/// Whether the type is a floating-point one that a graph holds as float32.
+inline bool is_other_float(int64_t code) {
+  return code == float16 || code == float64 || code == bfloat16;
+}
+
 /// With `as_weights`, other floats count as float32.
 inline std::optional<DataType> data_type(int64_t code, bool as_weights) {
-  if (code == float32 || (as_weights && (code == float16 || code == float64 || code == bfloat16)))
-    return DataType::float32;
+  if (code == float32 || (as_weights && is_other_float(code))) return DataType::float32;
   if (code == int32) return DataType::int32;
   if (code == int64) return DataType::int64;
   return code == boolean ? std::optional{DataType::boolean} : std::nullopt;
@@ -61,10 +66,42 @@ struct TensorHeader {
   }
 };
 
-/// The model's folder, if it came from a path, and how much has been read of each file in it.
+/// The files that hold a model's external data.
 struct ExternalFiles {
-  std::optional<std::filesystem::path> folder;
+  std::optional<std::filesystem::path> model;  ///< None if the model came from memory.
   std::map<std::filesystem::path, int64_t> bytes_read{};
+
+  /// The file at `location`, with all links followed. It must lie in or below the model's folder.
+  /// If the model is itself a link, as in Hugging Face's cache, its target's folder counts too.
+  [[nodiscard]] std::filesystem::path find(const std::string& location) const {
+    namespace fs = std::filesystem;
+    if (!model)
+      fail({"its values are in the file \"", location,
+            "\", so the model must be read from a path."});
+    const auto refuse_outside = [&] {
+      fail({"its values are in \"", location, "\", which is outside the model's folder."});
+    };
+    const fs::path relative{location};
+    if (relative.empty() || relative.has_root_path() || location.find('\0') != std::string::npos ||
+        std::ranges::count(relative, "..") > 0)
+      refuse_outside();
+    std::error_code error;
+    const auto resolved = [&](const fs::path& path) {
+      fs::path real = fs::canonical(path, error);
+      if (error) fail_on_file(path, "read", error);
+      return real;
+    };
+    const fs::path folder = model->has_parent_path() ? model->parent_path() : ".";
+    const fs::path real_folder = resolved(*model).parent_path();
+    const bool is_beside_target =
+        !fs::exists(folder / relative, error) && fs::exists(real_folder / relative, error);
+    fs::path file = resolved((is_beside_target ? real_folder : folder) / relative);
+    const auto lies_in = [&](const fs::path& root) {
+      return std::ranges::mismatch(root, file).in1 == root.end();
+    };
+    if (!lies_in(resolved(folder)) && !lies_in(real_folder)) refuse_outside();
+    return file;
+  }
 };
 
 /// Values in a file beside the model.
@@ -85,34 +122,17 @@ struct ExternalData {
 
   /// At the first value, once it is known that the file has them all.
   [[nodiscard]] File open(ExternalFiles& files, int64_t bytes) const {
-    namespace fs = std::filesystem;
-    const std::optional<fs::path>& folder = files.folder;
-    if (!folder)
-      fail({"its values are in the file \"", location,
-            "\", so the model must be read from a path."});
-    const fs::path relative{location};
-    const auto refuse_outside = [&] {
-      fail({"its values are in \"", location, "\", which is outside the model's folder."});
-    };
-    if (relative.empty() || relative.has_root_path() || location.find('\0') != std::string::npos ||
-        std::ranges::count(relative, "..") > 0)
-      refuse_outside();
-    const fs::path path = *folder / relative;
+    const std::filesystem::path path = files.find(location);
     std::error_code error;
-    const auto size = static_cast<int64_t>(fs::file_size(path, error));
+    const auto size = static_cast<int64_t>(std::filesystem::file_size(path, error));
     if (error) fail_on_file(path, "read", error);
-    // A link may lead out too.
-    const fs::path real =
-        fs::canonical(path, error)
-            .lexically_relative(fs::canonical(folder->empty() ? "." : *folder, error));
-    if (real.empty() || *real.begin() == "..") refuse_outside();
     if (offset < 0 || length.value_or(bytes) != bytes || bytes > size - offset) {
       fail({"it needs ", bytes, " bytes, but is given ", length.value_or(bytes), " from ", offset,
             " of \"", location, "\", which has ", size, "."});
     }
     // Tied weights share their bytes, but a short model must not multiply a file without end.
-    files.bytes_read[real] += bytes;
-    if (files.bytes_read[real] / 16 > size)
+    files.bytes_read[path] += bytes;
+    if (files.bytes_read[path] / 16 > size)
       fail({"the tensors read \"", location, "\" more than the limit of 16 times over."});
     File file{std::fopen(path.string().c_str(), "rb")};
     if (!file || std::fseek(file.get(), offset, SEEK_SET) != 0)
@@ -121,19 +141,31 @@ struct ExternalData {
   }
 };
 
-template <class Stored>
+inline float to_float32(double value) {
+  if (!fits<float>(value)) fail({"a float64 value is beyond the range of float32."});
+  return static_cast<float>(value);
+}
+
+/// Whether any of `floats` differs from its double.
+inline bool are_rounded(std::span<const double> doubles, std::span<const float> floats) {
+  return !std::ranges::equal(doubles, floats, [](double wide, float narrow) {
+    return wide == static_cast<double>(narrow) || std::isnan(wide);
+  });
+}
+
+template <class Half>
 void widen_to_floats(const std::byte* from, std::span<float> to) {
   for (float& value : to) {
-    std::array<std::byte, sizeof(Stored)> bytes{};
-    std::memcpy(bytes.data(), std::exchange(from, from + sizeof(Stored)), sizeof(Stored));
-    if (!fits<float>(std::bit_cast<Stored>(bytes)))
-      fail({"a float64 value is beyond the range of float32."});
-    value = static_cast<float>(std::bit_cast<Stored>(bytes));
+    std::uint16_t bits = 0;
+    std::memcpy(&bits, std::exchange(from, from + sizeof bits), sizeof bits);
+    value = Half::from_bits(bits);
   }
 }
 
-/// Nothing is allocated for values that the file does not have. Its type must have a `data_type`.
-inline Tensor read_tensor(const TensorHeader& header, ExternalFiles& files) try {
+/// Reads a tensor whose type has a `data_type`. Floats of all types become float32. If that rounds
+/// any, `exact` gets the stored values. Nothing is allocated for values that the file lacks.
+inline Tensor read_tensor(const TensorHeader& header, ExternalFiles& files,
+                          std::vector<double>* exact = nullptr) try {
   Shape shape;
   Shape integers;
   std::vector<float> floats;
@@ -194,11 +226,17 @@ inline Tensor read_tensor(const TensorHeader& header, ExternalFiles& files) try 
   } else if (!converts) {
     copy_bytes(stored, tensor.bytes().data());
   }
-  if (code == float64) widen_to_floats<double>(stored.data(), tensor.values());
+  if (code == float64) {
+    std::vector<double> wide(to_size(tensor.size()));
+    copy_bytes(stored, reinterpret_cast<std::byte*>(wide.data()));
+    std::ranges::transform(wide, tensor.values().begin(), to_float32);
+    if (exact != nullptr && are_rounded(wide, tensor.values())) *exact = std::move(wide);
+  }
   if (code == float16) widen_to_floats<f16>(stored.data(), tensor.values());
   if (code == bfloat16) widen_to_floats<bf16>(stored.data(), tensor.values());
-  for (std::byte& byte : code == boolean ? tensor.bytes() : std::span<std::byte>{})
-    byte = std::byte{byte != std::byte{}};
+  if (code == boolean) {
+    for (std::byte& byte : tensor.bytes()) byte = std::byte{byte != std::byte{}};
+  }
   return tensor;
 } catch (const Error& error) {
   fail({"the tensor \"", header.name, "\": ", error.what()});

@@ -46,7 +46,7 @@ namespace sennit {
     detail::fail({name, ": an ONNX model names its own weights, so none may be given."});
   const std::vector<std::byte> file = detail::read_file(path);
   const std::string_view text = detail::as_text(file);
-  if (extension == ".onnx") return detail::import_onnx(name, text, path.parent_path());
+  if (extension == ".onnx") return detail::import_onnx(name, text, path);
   if (weights.empty())
     return extension == ".relay" ? detail::import_relay(name, text, nullptr)
                                  : detail::import_caffe(name, text, {}, {});

@@ -169,6 +169,19 @@ class Importer {
     return expression("result", 0);
   }
 
+  /// An integer is int32 unless it needs 64 bits or ends in `i64`. It never becomes a float.
+  static std::optional<Tensor> number(std::string_view word, int64_t line) {
+    if (const auto integer = parse_number<std::int32_t>(word)) return Tensor::scalar(*integer);
+    if (const auto integer =
+            parse_number<int64_t>(word.ends_with("i64") ? word.substr(0, word.size() - 3) : word))
+      return Tensor::scalar(*integer);
+    const std::optional<float> real = parse_number<float>(word);
+    if (!real) return std::nullopt;
+    if (word.find_first_not_of("+-0123456789") == std::string_view::npos)
+      fail({"line ", line, ": ", printable(word), " is beyond the range of int64."});
+    return Tensor::scalar(*real);
+  }
+
   Term expression(const std::string& name, int depth, std::string_view word = {}) {
     scanner_.require_depth(depth);
     const int64_t line = scanner_.line();
@@ -180,10 +193,8 @@ class Importer {
       return on_line(line, name, [&] { return Term::tuple(fields); });
     }
     if (word.empty()) word = scanner_.word("an expression");
-    if (const auto integer = parse_number<std::int32_t>(word))
-      return {graph_.constant(Tensor::scalar(*integer))};
-    if (const auto real = parse_number<float>(word))
-      return {graph_.constant(Tensor::scalar(*real))};
+    if (std::optional<Tensor> scalar = number(word, line))
+      return {graph_.constant(std::move(*scalar))};
     if (!scanner_.accept("("))
       fail({"line ", line, ": \"", printable(word),
             "\" is not supported; only calls, tuples and numbers are."});

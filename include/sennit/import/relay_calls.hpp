@@ -118,7 +118,7 @@ class CallBuilder {
       only_if("layout", "NCHW");
       only_if("out_layout", "NCHW");
       Attributes attributes = window("pool_size");
-      attributes.set({"ceil_mode", given_.get("ceil_mode", false) ? 3 : 0});
+      if (given_.get("ceil_mode", false)) attributes.set({"sennit.ceil_mode", 3});
       if (op == "nn.avg_pool2d")
         attributes.set({"count_include_pad", given_.get("count_include_pad", false)});
       return add(op == "nn.max_pool2d" ? "MaxPool" : "AveragePool", {in(0, 1)}, attributes);
@@ -237,11 +237,17 @@ class CallBuilder {
       for (std::size_t i = side; i < pairs.size(); i += 2) pads.push_back(pairs[i]);
     }
     const Value x = in(0, arguments_.size() == 2 ? 2 : 1);
-    const Value value = arguments_.size() == 2
-                            ? in(1, 2)
-                            : graph_.constant(Tensor::scalar(given_.get("pad_value", 0.0F)));
+    const Value value = arguments_.size() == 2 ? in(1, 2) : graph_.constant(pad_value());
     return add("Pad", {x, list(pads), add("CastLike", {value, x})},
                {{"mode", given_.get<std::string>("pad_mode", "constant")}});
+  }
+
+  /// The attribute is a double. A large whole number stays exact, in case the data are integers.
+  [[nodiscard]] Tensor pad_value() const {
+    const double value = given_.get("pad_value", 0.0);
+    const bool is_large = std::abs(value) > 0x1p24 && std::abs(value) < 0x1p63;
+    return is_large ? Tensor::scalar(static_cast<int64_t>(value))
+                    : Tensor::scalar(given_.get("pad_value", 0.0F));
   }
 
   /// It clips its indices unless it is told that they are in range.

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include <sennit/core/error.hpp>
+#include <sennit/io/text_literals.hpp>
 
 namespace sennit::detail {
 
@@ -157,7 +158,7 @@ class JsonParser {
     std::string result;
     while (!accept("\"")) {
       if (accept("\\u")) {
-        append_utf8(result, escaped_code());
+        append_utf8(escaped_code(), result);
       } else if (accept("\\")) {
         constexpr std::string_view letters = "\"\\/bfnrt";
         if (!accept_one_of(letters)) expected("an escape");
@@ -192,12 +193,6 @@ class JsonParser {
     const unsigned low = high < 0xdc00 && accept("\\u") ? hex() : 0;
     if (low < 0xdc00 || low >= 0xe000) expected("a whole surrogate pair");
     return 0x10000 + ((high - 0xd800) << 10U) + (low - 0xdc00);
-  }
-
-  static void append_utf8(std::string& text, unsigned code) {
-    const unsigned more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-    text += static_cast<char>((more > 0 ? 0xff80U >> more : 0) | code >> (6 * more));
-    for (unsigned i = more; i-- > 0;) text += static_cast<char>(0x80U | (code >> (6 * i) & 0x3fU));
   }
 
   std::string_view source_;

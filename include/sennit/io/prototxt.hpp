@@ -14,12 +14,16 @@
 namespace sennit::detail {
 
 struct TextField {
+  /// How a value is written. That of an octal or a hexadecimal integer is kept in decimal.
+  enum class Form { plain, quoted, other_radix };
+
   std::string name{};
   std::int64_t line = 0;
   bool is_message = false;
   std::string value{};
   std::vector<TextField> fields{};
   bool is_listed = false;  ///< It stood in square brackets.
+  Form form = Form::plain;
   mutable bool used = false;
 
   /// Of a repeated field.
@@ -50,8 +54,16 @@ struct TextField {
   template <class T>
   [[nodiscard]] T as() const {
     if (is_message) refuse("a value");
+    if (form == Form::quoted && !std::is_same_v<T, std::string>) refuse("written without quotes");
     if constexpr (std::is_same_v<T, std::string>) {
       return value;
+    } else if constexpr (std::is_same_v<T, float>) {
+      if (form == Form::other_radix)
+        fail({"line ", line, ": ", name, " starts with a 0 that makes it octal or hexadecimal, ",
+              "but must be a decimal number."});
+      const std::optional<float> number = parse_saturated_float(value);
+      if (!number) refuse("a number");
+      return *number;
     } else if constexpr (std::is_same_v<T, bool>) {
       if (value == "true" || value == "True" || value == "t" || value == "1") return true;
       if (value == "false" || value == "False" || value == "f" || value == "0") return false;
@@ -95,6 +107,22 @@ struct TextField {
   }
 };
 
+/// Reads a string, which may be in several parts, or a number or a name, which may have a sign.
+inline void parse_scalar(Scanner& scanner, TextField& field) {
+  if (scanner.at_quote()) {
+    field.form = TextField::Form::quoted;
+    while (scanner.at_quote()) field.value += scanner.quoted();
+    return;
+  }
+  field.value = scanner.word("a value");
+  if (field.value == "-") field.value += scanner.word("a number");
+  if (!has_radix_prefix(field.value)) return;
+  const std::optional<std::string> decimal = to_decimal(field.value);
+  if (!decimal) field.refuse("an octal integer after a leading 0, or a hexadecimal one after 0x");
+  field.value = *decimal;
+  field.form = TextField::Form::other_radix;
+}
+
 inline void parse_text_fields(Scanner& scanner, std::vector<TextField>& fields,
                               std::string_view closer, int depth) {
   scanner.require_depth(depth);
@@ -115,10 +143,9 @@ inline void parse_text_fields(Scanner& scanner, std::vector<TextField>& fields,
         parse_text_fields(scanner, field.fields, braces ? "}" : ">", depth + 1);
       } else if (!colon) {
         scanner.refuse(R"(":" or "{")");
-      } else if (!scanner.at_quote()) {
-        field.value = scanner.word("a value");
+      } else {
+        parse_scalar(scanner, field);
       }
-      while (!field.is_message && scanner.at_quote()) field.value += scanner.quoted();
       more = is_list && scanner.accept(",");
       if (is_list && !more) scanner.expect("]");
     }

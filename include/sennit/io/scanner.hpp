@@ -3,7 +3,6 @@
 // The tokens that Protocol Buffers' text and Relay's have in common.
 
 #include <algorithm>
-#include <charconv>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -11,22 +10,11 @@
 
 #include <sennit/core/error.hpp>
 #include <sennit/io/sniff.hpp>
+#include <sennit/io/text_literals.hpp>
 
 namespace sennit::detail {
 
 inline constexpr int max_nesting = 64;
-
-/// All of `text` as a number, in any locale. A real may end in `f`.
-template <class T>
-std::optional<T> parse_number(std::string_view text) {
-  if (std::is_floating_point_v<T> && text.ends_with('f') && !text.ends_with("inf"))
-    text.remove_suffix(1);
-  if (text.starts_with('+')) text.remove_prefix(1);
-  T value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc{} || end != text.data() + text.size()) return std::nullopt;
-  return value;
-}
 
 /// Skips white space, and comments from `#` or `//` to the line's end or between `/*` and `*/`.
 class Scanner {
@@ -69,11 +57,10 @@ class Scanner {
         advance(i + 1);
         return text;
       }
-      // Any other escape stays as it is written, which keeps different names apart.
-      if (rest_[i] == '\\' && i + 1 < rest_.size() &&
-          std::string_view{"\\\"'"}.find(rest_[i + 1]) != std::string_view::npos)
-        ++i;
-      text += rest_[i];
+      // A backslash that starts no escape stays, as in a Windows path.
+      const std::size_t escape = rest_[i] == '\\' ? append_escape(rest_.substr(i + 1), text) : 0;
+      if (escape == 0) text += rest_[i];
+      i += escape;
     }
     fail({"line ", line_, ": a string has no end."});
   }

@@ -97,7 +97,8 @@ T apply_either(const Map& map, T x, T y, T z) {
     case logical_xor: return (x != 0) != (y != 0);
     case logical_not: return x == 0;
     case where: return x != 0 ? y : z;
-    default: return x;
+    case cast: return x;
+    default: fail({"there is no kernel for this function of these types."});
   }
 }
 
@@ -153,6 +154,7 @@ inline int64_t apply(const Map& map, int64_t x, int64_t y, int64_t z) {
     case negate: return static_cast<int64_t>(-a);
     case abs: return x < 0 ? static_cast<int64_t>(-a) : x;
     case power: {
+      if (y < 0 && x == 0) fail({"an integer zero is raised to a negative power."});
       if (y < 0) return x == 1 ? 1 : x == -1 ? 1 - 2 * (y & 1) : 0;
       std::uint64_t result = 1;
       for (std::uint64_t base = a, left = b; left > 0; left /= 2, base *= base)

@@ -6,6 +6,7 @@
 
 #include <sennit/core/context.hpp>
 #include <sennit/core/job.hpp>
+#include <sennit/gemm/precision.hpp>
 #include <sennit/ops/strided.hpp>
 
 namespace sennit::detail {
@@ -41,6 +42,8 @@ class StepKernel {
   [[nodiscard]] virtual std::unique_ptr<OperationState> make_state() const { return nullptr; }
   /// False for weights that it has packed.
   [[nodiscard]] virtual bool reads(std::size_t /*input*/) const { return true; }
+  /// What it multiplies in.
+  [[nodiscard]] virtual Precision precision() const { return Precision::float32; }
 };
 
 /// One of the CPU's.

@@ -72,11 +72,6 @@ struct InputChecks {
                            copy_checked("index", in[0], -extent, extent - 1, out[0]);
                          }};
 
-  /// Limits: the steps.
-  CustomOperator lengths{.name = "lengths", .kernel = [](In in, Out out, const Attributes&) {
-                           copy_checked("length", in[0], 0, in[1].values<int64_t>()[0], out[0]);
-                         }};
-
   /// Limits: the classes. It also gives the number of labels that are not masked, or 1.
   CustomOperator labels{
       .name = "labels", .kernel = [](In in, Out out, const Attributes&) {

@@ -118,13 +118,14 @@ class NodeExporter {
       round_as_onnx();
     }
     take<int64_t>("spatial", 1);
+    take<int64_t>("sennit.rounded", 0);
     take<std::string>("round_mode", "");
   }
 
   /// Caffe's and Relay's rounding up is ONNX's, unless a last window can start past the input.
   void round_as_onnx() {
-    const auto mode = node_.attributes.get<int64_t>("ceil_mode", 0);
-    if (mode <= 1) return;
+    const auto mode = take<int64_t>("sennit.ceil_mode", 0);
+    if (mode == 0) return;
     const auto kernel = node_.attributes.get<Shape>("kernel_shape");
     const auto strides = node_.attributes.get("strides", Shape(kernel.size(), 1));
     const auto pads = node_.attributes.get("pads", Shape(2 * kernel.size(), 0));

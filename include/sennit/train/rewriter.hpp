@@ -48,7 +48,6 @@ class TrainingRewriter final : public Rewriter {
     for (std::size_t i = 0; i < ports_.parameters; ++i)
       program.slots[ports_.parameter(i)].on_device = on_device_;
     set_formats(program);
-    if (on_device_) check_lengths(program);
     if (!ports_.trains) return;
     const Id loss = program.outputs[0];
     if (program.slots[loss].type != DataType::float32 || program.slots[loss].size() != 1) {
@@ -114,20 +113,6 @@ class TrainingRewriter final : public Rewriter {
           product != nullptr && is_parameter(step.inputs[1]))
         product->format = ports_.format;
     }
-  }
-
-  /// The CPU's layers check their own.
-  void check_lengths(Program& program) const {
-    for (Step& step : std::exchange(program.steps, {})) {
-      if (step.is<Recurrence>() && step.inputs[Recurrence::lengths] != no_id) {
-        Emitter e{program, step.origin};
-        Id& lengths = step.inputs[Recurrence::lengths];
-        lengths = e.emit(Custom{&checks_.lengths}, {lengths, e.constant(e.shape(step.inputs[0]))},
-                         {DataType::int32, e.shape(lengths)});
-      }
-      program.steps.push_back(std::move(step));
-    }
-    program.number_steps();
   }
 
   /// All plans of a node share its packed weights and its tape.

@@ -54,6 +54,7 @@ class GpuKernels : public Backend {
       return std::make_unique<ReduceOperation>(*kind, site.inputs, output);
     if (site.step.is<Transfer>())
       return std::make_unique<TransferOperation>(tensor_bytes(output.type, output.shape));
+    require_copy(site.step, "GPU");
     checked_count({"CUDA", "the number of values in a copy"}, size_of(output.shape));
     auto copy = std::make_unique<CopyOperation>(site.inputs.size());
     for (const auto& [part, offset] : site.parts)

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <filesystem>
+#include <initializer_list>
 #include <memory>
+#include <span>
 
 #include <sennit/cuda/exec/device_run.cuh>
 #include <sennit/exec/executors.hpp>
@@ -64,6 +66,12 @@ class BasicModel : public detail::ModelBase {
   /// Into the outputs of an earlier run.
   void run(Context& context, sennit::Context& cpu, const Inputs& inputs, Outputs& outputs) const {
     execute(context, cpu, inputs, outputs, nullptr);
+  }
+
+  /// The same for a list in braces, which is not copied, however long it is.
+  void run(Context& context, sennit::Context& cpu, std::initializer_list<TensorRef> inputs,
+           Outputs& outputs) const {
+    run(context, cpu, std::span{inputs}, outputs);
   }
 
   /// One run with no CUDA graph, so that each step can be timed. The gaps between them are longer.

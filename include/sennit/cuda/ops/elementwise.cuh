@@ -11,56 +11,65 @@
 
 namespace sennit::detail::gpu {
 
-inline bool device_has(Function function) {
-  using enum Function;
-  return has_vectors(function) || function == negate || function == sqrt || function == log ||
-         function == erf || function == gelu || function == power || function == softplus ||
-         function == equal;
-}
+struct MapResult {
+  float value;
+  bool has_kernel = true;
+};
 
-/// Of the functions above. A NaN comes through each.
-SENNIT_DEVICE float map_value(const Map& map, float x, float y, float z = 0) {
+/// The one list of the element-wise functions that the GPU has. A NaN comes through each.
+SENNIT_HOST_DEVICE MapResult try_map(const Map& map, float x, float y, float z) {
   const auto within = [](float value, float low, float high) {
     value = value < low ? low : value;
     return value > high ? high : value;
   };
+  const bool x_is_nan = x != x;  // NOLINT(misc-redundant-expression)
   switch (map.function) {
-    case Function::multiply_add: return within(x * y + z, map.alpha, map.beta);
-    case Function::gate: return y > map.alpha && y < map.beta ? x : 0;
-    case Function::sigmoid_gradient: return x * y * (1 - y);
-    case Function::tanh_gradient: return x * (1 - y * y);
-    case Function::softplus: return (x < 0 ? 0 : x) + log1pf(expf(-fabsf(x)));
-    case Function::equal: return x == y ? 1 : 0;
-    case Function::add: return x + y;
-    case Function::subtract: return x - y;
-    case Function::multiply: return x * y;
-    case Function::divide: return x / y;
-    case Function::minimum: return x < y || isnan(x) ? x : y;
-    case Function::maximum: return x > y || isnan(x) ? x : y;
-    case Function::prelu: return x < 0 ? x * y : x;
-    case Function::clamp: return within(x, map.alpha, map.beta);
-    case Function::leaky_relu: return x < 0 ? x * map.alpha : x;
-    case Function::sigmoid: return 1 / (1 + expf(-x));
-    case Function::tanh: return tanhf(x);
-    case Function::exp: return expf(x);
-    case Function::silu: return x / (1 + expf(-x));
-    case Function::hard_sigmoid: return within(x * map.alpha + map.beta, 0, 1);
-    case Function::hard_swish: return x * within(x * map.alpha + map.beta, 0, 1);
-    case Function::abs: return fabsf(x);
-    case Function::negate: return -x;
-    case Function::sqrt: return sqrtf(x);
-    case Function::log: return logf(x);
-    case Function::erf: return erff(x);
-    case Function::gelu: return x * erfcf(x * -0.70710678F) / 2;
-    default: return powf(x, y);
+    case Function::multiply_add: return {within(x * y + z, map.alpha, map.beta)};
+    case Function::gate: return {y > map.alpha && y < map.beta ? x : 0};
+    case Function::sigmoid_gradient: return {x * y * (1 - y)};
+    case Function::tanh_gradient: return {x * (1 - y * y)};
+    case Function::softplus: return {(x < 0 ? 0 : x) + log1pf(expf(-fabsf(x)))};
+    case Function::equal: return {x == y ? 1.0F : 0.0F};
+    case Function::add: return {x + y};
+    case Function::subtract: return {x - y};
+    case Function::multiply: return {x * y};
+    case Function::divide: return {x / y};
+    case Function::minimum: return {x < y || x_is_nan ? x : y};
+    case Function::maximum: return {x > y || x_is_nan ? x : y};
+    case Function::prelu: return {x < 0 ? x * y : x};
+    case Function::clamp: return {within(x, map.alpha, map.beta)};
+    case Function::leaky_relu: return {x < 0 ? x * map.alpha : x};
+    case Function::sigmoid: return {1 / (1 + expf(-x))};
+    case Function::tanh: return {tanhf(x)};
+    case Function::exp: return {expf(x)};
+    case Function::silu: return {x / (1 + expf(-x))};
+    case Function::hard_sigmoid: return {within(x * map.alpha + map.beta, 0, 1)};
+    case Function::hard_swish: return {x * within(x * map.alpha + map.beta, 0, 1)};
+    case Function::abs: return {fabsf(x)};
+    case Function::negate: return {-x};
+    case Function::sqrt: return {sqrtf(x)};
+    case Function::log: return {logf(x)};
+    case Function::erf: return {erff(x)};
+    case Function::gelu: return {x * erfcf(x * -0.70710678F) / 2};
+    case Function::power: return {powf(x, y)};
+    default: return {0, false};
   }
+}
+
+inline bool device_has(Function function) { return try_map({function}, 1, 1, 1).has_kernel; }
+
+/// The function must be one that `device_has`.
+SENNIT_DEVICE float map_value(const Map& map, float x, float y, float z = 0) {
+  return try_map(map, x, y, z).value;
 }
 
 /// The output may be an input.
 class MapOperation final : public DeviceOperation {
  public:
   MapOperation(const Map& map, std::span<const Strided> inputs, const Strided& output)
-      : map_(map), inputs_(inputs.size()), indexer_(map_walk<4>(inputs, output)) {}
+      : map_(map), inputs_(inputs.size()), indexer_(map_walk<4>(inputs, output)) {
+    if (!device_has(map.function)) fail({"the GPU has no kernel for this element-wise function."});
+  }
 
   void enqueue(cuda::Context& context, const Operands& operands) const override {
     for_each(context.stream(), indexer_.size(),

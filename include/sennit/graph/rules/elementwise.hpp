@@ -49,13 +49,50 @@ inline void clip(Site& site) {
   site.give(x);
 }
 
+/// An importer sets `sennit.rounded` on a node whose operand it had to round to float32. That is
+/// harmless only if the result is float32 too.
+inline void require_unrounded(const Site& site, DataType result) {
+  if (site.flag("sennit.rounded") && result != DataType::float32)
+    fail({"its result is ", to_string(result), ", but an operand of another floating-point type ",
+          "was rounded to float32; export the model in float32."});
+}
+
+/// A double holds only 53 bits, so whole exponents take the integers' own power.
+inline Id integer_to_real_power(Emitter& emitter, Id x, Id y) {
+  const DataType type = emitter.type(x);
+  const Id whole = emitter.cast(y, DataType::int64);
+  const Id is_whole = emitter.map({Function::equal}, {whole, y}, DataType::boolean);
+  const Id exponent = emitter.map(
+      {Function::where}, {is_whole, whole, emitter.scalar(1, DataType::int64)}, DataType::int64);
+  return emitter.map({Function::where},
+                     {is_whole, emitter.map({Function::power}, {x, exponent}, type),
+                      emitter.map({Function::power}, {x, y}, type)},
+                     type);
+}
+
+/// Brings int64 exponents into the range that a double holds, and keeps them odd or even. Past
+/// 2^52, a power of a float depends on nothing else but the exponent's sign.
+inline Id exponent_for_doubles(Emitter& emitter, Id y) {
+  const auto number = [&](int64_t value) { return emitter.scalar(value, DataType::int64); };
+  constexpr int64_t limit = int64_t{1} << 52;
+  const Id clamped = emitter.map(Function::minimum,
+                                 emitter.map(Function::maximum, y, number(-limit)), number(limit));
+  const Id excess = emitter.map(Function::subtract, y, clamped);
+  return emitter.map(Function::add, clamped, emitter.map(Function::remainder, excess, number(2)));
+}
+
 inline void power(Site& site) {
   const Id x = number_input(site, 0);
-  const Id y = number_input(site, 1);
+  Id y = number_input(site, 1);
+  require_unrounded(site, site.type(x));
   if (site.is_constant(y) && site.size(y) == 1 && site.rank(y) <= site.rank(x) &&
       site.known_scalar<double>(1) == 2) {
     return site.give(site.map(Function::multiply, x, x));
   }
+  const bool is_real = site.type(x) == DataType::float32;
+  if (!is_real && site.type(y) == DataType::float32)
+    return site.give(integer_to_real_power(site, x, y));
+  if (is_real && site.type(y) == DataType::int64) y = exponent_for_doubles(site, y);
   site.give(site.map({Function::power}, {x, y}, site.type(x)));
 }
 
@@ -176,7 +213,7 @@ inline void add_arithmetic(Operators& all) {
                  }});
   all.push_back({"Reciprocal", 1, 1, "",
                  [](Site& site) { site.give(site.map(divide, site.scalar(1), site.real(0))); }});
-  all.push_back({"Pow", 2, 1, "", rules::power});
+  all.push_back({"Pow", 2, 1, "sennit.rounded", rules::power});
   all.push_back({"Mod", 2, 1, "fmod=0|1", [](Site& site) {
                    const Id x = number_input(site, 0);
                    if (site.type(x) == DataType::float32 && !site.flag("fmod"))
@@ -210,7 +247,7 @@ inline void add_logic(Operators& all) {
   all.push_back({"IsNaN", 1, 1, "", [](Site& site) {
                    site.give(site.map({Function::is_nan}, {site.real(0)}, DataType::boolean));
                  }});
-  all.push_back({"IsInf", 1, 1, "detect_negative detect_positive", [](Site& site) {
+  all.push_back({"IsInf", 1, 1, "detect_negative=0|1 detect_positive=0|1", [](Site& site) {
                    site.give(
                        site.map({is_infinite, site.flag("detect_negative", true) ? 1.0F : 0.0F,
                                  site.flag("detect_positive", true) ? 1.0F : 0.0F},
@@ -223,17 +260,20 @@ inline void add_logic(Operators& all) {
                  }});
   // The last two attributes concern only 8-bit floats.
   all.push_back(
-      {"Cast", 1, 1, "to=1|6|7|9 saturate round_mode",
+      {"Cast", 1, 1, "to=1|6|7|9 saturate=0|1 round_mode=up|down|nearest",
        [](Site& site) { site.give(site.cast(site.in(0), *type_from_onnx(site.integer("to")))); },
        "To float32, int32, int64 or bool"});
-  all.push_back({"CastLike", 2, 1, "saturate round_mode",
-                 [](Site& site) { site.give(site.cast(site.in(0), site.type(site.in(1)))); }});
+  all.push_back(
+      {"CastLike", 2, 1, "saturate=0|1 round_mode=up|down|nearest sennit.rounded", [](Site& site) {
+         require_unrounded(site, site.type(site.in(1)));
+         site.give(site.cast(site.in(0), site.type(site.in(1))));
+       }});
 }
 
 /// `root` is the p-th of `sum`. Its slope at zero is infinite, but a norm of zeros passes on
 /// nothing.
 inline Id as_norm(Emitter& emitter, Id root, Id sum, double p) {
-  if (root == sum || emitter.type(sum) != DataType::float32) return root;
+  if (root == sum) return root;
   emitter.set_gradient(root, {{sum}, [=](Emitter& e, Id dy) {
                                 const Id slope = e.map(Function::divide, root, e.scaled(sum, p));
                                 return std::vector{e.map(Function::multiply, dy,

@@ -265,7 +265,7 @@ inline void triangle(Site& site) {
 
 inline void add_movement(Operators& all) {
   all.push_back({"Transpose", 1, 1, "perm sennit.partial", transpose});
-  all.push_back({"Trilu", 2, 1, "upper", triangle});
+  all.push_back({"Trilu", 2, 1, "upper=0|1", triangle});
   all.push_back({"Slice", 5, 1, "starts ends axes", slice});
   all.push_back({"Split", 2, Operator::many, "axis split num_outputs", split});
   all.push_back({"Concat", Operator::many, 1, "axis", [](Site& site) {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include <sennit/graph/sequence_lengths.hpp>
 #include <sennit/graph/site.hpp>
 #include <sennit/rnn/cell_definition.hpp>
 
@@ -31,9 +32,11 @@ inline RecurrentShape recurrent_shape(const Site& site, Id x) {
                                    : Direction::both};
 }
 
-inline Id lengths_input(Site& site, std::size_t index, int64_t batch) {
-  return site.has(index) ? site.reshape(site.cast(site.in(index), DataType::int32), {batch})
-                         : no_id;
+/// The layer checks lengths of int32 itself. Others are checked before they are narrowed.
+inline Id lengths_input(Site& site, std::size_t index, Id frames) {
+  if (!site.has(index)) return no_id;
+  const Id lengths = site.reshape(site.in(index), {site.shape(frames)[1]});
+  return site.type(lengths) == DataType::int32 ? lengths : checked_lengths(site, lengths, frames);
 }
 
 inline std::vector<Id> emit_recurrence(Site& site, const Recurrence& recurrence,
@@ -81,7 +84,7 @@ inline void engine_recurrent(Site& site) {
                          cell.unit_weights > 0 || site.has(5)
                              ? site.real(5, {shape.directions() * cell.unit_weights, shape.hidden})
                              : no_id,
-                         lengths_input(site, Recurrence::lengths, batch)};
+                         lengths_input(site, Recurrence::lengths, site.in(0))};
   while (inputs.size() < Recurrence::states + to_size(cell.states)) {
     inputs.push_back(site.has(inputs.size())
                          ? site.real(inputs.size(), {shape.directions(), batch, shape.hidden})
@@ -127,15 +130,16 @@ inline void recurrent(Site& site, const Shape& order) {
                          kind == Recurrence::Kind::peephole_lstm
                              ? reordered(or_zeros(7, {passes, 3 * hidden}), {0, 2, 1})
                              : no_id,
-                         lengths_input(site, 4, batch)};
+                         lengths_input(site, 4, x)};
   for (std::size_t index = 5; index <= (gates == 4 ? 6U : 5U); ++index) {
     inputs.push_back(site.has(index)
                          ? swapped(site.real(index, {batch_first ? batch : passes,
                                                      batch_first ? passes : batch, hidden}))
                          : no_id);
   }
-  const std::vector<Id> results = emit_recurrence(
-      site, {kind, shape, site.number("clip", std::numeric_limits<float>::max())}, inputs);
+  const float clip = site.number("clip", std::numeric_limits<float>::max());
+  if (is_nan(clip) || clip <= 0) fail({"clip is ", std::to_string(clip), ", but must be above 0."});
+  const std::vector<Id> results = emit_recurrence(site, {kind, shape, clip}, inputs);
   site.give(site.permute(site.reshape(results[0], {steps, batch, passes, hidden}),
                          batch_first ? Shape{1, 0, 2, 3} : Shape{0, 2, 1, 3}));
   for (std::size_t i = 1; i < results.size(); ++i) site.give(swapped(results[i]));

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include <sennit/graph/rules/integer_reductions.hpp>
 #include <sennit/graph/rules/windows.hpp>
 
 namespace sennit::detail::rules {
@@ -21,27 +22,22 @@ inline Id sum_of_squares(Emitter& emitter, Id x, const Axes& axes) {
   return emitter.sum_of_products(x, x, axes);
 }
 
-/// A function of reals, on any type.
-inline Id through_reals(Emitter& emitter, Function function, Id x) {
-  return emitter.cast(emitter.map({function}, emitter.cast(x, DataType::float32)), emitter.type(x));
-}
-
 inline Id log_sum_exp(Emitter& emitter, Id x, const Axes& axes) {
   using enum Function;
-  const DataType type = emitter.type(x);
-  x = emitter.cast(x, DataType::float32);
+  if (emitter.type(x) != DataType::float32)
+    return reduce_integers<integer_log_sum_exp>(emitter, x, axes);
   constexpr float largest = std::numeric_limits<float>::max();
   const Id top =
       emitter.map({clamp, -largest, largest}, emitter.reduce(Reduction::maximum, x, axes));
   const Id total =
       emitter.reduce(Reduction::sum, emitter.map({exp}, emitter.map(subtract, x, top)), axes);
-  return emitter.cast(emitter.map(add, emitter.map({log}, total), top), type);
+  return emitter.map(add, emitter.map({log}, total), top);
 }
 
 inline void add_reductions(Operators& all) {
   const auto add = [&](const char* name,
                        const std::function<Id(Emitter&, Id, const Axes&)>& reduce) {
-    all.push_back({name, 2, 1, "axes keepdims noop_with_empty_axes", [=](Site& site) {
+    all.push_back({name, 2, 1, "axes keepdims=0|1 noop_with_empty_axes=0|1", [=](Site& site) {
                      const std::size_t rank = site.rank(site.in(0));
                      Axes axes = Site::axes(site.list("axes", 1).value_or(Shape{}), rank);
                      if (axes.empty() && !site.flag("noop_with_empty_axes"))
@@ -56,23 +52,29 @@ inline void add_reductions(Operators& all) {
                                    {"ReduceMax", Reduction::maximum}}) {
     add(name, [k = kind](Emitter& e, Id x, const Axes& axes) { return e.reduce(k, x, axes); });
   }
-  add("ReduceMean", mean);
+  add("ReduceMean", [](Emitter& e, Id x, const Axes& axes) {
+    if (e.type(x) != DataType::float32) return reduce_integers<integer_mean>(e, x, axes);
+    return mean(e, x, axes);
+  });
   add("ReduceSumSquare", sum_of_squares);
   add("ReduceLogSumExp", log_sum_exp);
   add("ReduceL1", [](Emitter& e, Id x, const Axes& axes) {
     return e.reduce(Reduction::sum, e.map({Function::abs}, x), axes);
   });
   add("ReduceL2", [](Emitter& e, Id x, const Axes& axes) {
+    if (e.type(x) != DataType::float32) return reduce_integers<integer_norm>(e, x, axes);
     const Id sum = sum_of_squares(e, x, axes);
-    return as_norm(e, through_reals(e, Function::sqrt, sum), sum, 2);
+    return as_norm(e, e.map({Function::sqrt}, sum), sum, 2);
   });
   add("ReduceLogSum", [](Emitter& e, Id x, const Axes& axes) {
-    return through_reals(e, Function::log, e.reduce(Reduction::sum, x, axes));
+    if (e.type(x) != DataType::float32) return reduce_integers<integer_log_sum>(e, x, axes);
+    return e.map({Function::log}, e.reduce(Reduction::sum, x, axes));
   });
 
   for (const bool largest : {true, false}) {
     all.push_back(
-        {largest ? "ArgMax" : "ArgMin", 1, 1, "axis keepdims select_last_index", [=](Site& site) {
+        {largest ? "ArgMax" : "ArgMin", 1, 1, "axis keepdims=0|1 select_last_index=0|1",
+         [=](Site& site) {
            Shape shape = site.shape(number_input(site, 0));
            const std::size_t axis = Site::axis(site.integer("axis", 0), shape.size());
            if (std::exchange(shape[axis], 1) == 0) fail({"axis ", axis, " is empty."});

@@ -173,8 +173,8 @@ inline void add_resizing(Operators& all) {
        "mode=nearest|linear|cubic nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil "
        "coordinate_transformation_mode=half_pixel|half_pixel_symmetric|pytorch_half_pixel|align_"
        "corners|asymmetric|tf_half_pixel_for_nn|tf_crop_and_resize "
-       "keep_aspect_ratio_policy=stretch|not_larger|not_smaller antialias axes cubic_coeff_a "
-       "exclude_outside extrapolation_value",
+       "keep_aspect_ratio_policy=stretch|not_larger|not_smaller antialias=0|1 axes cubic_coeff_a "
+       "exclude_outside=0|1 extrapolation_value",
        resize, "float32"});
   all.push_back({"Upsample", 2, 1, "mode=nearest|linear|bilinear scales", upsample, "float32"});
 }

@@ -68,17 +68,30 @@ inline void shape_of(Site& site) {
       Shape(shape.begin() + start, shape.begin() + std::max(start, bound("end", INT32_MAX)))));
 }
 
+/// The number of values from `start` up to or down to `limit`, or 2^63 - 1 if there are more.
+inline int64_t range_size(int64_t start, int64_t limit, int64_t delta) {
+  if (delta > 0 ? limit <= start : limit >= start) return 0;
+  const auto distance = [](int64_t a, int64_t b) {
+    return static_cast<std::uint64_t>(std::max(a, b)) - static_cast<std::uint64_t>(std::min(a, b));
+  };
+  const std::uint64_t size = (distance(start, limit) - 1) / distance(delta, 0) + 1;
+  return static_cast<int64_t>(std::min<std::uint64_t>(size, INT64_MAX));
+}
+
+inline int64_t range_size(double start, double limit, double delta) {
+  const double size = std::ceil((limit - start) / delta);
+  return std::isnan(size) ? INT64_MAX : std::max<int64_t>(convert<int64_t>(size), 0);
+}
+
 inline void range(Site& site) {
   const DataType type = site.type(number_input(site, 0));
   const auto make = [&]<class Wide>(Wide) {
     const auto start = site.known_scalar<Wide>(0);
     const auto delta = site.known_scalar<Wide>(2);
-    const long double count = std::ceil(
-        (static_cast<long double>(site.known_scalar<Wide>(1)) - static_cast<long double>(start)) /
-        static_cast<long double>(delta));
-    if (delta == 0 || !(count <= 1 << 28))
+    const int64_t size = delta == 0 ? 0 : range_size(start, site.known_scalar<Wide>(1), delta);
+    if (delta == 0 || size > 1 << 28)
       fail({"delta must not be 0, and the range must have at most 2^28 values."});
-    Tensor result = site.zeros({type, {count > 0 ? static_cast<int64_t>(count) : 0}});
+    Tensor result = site.zeros({type, {size}});
     Wide value = start;
     for (int64_t i = 0; i < result.size(); ++i) {
       if (i > 0) value += delta;
@@ -131,7 +144,7 @@ inline void missing_weights(Site& site) {
 inline void add_shapes(Operators& all) {
   all.push_back({"Identity", 1, 1, "", [](Site& site) { site.give(site.in(0)); }});
   all.push_back({"Dropout", 3, 2, "ratio seed", dropout, "Not in training mode"});
-  all.push_back({"Reshape", 2, 1, "allowzero", reshape});
+  all.push_back({"Reshape", 2, 1, "allowzero=0|1", reshape});
   all.push_back({"Flatten", 1, 1, "axis", flatten});
   all.push_back({"Squeeze", 2, 1, "axes", squeeze});
   all.push_back({"Unsqueeze", 2, 1, "axes", unsqueeze});

@@ -64,8 +64,8 @@ inline std::vector<WindowAxis> window_axes(const Site& site, const Shape& kernel
 
 enum class Pooling { max, mean, sum };
 
-/// `ceil_mode` 2 is Caffe's, which keeps a last window past the input unless there is padding, and
-/// 3 is Relay's, which always does.
+/// `sennit.ceil_mode` 2 is Caffe's, which keeps a last window past the input unless there is
+/// padding, and 3 is Relay's, which always does.
 inline AxisTaps pooling_taps(const Site& site, const WindowAxis& axis, std::size_t index,
                              Pooling kind) {
   const int64_t room = axis.before + axis.inputs + axis.after - axis.reach();
@@ -80,7 +80,8 @@ inline AxisTaps pooling_taps(const Site& site, const WindowAxis& axis, std::size
           " is not supported where the stride skips the last two inputs, as "
           "TensorFlow and ONNX Runtime disagree on it."});
   }
-  const int64_t rounding = mode == "NOTSET" ? site.integer("ceil_mode", 0) : 0;
+  const int64_t rounding =
+      mode == "NOTSET" ? site.integer("sennit.ceil_mode", site.integer("ceil_mode", 0)) : 0;
   if (room + (rounding != 0 ? axis.stride - 1 : 0) < 0)
     fail({"a window of ", axis.reach(), " does not fit in an input of ", axis.inputs,
           " and its padding."});
@@ -146,15 +147,15 @@ inline void local_response(Site& site) {
 }
 
 inline void add_poolings(Operators& all) {
-  const std::string common = std::string{window_attributes} + " ceil_mode";
+  const std::string common = std::string{window_attributes} + " ceil_mode=0|1 sennit.ceil_mode=2|3";
   const auto spatial = [](const Site& site) {
     site.require_rank(0, 3);
     return axes_from(2, site.rank(site.real(0)));
   };
-  all.push_back({"MaxPool", 1, 1, common + " storage_order",
+  all.push_back({"MaxPool", 1, 1, common + " storage_order=0|1",
                  [](Site& site) { site.give(pool(site, site.real(0), Pooling::max)); },
                  "Without the output Indices"});
-  all.push_back({"AveragePool", 1, 1, common + " count_include_pad",
+  all.push_back({"AveragePool", 1, 1, common + " count_include_pad=0|1",
                  [](Site& site) { site.give(pool(site, site.real(0), Pooling::mean)); }});
   all.push_back({"LpPool", 1, 1, common + " p", [](Site& site) {
                    site.give(lp_norm(site, [&](Id x) { return pool(site, x, Pooling::sum); }));
