@@ -53,6 +53,9 @@ TEST_CASE("a vector of tensors is a list of inputs", "[model]") {
   CHECK(first_output(sum_of_inputs(12), tensors) == Floats{12});
   const Inputs temporaries{std::vector(2, Tensor::scalar(3.0F))};
   CHECK(first_output(sum_of_inputs(2), temporaries) == Floats{6});
+  Context context;
+  const Inputs results{sum_of_inputs(12).run(context, tensors)};
+  CHECK(first_output(sum_of_inputs(1), results) == Floats{12});
 }
 
 CustomOperator scalar_operator(decltype(CustomOperator::kernel) kernel) {

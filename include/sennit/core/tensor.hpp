@@ -228,13 +228,13 @@ class TensorRef {
   }
 
   /// For the model's input of this name, wherever it stands in the list.
-  TensorRef(std::string_view name, const TensorRef& tensor) : TensorRef(tensor) {
+  TensorRef(std::string_view name, TensorRef tensor) : TensorRef(std::move(tensor)) {
     name_ = name;
     own_name_.clear();
   }
 
   template <std::same_as<std::string> Name>
-  TensorRef(Name&& name, const TensorRef& tensor) : TensorRef(std::string_view{}, tensor) {
+  TensorRef(Name&& name, TensorRef tensor) : TensorRef(std::string_view{}, std::move(tensor)) {
     own_name_ = std::forward<Name>(name);
   }
 

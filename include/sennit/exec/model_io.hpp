@@ -39,7 +39,10 @@ class Inputs {
     if constexpr (std::ranges::borrowed_range<List>) {
       keep(std::ranges::begin(tensors), std::ranges::size(tensors));
     } else {
-      keep(std::make_move_iterator(std::ranges::begin(tensors)), std::ranges::size(tensors));
+      // Constant tensors cannot be taken over, so they are copied.
+      std::vector<Tensor> own(std::make_move_iterator(std::ranges::begin(tensors)),
+                              std::make_move_iterator(std::ranges::end(tensors)));
+      keep(std::make_move_iterator(own.begin()), own.size());
     }
   }
 
