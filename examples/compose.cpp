@@ -18,6 +18,7 @@
 #include <vector>
 
 #include <sennit/distributed.hpp>
+#include <sennit/model.hpp>
 
 namespace {
 

@@ -76,6 +76,10 @@ bool matches(const Graph& graph, const fs::path& folder, Context& context) {
       good = good && deviation.within(1e-4);
     }
   }
+  if (!detail::extensions().bf16(supported_isas().back())) {
+    std::cout << "bf16 is skipped: this CPU has none\n";
+    return good;
+  }
   const Outputs rounded = Model{graph, {.precision = Precision::bfloat16}}.run(
       context, std::vector<TensorRef>(inputs.begin(), inputs.end()));
   test::Deviation deviation;

@@ -54,7 +54,7 @@ inline void add_reductions(Operators& all) {
   }
   add("ReduceMean", [](Emitter& e, Id x, const Axes& axes) {
     if (e.type(x) != DataType::float32) return reduce_integers<integer_mean>(e, x, axes);
-    return mean(e, x, axes);
+    return e.reduce(Reduction::mean, x, axes);
   });
   add("ReduceSumSquare", sum_of_squares);
   add("ReduceLogSumExp", log_sum_exp);

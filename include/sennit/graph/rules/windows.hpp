@@ -112,15 +112,6 @@ inline Id pool(Site& site, Id x, Pooling kind) {
   return site.window(x, std::move(window));
 }
 
-/// The mean over some axes, which keep one value.
-inline Id mean(Emitter& emitter, Id x, const std::vector<std::size_t>& axes) {
-  if (emitter.type(x) == DataType::float32) return emitter.reduce(Reduction::mean, x, axes);
-  int64_t count = 1;
-  for (const std::size_t axis : axes) count *= emitter.shape(x)[axis];
-  return emitter.map(Function::divide, emitter.reduce(Reduction::sum, x, axes),
-                     emitter.scalar(count, emitter.type(x)));
-}
-
 /// `combine(|x|^p)^(1 / p)`
 template <class Combine>
 Id lp_norm(Site& site, const Combine& combine) {
@@ -163,8 +154,9 @@ inline void add_poolings(Operators& all) {
   all.push_back({"GlobalMaxPool", 1, 1, "", [=](Site& site) {
                    site.give(site.reduce(Reduction::maximum, site.real(0), spatial(site)));
                  }});
-  all.push_back({"GlobalAveragePool", 1, 1, "",
-                 [=](Site& site) { site.give(mean(site, site.real(0), spatial(site))); }});
+  all.push_back({"GlobalAveragePool", 1, 1, "", [=](Site& site) {
+                   site.give(site.reduce(Reduction::mean, site.real(0), spatial(site)));
+                 }});
   all.push_back({"GlobalLpPool", 1, 1, "p", [=](Site& site) {
                    site.give(lp_norm(
                        site, [&](Id x) { return site.reduce(Reduction::sum, x, spatial(site)); }));
