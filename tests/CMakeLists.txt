@@ -36,7 +36,8 @@ set(unit_test_sources
   conv/property_test.cpp conv/refusal_test.cpp
   core/half_test.cpp core/team_test.cpp core/view_test.cpp
   gemm/dense_test.cpp gemm/precision_test.cpp host/guest_test.cpp
-  io/layout_test.cpp io/npy_test.cpp io/safetensors_test.cpp io/wav_test.cpp
+  io/file_format_test.cpp io/layout_test.cpp io/npy_test.cpp io/safetensors_test.cpp
+  io/wav_test.cpp
   rnn/behaviour_test.cpp rnn/cell_test.cpp rnn/d_lstm_test.cpp rnn/engine_test.cpp
   rnn/refusal_test.cpp rnn/torch_test.cpp simd/isa_test.cpp)
 set(SENNIT_TEST_FILES "." CACHE STRING "A regular expression for the files to build into unit_tests")

@@ -7,6 +7,7 @@
 #include <sennit/core/hide_macros.inl>
 //
 #include <sennit/core.hpp>
+#include <sennit/io/file_format.hpp>
 #include <sennit/io/layout.hpp>
 #include <sennit/io/npy.hpp>
 #include <sennit/io/npy_tensor.hpp>

@@ -80,6 +80,9 @@ inline void files(const Path& path, Raw bytes, Array<float> array) {
   dict.set("a", dict.get<float>("b"));
   dict.set("a", Floats{array}, dict.shape("b"));
   are<bool>(dict.contains("a"), dict.erase("a"), dict == parse_safetensors(bytes));
+  const FileFormat format{.name = "mine", .version = 2, .checksummed_since = 2};
+  format.mark(dict);
+  are<int>(format.version_of(dict));
   write_safetensors(path, dict);
   are<Audio>(read_wav(path), parse_wav(bytes), Audio{.sample_rate = 8000, .samples = array});
 }

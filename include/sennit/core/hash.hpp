@@ -3,11 +3,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
 
 namespace sennit::detail {
 
-/// FNV-1a's step on whole words. It tells honest things apart, and no more. Checkpoints hold it.
+/// FNV-1a's step on whole words: quick, and not cryptographic. Checkpoints hold its values, and
+/// `Layers` seeds weights with it, so it must never change.
 struct Hash {
   std::uint64_t value = 0;
 
@@ -26,5 +28,40 @@ struct Hash {
     return add({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
   }
 };
+
+/// A hash for trees, whose words may be other digests. Every word goes through SplitMix64's
+/// finaliser, and every text is preceded by its length, so moving a part changes the value. It is
+/// the same on every platform, and not cryptographic. Checkpoints hold its values, so it must never
+/// change.
+struct Digest {
+  std::uint64_t value = 0;
+
+  constexpr Digest& add(std::uint64_t word) {
+    value = (value ^ word) + 0x9e3779b97f4a7c15U;
+    value = (value ^ (value >> 30)) * 0xbf58476d1ce4e5b9U;
+    value = (value ^ (value >> 27)) * 0x94d049bb133111ebU;
+    value ^= value >> 31;
+    return *this;
+  }
+
+  /// Takes the bytes eight at a time, as little-endian words.
+  constexpr Digest& add(std::string_view text) {
+    add(text.size());
+    for (std::size_t start = 0; start < text.size(); start += 8) {
+      std::uint64_t word = 0;
+      for (std::size_t i = start; i < text.size() && i < start + 8; ++i)
+        word |= std::uint64_t{static_cast<unsigned char>(text[i])} << (8 * (i - start));
+      add(word);
+    }
+    return *this;
+  }
+};
+
+/// A hash as 16 hexadecimal digits in lower case.
+inline std::string hex_digits(std::uint64_t hash) {
+  std::string digits;
+  for (int shift = 60; shift >= 0; shift -= 4) digits += "0123456789abcdef"[(hash >> shift) & 15];
+  return digits;
+}
 
 }  // namespace sennit::detail

@@ -2,6 +2,10 @@
 
 // A safetensors file is the length of a JSON header in 8 bytes, that header, and the tensors' bytes
 // with no gap. All is little-endian.
+//
+// Sennit's own formats add the metadata "sennit.checksum": "crc64:" and 16 hexadecimal digits,
+// which are the CRC of every byte of the file but those digits. In a `TensorDict` that entry is
+// just "crc64": reading checks and drops the digits, and writing computes them afresh.
 
 #include <algorithm>
 #include <bit>
@@ -16,7 +20,9 @@
 #include <vector>
 
 #include <sennit/core/error.hpp>
+#include <sennit/core/hash.hpp>
 #include <sennit/core/sizes.hpp>
+#include <sennit/io/crc64.hpp>
 #include <sennit/io/file.hpp>
 #include <sennit/io/json.hpp>
 #include <sennit/io/sniff.hpp>
@@ -28,6 +34,11 @@ namespace detail {
 static_assert(std::endian::native == std::endian::little);
 
 inline constexpr std::string_view metadata_name = "__metadata__";
+inline constexpr const char* checksum_key = "sennit.checksum";
+inline constexpr const char* checksum_kind = "crc64";
+/// What stands before the checksum's digits in a file's header.
+inline constexpr std::string_view checksum_opening = R"("sennit.checksum":"crc64:)";
+inline constexpr std::size_t checksum_digits = 16;
 
 /// 0 for a type that is not known. The 8-bit floats and the complex type are kept, but not
 /// converted.
@@ -77,10 +88,28 @@ class SafetensorsParser {
       fail({source_, ": the tensors take ", end, " bytes, but the file has ", data_.size(),
             " after its header."});
     }
+    if (dict.metadata.contains(checksum_key)) {
+      require_checksum();
+      dict.metadata[checksum_key] = checksum_kind;
+    }
     return dict;
   }
 
  private:
+  void require_checksum() const {
+    const std::string_view header = file_.substr(0, file_.size() - data_.size());
+    const std::size_t opening = header.find(checksum_opening);
+    const std::size_t digits = opening + checksum_opening.size();
+    if (opening != std::string_view::npos && digits + checksum_digits <= header.size()) {
+      Crc64 crc;
+      crc.add(file_.substr(0, digits)).add(file_.substr(digits + checksum_digits));
+      if (header.substr(digits, checksum_digits) == hex_digits(crc.value())) return;
+    }
+    fail({source_,
+          ": its contents do not match its checksum, so it is damaged, or another program ",
+          "has rewritten it; use another copy of the file."});
+  }
+
   std::string_view split_header() {
     std::uint64_t size = 0;
     if (file_.size() >= sizeof(size)) std::memcpy(&size, file_.data(), sizeof(size));
@@ -168,7 +197,8 @@ inline std::string quoted_name(std::string_view text) {
 
 }  // namespace detail
 
-/// Reads all of a safetensors file. Its header and its size must agree exactly.
+/// Reads all of a safetensors file. Its header and its size must agree exactly, and so
+/// must its checksum if it has one.
 [[nodiscard]] inline TensorDict read_safetensors(const std::filesystem::path& path) {
   return detail::SafetensorsParser{path.string(), detail::read_file(path)}.parse();
 }
@@ -178,7 +208,8 @@ inline std::string quoted_name(std::string_view text) {
   return detail::SafetensorsParser{"parse_safetensors", bytes}.parse();
 }
 
-/// If writing fails, a file already at `path` stays whole.
+/// Adds a checksum if the metadata has "sennit.checksum". If writing fails, a file already at
+/// `path` stays whole.
 inline void write_safetensors(const std::filesystem::path& path, const TensorDict& dict) {
   using detail::quoted_name;
   if (dict.contains(detail::metadata_name)) {
@@ -186,7 +217,14 @@ inline void write_safetensors(const std::filesystem::path& path, const TensorDic
         {"write_safetensors: a tensor is named \"__metadata__\", but the format keeps that name."});
   }
   std::string header;
+  std::size_t digits = 0;  // the checksum's place in the header, if there is one
+  if (dict.metadata.contains(detail::checksum_key)) {
+    header = "{\"__metadata__\":{" + std::string{detail::checksum_opening};
+    digits = header.size();
+    header += detail::hex_digits(0) + '"';
+  }
   for (const auto& [key, value] : dict.metadata) {
+    if (key == detail::checksum_key) continue;
     header += (header.empty() ? "{\"__metadata__\":{" : ",") + quoted_name(key) + ':' +
               quoted_name(value);
   }
@@ -214,6 +252,14 @@ inline void write_safetensors(const std::filesystem::path& path, const TensorDic
   const std::uint64_t size = header.size();
   parts[0] = std::as_bytes(std::span{&size, 1});
   parts[1] = std::as_bytes(std::span{header});
+  if (digits > 0) {
+    const std::string_view text = header;
+    detail::Crc64 crc;
+    crc.add(detail::as_text(parts[0])).add(text.substr(0, digits));
+    crc.add(text.substr(digits + detail::checksum_digits));
+    for (const auto part : std::span{parts}.subspan(2)) crc.add(detail::as_text(part));
+    detail::hex_digits(crc.value()).copy(&header[digits], detail::checksum_digits);
+  }
   detail::write_file(path, parts);
 }
 

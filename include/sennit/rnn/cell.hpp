@@ -171,7 +171,8 @@ inline constexpr CellTraits traits_of = [] {
     traits.sums_apart |= formula->reads(Op::input) || formula->reads(Op::recurrent);
     traits.reads_output |= formula->reads(Op::state, 0);
   }
-  traits.fingerprint = step_formula<Cell>.fingerprint();
+  traits.fingerprint =
+      Digest{step_formula<Cell>.fingerprint()}.add(relay_formula<Cell>.fingerprint()).value;
   traits.segmented = HasMaskGate<Cell>;
   return traits;
 }();

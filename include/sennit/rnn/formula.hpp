@@ -13,9 +13,11 @@
 #include <type_traits>
 
 #include <sennit/core/error.hpp>
+#include <sennit/core/hash.hpp>
 
 namespace sennit::detail {
 
+/// Checkpoints hold a hash of these numbers, so an operation must keep the number that it has.
 enum class Op {
   // Leaves; `a` is an index.
   literal,
@@ -115,16 +117,21 @@ struct Formula {
     return count;
   }
 
-  /// Tells formulas apart, with all but certainty.
+  /// A hash of the results' expressions. It does not depend on the order of the nodes, which
+  /// follows the order in which a compiler evaluates operands. Checkpoints hold it.
   [[nodiscard]] constexpr std::uint64_t fingerprint() const {
-    std::uint64_t hash = 0;
+    std::uint64_t hashes[capacity]{};
     for (int i = 0; i < size; ++i) {
-      for (const int word : {static_cast<int>(nodes[i].op), nodes[i].a, nodes[i].b,
-                             std::bit_cast<int>(nodes[i].value)}) {
-        hash = (hash + static_cast<std::uint32_t>(word) + 1) * 0x100000001b3U;
-      }
+      const Node& node = nodes[i];
+      Digest digest;
+      digest.add(static_cast<std::uint64_t>(node.op)).add(std::bit_cast<std::uint32_t>(node.value));
+      digest.add(node.op < Op::add ? static_cast<std::uint64_t>(node.a) : hashes[node.a]);
+      if (node.op >= Op::add && node.op < Op::negate) digest.add(hashes[node.b]);
+      hashes[i] = digest.value;
     }
-    return hash;
+    Digest all;
+    for (int i = 0; i < result_count; ++i) all.add(hashes[results[i]]);
+    return all.value;
   }
 
   /// Whether it has this leaf, at `index` or anywhere.

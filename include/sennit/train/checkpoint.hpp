@@ -24,6 +24,7 @@ namespace detail {
 void add_part(const auto& part, TensorDict& all) {
   TensorDict own;
   part.store(own);
+  own.metadata.erase(checksum_key);  // any part may ask for the checksum that the file has anyway
   Access::data(all).merge(Access::data(own));
   all.metadata.merge(own.metadata);
   if (own == TensorDict{}) return;
@@ -39,7 +40,7 @@ void add_part(const auto& part, TensorDict& all) {
 template <Checkpointed... Parts>
 void save_checkpoint(const std::filesystem::path& path, const Parts&... parts) {
   TensorDict dict;
-  dict.metadata[detail::checkpoint_format] = "1";
+  detail::checkpoint_format.mark(dict);
   (detail::add_part(parts, dict), ...);
   write_safetensors(path, dict);
 }
@@ -50,7 +51,7 @@ template <Checkpointed First, Checkpointed... Others>
 void load_checkpoint(const std::filesystem::path& path, First& first, Others&... others) {
   const TensorDict dict = read_safetensors(path);
   detail::naming(path.string(), [&] {
-    if (!detail::has_format(dict, detail::checkpoint_format))
+    if (detail::checkpoint_format.version_of(dict) == 0)
       detail::fail({"it is no checkpoint of Sennit's."});
     std::tuple<Others...> copies{others...};
     std::apply([&](auto&... copy) { (copy.load(dict), ...); }, copies);

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include <sennit/core/tensor.hpp>
+#include <sennit/io/file_format.hpp>
 #include <sennit/io/tensor_dict.hpp>
 
 namespace sennit::detail {
@@ -52,7 +53,7 @@ inline bool has_format(const TensorDict& dict, const std::string& key) {
   return true;
 }
 
-inline constexpr const char* checkpoint_format = "sennit.checkpoint";
-inline constexpr const char* narrow_format = "sennit.narrow_weights";
+inline constexpr FileFormat checkpoint_format{"sennit.checkpoint", 2, 2};
+inline constexpr FileFormat narrow_format{"sennit.narrow_weights", 2, 2};
 
 }  // namespace sennit::detail

@@ -103,6 +103,7 @@ class Trainer {
   /// The same with the layers' matrices in the trainer's precision, to write to a small file.
   [[nodiscard]] TensorDict narrow_weights() const {
     TensorDict dict = weights();
+    detail::narrow_format.mark(dict);
     for (const detail::Parameter& one : session().state.table.list) {
       if (one.depth > 0)
         detail::narrow_tensor(dict, one.name, one.depth,

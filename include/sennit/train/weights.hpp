@@ -61,9 +61,7 @@ inline void narrow_tensor(TensorDict& dict, const std::string& name, int64_t dep
   require_storable({"Trainer", name}, format, weights);
   if (format == WeightFormat::bf16) store_halves<bf16>(dict, name, weights);
   if (format == WeightFormat::f16) store_halves<f16>(dict, name, weights);
-  if (!is_integer(format)) return;
-  store_integers(dict, name, weights, depth, format);
-  dict.metadata[narrow_format] = "1";
+  if (is_integer(format)) store_integers(dict, name, weights, depth, format);
 }
 
 inline Array<float> widen_integers(const TensorDict& dict, const std::string& name) {
@@ -97,8 +95,8 @@ inline Array<float> widen_integers(const TensorDict& dict, const std::string& na
 
 /// A checkpoint's weights, or narrow ones, under their plain names.
 inline TensorDict plain_weights(const TensorDict& dict) {
-  const bool is_checkpoint = has_format(dict, checkpoint_format);
-  if (!is_checkpoint && !has_format(dict, narrow_format)) return dict;
+  const bool is_checkpoint = checkpoint_format.version_of(dict) > 0;
+  if (!is_checkpoint && narrow_format.version_of(dict) == 0) return dict;
   TensorDict plain;
   for (const std::string& key : dict.names()) {
     const std::string stem = key.substr(0, key.rfind(':'));
