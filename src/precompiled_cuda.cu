@@ -8,9 +8,9 @@ namespace sennit::detail::gpu {
 template std::shared_ptr<Backend> make_backend<GpuKernels>();
 template std::unique_ptr<TrainingDevice> make_device<GpuDevice>(cuda::Context&, MemoryReuse,
                                                                 GpuPolicies);
-template void enqueue_update(cudaStream_t, const Sgd&, const FlatUpdate&);
-template void enqueue_update(cudaStream_t, const Adam&, const FlatUpdate&);
-template void enqueue_update(cudaStream_t, const AdamW&, const FlatUpdate&);
-template void enqueue_update(cudaStream_t, const RmsProp&, const FlatUpdate&);
+template void enqueue_update(cudaStream_t, const Sgd&, const FlatUpdate&, double*);
+template void enqueue_update(cudaStream_t, const Adam&, const FlatUpdate&, double*);
+template void enqueue_update(cudaStream_t, const AdamW&, const FlatUpdate&, double*);
+template void enqueue_update(cudaStream_t, const RmsProp&, const FlatUpdate&, double*);
 
 }  // namespace sennit::detail::gpu

@@ -1,10 +1,14 @@
 // Training on the GPU, against the CPU's.
 
 #include <sennit/cuda/train.cuh>
+#ifdef SENNIT_EMULATED
+#include <sennit/cuda/train/update.cuh>
+#endif
 
 #include "cuda/support.hpp"
 #include "train/cases.hpp"
 #include "train/long_sums.hpp"
+#include "train/overflow.hpp"
 #include "train/samples.hpp"
 
 namespace sennit::test {
@@ -107,6 +111,17 @@ TEST_CASE("narrow precisions on the GPU stay near fp32, and integers round as on
       require_near(net.gradients(rig.context, {precision}), net.gradients(cpu, {precision}),
                    model_tolerance);
   }
+}
+
+TEST_CASE("on the GPU an update stores nothing that is not finite, and clips a huge gradient",
+          "[train]") {
+  const Scene scene{5};
+  Rig rig;
+  require_overflows_skipped(rig.context);
+  require_huge_gradients_clipped(rig.context);
+#ifdef SENNIT_EMULATED  // for a real GPU, a user's rule would need this file to go through nvcc
+  require_skipped(rig.context, ReciprocalState{}, 0, 0.1F);
+#endif
 }
 
 TEST_CASE("on the GPU an overflow is skipped until the scale fits, and bad input is named",

@@ -32,9 +32,18 @@ void resume_training(std::string_view input) {
 Seeds checkpoint_seeds() {
   TrainingRun run;
   run.step();
-  return {written([&](const fs::path& path) {
+  const auto save = [&](const fs::path& path) {
     save_checkpoint(path, run.trainer, run.batches, run.plateau, run.normaliser);
-  })};
+  };
+  // No mutation gets past a checksum, so one seed has none.
+  const auto save_as_version_1 = [&](const fs::path& path) {
+    save(path);
+    TensorDict dict = read_safetensors(path);
+    dict.metadata.erase("sennit.checksum");
+    dict.metadata["sennit.checkpoint"] = "1";
+    write_safetensors(path, dict);
+  };
+  return {written(save), written(save_as_version_1)};
 }
 
 /// A server whose workers have come.

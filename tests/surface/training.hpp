@@ -70,11 +70,17 @@ inline void training(Context& context, const Tensor& tensor, const Path& path) {
                              .memory_reuse = MemoryReuse::recompute,
                              .max_plans = 1,
                              .operators = {},
-                             .isa = Isa::avx2};
+                             .isa = Isa::avx2,
+                             .trained = {"b"},
+                             .tied = {"c"},
+                             .separate = {"d"}};
   Trainer trainer{context, Graph{}, CrossEntropy{}, OwnOptimiser{}, options, BranchParallel{}};
   const UpdateReport report = trainer.step({tensor});
   are<float>(report.loss, report.gradient_norm, report.skipped, trainer.accumulate({tensor}),
              trainer.update().loss, trainer.evaluate({tensor}), trainer.loss_scale());
+  are<ParameterInfo>(trainer.parameters()[0],
+                     ParameterInfo{.name = "a", .shape = {}, .role = ParameterRole::trained});
+  are<ParameterRole>(ParameterRole::statistic, ParameterRole::frozen, ParameterRole::constant);
   trainer.set_learning_rate(trainer.learning_rate());
   trainer.set_weights(trainer.weights());
   are<TensorDict>(trainer.narrow_weights(), trainer.gradients());

@@ -1,6 +1,6 @@
 find_package(ZLIB QUIET)
-set(sources data_test.cpp files_test.cpp gradient_test.cpp loss_test.cpp trainer_test.cpp)
-list(APPEND sources long_sums_test.cpp)
+set(sources constants_test.cpp data_test.cpp files_test.cpp finite_test.cpp gradient_test.cpp
+            graph_hash_test.cpp long_sums_test.cpp loss_test.cpp merged_test.cpp trainer_test.cpp)
 if(ZLIB_FOUND)
   list(APPEND sources examples_test.cpp)
 endif()
@@ -8,7 +8,7 @@ sennit_add_test(train_tests SOURCES ${sources} LIBRARIES sennit::precompiled $<T
 target_include_directories(train_tests PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 target_compile_definitions(train_tests PRIVATE SENNIT_TEST_SOURCE_DIR="${PROJECT_SOURCE_DIR}/tests")
 # One file, since each would read the headers again. The kernels are in the library.
-set_target_properties(train_tests PROPERTIES UNITY_BUILD ON)
+set_target_properties(train_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(train_tests PRIVATE -O0)
 
 if(TARGET train_cnn)

@@ -72,32 +72,73 @@ TEST_CASE("a resumed run has the bits of an unbroken one", "[train]") {
   }
 }
 
-TEST_CASE("files of format version 1 open whole", "[train]") {
+TEST_CASE("files of every format version open whole", "[train]") {
+  const std::string version = GENERATE("-1", "-2");
   const TemporaryFolder folder;
   Run stored{99};
-  stored.load(sample("checkpoint-1"));
+  stored.load(sample("checkpoint" + version));
   stored.save(folder.path / "again");
-  CHECK(read_safetensors(folder.path / "again") == read_safetensors(sample("checkpoint-1")));
+  TensorDict again = read_safetensors(folder.path / "again");
+  const TensorDict original = read_safetensors(sample("checkpoint" + version));
+  if (version == "-1") again.metadata = original.metadata;  // version 2 has more
+  CHECK(again == original);
   Run fresh;
   fresh.go(5);
   CHECK_THAT(stored.go(4), is_near(fresh.go(4), 1e-3));
 
-  const TensorDict exact = read_weights(sample("checkpoint-1"));
-  require_near(read_weights(sample("int8-1")), exact, 1e-2);
-  require_near(read_weights(sample("int4-1")), exact, 0.12);
+  const TensorDict exact = read_weights(sample("checkpoint" + version));
+  require_near(read_weights(sample("int8" + version)), exact, 1e-2);
+  require_near(read_weights(sample("int4" + version)), exact, 0.12);
 }
 
 TEST_CASE("write the samples of a new format version", "[.samples]") {
-  if (std::filesystem::exists(sample("checkpoint-1"))) return;
+  if (std::filesystem::exists(sample("checkpoint-2"))) return;
   Run run;
   run.go(5);
-  run.save(sample("checkpoint-1"));
+  run.save(sample("checkpoint-2"));
   for (const Precision precision : {Precision::int8, Precision::int4}) {
     Run narrow{7, precision};
     narrow.trainer.set_weights(run.trainer.weights());
-    write_safetensors(sample(std::string{to_string(precision)} + "-1"),
+    write_safetensors(sample(std::string{to_string(precision)} + "-2"),
                       narrow.trainer.narrow_weights());
   }
+}
+
+TEST_CASE("a flipped bit in a checkpoint or in narrow weights is refused", "[train]") {
+  const TemporaryFolder folder;
+  const fs::path path = folder.path / "saved";
+  Graph graph;
+  graph.output(Layers{graph}.dense("d", graph.input("x"), {2, 1, false}));
+  Context context;
+  const Precision precision = GENERATE(Precision::float32, Precision::bfloat16, Precision::int4);
+  Trainer trainer{context, graph, MeanSquaredError{}, Sgd{}, {precision}};
+  const auto require_refused_flips = [&](const auto& open) {
+    const std::string whole = contents(path);
+    open(parse_safetensors(std::as_bytes(std::span{whole})));
+    for (std::size_t bit = 0; bit < 8 * whole.size(); ++bit) {
+      CAPTURE(bit);
+      std::string damaged = whole;
+      damaged[bit / 8] = static_cast<char>(damaged[bit / 8] ^ (1 << bit % 8));
+      REQUIRE_THROWS_AS(open(parse_safetensors(std::as_bytes(std::span{damaged}))), Error);
+    }
+  };
+  const auto as_weights = [&](const TensorDict& dict) { set_weights(graph, dict); };
+  write_safetensors(path, trainer.narrow_weights());
+  require_refused_flips(as_weights);
+  if (precision != Precision::float32) return;
+  save_checkpoint(path, trainer);
+  require_refused_flips(as_weights);
+
+  std::string bytes = contents(path);
+  bytes[bytes.find("sennit.checksum")] ^= 1;
+  std::ofstream{path, std::ios::binary} << bytes;
+  CHECK_REFUSED(load_checkpoint(path, trainer), path.string(), "no checksum");
+  save_checkpoint(path, trainer);
+  bytes = contents(path);
+  const std::string mark = R"("sennit.checkpoint":")";
+  bytes[bytes.find(mark) + mark.size()] = '1';
+  std::ofstream{path, std::ios::binary} << bytes;
+  CHECK_REFUSED(load_checkpoint(path, trainer), path.string(), "do not match its checksum");
 }
 
 TEST_CASE("a checkpoint that does not fit is refused by what differs, and changes nothing",
@@ -133,9 +174,9 @@ TEST_CASE("a checkpoint that does not fit is refused by what differs, and change
   CHECK_REFUSED(other.load(path), "\"optimiser1/output.bias\" is missing");
   CHECK(other.trainer.weights() == before);
   CHECK(other.batches.position() == 0);
-  dict.metadata["sennit.checkpoint"] = "2";
+  dict.metadata["sennit.checkpoint"] = "3";
   write_safetensors(path, dict);
-  CHECK_REFUSED(other.load(path), "version 2");
+  CHECK_REFUSED(other.load(path), "version 3");
   write_safetensors(path, before);
   CHECK_REFUSED(other.load(path), "no checkpoint");
   CHECK_REFUSED(save_checkpoint(path, run.batches, other.batches), "two parts", "batches/place");
@@ -238,6 +279,14 @@ TEST_CASE("an exported graph gives the same outputs", "[train][export]") {
     return n("ReduceMean", {n("Mul", {x, n("sennit.Align", {x, n.parameter({2})}, {{"axis", 2}})})},
              {{"axes", {3}}});
   });
+  add_case(all, "a sequence of length 0", [](Net& n) {
+    const RecurrentInputs inputs{n.parameter({2, 3, 3}),
+                                 n.input({Ints{2, 0, 1}, {3}}),
+                                 {n.parameter({2, 3, 4}), n.parameter({2, 3, 4})}};
+    const auto states =
+        Layers{n.graph}.recurrent("rnn", LstmCell{}, {3, 4, 1, Direction::both}, inputs).states;
+    return n("Concat", states, {{"axis", 0}});
+  });
   for (const auto& [name, net] : all) {
     if (name != "D-LSTM") require_export(name, net.graph, net.batch);
   }
@@ -268,23 +317,10 @@ TEST_CASE("an imported graph trains as the one that it was exported from", "[tra
     const TensorDict expected = net.gradients(context);
     write_onnx(folder.path / "model.onnx", net.graph);
     net.graph = read_model(folder.path / "model.onnx");
-    require_near(net.gradients(context), expected, model_tolerance);
+    // Some of these parameters stand for a layer's input, so they are named.
+    require_near(net.gradients(context, {.trained = expected.names(), .tied = {""}}), expected,
+                 model_tolerance);
   }
-}
-
-TEST_CASE("a parameter that a file stores as the Identity of an equal one is trained apart",
-          "[train]") {
-  const TemporaryFolder folder;
-  Net net;
-  const Value first = net.parameter({3});
-  net.finish({net("Sub", {first, net("Identity", {first})})});
-  write_onnx(folder.path / "model.onnx", net.graph);
-  net.graph = read_model(folder.path / "model.onnx");
-  Context context;
-  const TensorDict gradients = net.gradients(context);
-  REQUIRE(gradients.names().size() == 2);
-  CHECK(gradients.get("p0")[0] != 0);
-  CHECK(gradients.get("p0")[0] == -gradients.get(gradients.names()[1])[0]);
 }
 
 TEST_CASE("trained ONNX and Caffe models can be fine-tuned and exported",

@@ -7,7 +7,8 @@ namespace {
 
 float loss_of(const Loss& loss, const Tensor& output, const Tensors& targets) {
   Graph graph{"net"};
-  graph.output(graph.parameter("y", output));
+  graph.output(
+      graph.add("Add", {graph.constant(output), graph.parameter("y", Tensor::scalar(0.0F))}));
   Context context;
   return Trainer{context, graph, loss, Sgd{}}.accumulate(refs(targets));
 }

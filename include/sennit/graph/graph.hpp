@@ -74,6 +74,14 @@ struct GraphInput {
   bool shape_is_a_hint = false;  ///< Other extents are allowed, as in Caffe.
 };
 
+/// What training needs to know of a parameter that came from a file which does not tell weights
+/// from other constants.
+struct ImportedTensor {
+  Value original{};            ///< The parameter that it began as a copy of, if any.
+  bool may_be_merged = false;  ///< An exporter may have stored several equal tensors as this one.
+  bool was_dropped = false;    ///< The exporter left it out for being all zeros.
+};
+
 struct GraphData {
   std::string name;
   GraphBody body{};
@@ -82,6 +90,7 @@ struct GraphData {
   std::vector<std::shared_ptr<const Tensor>> constants{};  ///< For each value; null for most.
   std::map<std::string, Value> parameters{};               ///< The constants that have names.
   std::size_t node_count = 0;
+  std::map<std::int32_t, ImportedTensor> imported{};  ///< By the parameter's id.
 };
 
 }  // namespace detail
@@ -214,6 +223,13 @@ inline Value share_weights(Graph& graph, std::string name, std::shared_ptr<const
   const Value value = graph.parameter(name, Tensor::scalar(0.0F));
   data.constants[to_size(value.id())] = std::move(tensor);
   return value;
+}
+
+/// Marks all of the graph's parameters as a file's.
+inline void mark_imported(Graph& graph, bool may_be_merged) {
+  GraphData& data = Access::data(graph);
+  for (const auto& [name, value] : data.parameters)
+    data.imported[value.id()].may_be_merged = may_be_merged;
 }
 
 /// A file's tensor: a parameter if it has an axis and holds floats.

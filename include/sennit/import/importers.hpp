@@ -47,6 +47,7 @@ SENNIT_KERNEL_TABLE Graph import_onnx(const std::string& name, std::string_view 
   naming(name, [&] {
     const onnx::Importer importer{graph, require_plausible(file, "an ONNX model"), path};
   });
+  mark_imported(graph, true);
   return graph;
 }
 
@@ -70,6 +71,7 @@ SENNIT_KERNEL_TABLE Graph import_relay(const std::string& name, std::string_view
   naming(name, [&] {
     const relay::Importer importer{graph, require_plausible(text, "Relay text"), weights};
   });
+  mark_imported(graph, false);
   return graph;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -33,6 +34,7 @@ class Importer {
       return data_type(tensor.code, true) == DataType::float32;
     });
     const std::vector<Value> results = add_graph(message);
+    note_identities(message, find_field(file, 2) == "pytorch");
     for (std::size_t i = 0; i < results.size(); ++i) {
       const ValueInfo& output = message.outputs[i];
       if (!output.unsupported.empty()) refuse("Output", output.port.name, output.unsupported);
@@ -48,6 +50,25 @@ class Importer {
     const TensorHeader* initializer = nullptr;
   };
   using Scope = std::unordered_map<std::string_view, Entry>;
+
+  /// Records which parameters are an Identity of another, so that a trainer can ask whether they
+  /// are one. PyTorch's TorchScript exporter stores equal parameters once, and restores each of the
+  /// others by a node "Identity_N", so those are known to be distinct.
+  void note_identities(const GraphMessage& message, bool is_from_pytorch) {
+    GraphData& data = Access::data(graph_);
+    std::map<std::int32_t, Value> parameters;  // by id, so each comes before its copies
+    for (const auto& [name, value] : data.parameters) parameters[value.id()] = value;
+    for (const NodeMessage& node : message.nodes) {
+      if (is_from_pytorch && node.op == "Identity" && node.name.starts_with("Identity_") &&
+          !node.outputs.empty())
+        parameters.erase(graph_.find(std::string{node.outputs[0]}).id());
+    }
+    std::map<const Tensor*, Value> originals;  // an Identity shares its input's tensor
+    for (const auto& [id, value] : parameters) {
+      const auto [original, is_new] = originals.emplace(data.constants[to_size(id)].get(), value);
+      if (!is_new) data.imported[id].original = original->second;
+    }
+  }
 
   void read_opset(std::string_view file) {
     for (ProtoReader field{file}; field.next();) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <functional>
 #include <limits>
 #include <memory>
@@ -53,8 +54,12 @@ class CpuDevice final : public TrainingDevice {
   double sum_of_squares(const float* values, int64_t count) override {
     partials_.resize(to_size(ceil_div(count, tile_values)));
     for_tiles(count, 1, [&](Range part) {
-      partials_[to_size(part.begin / tile_values)] =
-          kernels_.sum_row({values + part.begin, values + part.begin}, part.size());
+      double& sum = partials_[to_size(part.begin / tile_values)];
+      sum = kernels_.sum_row({values + part.begin, values + part.begin}, part.size());
+      if (is_finite(static_cast<float>(sum))) return;
+      sum = 0;  // the square of a value above 1e19 overflows a float, but not a double
+      for (int64_t i = part.begin; i < part.end; ++i)
+        sum += static_cast<double>(values[i]) * static_cast<double>(values[i]);
     });
     return std::accumulate(partials_.begin(), partials_.end(), 0.0);
   }
@@ -85,8 +90,12 @@ class CpuDevice final : public TrainingDevice {
     });
   }
 
-  void update(const FlatUpdate& update) override {
-    for_tiles(update.count, 8, [&](Range part) { policies_.update(update, part); });
+  bool update(const FlatUpdate& update) override {
+    std::atomic<bool> is_within_limit{true};
+    for_tiles(update.count, 8, [&](Range part) {
+      if (!policies_.update(update, part)) is_within_limit = false;
+    });
+    return is_within_limit;
   }
 
   void multiply(const GeneralProduct& product) override {

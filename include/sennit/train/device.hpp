@@ -20,7 +20,22 @@ struct FlatUpdate {
   float* weights;
   const float* gradients;
   float* states;  ///< One buffer after the other.
+  /// For each block of 16 places, how many at its start hold weights. The rest is padding, which
+  /// is left alone. Null if all do.
+  const float* block_sizes = nullptr;
+  bool is_trial = false;  ///< Whether it only computes the results, and stores none.
+  /// The bits of the magnitude that all results are checked to be below. These are infinity's.
+  std::uint32_t limit_bits = 0x7f800000U;
+
+  static constexpr int block = 16;
 };
+
+/// Has its top bit set if a float with these bits is NaN, or its magnitude is not below the limit.
+/// `Bits` is `std::uint32_t`, or a vector of those.
+template <class Bits>
+SENNIT_ANYWHERE Bits excess_over(std::uint32_t limit_bits, Bits bits) {
+  return (bits & 0x7fffffffU) + (0x80000000U - limit_bits);
+}
 
 /// `c = a b` or `c += a b`, for a `b` that it knows. The rows of `a` and `c` are contiguous.
 using PreparedProduct =
@@ -47,13 +62,15 @@ class TrainingDevice {
   /// One that is bound, and has its host's arena. It is done on return. `recorder` may be null.
   virtual void run(Execution& execution, Recorder* recorder) = 0;
 
+  /// It is finite if all the values are.
   virtual double sum_of_squares(const float* values, int64_t count) = 0;
   /// `to = factor * from`, or with `adds`, `to += factor * from`.
   virtual void scale(const float* from, float factor, bool adds, float* to, int64_t count) = 0;
   /// Each row as the format holds it. A row that it cannot hold is not finite afterwards.
   virtual void round(WeightFormat format, const float* from, float* to, int64_t rows,
                      int64_t depth) = 0;
-  virtual void update(const FlatUpdate& update) = 0;
+  /// Returns whether all new weights and states are below the update's limit.
+  virtual bool update(const FlatUpdate& update) = 0;
 
   /// One product in fp32, which is not empty. It has no activation, and its addend is null or `c`.
   virtual void multiply(const GeneralProduct& product) = 0;
@@ -67,7 +84,7 @@ class TrainingDevice {
 
 /// The policies of a CPU's trainer, without their types.
 struct CpuPolicies {
-  std::function<void(const FlatUpdate& update, Range values)> update;
+  std::function<bool(const FlatUpdate& update, Range values)> update;
   std::function<void(Context& context, Steps& steps)> run;
   bool is_serial;
 };

@@ -2,7 +2,10 @@
 
 // A trainer's weights, gradients and optimiser state: flat buffers on its device, in one order.
 
+#include <algorithm>
+#include <bit>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -23,12 +26,14 @@ class FlatState {
   const int64_t changing = table.floats(Role::statistic);
 
   FlatState(const GraphData& graph, const TrainOptions& options, int states, TrainingDevice& device)
-      : table(graph, options.frozen),
+      : table(graph, options),
         device_(device),
         format_(format_for(options.precision)),
         weights_(device.allocate(table.floats())),
         gradients_(device.allocate(changing)),
-        states_(device.allocate(states * trained)) {
+        states_(device.allocate(states * trained)),
+        block_sizes_(device.allocate(trained / FlatUpdate::block)) {
+    static_assert(ParameterTable::alignment == FlatUpdate::block);
     if (!device.multiplies_in(format_)) rounded_ = device.allocate(table.floats());
     std::vector<float> all(to_size(table.floats()));
     for (const Parameter& one : table.list)
@@ -40,11 +45,54 @@ class FlatState {
   /// The master weights, to change.
   float* weights() {
     is_rounded_ = false;
+    is_moderate_ = false;
     return weights_.get();
   }
   [[nodiscard]] const float* master_weights() const { return weights_.get(); }
   [[nodiscard]] float* gradients() const { return gradients_.get(); }
-  [[nodiscard]] float* state(int index) const { return states_.get() + index * trained; }
+  /// One of the optimiser's buffers, to read or to change.
+  [[nodiscard]] float* state(int index) const {
+    is_moderate_ = false;
+    return states_.get() + index * trained;
+  }
+
+  /// Tells which trained parameters updates are to change: those for which `is_used(value)` holds.
+  template <class IsUsed>
+  void select_for_updates(const IsUsed& is_used) {
+    std::vector<float> sizes(to_size(trained / FlatUpdate::block));
+    for (const Parameter& one : std::span{table.list}.first(table.count(Role::trained))) {
+      const int64_t size = is_used(one.value) ? one.size() : 0;
+      for (int64_t first = 0; first < size; first += FlatUpdate::block) {
+        sizes[to_size((one.offset + first) / FlatUpdate::block)] =
+            static_cast<float>(std::min<int64_t>(size - first, FlatUpdate::block));
+      }
+    }
+    write(sizes, block_sizes_.get());
+  }
+
+  /// Applies the optimiser to the gradients times `factor`, unless a new weight or state would not
+  /// be finite. Returns whether it did.
+  ///
+  /// A trial run finds that out beforehand. It is left out if `is_bounded` says that the rule
+  /// cannot overflow on moderate weights and states, and the last update stored only such.
+  bool update(const UpdateStep& step, float factor, bool is_bounded) {
+    FlatUpdate pass{step,        factor,        trained,           weights_.get(),
+                    gradients(), states_.get(), block_sizes_.get()};
+    pass.is_trial = true;
+    if (!(is_bounded && is_moderate_) && !device_.update(pass)) return false;
+    pass.is_trial = false;
+    pass.limit_bits = std::bit_cast<std::uint32_t>(moderate_value);
+    is_rounded_ = false;
+    is_moderate_ = device_.update(pass);
+    return true;
+  }
+
+  /// Replaces the running statistics by the mean of their next values over the batches.
+  void update_statistics(int64_t batches) {
+    if (changing == trained) return;
+    device_.scale(gradients() + trained, 1 / static_cast<float>(batches), false,
+                  weights_.get() + trained, changing - trained);
+  }
 
   /// For the second and later batches of an update.
   float* more_gradients() {
@@ -68,25 +116,35 @@ class FlatState {
     is_rounded_ = true;
   }
 
+  /// A copy of a buffer on the host, up to the parameters of one role.
+  [[nodiscard]] std::vector<float> read(const float* buffer, Role last) const {
+    std::vector<float> all(to_size(table.floats(last)));
+    device_.copy(buffer, all.data(), std::ssize(all));
+    return all;
+  }
+
+  /// One parameter's values in such a copy.
+  static std::span<const float> part(std::span<const float> all, const Parameter& one) {
+    return all.subspan(to_size(one.offset), to_size(one.size()));
+  }
+
   /// Adds a buffer's tensors, up to those of one role, each times `factor`.
   void store(const float* buffer, Role last, const std::string& prefix, TensorDict& dict,
              float factor = 1) const {
-    std::vector<float> all(to_size(table.floats(last)));
-    device_.copy(buffer, all.data(), std::ssize(all));
+    std::vector<float> all = read(buffer, last);
     for (std::size_t i = 0; factor != 1 && i < all.size(); ++i) all[i] *= factor;
     for (const Parameter& one : std::span{table.list}.first(table.count(last)))
-      dict.set(prefix + one.name, std::span{all}.subspan(to_size(one.offset), to_size(one.size())),
-               one.shape);
+      dict.set(prefix + one.name, part(all, one), one.shape);
   }
 
-  /// The reverse, on the host, so that all can be checked before anything changes.
+  /// The reverse, on the host, so that all can be checked before anything changes. Refuses values
+  /// that are not finite.
   [[nodiscard]] std::vector<float> gather(const TensorDict& dict, Role last,
                                           const std::string& prefix) const {
     std::vector<float> all(to_size(table.floats(last)));
-    for (const Parameter& one : std::span{table.list}.first(table.count(last))) {
-      require_stored(dict, prefix + one.name, one.shape);
-      std::ranges::copy(dict.get<float>(prefix + one.name), all.begin() + one.offset);
-    }
+    for (const Parameter& one : std::span{table.list}.first(table.count(last)))
+      std::ranges::copy(checked_weights(dict, prefix + one.name, one.shape),
+                        all.begin() + one.offset);
     return all;
   }
 
@@ -100,9 +158,13 @@ class FlatState {
   std::shared_ptr<float> weights_;
   std::shared_ptr<float> gradients_;
   std::shared_ptr<float> states_;
+  std::shared_ptr<float> block_sizes_;  ///< As in `FlatUpdate`.
   std::shared_ptr<float> rounded_;
   std::shared_ptr<float> more_gradients_;
   bool is_rounded_ = false;
+  /// True if the last update stored only values below `moderate_value`, and no pointer through
+  /// which they could be changed has been handed out since.
+  mutable bool is_moderate_ = false;
 };
 
 }  // namespace sennit::detail

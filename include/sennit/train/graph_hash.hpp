@@ -63,19 +63,23 @@ inline Digest operation_digest(const GraphNode& node) {
   return digest;
 }
 
-/// Fills in `hashes`, by value id, for the outputs of the body's nodes. Returns the hash of the
-/// body's results.
+inline std::uint64_t hash_of_list(std::vector<Value> values,
+                                  const std::vector<std::uint64_t>& hashes) {
+  while (!values.empty() && !values.back()) values.pop_back();  // omitted optional inputs
+  Digest digest;
+  for (const Value value : values) digest.add(value ? hashes[to_size(value.id())] : 0);
+  return digest.value;
+}
+
+/// Fills in `hashes`, by value id, for the outputs of the body's nodes.
 // NOLINTNEXTLINE(misc-no-recursion): as deep as Ifs are nested
-inline std::uint64_t hash_body(const GraphBody& body, std::vector<std::uint64_t>& hashes) {
-  const auto hash_of = [&](std::vector<Value> values) {
-    while (!values.empty() && !values.back()) values.pop_back();  // omitted optional inputs
-    Digest digest;
-    for (const Value value : values) digest.add(value ? hashes[to_size(value.id())] : 0);
-    return digest.value;
-  };
+inline void hash_nodes(const GraphBody& body, std::vector<std::uint64_t>& hashes) {
   for (const GraphNode& node : body.nodes) {
-    Digest digest = operation_digest(node).add(hash_of(node.inputs));
-    for (const GraphBody& branch : node.branches) digest.add(hash_body(branch, hashes));
+    Digest digest = operation_digest(node).add(hash_of_list(node.inputs, hashes));
+    for (const GraphBody& branch : node.branches) {
+      hash_nodes(branch, hashes);
+      digest.add(hash_of_list(branch.results, hashes));
+    }
     const bool is_identity = node.op == "Identity" && node.inputs.size() == 1 && node.inputs[0];
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       if (!node.outputs[i]) continue;
@@ -83,12 +87,11 @@ inline std::uint64_t hash_body(const GraphBody& body, std::vector<std::uint64_t>
           is_identity ? hashes[to_size(node.inputs[0].id())] : Digest{digest}.add(i).value;
     }
   }
-  return hash_of(body.results);
 }
 
-/// 16 hexadecimal digits. A parameter counts by its name alone, and any other constant by its
-/// values.
-inline std::string graph_hash(const GraphData& graph) {
+/// For each value of the graph, by its id. A parameter counts by its name alone, and any other
+/// constant by its values.
+inline std::vector<std::uint64_t> value_hashes(const GraphData& graph) {
   std::vector<std::uint64_t> hashes(graph.constants.size());
   for (std::size_t i = 0; i < graph.inputs.size(); ++i)
     hashes[to_size(graph.inputs[i].value.id())] = Digest{}.add("input").add(i).value;
@@ -103,7 +106,13 @@ inline std::string graph_hash(const GraphData& graph) {
     add_to_digest(digest, *graph.constants[id]);
     hashes[id] = digest.value;
   }
-  return hex_digits(hash_body(graph.body, hashes));
+  hash_nodes(graph.body, hashes);
+  return hashes;
+}
+
+/// 16 hexadecimal digits.
+inline std::string graph_hash(const GraphData& graph) {
+  return hex_digits(hash_of_list(graph.body.results, value_hashes(graph)));
 }
 
 }  // namespace sennit::detail

@@ -84,9 +84,9 @@ class Normaliser {
   }
 
   void load(const TensorDict& dict) {
-    const Array<float> means = dict.get<float>("normaliser.means");
-    detail::require_stored(dict, "normaliser.scales", {std::ssize(means)});
-    const Array<float> scales = dict.get<float>("normaliser.scales");
+    const Shape shape{detail::size_of(dict.shape("normaliser.means"))};
+    const Array<float> means = detail::checked_weights(dict, "normaliser.means", shape);
+    const Array<float> scales = detail::checked_weights(dict, "normaliser.scales", shape);
     means_.assign(means.begin(), means.end());
     scales_.assign(scales.begin(), scales.end());
   }

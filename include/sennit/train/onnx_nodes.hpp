@@ -159,9 +159,23 @@ class NodeExporter {
     }
     std::vector<Value> results =
         graph_.add_many(node_.outputs.size(), node_.op, node_.inputs, node_.attributes, node_.name);
+    keep_states_of_empty_sequences(node_.inputs, results);
     for (std::size_t i = 0; i < results.size(); ++i)
       results[i] = permuted(results[i], i == 0 ? Shape{2, 0, 1, 3} : Shape{1, 0, 2});
     return results;
+  }
+
+  /// A sequence of length 0 keeps its first state, where ONNX Runtime would give zeros. `inputs`
+  /// and `results` are those of an LSTM, a GRU or an RNN of ONNX.
+  void keep_states_of_empty_sequences(const std::vector<Value>& inputs,
+                                      std::vector<Value>& results) {
+    if (inputs.size() <= 5 || !inputs[4]) return;
+    for (std::size_t i = 1; i < results.size() && 4 + i < inputs.size(); ++i) {
+      if (!inputs[4 + i] || !results[i]) continue;
+      const Value lengths = add("Reshape", {inputs[4], list(Shape{1, -1, 1})});
+      const Value is_empty = add("Equal", {lengths, graph_.constant(Tensor::scalar(0))});
+      results[i] = add("Where", {is_empty, inputs[4 + i], results[i]});
+    }
   }
 
   /// The ranks are not known here, so the graph works them out.
@@ -204,6 +218,7 @@ class NodeExporter {
                                                  : order.size() == 3 ? "GRU"
                                                                      : "RNN",
                                                  inputs, attributes, node_.name);
+    keep_states_of_empty_sequences(inputs, results);
     results.at(0) = add("Reshape", {add("Transpose", {results.at(0)}, {{"perm", {0, 2, 1, 3}}}),
                                     list(Shape{0, 0, passes * hidden})});
     return results;

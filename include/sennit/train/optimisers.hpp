@@ -61,8 +61,9 @@ using OptimiserSettings = std::vector<std::pair<std::string, float>>;
 ///     template <class T>
 ///     SENNIT_ANYWHERE void operator()(T& weight, T gradient, T* state) const;
 ///
-/// It is called once for each weight, in one pass over all of them, where `T` is `float` or a
-/// vector of floats. `settings` may throw to refuse them.
+/// `T` is `float` or a vector of floats. The rule must depend on its arguments alone: an update
+/// first tries it on all weights without storing anything, and is skipped unless every result is
+/// finite. `settings` may throw to refuse them.
 template <class O>
 concept Optimiser = std::copyable<O> && requires(const O optimiser, UpdateStep step, float number) {
   { O::name } -> std::convertible_to<std::string>;
@@ -116,7 +117,7 @@ struct AdamRule {
   float beta2;
   float epsilon;
   float rate;        ///< With the first moment's correction.
-  float correction;  ///< Of the second's.
+  float correction;  ///< The root of the second's.
   float decay = 0;   ///< Through the gradient.
   float kept = 1;    ///< Of the weight.
 
@@ -125,7 +126,7 @@ struct AdamRule {
     gradient += decay * weight;
     state[0] = beta1 * state[0] + (1 - beta1) * gradient;
     state[1] = beta2 * state[1] + (1 - beta2) * gradient * gradient;
-    weight = kept * weight - rate * state[0] / (square_root(correction * state[1]) + epsilon);
+    weight = kept * weight - rate * state[0] / (correction * square_root(state[1]) + epsilon);
   }
 };
 
@@ -135,7 +136,7 @@ inline AdamRule adam_rule(const auto& adam, const UpdateStep& step) {
         1 / (1 - std::pow(static_cast<double>(beta), static_cast<double>(step.count))));
   };
   return {adam.beta1, adam.beta2, adam.epsilon, step.learning_rate * correction(adam.beta1),
-          correction(adam.beta2)};
+          std::sqrt(correction(adam.beta2))};
 }
 
 template <class Adam>
@@ -234,5 +235,28 @@ struct RmsProp {
     return {{"alpha", alpha}, {"epsilon", epsilon}, {"weight_decay", weight_decay}};
   }
 };
+
+namespace detail {
+
+/// The four rules above cannot overflow while weights, states and gradients are below
+/// `moderate_value`, the learning rate is at most `moderate_rate`, and `has_bounded_rule` holds.
+/// The largest result is Adam's step, of at most 1e3 * 2^24 * 2e12 / 1e-15 = 3.4e37, where 2^24
+/// bounds the correction of the first moment. So their updates need no trial run.
+inline constexpr float moderate_value = 1e12F;
+inline constexpr float moderate_rate = 1e3F;
+
+template <class O>
+bool has_bounded_rule([[maybe_unused]] const O& optimiser) {
+  if constexpr (std::same_as<O, Sgd>) {
+    return optimiser.weight_decay <= 1;
+  } else if constexpr (std::same_as<O, Adam> || std::same_as<O, AdamW> ||
+                       std::same_as<O, RmsProp>) {
+    return optimiser.weight_decay <= 1 && optimiser.epsilon >= 1e-15F;
+  } else {
+    return false;
+  }
+}
+
+}  // namespace detail
 
 }  // namespace sennit

@@ -4,58 +4,71 @@
 
 #include <algorithm>
 #include <bit>
-#include <initializer_list>
 #include <map>
 #include <set>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include <sennit/graph/graph.hpp>
+#include <sennit/train/constant_uses.hpp>
+#include <sennit/train/options.hpp>
+#include <sennit/train/parameter_names.hpp>
 
 namespace sennit::detail {
 
 struct Parameter {
-  /// In the order of the buffers. A setting, such as a Resize's scales, stays a constant.
+  /// In the order of the buffers. A setting, such as a Resize's scales, stays in the graph.
   enum class Role { trained, statistic, frozen, setting };
 
   std::string name;
   Value value;
   Shape shape;
   Role role = Role::trained;
+  /// True if it is no layer's weight or is not finite, and so stays unless the user names it.
+  bool is_constant = false;
+  /// True if `TrainOptions::frozen` holds it.
+  bool is_frozen_by_user = false;
   /// Unless 0, it is a layer's matrix in rows of so many values, which a narrow precision rounds.
   int64_t depth = 0;
   int64_t offset = 0;
   unsigned uses = 0;  ///< A bit for each of: a running mean, a running variance, anything else.
 
   [[nodiscard]] int64_t size() const { return size_of(shape); }
+
+  [[nodiscard]] ParameterRole public_role() const {
+    if (role == Role::trained) return ParameterRole::trained;
+    if (role == Role::statistic) return ParameterRole::statistic;
+    return is_frozen_by_user ? ParameterRole::frozen : ParameterRole::constant;
+  }
 };
 
 class ParameterTable {
  public:
   using Role = Parameter::Role;
 
+  /// Each parameter starts at a multiple of this many floats in the buffers.
+  static constexpr int64_t alignment = 16;
+
+  /// Without the settings. Tied names have one entry, under the first of them.
   std::vector<Parameter> list;
 
-  ParameterTable(const GraphData& graph, const std::vector<std::string>& frozen) {
+  ParameterTable(const GraphData& graph, const TrainOptions& options) {
     for (const auto& [name, value] : graph.parameters) {
-      sources_[value.id()] = {list.size()};
-      list.push_back({name, value, graph.constants[to_size(value.id())]->shape()});
+      if (places_.emplace(value.id(), list.size()).second)
+        list.push_back({name, value, graph.constants[to_size(value.id())]->shape()});
     }
-    find_roles(graph.body);
-    sources_.clear();
-    for (const std::string& prefix : frozen) freeze(prefix);
+    Sources sources;
+    for (const auto& [id, place] : places_) sources[id] = {place};
+    find_roles(graph.body, sources);
+    find_constants(graph);
+    apply_options(graph, options);
     for (const Parameter& one : list) {
       if (one.role == Role::statistic && !std::has_single_bit(one.uses))
         fail({"\"", one.name,
               "\" is a batch norm's running statistic, but also serves as something else; ",
               "give each use a parameter of its own, or freeze it."});
     }
-    std::erase_if(list, [](const Parameter& one) { return one.role == Role::setting; });
-    std::ranges::stable_sort(list, {}, &Parameter::role);
-    if (count(Role::trained) == 0) fail({"it has no parameter to train."});
-    for (Parameter& one : list)
-      one.offset = std::exchange(floats_, floats_ + round_up(one.size(), 16));
+    lay_out();
   }
 
   /// Of the parameters up to those of this role, and of their padded values.
@@ -66,52 +79,133 @@ class ParameterTable {
     return count(last) < list.size() ? list[count(last)].offset : floats_;
   }
 
- private:
-  void freeze(const std::string& prefix) {
-    bool found = false;
-    for (Parameter& one : list) {
-      if (!one.name.starts_with(prefix)) continue;
-      found = true;
-      one.role = std::max(one.role, Role::frozen);
-    }
-    if (!found) fail({"\"", prefix, "\" is to be frozen, but no parameter's name starts so."});
+  /// Null for a setting.
+  [[nodiscard]] const Parameter* find(Value value) const {
+    const auto found = places_.find(value.id());
+    return found != places_.end() ? &list[found->second] : nullptr;
   }
 
-  static void note_reader(Parameter& one, const std::string& op, std::size_t input) {
-    const auto is = [&](std::initializer_list<std::string_view> ops) {
-      return std::ranges::count(ops, op) > 0;
-    };
-    if (op == "Range" || (input > 0 && is({"Resize", "Upsample", "Dropout"})))
+ private:
+  /// For a value's id, the places in `list` of the parameters that it only rearranges.
+  using Sources = std::map<std::int32_t, std::set<std::size_t>>;
+
+  static void note_reader(Parameter& one, const GraphNode& node, std::size_t input) {
+    if (node.op == "Range" || (input > 0 && has_op(node, {"Resize", "Upsample", "Dropout"})))
       one.role = Role::setting;
-    const bool is_statistic = op == "BatchNormalization" && input >= 3;
+    const bool is_statistic = node.op == "BatchNormalization" && input >= 3;
     if (is_statistic) one.role = std::max(one.role, Role::statistic);
     one.uses |= !is_statistic ? 4U : input == 3 ? 1U : 2U;
     if (one.shape.size() < 2 || one.size() == 0) return;
-    if (input == 1 && is({"Conv", "ConvTranspose"})) one.depth = one.size() / one.shape[0];
-    if ((input == 0 && op == "Gather") || (input == 1 && is({"Gemm", "MatMul"})) ||
-        ((input == 1 || input == 2) && is({"LSTM", "GRU", "RNN", "sennit.Recurrent"})))
+    if (input == 1 && has_op(node, {"Conv", "ConvTranspose"}))
+      one.depth = one.size() / one.shape[0];
+    if ((input == 0 && node.op == "Gather") || (input == 1 && has_op(node, {"Gemm", "MatMul"})) ||
+        ((input == 1 || input == 2) && has_op(node, {"LSTM", "GRU", "RNN", "sennit.Recurrent"})))
       one.depth = one.shape.back();
   }
 
-  void find_roles(const GraphBody& body) {  // NOLINT(misc-no-recursion): as deep as Ifs are nested
+  // NOLINTNEXTLINE(misc-no-recursion): as deep as Ifs are nested
+  void find_roles(const GraphBody& body, Sources& sources) {
     for (const GraphNode& node : body.nodes) {
-      for (const GraphBody& branch : node.branches) find_roles(branch);
+      for (const GraphBody& branch : node.branches) find_roles(branch, sources);
       const bool passes_on =
-          node.outputs.size() == 1 &&
-          (node.op == "Identity" || node.op == "Transpose" || node.op == "Concat");
+          node.outputs.size() == 1 && has_op(node, {"Identity", "Transpose", "Concat", "Cast"});
       for (std::size_t input = 0; input < node.inputs.size(); ++input) {
-        const auto found = sources_.find(node.inputs[input].id());
-        if (found == sources_.end()) continue;
+        const auto found = sources.find(node.inputs[input].id());
+        if (found == sources.end()) continue;
         for (const std::size_t index : found->second) {
-          if (!passes_on) note_reader(list[index], node.op, input);
-          if (passes_on) sources_[node.outputs[0].id()].insert(index);
+          if (!passes_on) note_reader(list[index], node, input);
+          if (passes_on) sources[node.outputs[0].id()].insert(index);
         }
       }
     }
   }
 
-  std::map<std::int32_t, std::set<std::size_t>>
-      sources_;  ///< The parameters that a value is made of.
+  /// A parameter that the user declared is a weight wherever it stands. An imported one is a weight
+  /// only in a layer.
+  void find_constants(const GraphData& graph) {
+    std::set<std::int32_t> weights;
+    if (!graph.imported.empty()) {
+      const DataFlow flow{graph};
+      for (const ConstantUse& use : find_constant_uses(flow)) {
+        const auto place = places_.find(use.value.id());
+        if (place == places_.end()) continue;
+        if (use.kind == ConstantUse::Kind::weight) weights.insert(use.value.id());
+        if (use.kind == ConstantUse::Kind::setting) list[place->second].role = Role::setting;
+      }
+    }
+    for (Parameter& one : list) {
+      const std::int32_t id = one.value.id();
+      const bool is_in_layer = weights.contains(id) || one.role == Role::statistic;
+      one.is_constant = (graph.imported.contains(id) && !is_in_layer) ||
+                        !has_only_finite_values(*graph.constants[to_size(id)]);
+    }
+  }
+
+  void apply_options(const GraphData& graph, const TrainOptions& options) {
+    const NameChoice choice{{"trained", &options.trained}, {"frozen", &options.frozen}};
+    choice.require_valid(graph);
+    std::set<std::int32_t> named;  // in `trained`, by a full name
+    for (const auto& [name, value] : graph.parameters) {
+      const NameChoice::Decision decision = choice.decide(name);
+      if (decision.entry == nullptr) continue;
+      Parameter& one = list[places_.at(value.id())];
+      if (!decision.is_first) one.is_frozen_by_user = true;
+      if (!decision.is_first || *decision.entry != name) continue;
+      if (one.role == Role::setting)
+        fail({"trained has \"", name, "\", but shapes depend on it, so it has no gradient."});
+      if (!has_only_finite_values(*graph.constants[to_size(value.id())]))
+        fail({"trained has \"", name, "\", but only tensors whose values are all finite can be."});
+      named.insert(value.id());
+    }
+    for (const std::string& entry : options.trained) require_effect(entry, graph, options);
+    for (Parameter& one : list) {
+      if (named.contains(one.value.id())) one.is_frozen_by_user = false;
+      const bool stays_constant = one.is_constant && !named.contains(one.value.id());
+      if (stays_constant || one.is_frozen_by_user) one.role = std::max(one.role, Role::frozen);
+      if (stays_constant) one.depth = 0;
+    }
+  }
+
+  /// The first parts of a name, in `trained`, only undo a shorter entry of `frozen`. Where they
+  /// undo nothing, the user meant the constants below them, and is told to name those.
+  void require_effect(const std::string& entry, const GraphData& graph,
+                      const TrainOptions& options) const {
+    if (graph.parameters.contains(entry)) return;
+    const bool is_below_frozen = std::ranges::any_of(
+        options.frozen, [&](const std::string& shorter) { return covers(shorter, entry); });
+    std::vector<std::string> constants;
+    for (const Parameter& one : list) {
+      if (!covers(entry, one.name)) continue;
+      if (!one.is_constant && is_below_frozen) return;
+      if (one.is_constant) constants.push_back(one.name);
+    }
+    if (constants.empty()) return;
+    fail({"trained has \"", entry,
+          "\", but a constant is trained only by its full name; list those ", "that you mean of ",
+          quoted_names(constants), "."});
+  }
+
+  void lay_out() {
+    std::erase_if(list, [](const Parameter& one) { return one.role == Role::setting; });
+    std::ranges::stable_sort(list, {}, &Parameter::role);
+    if (count(Role::trained) == 0) {
+      std::vector<std::string> constants;
+      for (const Parameter& one : list) {
+        if (one.is_constant) constants.push_back(one.name);
+      }
+      fail({"it has no parameter to train",
+            constants.empty() ? "" : "; TrainOptions::trained can add the finite ones of ",
+            quoted_names(constants), "."});
+    }
+    places_.clear();
+    for (std::size_t place = 0; place < list.size(); ++place) {
+      places_[list[place].value.id()] = place;
+      list[place].offset = floats_;
+      floats_ += round_up(list[place].size(), alignment);
+    }
+  }
+
+  std::map<std::int32_t, std::size_t> places_;  ///< In `list`, by the value's id.
   int64_t floats_ = 0;
 };
 

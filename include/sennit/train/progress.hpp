@@ -21,6 +21,11 @@ struct TrainingProgress {
   int64_t updates = 0;  ///< That were not skipped.
   int64_t batches = 0;
   int64_t clean = 0;  ///< Updates since the scale changed.
+  int64_t skipped_in_a_row = 0;
+
+  /// So many skipped updates in a row are an error. The loss scale needs at most 45 to fall from
+  /// any value to its least, so beyond that it cannot be the cause.
+  static constexpr int64_t max_skipped_in_a_row = 50;
 
   /// Dropout's whole random state is the seed and the count of batches.
   [[nodiscard]] std::uint64_t key() const {
@@ -29,6 +34,7 @@ struct TrainingProgress {
 
   void note_update(bool skipped) {
     updates += skipped ? 0 : 1;
+    skipped_in_a_row = skipped ? skipped_in_a_row + 1 : 0;
     if (!scaling || (!skipped && ++clean < scaling->interval)) return;
     loss_scale = std::clamp(skipped ? loss_scale / 2 : loss_scale * 2, 0x1p-14F, 0x1p30F);
     clean = 0;

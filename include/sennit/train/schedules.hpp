@@ -9,6 +9,8 @@
 #include <cstdint>
 #include <limits>
 #include <numbers>
+#include <string>
+#include <utility>
 
 #include <sennit/train/optimisers.hpp>
 #include <sennit/train/stored_values.hpp>
@@ -55,10 +57,12 @@ class PlateauSchedule {
   explicit PlateauSchedule(const PlateauOptions& options = {}) : options_(options) {
     detail::require_share("PlateauSchedule", "factor", static_cast<float>(options.factor));
     detail::require_in_range({"PlateauSchedule", "patience"}, options.patience, 0);
+    detail::require_positive("PlateauSchedule", "threshold", static_cast<float>(options.threshold),
+                             true);
   }
 
   void observe(double loss) {
-    if (!detail::is_nan(static_cast<float>(loss)) &&
+    if (detail::is_finite(static_cast<float>(loss)) &&
         loss < best_ - options_.threshold * std::abs(best_)) {
       best_ = loss;
       idle_ = 0;
@@ -72,15 +76,34 @@ class PlateauSchedule {
 
   void store(TensorDict& dict) const {
     dict.set("plateau/state", std::array{best_, idle_, factor_}, {3});
+    for (const auto& [key, value] : settings()) dict.metadata[key] = value;
   }
+
+  /// Other options are refused.
   void load(const TensorDict& dict) {
     const auto state = detail::stored_values<double, 3>(dict, "plateau/state");
+    for (const auto& [key, value] : settings()) {
+      if (dict.metadata.contains(key))
+        detail::require_setting(dict, key, value);  // not in version 1
+    }
+    if (state[0] != std::numeric_limits<double>::max() &&
+        !detail::is_finite(static_cast<float>(state[0])))
+      detail::fail(
+          {"plateau/state: the best loss is ", std::to_string(state[0]), ", but must be finite."});
+    detail::require_positive("plateau/state", "the count", static_cast<float>(state[1]), true);
+    detail::require_positive("plateau/state", "the factor", static_cast<float>(state[2]), true);
     best_ = state[0];
     idle_ = state[1];
     factor_ = state[2];
   }
 
  private:
+  [[nodiscard]] std::array<std::pair<std::string, std::string>, 3> settings() const {
+    return {{{"plateau.factor", detail::exact_text(static_cast<float>(options_.factor))},
+             {"plateau.patience", std::to_string(options_.patience)},
+             {"plateau.threshold", detail::exact_text(static_cast<float>(options_.threshold))}}};
+  }
+
   PlateauOptions options_;
   double best_ = std::numeric_limits<double>::max();
   double idle_ = 0;

@@ -2,8 +2,12 @@
 
 // The inside of a `Trainer`, the same on every device.
 
+#include <algorithm>
+#include <bit>
 #include <cmath>
+#include <cstdint>
 #include <memory>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -23,6 +27,7 @@ struct OptimiserFacts {
   int states;
   float learning_rate;
   OptimiserSettings settings;
+  bool has_bounded_rule = false;  ///< What the function of that name says of it.
 };
 
 class TrainingSession {
@@ -37,6 +42,7 @@ class TrainingSession {
   const Graph network;  ///< With no values for the parameters.
   int64_t pending = 0;  ///< Batches in the gradients.
 
+  /// `graph` has been through `without_training_mode` and `resolve_merged_tensors`.
   template <class Build>
   TrainingSession(Build build, std::unique_ptr<TrainingDevice> where, Graph graph, const Loss& loss,
                   OptimiserFacts facts, TrainOptions given)
@@ -53,7 +59,13 @@ class TrainingSession {
         training_(build, objective_, state.table, options, *device, true),
         evaluating_(build, objective_, state.table, options, *device, false),
         predicting_(build, network, state.table, options, *device, false),
-        ports_(std::make_shared<const std::vector<Port>>(predicting_.outputs())) {}
+        ports_(std::make_shared<const std::vector<Port>>(predicting_.outputs())) {
+    // As in PyTorch, weight decay leaves alone what the loss does not depend on, such as a second
+    // head.
+    std::set<std::int32_t> needed;
+    add_needed_values(Access::data(objective_).body, needed);
+    state.select_for_updates([&](Value value) { return needed.contains(value.id()); });
+  }
 
   [[nodiscard]] const std::vector<GraphInput>& inputs() const { return training_.visible().inputs; }
   [[nodiscard]] const Graph& objective() const { return objective_; }
@@ -88,29 +100,30 @@ class TrainingSession {
   }
 
   UpdateReport update() {
-    float factor = gradient_factor();
-    const auto batches = static_cast<float>(std::exchange(pending, 0));
-    const float* statistics = state.gradients() + state.trained;
-    const int64_t count = state.changing - state.trained;
-    UpdateReport report{
-        static_cast<float>(losses_) / batches,
-        static_cast<float>(std::sqrt(device->sum_of_squares(state.gradients(), state.trained))) *
-            factor};
-    report.skipped =
-        !is_finite(report.loss) || !is_finite(report.gradient_norm) ||
-        (count > 0 && !is_finite(static_cast<float>(device->sum_of_squares(statistics, count))));
+    const float factor = gradient_factor();
+    const int64_t batches = std::exchange(pending, 0);
+    const double norm = std::sqrt(device->sum_of_squares(state.gradients(), state.trained)) *
+                        static_cast<double>(factor);
+    UpdateReport report{static_cast<float>(losses_ / static_cast<double>(batches)),
+                        static_cast<float>(norm)};
+    const char* fault = nullptr;
+    if (!is_finite(report.loss)) {
+      fault = "the loss is";
+    } else if (!is_finite_double(norm)) {
+      fault = "the gradient is";
+    } else if (!has_finite_statistics()) {
+      fault = "the batch norms' statistics are";
+    } else if (!apply_optimiser(factor, norm)) {
+      fault = "the optimiser's results are";
+    }
+    report.skipped = fault != nullptr;
+    if (!report.skipped) state.update_statistics(batches);
     progress.note_update(report.skipped);
-    if (report.skipped) return report;
-    if (options.clip_norm > 0 && report.gradient_norm > options.clip_norm)
-      factor *= options.clip_norm / report.gradient_norm;
-    device->update({{progress.learning_rate, progress.updates},
-                    factor,
-                    state.trained,
-                    state.weights(),
-                    state.gradients(),
-                    state.state(0)});
-    if (count > 0)
-      device->scale(statistics, 1 / batches, false, state.weights() + state.trained, count);
+    if (progress.skipped_in_a_row >= TrainingProgress::max_skipped_in_a_row) {
+      fail({progress.skipped_in_a_row, " updates in a row were skipped, because ", fault,
+            " no longer finite. Check the data for NaN and infinities, or go back to a checkpoint "
+            "with a lower learning rate or with clip_norm."});
+    }
     return report;
   }
 
@@ -138,6 +151,46 @@ class TrainingSession {
   }
 
  private:
+  /// By its bits, so that it also holds under -ffast-math.
+  static bool is_finite_double(double value) {
+    return (std::bit_cast<std::uint64_t>(value) >> 52 & 0x7ffU) != 0x7ffU;
+  }
+
+  [[nodiscard]] bool has_finite_statistics() const {
+    const int64_t count = state.changing - state.trained;
+    return count == 0 ||
+           is_finite_double(device->sum_of_squares(state.gradients() + state.trained, count));
+  }
+
+  /// Clips the gradient, which is the buffer's times `factor` and has this norm, and updates the
+  /// weights. Returns false, and changes none, if a result would not be finite.
+  bool apply_optimiser(float factor, double norm) {
+    const auto limit = static_cast<double>(options.clip_norm);
+    const double share = limit > 0 && norm > limit ? limit / norm : 1;
+    double total = static_cast<double>(factor) * share;
+    if (total < 0x1p-100) {  // near the subnormals, which kernels flush, so apply it in two steps
+      device->scale(state.gradients(), 0x1p-64F, false, state.gradients(), state.trained);
+      total *= 0x1p64;
+    }
+    const bool is_bounded = optimiser.has_bounded_rule && progress.learning_rate <= moderate_rate &&
+                            std::max(norm * share, total) < static_cast<double>(moderate_value);
+    return state.update({progress.learning_rate, progress.updates + 1}, static_cast<float>(total),
+                        is_bounded);
+  }
+
+  /// Adds the ids of the values that the body's results depend on.
+  // NOLINTNEXTLINE(misc-no-recursion): as deep as Ifs are nested
+  static void add_needed_values(const GraphBody& body, std::set<std::int32_t>& needed) {
+    for (const Value result : body.results) needed.insert(result.id());
+    const auto is_needed = [&](Value value) { return value && needed.contains(value.id()); };
+    for (std::size_t i = body.nodes.size(); i-- > 0;) {
+      const GraphNode& node = body.nodes[i];
+      if (std::ranges::none_of(node.outputs, is_needed)) continue;
+      for (const GraphBody& branch : node.branches) add_needed_values(branch, needed);
+      for (const Value input : node.inputs) needed.insert(input.id());
+    }
+  }
+
   static TrainOptions checked(TrainOptions options) {
     if (to_string(options.precision) == "unknown")
       fail({"precision is ", static_cast<int>(options.precision),

@@ -6,9 +6,13 @@
 #include <utility>
 #include <vector>
 
-#include <sennit/train/session.hpp>
+#include <sennit/train/graph_hash.hpp>
+#include <sennit/train/session_weights.hpp>
 
 namespace sennit::detail {
+
+inline constexpr const char* graph_key = "trainer.hash_of_graph";
+inline constexpr const char* loss_key = "trainer.hash_of_loss";
 
 using SettingList = std::vector<std::pair<std::string, std::string>>;
 
@@ -28,11 +32,25 @@ inline SettingList settings_of(const TrainingSession& session) {
   all.emplace_back("clip_norm", exact_text(session.options.clip_norm));
   all.emplace_back("loss_scaling.interval", scaling ? std::to_string(scaling->interval) : "none");
   std::string frozen;
+  std::string added;
   for (const Parameter& one : session.state.table.list) {
-    if (one.role == Parameter::Role::frozen) frozen += (frozen.empty() ? "" : ", ") + one.name;
+    if (one.is_frozen_by_user) frozen += (frozen.empty() ? "" : ", ") + one.name;
+    if (one.is_constant && one.role == Parameter::Role::trained)
+      added += (added.empty() ? "" : ", ") + one.name;
   }
   all.emplace_back("frozen", frozen.empty() ? "none" : frozen);
+  all.emplace_back("trainer.trained", added.empty() ? "none" : added);
   return all;
+}
+
+/// Refuses a checkpoint that has another hash of a graph under `key`. Version 1 has no hashes.
+inline void require_graph(const TensorDict& dict, const std::string& key, const Graph& graph,
+                          const char* difference) {
+  const auto found = dict.metadata.find(key);
+  const std::string hash = graph_hash(Access::data(graph));
+  if (found == dict.metadata.end() || found->second == hash) return;
+  fail({difference, " (the hash is ", printable(found->second), " there, but ", hash,
+        " here). To start a new run from its weights, use read_weights and set_weights."});
 }
 
 inline std::string state_prefix(int index) { return "optimiser" + std::to_string(index) + '/'; }
@@ -44,21 +62,31 @@ inline void store_session(const TrainingSession& session, TensorDict& dict) {
   const FlatState& state = session.state;
   for (const auto& [key, value] : settings_of(session)) dict.metadata[key] = value;
   session.progress.store(dict);
-  state.store(state.master_weights(), Parameter::Role::frozen, "weights/", dict);
+  dict.metadata[graph_key] = graph_hash(Access::data(session.network));
+  dict.metadata[loss_key] = graph_hash(Access::data(session.objective()));
+  store_weights(session, "weights/", dict);
   for (int i = 0; i < session.optimiser.states; ++i)
     state.store(state.state(i), Parameter::Role::trained, state_prefix(i), dict);
 }
 
 inline void load_session(TrainingSession& session, const TensorDict& dict) {
   FlatState& state = session.state;
-  const std::vector<float> weights = naming("it is another model's", [&] {
+  naming("it is another model's", [&] {
     for (const std::string& key : dict.names()) {
       if (key.starts_with("weights/") && !session.network.find(key.substr(8)))
         fail({"this one has no parameter \"", key.substr(8), "\"."});
     }
-    return state.gather(dict, Parameter::Role::frozen, "weights/");
+    for (const Parameter& one : state.table.list)
+      require_stored(dict, "weights/" + one.name, one.shape);
+    require_graph(dict, graph_key, session.network,
+                  "its operators, their attributes or its constants differ");
   });
-  for (const auto& [key, value] : settings_of(session)) require_setting(dict, key, value);
+  require_graph(dict, loss_key, session.objective(), "it was saved with another loss");
+  for (const auto& [key, value] : settings_of(session)) {
+    if (key != "trainer.trained" || dict.metadata.contains(key))  // version 1 has no such setting
+      require_setting(dict, key, value);
+  }
+  const std::vector<float> weights = gather_weights(session, "weights/", dict);
   const TrainingProgress progress = session.progress.loaded(dict);
   std::vector<std::vector<float>> states(to_size(session.optimiser.states));
   for (int i = 0; i < session.optimiser.states; ++i)

@@ -4,11 +4,15 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
+#include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 
 #include <sennit/core/tensor.hpp>
+#include <sennit/gemm/activation.hpp>
 #include <sennit/io/file_format.hpp>
 #include <sennit/io/tensor_dict.hpp>
 
@@ -18,6 +22,30 @@ inline void require_stored(const TensorDict& dict, const std::string& name, cons
   if (!dict.contains(name)) fail({"\"", name, "\" is missing."});
   if (dict.shape(name) != shape)
     fail({"\"", name, "\" has shape ", {dict.shape(name)}, ", but must have ", {shape}, "."});
+}
+
+/// A tensor of `dict` that is to replace `current`. Refuses a value that is not finite, unless
+/// `current` has the same one in its place, as a mask has.
+inline Array<float> checked_weights(const TensorDict& dict, const std::string& name,
+                                    const Shape& shape, std::span<const float> current = {}) {
+  require_stored(dict, name, shape);
+  Array<float> values = dict.get<float>(name);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (is_finite(values[i])) continue;
+    const auto bits = std::bit_cast<std::uint32_t>(values[i]);
+    if (i < current.size() && bits == std::bit_cast<std::uint32_t>(current[i])) continue;
+    fail({"value ", i, " of \"", name, "\" is ", std::to_string(values[i]),
+          ", but must be finite; take the weights from before the run diverged."});
+  }
+  return values;
+}
+
+/// Refuses different tensors under two names of one parameter.
+inline void require_tied(const TensorDict& dict, const std::string& name,
+                         const std::string& other) {
+  if (Tensor{dict.get<float>(name)} == Tensor{dict.get<float>(other)}) return;
+  fail({"\"", name, "\" and \"", other, "\" differ, but are tied here; list them in ",
+        "TrainOptions::separate to keep both."});
 }
 
 template <class T, std::size_t Count>

@@ -6,7 +6,9 @@
 #include <vector>
 
 #include <sennit/exec/executors.hpp>
+#include <sennit/train/merged_tensors.hpp>
 #include <sennit/train/session_store.hpp>
+#include <sennit/train/training_mode.hpp>
 #include <sennit/train/weights.hpp>
 
 namespace sennit {
@@ -24,11 +26,14 @@ class Trainer {
   Trainer(AnyContext& context, Graph network, const Loss& loss, const O& optimiser,
           TrainOptions options = {}, const E& executor = {}) {
     detail::require_positive(O::name, "learning_rate", optimiser.learning_rate, true);
-    detail::OptimiserFacts facts{O::name, O::states, optimiser.learning_rate, optimiser.settings()};
+    detail::OptimiserFacts facts{O::name, O::states, optimiser.learning_rate, optimiser.settings(),
+                                 detail::has_bounded_rule(optimiser)};
     auto device =
         detail::DeviceOf<AnyContext>::make(Build{}, context, optimiser, options, executor);
     const std::string name = detail::Access::data(network).name;
     detail::naming(name, [&] {
+      network = detail::resolve_merged_tensors(detail::without_training_mode(std::move(network)),
+                                               options);
       session_ =
           std::make_unique<detail::TrainingSession>(Build{}, std::move(device), std::move(network),
                                                     loss, std::move(facts), std::move(options));
@@ -42,6 +47,21 @@ class Trainer {
     return ports;
   }
 
+  /// Every parameter of the network in alphabetical order, with what training does to it.
+  [[nodiscard]] std::vector<ParameterInfo> parameters() const {
+    const detail::GraphData& graph = detail::Access::data(session().network);
+    std::vector<ParameterInfo> all;
+    for (const auto& [name, value] : graph.parameters) {
+      if (const detail::Parameter* one = session().state.table.find(value)) {
+        all.push_back({name, one->shape, one->public_role()});
+      } else {
+        all.push_back(
+            {name, graph.constants[detail::to_size(value.id())]->shape(), ParameterRole::constant});
+      }
+    }
+    return all;
+  }
+
   /// `accumulate`, and then `update`.
   UpdateReport step(const Inputs& inputs) {
     accumulate(inputs);
@@ -53,7 +73,8 @@ class Trainer {
     return named([&] { return session().accumulate(inputs); });
   }
 
-  /// Changes the weights and the running statistics, unless something is not finite.
+  /// Changes the weights and the running statistics, unless something is not finite. The 50th such
+  /// skipped update in a row throws, and so does each further one; its batches are dropped too.
   UpdateReport update() {
     return named([&] { return session().update(); });
   }
@@ -90,13 +111,7 @@ class Trainer {
   /// A copy of the master weights, with the running statistics.
   [[nodiscard]] TensorDict weights() const {
     TensorDict dict;
-    const detail::FlatState& state = session().state;
-    state.store(state.master_weights(), Role::frozen, "", dict);
-    const detail::GraphData& graph = detail::Access::data(session().network);
-    for (const auto& [name, value] : graph.parameters) {
-      if (const auto& setting = graph.constants[detail::to_size(value.id())])
-        dict.set(name, setting->values(), setting->shape());
-    }
+    detail::store_weights(session(), "", dict);
     return dict;
   }
 
@@ -104,9 +119,10 @@ class Trainer {
   [[nodiscard]] TensorDict narrow_weights() const {
     TensorDict dict = weights();
     detail::narrow_format.mark(dict);
-    for (const detail::Parameter& one : session().state.table.list) {
-      if (one.depth > 0)
-        detail::narrow_tensor(dict, one.name, one.depth,
+    for (const auto& [name, value] : detail::Access::data(session().network).parameters) {
+      const detail::Parameter* one = session().state.table.find(value);
+      if (one != nullptr && one->depth > 0)
+        detail::narrow_tensor(dict, name, one->depth,
                               detail::format_for(session().options.precision));
     }
     return dict;
@@ -116,9 +132,12 @@ class Trainer {
   void set_weights(const TensorDict& weights) {
     detail::FlatState& state = session().state;
     named([&] {
-      const TensorDict plain = detail::plain_weights(weights);
-      detail::require_taken(plain, detail::Access::data(session().network));
-      state.write(state.gather(plain, Role::frozen, ""), state.weights());
+      const detail::GraphData& graph = detail::Access::data(session().network);
+      TensorDict plain = detail::plain_weights(weights);
+      detail::add_missing_copies(plain, graph);
+      detail::require_taken(plain, graph);
+      const std::vector<float> all = detail::gather_weights(session(), "", plain);
+      state.write(all, state.weights());
     });
   }
 
@@ -143,7 +162,7 @@ class Trainer {
   }
 
   /// For `save_checkpoint` and `load_checkpoint`. The learning rate and the seed are restored, and
-  /// any other setting that differs is refused.
+  /// another network, loss or setting is refused.
   void store(TensorDict& dict) const {
     named([&] { detail::store_session(session(), dict); });
   }

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <set>
 #include <span>
@@ -14,6 +15,7 @@
 #include <sennit/graph/graph.hpp>
 #include <sennit/graph/naming.hpp>
 #include <sennit/io/safetensors.hpp>
+#include <sennit/train/merged_tensors.hpp>
 #include <sennit/train/stored_values.hpp>
 
 namespace sennit {
@@ -98,6 +100,11 @@ inline TensorDict plain_weights(const TensorDict& dict) {
   const bool is_checkpoint = checkpoint_format.version_of(dict) > 0;
   if (!is_checkpoint && narrow_format.version_of(dict) == 0) return dict;
   TensorDict plain;
+  if (!is_checkpoint) {
+    plain.metadata = dict.metadata;
+    plain.metadata.erase(narrow_format.name);
+    plain.metadata.erase(checksum_key);
+  }
   for (const std::string& key : dict.names()) {
     const std::string stem = key.substr(0, key.rfind(':'));
     if (is_checkpoint) {
@@ -111,6 +118,33 @@ inline TensorDict plain_weights(const TensorDict& dict) {
   return plain;
 }
 
+/// The parameter of `graph` that `name` is a separate copy of, as "w#2" is of "w". Empty if there
+/// is none, or if the graph has that copy itself.
+inline std::string copied_parameter(const std::string& name, const GraphData& graph) {
+  const std::string stem = name.substr(0, name.rfind('#'));
+  return graph.parameters.contains(stem) && !graph.parameters.contains(name) ? stem : "";
+}
+
+/// Adds to `weights` what `TrainOptions::separate` added to the graph, so that the weights of a
+/// file still fit it: a missing copy is its original, and a bias that the exporter dropped is
+/// zeros.
+inline void add_missing_copies(TensorDict& weights, const GraphData& graph) {
+  for (const auto& [name, value] : graph.parameters) {
+    const auto imported = graph.imported.find(value.id());
+    if (weights.contains(name) || imported == graph.imported.end()) continue;
+    if (imported->second.was_dropped) {
+      const std::string layer = name.substr(0, name.rfind('.'));
+      if (weights.contains(layer + ".weight") && !weights.shape(layer + ".weight").empty())
+        weights.set(name, Array<float>{Shape{weights.shape(layer + ".weight")[0]}});
+    }
+    const std::string stem = name.substr(0, name.rfind('#'));
+    const auto original = graph.parameters.find(stem);
+    if (original != graph.parameters.end() && original->second == imported->second.original &&
+        weights.contains(stem))
+      weights.set(name, weights.get<float>(stem));
+  }
+}
+
 /// Refuses what `weights` has for one of the graph's layers, and that layer does not take.
 inline void require_taken(const TensorDict& weights, const GraphData& graph) {
   const auto layer_of = [](const std::string& name) { return name.substr(0, name.rfind('.') + 1); };
@@ -119,6 +153,9 @@ inline void require_taken(const TensorDict& weights, const GraphData& graph) {
   layers.erase("");
   std::string unused;
   for (const std::string& name : weights.names()) {
+    if (const std::string original = copied_parameter(name, graph); !original.empty())
+      fail({"\"", name, "\" is a separate copy of \"", original,
+            "\", but here that is one parameter; list it in TrainOptions::separate."});
     if (layers.contains(layer_of(name)) && !graph.parameters.contains(name) &&
         !name.ends_with(".num_batches_tracked"))
       unused += (unused.empty() ? "\"" : ", \"") + name + '"';
@@ -148,19 +185,33 @@ inline void require_taken(const TensorDict& weights, const GraphData& graph) {
 
 /// Gives every parameter the tensor of its name, in any form that `read_weights` takes. Tensors of
 /// other layers are ignored, so a part of a network can take its weights from the whole. One that
-/// is left over in a layer of this graph, by its name up to the last dot, is refused.
+/// is left over in a layer of this graph, by its name up to the last dot, is refused, and so is a
+/// value that is not finite. If the weights were trained with `TrainOptions::separate`, the graph
+/// gets the same copies. After an error the graph is as it was.
 inline void set_weights(Graph& graph, const TensorDict& weights) {
-  detail::GraphData& data = detail::Access::data(graph);
-  detail::naming(data.name + ": the weights do not fit", [&] {
-    const TensorDict plain = detail::plain_weights(weights);
-    detail::require_taken(plain, data);
-    auto constants = data.constants;
+  using namespace detail;
+  graph = naming(Access::data(graph).name + ": the weights do not fit", [&] {
+    TensorDict plain = plain_weights(weights);
+    Graph result = graph;
+    restore_attention_biases(
+        result, [&](const std::string& layer) { return plain.contains(layer + "bias"); });
+    std::set<std::string> copied;
+    for (const std::string& name : plain.names())
+      copied.insert(copied_parameter(name, Access::data(result)));
+    copied.erase("");
+    if (!copied.empty()) result = with_separate(std::move(result), copied);
+    GraphData& data = Access::data(result);
+    add_missing_copies(plain, data);
+    require_taken(plain, data);
+    std::map<std::int32_t, std::string> first_names;
     for (const auto& [name, value] : data.parameters) {
-      auto& tensor = constants[detail::to_size(value.id())];
-      detail::require_stored(plain, name, tensor->shape());
-      tensor = std::make_shared<const Tensor>(plain.get<float>(name));
+      auto& tensor = data.constants[to_size(value.id())];
+      tensor = std::make_shared<const Tensor>(
+          checked_weights(plain, name, tensor->shape(), tensor->values()));
+      const auto [first, is_new] = first_names.emplace(value.id(), name);
+      if (!is_new) require_tied(plain, name, first->second);
     }
-    data.constants = std::move(constants);
+    return result;
   });
 }
 

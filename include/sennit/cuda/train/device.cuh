@@ -47,13 +47,9 @@ class GpuDevice final : public TrainingDevice {
 
   double sum_of_squares(const float* values, int64_t count) override {
     const auto claim = enter();
-    partials_.resize(to_size(ceil_div(count, SumSquares::part_values)));
-    auto* sums =
-        reinterpret_cast<double*>(Access::resources(context_).workspace(8 * std::ssize(partials_)));
-    for_each_warp(stream(), std::ssize(partials_), SumSquares{values, count, sums});
-    gpu::copy(stream(), sums, partials_.data(), std::ssize(partials_));
-    context_.synchronize();
-    return std::accumulate(partials_.begin(), partials_.end(), 0.0);
+    return sum_of_parts(ceil_div(count, SumSquares::part_values), [&](int64_t parts, double* sums) {
+      for_each_warp(stream(), parts, SumSquares{values, count, sums});
+    });
   }
 
   void scale(const float* from, float factor, bool adds, float* to, int64_t count) override {
@@ -68,9 +64,12 @@ class GpuDevice final : public TrainingDevice {
                                : round_to<i4>(from, to, rows, depth);
   }
 
-  void update(const FlatUpdate& update) override {
+  bool update(const FlatUpdate& update) override {
     const auto claim = enter();
-    policies_.update(stream(), update);
+    const auto enqueue = [&](int64_t /*parts*/, double* excesses) {
+      policies_.update(stream(), update, excesses);
+    };
+    return sum_of_parts(ceil_div(update.count, update_part_values), enqueue) == 0;
   }
 
   void multiply(const GeneralProduct& p) override {
@@ -99,11 +98,11 @@ class GpuDevice final : public TrainingDevice {
     double* sums;
 
     SENNIT_DEVICE void operator()(int64_t part, int lane) const {
-      float sum = 0;
+      double sum = 0;  // the square of a value above 1e19 overflows a float
       for (int64_t i = part * part_values + lane; i < (part + 1) * part_values && i < count;
            i += warp_lanes)
-        sum += values[i] * values[i];
-      const double total = warp_sum(static_cast<double>(sum), lane);
+        sum += static_cast<double>(values[i]) * static_cast<double>(values[i]);
+      const double total = warp_sum(sum, lane);
       if (lane == 0) sums[part] = total;
     }
   };
@@ -137,6 +136,17 @@ class GpuDevice final : public TrainingDevice {
     if (is_capturing(stream()))
       fail({"a trainer waits for its loss, but the stream is being captured."});
     return Access::resources(context_).enter("Trainer", device_);
+  }
+
+  /// `enqueue(parts, results)` has the GPU write one number for each part. Waits, and adds them up.
+  template <class Enqueue>
+  double sum_of_parts(int64_t parts, const Enqueue& enqueue) {
+    partials_.resize(to_size(parts));
+    auto* results = reinterpret_cast<double*>(Access::resources(context_).workspace(8 * parts));
+    enqueue(parts, results);
+    gpu::copy(stream(), results, partials_.data(), parts);
+    context_.synchronize();
+    return std::accumulate(partials_.begin(), partials_.end(), 0.0);
   }
 
   /// By way of the layers' own packing, so that there is one rounding.

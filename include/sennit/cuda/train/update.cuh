@@ -1,30 +1,64 @@
 #pragma once
 
-#include <sennit/cuda/core/algorithms.cuh>
+#include <cstdint>
+#include <cstring>
+
+#include <sennit/cuda/core/launch.cuh>
+#include <sennit/cuda/train/losses.cuh>
 #include <sennit/cuda/train/policies.cuh>
 
 namespace sennit::detail::gpu {
 
+/// One warp updates one part of the weights, and counts its lanes that had a result over the limit.
 template <class Rule, int States>
-struct UpdateWeight {
+struct UpdateWeights {
   Rule rule;
   FlatUpdate update;
+  double* excesses;  ///< For each part.
 
-  SENNIT_DEVICE void operator()(int64_t i) const {
+  SENNIT_DEVICE void operator()(int64_t part, int lane) const {
+    std::uint32_t excess = 0;
+    for (int64_t i = part * update_part_values + lane;
+         i < (part + 1) * update_part_values && i < update.count; i += warp_lanes) {
+      if (!is_padding(i)) excess |= update_weight(i);
+    }
+    const float lanes = warp_sum(static_cast<float>(excess >> 31), lane);
+    if (lane == 0) excesses[part] = static_cast<double>(lanes);
+  }
+
+  [[nodiscard]] SENNIT_DEVICE bool is_padding(int64_t i) const {
+    return update.block_sizes != nullptr &&
+           static_cast<float>(i % FlatUpdate::block) >= update.block_sizes[i / FlatUpdate::block];
+  }
+
+  [[nodiscard]] SENNIT_DEVICE std::uint32_t update_weight(int64_t i) const {
+    float weight = update.weights[i];
     float state[States + int{States == 0}];
     SENNIT_DEVICE_UNROLL
     for (int s = 0; s != States; ++s) state[s] = update.states[s * update.count + i];
-    rule(update.weights[i], update.gradients[i] * update.gradient_factor, state);
+    rule(weight, update.gradients[i] * update.gradient_factor, state);
+    std::uint32_t excess = store(weight, update.weights + i);
     SENNIT_DEVICE_UNROLL
-    for (int s = 0; s != States; ++s) update.states[s * update.count + i] = state[s];
+    for (int s = 0; s != States; ++s)
+      excess |= store(state[s], update.states + s * update.count + i);
+    return excess;
+  }
+
+  /// Stores a result, unless this is a trial. Returns `excess_over` the limit.
+  SENNIT_DEVICE std::uint32_t store(float value, float* to) const {
+    if (!update.is_trial) *to = value;
+    std::uint32_t bits = 0;
+    memcpy(&bits, &value, sizeof(bits));
+    return excess_over(update.limit_bits, bits);
   }
 };
 
 template <class O>
-void enqueue_update(cudaStream_t stream, const O& optimiser, const FlatUpdate& update) {
-  for_each(stream, update.count,
-           UpdateWeight<decltype(optimiser.at(update.step)), O::states>{optimiser.at(update.step),
-                                                                        update});
+void enqueue_update(cudaStream_t stream, const O& optimiser, const FlatUpdate& update,
+                    double* excesses) {
+  using Task = UpdateWeights<decltype(optimiser.at(update.step)), O::states>;
+  for_each_warp(stream, ceil_div(update.count, update_part_values),
+                Task{optimiser.at(update.step), update, excesses});
 }
 
 }  // namespace sennit::detail::gpu
