@@ -216,6 +216,7 @@ TEST_CASE("a GPU convolution refuses bad arguments, and leaves its output alone"
   const Scene scene;
   const Conv2dShape shape{.height = 4, .width = 4, .channels = 2, .filters = 2};
   const std::vector<float> weights(4, 1.0F);
+  CHECK_REFUSED((cuda::Conv2d<float>{shape, Array<float>{{2, 2, 1, 1}}}), "oihw_to_hwio");
   std::vector<float> on_host(32, 5.0F);
   const OnDevice input{on_host};
   const OnDevice output{on_host};

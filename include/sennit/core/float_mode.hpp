@@ -5,8 +5,8 @@
 namespace sennit::detail {
 
 /// What arithmetic does with numbers below 2^-126. They cost some CPUs a hundred cycles an
-/// instruction, so products, convolutions and cells count them as zero. All other work keeps them,
-/// as `x / (x + 1e-38)` and the logarithm of a small probability need.
+/// instruction, so products, convolutions and cells count them as zero. A model's other steps keep
+/// them, as `x / (x + 1e-38)` and the logarithm of a small probability need.
 enum class Subnormals { flushed, kept };
 
 /// A thread's rounding, traps and treatment of subnormals, and its flags.

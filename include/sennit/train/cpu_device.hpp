@@ -76,7 +76,7 @@ class CpuDevice final : public TrainingDevice {
   void round(WeightFormat format, const float* from, float* to, int64_t rows,
              int64_t depth) override {
     const int64_t tiles = std::min(rows, ceil_div(rows * depth, tile_values));
-    const KernelFloatMode mode;
+    const KernelFloatMode mode{Subnormals::kept};
     run_tiles(context_, tiles, 20 * rows * depth, [&](int64_t tile) {
       const Range mine = share(rows, tiles, tile);
       for (int64_t first = mine.begin * depth; first < mine.end * depth; first += depth) {
@@ -93,6 +93,9 @@ class CpuDevice final : public TrainingDevice {
   bool update(const FlatUpdate& update) override {
     std::atomic<bool> is_within_limit{true};
     for_tiles(update.count, 8, [&](Range part) {
+      // The momentum of a weight that gets no gradient decays into the subnormal numbers, and would
+      // stay there to slow down every later update.
+      const KernelFloatMode mode{Subnormals::flushed};
       if (!policies_.update(update, part)) is_within_limit = false;
     });
     return is_within_limit;
@@ -135,7 +138,7 @@ class CpuDevice final : public TrainingDevice {
 
   template <class Body>
   void for_tiles(int64_t count, int64_t passes, const Body& body) {
-    const KernelFloatMode mode;
+    const KernelFloatMode mode{Subnormals::kept};
     run_tiles(context_, ceil_div(count, tile_values), passes * count, [&](int64_t tile) {
       body(Range{tile * tile_values, std::min((tile + 1) * tile_values, count)});
     });

@@ -40,6 +40,17 @@ class Conv2d {
     set_weights(weights, bias);
   }
 
+  /// The same for weights on the host that have a shape. Those in PyTorch's order are refused.
+  template <std::same_as<Array<float>> Weights>
+  Conv2d(const Conv2dShape& shape, const Weights& weights, Span<const float> bias = {},
+         const Conv2dOptions& options = {})
+      : Conv2d(shape, detail::require_hwio(detail::check_shape(shape), weights), bias, options) {}
+
+  template <std::same_as<Array<float>> Weights>
+  void set_weights(const Weights& weights, Span<const float> bias) {
+    set_weights(detail::require_hwio(geometry_, weights), bias);
+  }
+
   /// Replaces the weights and the bias, from the host or the device. It waits for the device.
   void set_weights(Span<const float> weights, Span<const float> bias) {
     device_.require_current({"Conv2d", "the layer"});
