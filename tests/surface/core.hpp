@@ -71,6 +71,7 @@ inline void files(const Path& path, Raw bytes, Array<float> array) {
   nhwc_to_nchw({1, 1, 1, 1}, array, array);
   oihw_to_hwio({1, 1, 1, 1}, array, array);
   hwio_to_oihw({1, 1, 1, 1}, array, array);
+  replace_file(path, "text");
   write_npy(path, array);
   write_npy(path, Floats{array}, {1, 2});
   write_npy(path, read_npy_tensor(path));
