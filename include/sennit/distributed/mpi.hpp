@@ -7,18 +7,13 @@
 
 #include <sennit/core/hide_macros.inl>
 //
-#include <algorithm>
-#include <array>
 #include <climits>
-#include <list>
 #include <memory>
-#include <new>
 #include <optional>
-#include <string>
-#include <thread>
 #include <utility>
 #include <vector>
 
+#include <sennit/distributed/mpi_mailbox.hpp>
 #include <sennit/distributed/transport.hpp>
 
 namespace sennit {
@@ -40,12 +35,14 @@ class MpiTransport {
     const bool guest = options.guest;
     int ready = 0;
     int threads = 0;
-    check(MPI_Initialized(&ready));
+    detail::check_mpi(MPI_Initialized(&ready));
     if (ready == 0) detail::fail({"MpiTransport: call MPI_Init or MPI_Init_thread first."});
-    check(MPI_Query_thread(&threads));
+    detail::check_mpi(MPI_Query_thread(&threads));
     if (guest && threads < MPI_THREAD_MULTIPLE)
       detail::fail({"MpiTransport: a guest needs MPI_Init_thread with MPI_THREAD_MULTIPLE."});
-    const auto shared = std::make_shared<Communicators>(options.communicator, guest ? 1 : 0);
+    detail::LingeringMailboxes::instance().drain();
+    const auto shared =
+        std::make_shared<detail::MpiCommunicators>(options.communicator, guest ? 1 : 0);
     std::vector<MpiTransport> ends;
     if (guest && shared->process == 0) ends.push_back({shared, 0});
     ends.push_back({shared, shared->process + shared->guests});
@@ -55,125 +52,41 @@ class MpiTransport {
   MpiTransport(MpiTransport&&) noexcept = default;
   MpiTransport& operator=(MpiTransport&&) = delete;
 
-  /// It waits up to five seconds for what is under way.
+  /// Messages that it has not received are discarded. It waits up to five seconds for a peer that
+  /// is still open to take what this end has sent.
   ~MpiTransport() {
-    for (const detail::Stopwatch watch; !sends_.empty() || !receives_.empty(); nap()) {
-      std::erase_if(sends_, is_over);
-      std::erase_if(receives_, is_over);
-      if (watch() < Seconds{5}) continue;
-      sends_.splice(sends_.end(), receives_);
-      static_cast<void>(new (std::nothrow)
-                            std::list<Transfer>(std::move(sends_)));  // MPI may yet touch them
-      break;
-    }
+    if (mailbox_) detail::LingeringMailboxes::instance().close(std::move(mailbox_));
   }
 
-  [[nodiscard]] int rank() const { return rank_; }
-  [[nodiscard]] int size() const { return all().processes + all().guests; }
+  [[nodiscard]] int rank() const { return mailbox().rank(); }
+  [[nodiscard]] int size() const { return mailbox().size(); }
   [[nodiscard]] static bool needs_all_peers() { return true; }
 
   void send(int to, Bytes bytes) {
-    detail::require_peer("MpiTransport", to, rank_, size());
+    detail::require_peer("MpiTransport", to, rank(), size());
     if (bytes.size() > INT_MAX)
       detail::fail({"MpiTransport: a message has ", bytes.size(), " bytes, but MPI takes 2 GiB."});
-    std::erase_if(sends_, is_over);
-    Transfer& sent = sends_.emplace_back(Transfer{{rank_, std::move(bytes)}});
-    check(MPI_Isend(sent.message.bytes.data(), static_cast<int>(sent.message.bytes.size()),
-                    MPI_BYTE, std::max(to - all().guests, 0), rank_ < all().guests ? guest_tag : 0,
-                    all().to(to), &sent.request));
+    mailbox().send(to, std::move(bytes));
   }
 
   std::optional<Message> receive(Seconds patience) {
     patience = detail::checked_patience("MpiTransport", patience);
-    for (const detail::Stopwatch watch; true; nap()) {
-      std::erase_if(sends_, is_over);
-      start_receiving();
-      for (auto one = receives_.begin(); one != receives_.end(); ++one) {
-        const auto same_sender = [&](const Transfer& other) {
-          return other.message.from == one->message.from;
-        };
-        if (std::any_of(receives_.begin(), one, same_sender) || !is_over(*one)) continue;
-        check(one->status);
-        Message message = std::move(one->message);
-        receives_.erase(one);
-        return message;
-      }
-      if (watch() >= patience) return {};
+    for (const detail::Stopwatch watch; true; detail::mpi_nap()) {
+      std::optional<Message> message = mailbox().poll();
+      if (message || watch() >= patience) return message;
     }
   }
 
  private:
-  /// One carries what goes to the guest, so that neither thread can take the other's messages.
-  struct Communicators {
-    int guests;
-    int process = 0;
-    int processes = 0;
-    std::array<MPI_Comm, 2> copies{};
+  MpiTransport(std::shared_ptr<detail::MpiCommunicators> shared, int rank)
+      : mailbox_(std::make_unique<detail::MpiMailbox>(std::move(shared), rank)) {}
 
-    Communicators(MPI_Comm original, int count) : guests(count) {
-      check(MPI_Comm_rank(original, &process));
-      check(MPI_Comm_size(original, &processes));
-      for (MPI_Comm& copy : copies) check(MPI_Comm_dup(original, &copy));
-    }
-    Communicators(const Communicators&) = delete;
-    Communicators& operator=(const Communicators&) = delete;
-    ~Communicators() {
-      for (MPI_Comm& copy : copies) MPI_Comm_free(&copy);
-    }
-
-    [[nodiscard]] MPI_Comm to(int rank) const { return copies[rank < guests ? 1 : 0]; }
-  };
-
-  struct Transfer {
-    Message message;
-    MPI_Request request = MPI_REQUEST_NULL;
-    int status = MPI_SUCCESS;
-  };
-
-  static constexpr int guest_tag = 1;
-
-  MpiTransport(std::shared_ptr<Communicators> shared, int rank)
-      : shared_(std::move(shared)), rank_(rank) {}
-
-  [[nodiscard]] const Communicators& all() const {
-    if (!shared_) detail::fail({"MpiTransport: it has been moved from."});
-    return *shared_;
+  [[nodiscard]] detail::MpiMailbox& mailbox() const {
+    if (!mailbox_) detail::fail({"MpiTransport: it has been moved from."});
+    return *mailbox_;
   }
 
-  static void check(int status) {
-    if (status == MPI_SUCCESS) return;
-    std::array<char, MPI_MAX_ERROR_STRING> text{};
-    int size = 0;
-    MPI_Error_string(status, text.data(), &size);
-    detail::fail({"MpiTransport: ", text.data(), "."});
-  }
-
-  static bool is_over(Transfer& transfer) {
-    int done = 0;
-    transfer.status = MPI_Test(&transfer.request, &done, MPI_STATUS_IGNORE);
-    return done != 0 || transfer.status != MPI_SUCCESS;
-  }
-
-  static void nap() { std::this_thread::sleep_for(std::chrono::microseconds{50}); }
-
-  /// A long message comes in pieces, and its sender may be busy, so nothing waits for one.
-  void start_receiving() {
-    int found = 0;
-    MPI_Message handle{};
-    MPI_Status status{};
-    check(MPI_Improbe(MPI_ANY_SOURCE, MPI_ANY_TAG, all().to(rank_), &found, &handle, &status));
-    if (found == 0) return;
-    int size = 0;
-    check(MPI_Get_count(&status, MPI_BYTE, &size));
-    const int from = status.MPI_TAG == guest_tag ? 0 : status.MPI_SOURCE + all().guests;
-    Transfer& coming = receives_.emplace_back(Transfer{{from, Bytes(detail::to_size(size))}});
-    check(MPI_Imrecv(coming.message.bytes.data(), size, MPI_BYTE, &handle, &coming.request));
-  }
-
-  std::shared_ptr<Communicators> shared_;
-  int rank_;
-  std::list<Transfer> sends_;
-  std::list<Transfer> receives_;
+  std::unique_ptr<detail::MpiMailbox> mailbox_;
 };
 
 }  // namespace sennit
