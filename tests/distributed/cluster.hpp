@@ -19,14 +19,17 @@ struct Cluster {
   std::int64_t items = 50;
   DataParallelOptions options{.epochs = 2, .batches = {.size = 4}, .local_steps = 1};
   Sgd sgd{.learning_rate = 0.1F, .momentum = 0.9F};
+  std::optional<Adam> adam{};  ///< In place of `sgd`.
   bool has_norm = false;
   std::function<double(int worker)> slowdown = [](int /*worker*/) { return 1; };
   /// Each may change what a rank does.
   std::function<void(int rank, Graph& graph, DataSet& data)> set_up{};
+  std::function<void(int rank, TrainOptions& training, WorkerOptions& worker)> configure{};
   std::function<void(int worker, Items items, Tensors& batch)> on_batch{};
   std::function<void(const TrainingEvent& event)> on_event{};
   const TensorDict* start_from = nullptr;
   std::int64_t stop_after = -1;
+  bool stores_each_event = false;
 
   std::vector<std::string> errors{};
   std::vector<TrainingEvent> events{};
@@ -68,17 +71,22 @@ struct Cluster {
                    }};
       if (set_up) set_up(rank, graph, data);
       Context context;
-      Trainer trainer{context, graph, CrossEntropy{}, sgd};
       const auto pace = [&](Seconds /*time*/, std::int64_t count) {
         return Seconds{1e-3} * count * slowdown(rank);
       };
-      if (rank > 0) return run_worker(transport, trainer, data, {.pace = pace});
+      TrainOptions training;
+      WorkerOptions worker{.pace = pace};
+      if (configure) configure(rank, training, worker);
+      Trainer trainer = adam ? Trainer{context, graph, CrossEntropy{}, *adam, training}
+                             : Trainer{context, graph, CrossEntropy{}, sgd, training};
+      if (rank > 0) return run_worker(transport, trainer, data, worker);
       DataParallelTrainer server{transport, trainer, options, policy, Fifo{}};
       if (start_from != nullptr) server.load(*start_from);
       for (std::optional<TrainingEvent> event;
            std::ssize(events) != stop_after && (event = server.next());) {
         events.push_back(*event);
         if (on_event) on_event(*event);
+        if (stores_each_event) server.store(saved);
       }
       weights = trainer.weights();
       server.store(saved);

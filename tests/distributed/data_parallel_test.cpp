@@ -2,7 +2,6 @@
 #include <latch>
 
 #include "distributed/cluster.hpp"
-#include "support/files.hpp"
 
 namespace sennit::test {
 namespace {
@@ -69,8 +68,11 @@ TEST_CASE("each policy learns with unequal workers, local steps and batch norm",
   CHECK(std::ranges::is_permutation(all[3].tree.levels[0].workers, std::array{1, 2}));
 }
 
-TEST_CASE("partitions of unequal sizes each go through their own items", "[distributed][threads]") {
-  Cluster cluster{.options = {.epochs = 3, .batches = {.size = 2}, .local_steps = 2}};
+TEST_CASE("partitions that are alike each go through their own items, at their own speeds",
+          "[distributed][threads]") {
+  Cluster cluster{
+      .options = {
+          .epochs = 3, .batches = {.size = 2}, .local_steps = 2, .partitions_are_alike = true}};
   cluster.set_up = [](int rank, Graph& /*graph*/, DataSet& data) {
     data.lengths.resize(std::size_t{5} * rank);
     data.is_partition = true;
@@ -197,6 +199,31 @@ TEST_CASE("workers with another model or other data are refused at the start",
   CHECK(mentions(Cluster{.options = {.local_steps = 0}}.run(BApu{}).errors[0], "local_steps is 0"));
 }
 
+TEST_CASE("a worker with another setting is refused, but one with another precision is not",
+          "[distributed][threads]") {
+  const auto error_with = [](int odd_rank,
+                             const std::function<void(TrainOptions&, WorkerOptions&)>& change) {
+    Cluster cluster;
+    cluster.options.settings = {{"augment", "flip"}, {"folder", "here"}};
+    cluster.configure = [&](int rank, TrainOptions& training, WorkerOptions& worker) {
+      if (rank == odd_rank) change(training, worker);
+    };
+    return cluster.run(BApu{}).errors[0];
+  };
+  const auto clip = [](TrainOptions& training, WorkerOptions& /*worker*/) {
+    training.clip_norm = 0.5F;
+  };
+  CHECK(mentions(error_with(2, clip), "clip_norm is 0.5 there, but 0 on the server"));
+  CHECK(mentions(error_with(0, clip), "clip_norm is 0 there, but 0.5 on the server"));
+  CHECK(mentions(
+      error_with(2, [](auto& /*training*/, auto& worker) { worker.settings["augment"] = "crop"; }),
+      "worker 2 has augment = crop, but the server has flip"));
+  CHECK(error_with(2, [](auto& training, auto& worker) {
+          training.precision = Precision::float16;
+          worker.settings["augment"] = "flip";
+        }).empty());
+}
+
 TEST_CASE("what is not finite is rejected and reported, and never reaches the weights",
           "[distributed][threads]") {
   Cluster poisoned{.items = 48};
@@ -234,41 +261,6 @@ TEST_CASE("synchronous averaging gives the same bits whichever worker is fastest
   falling.slowdown = [](int worker) { return 4 - worker; };
   REQUIRE(rising.run(Synchronous{}).errors == no_errors(4));
   CHECK(rising.weights == falling.run(Synchronous{}).weights);
-}
-
-fs::path sample_file(const char* name) {
-  return fs::path{SENNIT_TEST_SOURCE_DIR} / "distributed/samples" / name;
-}
-
-Cluster restartable() { return {.items = 48, .sgd = {0.5F}}; }
-
-TEST_CASE("a run goes on from a checkpoint, also from one of format version 1",
-          "[distributed][threads]") {
-  Cluster first = restartable();
-  first.stop_after = 3;
-  REQUIRE(first.run(BApu{}).errors == no_errors(4));
-  const TensorDict stored = read_safetensors(sample_file("data_parallel-1.safetensors"));
-  for (const TensorDict& saved : {first.saved, stored}) {
-    Cluster second = restartable();
-    second.start_from = &saved;
-    REQUIRE(second.run(BApu{}).errors == no_errors(4));
-    CHECK(second.samples() == 96 - 36);
-    require_near(second.weights, second.joined_weights(), model_tolerance);
-  }
-  Cluster other = restartable();
-  other.start_from = &stored;
-  other.stop_after = 0;
-  other.workers = 2;
-  CHECK(other.run(BApu{}).saved == stored);
-  other.items = 47;
-  CHECK(mentions(other.run(BApu{}).errors[0], "batches.items = 48"));
-}
-
-TEST_CASE("write the data-parallel sample of a new format version", "[.samples]") {
-  if (std::filesystem::exists(sample_file("data_parallel-1.safetensors"))) return;
-  Cluster cluster = restartable();
-  cluster.stop_after = 3;
-  write_safetensors(sample_file("data_parallel-1.safetensors"), cluster.run(BApu{}).saved);
 }
 
 }  // namespace

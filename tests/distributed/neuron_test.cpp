@@ -116,6 +116,27 @@ TEST_CASE("a gradient that is not finite on one rank changes nothing on any",
   CHECK((kept[0] && kept[1]));
 }
 
+TEST_CASE("an update that would overflow on one rank changes nothing on any",
+          "[distributed][threads]") {
+  std::array<bool, 2> kept{};
+  REQUIRE(on_ranks(Wire::threads, 2, [&](const TransportRef& end) {
+            Small small{end};
+            small.step();
+            TensorDict before;
+            small.layer.store(before);
+            // One frame, so that only rank 1's units have a gradient. It is finite, but its square,
+            // which Adam keeps, is not.
+            small.layer.forward({1, 2}, std::span{small.input}.first(6),
+                                std::span{small.output}.first(8));
+            small.layer.backward(Floats(8, static_cast<float>(end.rank())));
+            const bool is_updated = small.layer.update(1e30F);
+            TensorDict after;
+            small.layer.store(after);
+            kept[end.rank()] = !is_updated && after == before;
+          }) == no_errors(2));
+  CHECK((kept[0] && kept[1]));
+}
+
 TEST_CASE("ranks that would update differently are refused", "[distributed][threads]") {
   for (const std::string& error : on_ranks(Wire::threads, 2, [&](const TransportRef& end) {
          Small small{end};
@@ -139,28 +160,56 @@ TensorDict after_steps(int steps, int size, NeuronForm form, const TensorDict* s
   return all[0];
 }
 
-const fs::path neuron_sample =
-    fs::path{SENNIT_TEST_SOURCE_DIR} / "distributed/samples/neuron_parallel-1.safetensors";
+fs::path neuron_sample(int version) {
+  return fs::path{SENNIT_TEST_SOURCE_DIR} / "distributed/samples" /
+         ("neuron_parallel-" + std::to_string(version) + ".safetensors");
+}
 
-TEST_CASE("a layer's checkpoint loads in any form, also one of format version 1",
+TEST_CASE("a layer's checkpoint of each format version loads in any form",
           "[distributed][threads]") {
   const TensorDict early = after_steps(2, 2, NeuronForm::cluster);
   const TensorDict late = after_steps(4, 2, NeuronForm::cluster);
   CHECK(after_steps(2, 2, NeuronForm::cluster, &early) == late);
-  const TensorDict stored = read_safetensors(neuron_sample);
-  CHECK(after_steps(0, 3, NeuronForm::server, &stored) == stored);
-  const TensorDict other = after_steps(2, 4, NeuronForm::server, &stored);
-  for (const std::string& name : late.names()) {
-    const Array<float> values = other.get(name);
-    const Array<double> expected = late.get<double>(name);
-    CHECK_THAT(Floats(values.begin(), values.end()),
-               IsCloseTo({expected.begin(), expected.end()}, 1e-3));
+  for (const int version : {1, 2}) {
+    const TensorDict stored = read_safetensors(neuron_sample(version));
+    const TensorDict again = after_steps(0, 3, NeuronForm::server, &stored);
+    const TensorDict other = after_steps(2, 4, NeuronForm::server, &stored);
+    for (const std::string& name : late.names()) {
+      CHECK(again.get(name) == stored.get(name));
+      const Array<float> values = other.get(name);
+      const Array<double> expected = late.get<double>(name);
+      CHECK_THAT(Floats(values.begin(), values.end()),
+                 IsCloseTo({expected.begin(), expected.end()}, 1e-3));
+    }
   }
 }
 
+TEST_CASE("a layer refuses a checkpoint that is damaged, not finite, or of another cell or run",
+          "[distributed][threads]") {
+  std::string bytes = contents(neuron_sample(2));
+  bytes.back() ^= 1;
+  CHECK_REFUSED(parse_safetensors(std::as_bytes(std::span{bytes})), "checksum");
+
+  TensorDict saved = after_steps(2, 2, NeuronForm::cluster);
+  const TensorDict later = after_steps(3, 2, NeuronForm::cluster);
+  for (const std::string& error : on_ranks(Wire::threads, 2, [&](const TransportRef& end) {
+         Small small{end};
+         small.layer.load(end.rank() == 0 ? saved : later);
+         small.step();
+       }))
+    CHECK(mentions(error, "have not loaded the same checkpoint"));
+
+  std::vector<ThreadTransport> alone = ThreadTransport::open(1);
+  CHECK_REFUSED(Small(alone[0], {}, 5).layer.load(saved), "hash_of_cell");
+  Array<float> biases = saved.get("layer/weights/bias_ih_l0");
+  biases[3] = not_a_number;
+  saved.set("layer/weights/bias_ih_l0", biases);
+  CHECK_REFUSED(Small{alone[0]}.layer.load(saved), "layer/weights/", "finite");
+}
+
 TEST_CASE("write the neuron-parallel sample of a new format version", "[.samples]") {
-  if (std::filesystem::exists(neuron_sample)) return;
-  write_safetensors(neuron_sample, after_steps(2, 2, NeuronForm::cluster));
+  if (std::filesystem::exists(neuron_sample(2))) return;
+  write_safetensors(neuron_sample(2), after_steps(2, 2, NeuronForm::cluster));
 }
 
 }  // namespace

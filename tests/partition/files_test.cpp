@@ -105,10 +105,11 @@ TEST_CASE("a partition reads back whole, also one of format version 1", "[partit
         Stages{{{"</script>\"\\\n", "\xef\xbf\xbd", "7"}, Device::cpu}});
 }
 
-TEST_CASE("a policy of format version 1 loads, and another file does not", "[partition]") {
-  TensorDict stored = read_safetensors(stored_sample("policy-1.safetensors"));
+TEST_CASE("a policy of each format version loads, and another file does not", "[partition]") {
+  const char* const sample = GENERATE("policy-1.safetensors", "policy-2.safetensors");
+  TensorDict stored = read_safetensors(stored_sample(sample));
   PolicyGradient policy{{.learns = false}};
-  load_checkpoint(stored_sample("policy-1.safetensors"), policy);
+  load_checkpoint(stored_sample(sample), policy);
   TensorDict again;
   policy.store(again);
   for (const std::string& name : stored.names())
@@ -120,16 +121,31 @@ TEST_CASE("a policy of format version 1 loads, and another file does not", "[par
 
   stored.set("policy/hidden.bias", std::vector(32, not_a_number), {32});
   CHECK_THROWS_MATCHES(policy.load(stored), Error, Mentions({"hidden.bias"}));
-  stored.metadata["sennit.partition_policy"] = "2";
-  CHECK_THROWS_MATCHES(policy.load(stored), Error, Mentions({"version 2"}));
+  stored.metadata["sennit.partition_policy"] = "3";
+  CHECK_THROWS_MATCHES(policy.load(stored), Error, Mentions({"version 3"}));
   CHECK_THROWS_MATCHES(policy.load({}), Error, Mentions({"no PolicyGradient"}));
+}
+
+TEST_CASE("a policy with a flipped bit is refused", "[partition]") {
+  const TemporaryFolder folder;
+  PolicyGradient policy;
+  save_checkpoint(folder.path / "policy", policy);
+  std::string bytes = contents(folder.path / "policy");
+  bytes[bytes.size() - 4] ^= 1;
+  replace_file(folder.path / "policy", bytes);
+  CHECK_THROWS_MATCHES(load_checkpoint(folder.path / "policy", policy), Error,
+                       Mentions({"checksum"}));
+}
+
+TEST_CASE("write the policy's sample of a new format version", "[.samples]") {
+  if (std::filesystem::exists(stored_sample("policy-2.safetensors"))) return;
+  PolicyGradient policy;
+  static_cast<void>(partition(long_problem(0), policy, {.evaluations = 20'000}));
+  save_checkpoint(stored_sample("policy-2.safetensors"), policy);
 }
 
 TEST_CASE("write the partition samples of a new format version", "[.samples]") {
   if (std::filesystem::exists(stored_sample("partition-1.json"))) return;
-  PolicyGradient policy;
-  static_cast<void>(partition(long_problem(0), policy, {.evaluations = 20'000}));
-  save_checkpoint(stored_sample("policy-1.safetensors"), policy);
   write_partition(stored_sample("partition-1.json"),
                   partition(sample_problem(), Annealing{}, {.evaluations = 500}));
   std::ofstream{stored_sample("chip-1.json")} << to_json(chip_preset("wormhole")) << '\n';

@@ -68,7 +68,9 @@ inline void data_parallel(Trainer& trainer) {
                      .is_partition = false,
                      .fingerprint = 1};
   run_worker(tcp, trainer, data,
-             WorkerOptions{.timeout = {}, .pace = [](Seconds time, int64_t) { return time; }});
+             WorkerOptions{.timeout = {},
+                           .pace = [](Seconds time, int64_t) { return time; },
+                           .settings = {{"name", "value"}}});
 
   ThreadGroup group{1, [](ThreadTransport&) {}};
   const DataParallelOptions options{.epochs = 1,
@@ -77,7 +79,9 @@ inline void data_parallel(Trainer& trainer) {
                                     .speed_memory = 1,
                                     .timeout = {},
                                     .drops_workers = true,
-                                    .keeps_timeline = true};
+                                    .keeps_timeline = true,
+                                    .partitions_are_alike = false,
+                                    .settings = {{"name", "value"}}};
   DataParallelTrainer server{group.transport(), trainer, options, OwnPolicy{}, OwnOrder{}};
   const TrainingEvent event = server.next().value();
   are<TrainingEvent::Kind>(event.kind, TrainingEvent::Kind::update, TrainingEvent::Kind::rejection,

@@ -210,11 +210,23 @@ class Coordinator {
     }
   }
 
+  /// One level of all workers, with the weight that the levels have together.
+  static Level merged(const std::vector<Level>& levels) {
+    Level all{.weight = 0};
+    for (const Level& level : levels) {
+      all.workers.insert(all.workers.end(), level.workers.begin(), level.workers.end());
+      all.weight += level.weight;
+    }
+    std::ranges::sort(all.workers);
+    return all;
+  }
+
   void regroup() {
     ranking_ = speeds_.ranking(dealer.mean_frames());
     std::vector<Level> levels =
         ranking_.empty() ? std::vector<Level>{} : grouping_.levels(ranking_);
     require_valid(levels);
+    if (dealer.is_in_lockstep()) levels = {merged(levels)};
     bool changed = false;
     for (const Level& level : levels) {
       const int group = std::ranges::min(level.workers);

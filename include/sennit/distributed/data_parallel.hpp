@@ -45,8 +45,9 @@ class DataParallelTrainer {
   /// With `keeps_timeline`, for `to_trace`: row 0 is the link, and the others are the workers.
   [[nodiscard]] const Profile& profile() const { return server().profile(); }
 
-  /// For `save_checkpoint` and `load_checkpoint`: the trainer, and the samples that are left. Load
-  /// before the first `next`. The workers' optimiser states are not kept.
+  /// For `save_checkpoint` and `load_checkpoint`: the trainer, the samples that are left, and each
+  /// worker's optimiser state, for which `store` waits until that worker ends its current step.
+  /// Load before the first `next`.
   void store(TensorDict& dict) const { server().store(dict); }
   void load(const TensorDict& dict) { server().load(dict); }
 

@@ -9,6 +9,7 @@
 #include <deque>
 #include <functional>
 #include <optional>
+#include <queue>
 #include <span>
 #include <string>
 #include <tuple>
@@ -44,24 +45,47 @@ Ordering ordering_of(const Order& order) {
   };
 }
 
+/// Partitions that may differ are trained in *lockstep*. All workers take the same steps in each
+/// round, and an epoch has as many steps as the largest partition has batches. A smaller partition
+/// has its batches split to give that many, and one that is too small for that is repeated.
+struct LockstepRule {
+  int64_t least_items = 1;  ///< No batch is split into smaller shards than this.
+};
+
 /// There is one *pool* of items for all workers, or one for each.
 class Dealer {
  public:
   Dealer(const std::vector<std::vector<std::int32_t>>& pools, BatchOptions options, double epochs,
-         int workers, Ordering ordering)
+         int workers, Ordering ordering, std::optional<LockstepRule> lockstep = {})
       : takers_(pools.size() == 1 ? workers : 1), ordering_(std::move(ordering)) {
     for (const std::vector<std::int32_t>& lengths : pools) {
       pools_.push_back({lengths, Batches{lengths, options}});
       items_ += std::ssize(lengths);
+      most_items_ = std::max<int64_t>(most_items_, std::ssize(lengths));
       ++options.seed;
     }
+    epoch_work_ = items_;
     budget_ = std::llround(std::min(epochs * static_cast<double>(items_), 1e18));
+    if (!lockstep || pools_.size() == 1) return;
+    least_items_ = lockstep->least_items;
+    for (const Pool& pool : pools_) epoch_steps_ = std::max(epoch_steps_, pool.batches.count());
+    epoch_work_ = epoch_steps_ * std::ssize(pools_);
+    const double steps = std::ceil(std::min(epochs * static_cast<double>(epoch_steps_), 1e14));
+    budget_ = std::llround(steps) * std::ssize(pools_);
   }
 
   [[nodiscard]] bool is_empty() const { return dealt_ >= budget_; }
   /// In epochs.
   [[nodiscard]] double time() const {
-    return static_cast<double>(done_) / static_cast<double>(items_);
+    return static_cast<double>(done_) / static_cast<double>(epoch_work_);
+  }
+
+  [[nodiscard]] bool is_in_lockstep() const { return epoch_steps_ > 0; }
+  /// In lockstep, the size of the worker's partition over that of the largest. Otherwise 0.
+  [[nodiscard]] double partition_size(int worker) const {
+    if (!is_in_lockstep()) return 0;
+    return static_cast<double>(pools_[to_size(worker - 1)].lengths.size()) /
+           static_cast<double>(most_items_);
   }
 
   /// With padding.
@@ -81,7 +105,8 @@ class Dealer {
     if (pool.ready.empty()) deal(index);
     Shard shard{index, pool.ready.front().epoch, number_++};
     const auto whole = static_cast<double>(pool.taken + std::ssize(pool.ready.front().items));
-    int64_t wanted = std::clamp<int64_t>(std::llround(share * whole), 1, budget_ - dealt_);
+    int64_t wanted = std::max<int64_t>(std::llround(share * whole), 1);
+    if (!is_in_lockstep()) wanted = std::min(wanted, budget_ - dealt_);
     while (wanted > 0 && !pool.ready.empty() && pool.ready.front().epoch == shard.epoch) {
       std::vector<int64_t>& from = pool.ready.front().items;
       const int64_t count = std::min<int64_t>(wanted, std::ssize(from));
@@ -91,15 +116,15 @@ class Dealer {
       pool.taken = from.empty() ? 0 : pool.taken + count;
       if (from.empty()) pool.ready.pop_front();
     }
-    dealt_ += std::ssize(shard.items);
+    dealt_ += work_of(shard);
     return shard;
   }
 
   /// Each shard that was taken ends in one of these two.
-  void finish(const Shard& shard) { done_ += std::ssize(shard.items); }
+  void finish(const Shard& shard) { done_ += work_of(shard); }
   void give_back(Shard shard) {
     Pool& pool = pools_[to_size(shard.pool)];
-    dealt_ -= std::ssize(shard.items);
+    dealt_ -= work_of(shard);
     pool.taken = 0;
     pool.ready.push_front(std::move(shard));
   }
@@ -124,6 +149,7 @@ class Dealer {
       copy_part(own, "", dict, prefix(i));
     }
     dict.metadata["dealer.pools"] = std::to_string(pools_.size());
+    dict.metadata[lockstep_key] = is_in_lockstep() ? "true" : "false";
     dict.set("dealer/counts", std::array{done_, number_}, {2});
     dict.set("dealer/shards", shards, {std::ssize(shards) / 3, 3});
     dict.set("dealer/items", items, {std::ssize(items)});
@@ -140,7 +166,14 @@ class Dealer {
     }
     const auto counts = stored_values<int64_t, 2>(dict, "dealer/counts");
     for (const int64_t count : counts) require_in_range({"dealer/counts", "a count"}, count, 0);
-    done_ = dealt_ = counts[0];
+    done_ = counts[0];
+    if (dict.metadata.contains(lockstep_key)) {
+      require_setting(dict, lockstep_key, is_in_lockstep() ? "true" : "false");
+    } else if (is_in_lockstep()) {  // version 1 always counted items
+      const double epochs = static_cast<double>(done_) / static_cast<double>(items_);
+      done_ = std::llround(epochs * static_cast<double>(epoch_steps_)) * std::ssize(pools_);
+    }
+    dealt_ = done_;
     number_ = counts[1];
     const auto shards = dict.get<int64_t>("dealer/shards");
     const auto items = dict.get<int64_t>("dealer/items");
@@ -168,6 +201,42 @@ class Dealer {
     int64_t taken = 0;  ///< From the first of those.
   };
 
+  static constexpr const char* lockstep_key = "dealer.lockstep";
+
+  /// Progress is counted in items, or in lockstep in shards.
+  [[nodiscard]] int64_t work_of(const Shard& shard) const {
+    return is_in_lockstep() ? 1 : std::ssize(shard.items);
+  }
+
+  /// The batches of a pool's next epoch. In lockstep the largest are split, until there is one for
+  /// each step.
+  [[nodiscard]] std::vector<std::vector<int64_t>> next_batches(Pool& pool) const {
+    std::vector<std::vector<int64_t>> batches;
+    for (const int64_t epoch = pool.batches.epoch(); pool.batches.epoch() == epoch;)
+      batches.push_back(pool.batches.next());
+    if (std::ssize(batches) >= epoch_steps_) return batches;
+
+    std::vector<int64_t> pieces(batches.size(), 1);
+    // For each batch: the size of its smallest piece after one more split, and its index.
+    std::priority_queue<std::pair<int64_t, std::size_t>> splits;
+    for (std::size_t i = 0; i < batches.size(); ++i) splits.emplace(std::ssize(batches[i]) / 2, i);
+    for (int64_t count = std::ssize(batches);
+         count < epoch_steps_ && splits.top().first >= least_items_; ++count) {
+      const std::size_t i = splits.top().second;
+      splits.pop();
+      ++pieces[i];
+      splits.emplace(std::ssize(batches[i]) / (pieces[i] + 1), i);
+    }
+    std::vector<std::vector<int64_t>> all;
+    for (std::size_t i = 0; i < batches.size(); ++i) {
+      for (int64_t piece = 0; piece < pieces[i]; ++piece) {
+        const Range own = detail::share(std::ssize(batches[i]), pieces[i], piece);
+        all.emplace_back(batches[i].begin() + own.begin, batches[i].begin() + own.end);
+      }
+    }
+    return all;
+  }
+
   /// Four to an octave of frames.
   [[nodiscard]] std::string kind_of(const Shard& shard) const {
     return std::to_string(std::llround(4 * std::log2(static_cast<double>(frames(shard)))));
@@ -181,8 +250,9 @@ class Dealer {
     const Seconds per_frame = per_frame_.count > 0 ? per_frame_.value : Seconds{1e-6};
     Seconds arrival{};
     int64_t all_frames = 0;
-    for (const int64_t epoch = pool.batches.epoch(); pool.batches.epoch() == epoch;) {
-      const Shard& shard = shards.emplace_back(Shard{index, epoch, 0, pool.batches.next()});
+    const int64_t epoch = pool.batches.epoch();
+    for (std::vector<int64_t>& items : next_batches(pool)) {
+      const Shard& shard = shards.emplace_back(Shard{index, epoch, 0, std::move(items)});
       const std::string kind = kind_of(shard);
       jobs.push_back(
           {std::ssize(jobs), arrival,
@@ -213,12 +283,17 @@ class Dealer {
   TimeEstimates estimates_{32};
   MovingAverage per_frame_;
   double mean_frames_ = 1;
-  // Counts of items.
   int64_t items_ = 0;
+  int64_t most_items_ = 0;   ///< In one pool.
+  int64_t epoch_steps_ = 0;  ///< In lockstep, each worker's steps in an epoch. Otherwise 0.
+  int64_t least_items_ = 1;
+  // In the unit of `work_of`.
+  int64_t epoch_work_ = 0;
   int64_t budget_ = 0;
   int64_t dealt_ = 0;
   int64_t done_ = 0;
-  int64_t number_ = 0;
+
+  int64_t number_ = 0;  ///< Of the next shard.
 };
 
 }  // namespace sennit::detail

@@ -1,18 +1,16 @@
 #pragma once
 
-// What two trainers must agree on for their weights to be averaged. Devices and precisions may
-// differ.
+// What two trainers must agree on for their weights to be averaged: the model, and every setting
+// but those of the arithmetic, since devices and precisions may differ.
 
-#include <algorithm>
 #include <map>
 #include <span>
 #include <string>
 #include <tuple>
-#include <variant>
 #include <vector>
 
 #include <sennit/core/hash.hpp>
-#include <sennit/rnn/cell_definition.hpp>
+#include <sennit/train/graph_hash.hpp>
 #include <sennit/train/session_store.hpp>
 
 namespace sennit::detail {
@@ -24,41 +22,6 @@ struct Fact {
   static auto fields(auto& self) { return std::tie(self.subject, self.value); }
 };
 
-inline void add_attribute(Hash& hash, const Attribute& attribute) {
-  hash.add(attribute.name);
-  std::visit(
-      [&]<class T>(const T& value) {
-        if constexpr (std::same_as<T, Tensor>) {
-          hash.add_bytes(value.bytes());
-        } else if constexpr (std::same_as<T, std::vector<std::string>>) {
-          for (const std::string& text : value) hash.add(text);
-        } else if constexpr (std::is_arithmetic_v<T>) {
-          hash.add_bytes(std::span{&value, 1});
-        } else {
-          hash.add_bytes(std::span{value});
-        }
-      },
-      attribute.value);
-}
-
-inline void add_values(Hash& hash, std::span<const Value> values) {
-  for (const Value value : values) {
-    const std::int32_t number = value.id();
-    hash.add_bytes(std::span{&number, 1});
-  }
-}
-
-inline void add_body(Hash& hash, const GraphBody& body) {
-  for (const GraphNode& node : body.nodes) {
-    add_values(hash.add(node.op), node.inputs);
-    for (const Attribute& attribute : node.attributes) add_attribute(hash, attribute);
-    for (const GraphBody& branch : node.branches) add_body(hash, branch);
-    if (node.cell)
-      hash.add(node.cell->traits.fingerprint).add_bytes(std::span{node.cell->constants});
-  }
-  add_values(hash, body.results);
-}
-
 inline std::vector<Fact> facts_of(const TrainingSession& session) {
   std::vector<Fact> facts;
   const FlatState& state = session.state;
@@ -67,17 +30,11 @@ inline std::vector<Fact> facts_of(const TrainingSession& session) {
     MessagePart{one.shape}.append_to(facts.back().value);
   }
   for (const auto& [key, value] : settings_of(session)) {
-    if (key == "frozen" || key.starts_with("optimiser"))
+    if (key != "precision" && !key.starts_with("loss_scaling"))
       facts.push_back({"the setting " + key, value});
   }
-  Hash hash;
-  const GraphData& graph = Access::data(session.objective());
-  add_body(hash, graph.body);
-  for (const auto& constant : graph.constants) {
-    if (constant) hash.add_bytes(constant->bytes());
-  }
-  facts.push_back(
-      {"the hash of the operators, the constants and the loss", std::to_string(hash.value)});
+  facts.push_back({"the hash of the operators, the constants and the loss",
+                   graph_hash(Access::data(session.objective()))});
   std::vector<float> frozen(to_size(state.table.floats() - state.changing));
   session.device->copy(state.master_weights() + state.changing, frozen.data(), std::ssize(frozen));
   facts.push_back({"the hash of the frozen weights",
@@ -92,7 +49,7 @@ inline void require_same_model(const std::vector<Fact>& own, const std::vector<F
   const auto refuse = [&](const std::string& subject, const std::string& there,
                           const std::string& here) {
     fail({"worker ", worker, " has another model: ", subject, " is ", there, " there, but ", here,
-          " on the server."});
+          " on the server. Start all ranks with the same model and settings."});
   };
   for (const Fact& fact : own) {
     const auto found = theirs.extract(fact.subject);
@@ -100,6 +57,18 @@ inline void require_same_model(const std::vector<Fact>& own, const std::vector<F
       refuse(fact.subject, found ? found.mapped() : "missing", fact.value);
   }
   if (!theirs.empty()) refuse(theirs.begin()->first, theirs.begin()->second, "missing");
+}
+
+/// Each of the program's own settings that a worker names must have that value on the server.
+inline void require_same_settings(const std::map<std::string, std::string>& own,
+                                  const std::vector<Fact>& other, int worker) {
+  for (const auto& [name, value] : other) {
+    const auto found = own.find(name);
+    if (found != own.end() && found->second == value) continue;
+    fail({"worker ", worker, " has ", name, " = ", value, ", but the server has ",
+          found != own.end() ? found->second : "none",
+          ". Start all ranks with the same settings."});
+  }
 }
 
 }  // namespace sennit::detail

@@ -39,6 +39,8 @@ class NeuronNode {
   const RecurrentShape shape;
   const OptimiserFacts optimiser;
   UpdateStep progress{optimiser.learning_rate, 0};
+  std::uint64_t checkpoint_hash =
+      0;  ///< Of the last that was loaded. All ranks must have the same.
 
  private:
   Peers& peers_;
@@ -119,12 +121,25 @@ class NeuronNode {
       fail({name, ": the ranks differ in their factors or their learning rates."});
     norm_.reset();
     if (!is_sound) return false;
+    const std::vector is_stored{try_update(factor) ? 1 : 0};
+    if (peers_.gather(is_stored) != std::vector(to_size(peers_.size()), std::vector{1})) {
+      for_stored_buffers(
+          [&](float* buffer, float* copy) { device_->copy(copy, buffer, weights.count); });
+      return false;
+    }
     ++progress.count;
     forget();
-    if (weights.count > 0)
-      device_->update({progress, factor, weights.count, weights.weights(), weights.gradients(),
-                       weights.state(0)});
     return true;
+  }
+
+  /// Tells this cell from one with other equations or constants. Checkpoints hold it. The gate's
+  /// threshold is left out: it is calibrated on the data, and may round otherwise on another CPU.
+  [[nodiscard]] std::string cell_hash() const {
+    Digest digest;
+    digest.add(cell_.traits.fingerprint);
+    for (const float constant : cell_.constants) digest.add(std::bit_cast<std::uint32_t>(constant));
+    if (cell_.traits.segmented) digest.add(to_size(cell_.gate.max_duration));
+    return hex_digits(digest.value);
   }
 
   /// The weights have changed.
@@ -144,6 +159,34 @@ class NeuronNode {
 
   [[nodiscard]] int first_rank() const { return options_.form == NeuronForm::server ? 1 : 0; }
   [[nodiscard]] bool is_server() const { return peers_.rank() < first_rank(); }
+
+  /// Calls `visit(buffer, its backup)` for the weights and for each of the optimiser's buffers.
+  void for_stored_buffers(const auto& visit) {
+    if (weights.count == 0) return;
+    if (!backup_) backup_ = device_->allocate((1 + optimiser.states) * weights.count);
+    visit(weights.weights(), backup_.get());
+    for (int i = 0; i < optimiser.states; ++i)
+      visit(weights.state(i), backup_.get() + (1 + i) * weights.count);
+  }
+
+  /// Backs up this rank's values and updates them. False if one of them is then not finite.
+  bool try_update(float factor) {
+    if (weights.count == 0) return true;
+    for_stored_buffers(
+        [&](float* buffer, float* copy) { device_->copy(buffer, copy, weights.count); });
+    device_->update({{progress.learning_rate, progress.count + 1},
+                     factor,
+                     weights.count,
+                     weights.weights(),
+                     weights.gradients(),
+                     weights.state(0)});
+    bool is_sound = true;
+    for_stored_buffers([&](const float* buffer, const float* /*copy*/) {
+      is_sound &=
+          is_finite(static_cast<float>(std::sqrt(device_->sum_of_squares(buffer, weights.count))));
+    });
+    return is_sound;
+  }
 
   /// The ranks compare their layers, and learn each other's vector widths.
   [[nodiscard]] std::vector<UnitShare> meet() const {
@@ -215,9 +258,15 @@ class NeuronNode {
       }
     }
     tag_ = hash.value;
-    const auto tags = peers_.gather(std::vector{tag_});
-    for (int rank = 0; rank < peers_.size(); ++rank)
-      Access::data(peers_).require(rank, tags[to_size(rank)] == std::vector{tag_});
+    const std::vector own{checkpoint_hash, tag_};
+    const auto all = peers_.gather(own);
+    for (int rank = 0; rank < peers_.size(); ++rank) {
+      const std::vector<std::uint64_t>& theirs = all[to_size(rank)];
+      if (theirs.size() == own.size() && theirs[0] != checkpoint_hash)
+        fail({name, ": the ranks ", peers_.rank(), " and ", rank,
+              " have not loaded the same checkpoint, but all must."});
+      Access::data(peers_).require(rank, theirs == own);
+    }
   }
 
   void in_role(std::uint64_t direction, const auto& visit) {
@@ -246,6 +295,7 @@ class NeuronNode {
   std::uint64_t tag_ = 0;
   bool has_forward_ = false;
   std::optional<float> norm_;
+  std::shared_ptr<float> backup_;  ///< From before the last update.
 };
 
 }  // namespace detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <memory>
@@ -10,6 +11,7 @@
 #include <sennit/distributed/neuron_node.hpp>
 #include <sennit/exec/executors.hpp>
 #include <sennit/gemm/panel_kernels.hpp>
+#include <sennit/io/file_format.hpp>
 #include <sennit/rnn/cell_kernels.hpp>
 #include <sennit/rnn/parameters.hpp>
 #include <sennit/train/session_store.hpp>
@@ -46,6 +48,7 @@ class NeuronParallel {
           detail::panel_kernels<detail::WeightFormat::f32>(Build{}, detail::choose_isa(options.isa))
               .lanes);
     });
+    named([&] { require_finite(weights, "the weights"); });
     node().weights.take(weights.values(), node().weights.weights());
   }
 
@@ -69,8 +72,8 @@ class NeuronParallel {
   /// Over all ranks, between `backward` and `update`.
   [[nodiscard]] float gradient_norm() const { return node().gradient_norm(); }
 
-  /// With the gradient times `factor`, as for clipping, which all ranks must agree on. If that is
-  /// not finite, no rank changes anything, and it gives false.
+  /// With the gradient times `factor`, as for clipping, which all ranks must agree on. If that, or
+  /// any value that would be stored, is not finite, no rank changes anything, and it gives false.
   bool update(float factor = 1) { return node().update(factor); }
 
   void set_learning_rate(float rate) {
@@ -90,7 +93,8 @@ class NeuronParallel {
   /// For checkpoints, which hold the whole layer and so load in any form and on any number of
   /// ranks. All ranks call `store` together.
   void store(TensorDict& dict) const {
-    dict.metadata[format] = "1";
+    format.mark(dict);
+    dict.metadata[cell_key] = node().cell_hash();
     for (const auto& [key, value] : detail::settings_of(node().optimiser))
       dict.metadata["layer." + key] = value;
     dict.set("layer/updates", std::array{node().progress.count}, {1});
@@ -99,7 +103,9 @@ class NeuronParallel {
   }
 
   void load(const TensorDict& dict) {
-    if (!detail::has_format(dict, format)) detail::fail({"it is no NeuronParallel's."});
+    const int version = format.version_of(dict);
+    if (version == 0) detail::fail({"it is no NeuronParallel's."});
+    if (version >= 2) detail::require_setting(dict, cell_key, node().cell_hash());
     for (const auto& [key, value] : detail::settings_of(node().optimiser))
       detail::require_setting(dict, "layer." + key, value);
     const UpdateStep progress{detail::stored_values<float, 1>(dict, "layer/learning_rate")[0],
@@ -107,16 +113,32 @@ class NeuronParallel {
     detail::require_positive(name, "the learning rate", progress.learning_rate, true);
     detail::require_in_range({name, "the count of updates"}, progress.count, 0);
     std::vector<std::pair<RecurrentParameters<Cell>, float*>> all;
-    for (const auto& [prefix, buffer] : parts())
+    detail::Hash hash{detail::to_size(progress.count)};
+    for (const auto& [prefix, buffer] : parts()) {
       all.emplace_back(RecurrentParameters<Cell>{node().shape, dict, prefix}, buffer);
+      require_finite(all.back().first, '"' + prefix + '"');
+      hash.add_bytes(all.back().first.values());
+    }
     for (const auto& [values, buffer] : all) node().weights.take(values.values(), buffer);
     node().progress = progress;
+    node().checkpoint_hash = hash.value;
     node().forget();
   }
 
  private:
   static constexpr const char* name = "NeuronParallel";
-  static constexpr const char* format = "sennit.neuron_parallel";
+  static constexpr FileFormat format{
+      .name = "sennit.neuron_parallel", .version = 2, .checksummed_since = 2};
+  static constexpr const char* cell_key = "layer.hash_of_cell";
+
+  static void require_finite(const RecurrentParameters<Cell>& all, const std::string& subject) {
+    const auto values = all.values();
+    const auto found =
+        std::ranges::find_if_not(values, [](float value) { return detail::is_finite(value); });
+    if (found != values.end())
+      detail::fail({"value ", found - values.begin(), " of ", subject, " is ",
+                    std::to_string(*found), ", but all must be finite."});
+  }
 
   static void named(const auto& body) { detail::naming(name, body); }
 

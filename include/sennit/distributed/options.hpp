@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,12 @@ struct DataParallelOptions {
   /// Whether to go on without a lost worker, where the transport can and the others have its data.
   bool drops_workers = true;
   bool keeps_timeline = false;  ///< For `profile`.
+  /// Set this only if each partition is a random sample of the same data. The policy's levels may
+  /// then run at their own speeds, so that a partition counts by its worker's speed. Otherwise all
+  /// workers take each round together, and a partition counts by its size.
+  bool partitions_are_alike = false;
+  /// The program's own settings, by name, against which `WorkerOptions::settings` are checked.
+  std::map<std::string, std::string> settings{};
 };
 
 /// What happened on the server.

@@ -5,6 +5,8 @@
 //     start    hello ->, <- welcome
 //     a round  <- orders to each member; <- weights to the first, and on down its subtree, with a
 //              receipt -> for each; sums -> up the subtree; ready ->, <- grant, sum ->
+//     a store  <- state_request to all; state ->
+//     a load   <- state to all, before the first round
 //     always   alive, from whoever has been silent for a while
 
 #include <algorithm>
@@ -18,13 +20,14 @@
 #include <sennit/distributed/dealer.hpp>
 #include <sennit/distributed/model_facts.hpp>
 #include <sennit/distributed/wire.hpp>
+#include <sennit/distributed/worker_state.hpp>
 
 namespace sennit::detail {
 
 inline constexpr int server_rank = 0;
 
 enum class Topic : std::int32_t {
-  hello = 0x53440100,  // with the protocol's version
+  hello = 0x53440200,  // with the protocol's version
   welcome,
   orders,
   weights,
@@ -34,6 +37,8 @@ enum class Topic : std::int32_t {
   sum,
   alive,
   lost_peer,
+  state_request,  ///< Its heading has the number of the request in place of a round.
+  state,
   failure,
   stop,  ///< With a reason, or with none at the end of the run.
 };
@@ -50,9 +55,11 @@ struct Hello {
   std::int32_t is_partition;
   std::uint64_t hash_of_lengths;
   std::vector<std::int32_t> lengths;  ///< Only from the first worker, and of partitions.
+  std::vector<Fact> settings{};       ///< Those of `WorkerOptions`.
 
   static auto fields(auto& self) {
-    return std::tie(self.facts, self.is_partition, self.hash_of_lengths, self.lengths);
+    return std::tie(self.facts, self.is_partition, self.hash_of_lengths, self.lengths,
+                    self.settings);
   }
 };
 
@@ -61,9 +68,12 @@ struct Orders {
   int parent;
   std::vector<int> children;  ///< From the smallest subtree on.
   std::vector<Shard> shards;
+  /// In lockstep, the size of the worker's partition over that of the largest. Otherwise 0.
+  double partition_size = 0;
 
   static auto fields(auto& self) {
-    return std::tie(self.learning_rate, self.parent, self.children, self.shards);
+    return std::tie(self.learning_rate, self.parent, self.children, self.shards,
+                    self.partition_size);
   }
 };
 
@@ -73,14 +83,48 @@ struct WorkerReport {
   double loss = 0;      ///< Times those.
   int64_t skipped_steps = 0;
   std::vector<Seconds> times{};
+  /// The worker's weight in the round's average: its samples, or in lockstep its partition's size.
+  double weight = 0;
 
   static auto fields(auto& self) {
-    return std::tie(self.worker, self.samples, self.loss, self.skipped_steps, self.times);
+    return std::tie(self.worker, self.samples, self.loss, self.skipped_steps, self.times,
+                    self.weight);
   }
 };
 
-/// Over a subtree, each worker times its samples: the change of the trained weights, and then the
-/// running statistics themselves. A stale difference could make a variance negative.
+/// The values that a round pulls and pushes: the trained weights, the running statistics, and in
+/// lockstep also the optimiser's state. With a state of its own, an adaptive optimiser would scale
+/// each partition's gradient by another factor, and the partitions would not count by their sizes.
+class SharedValues {
+ public:
+  SharedValues(TrainingSession& session, bool in_lockstep)
+      : session_(session), has_optimiser_(in_lockstep) {}
+
+  [[nodiscard]] std::size_t size() const {
+    return weights() + (has_optimiser_ ? optimiser_floats(session_) : 0);
+  }
+
+  void read(std::vector<float>& values) const {
+    values.resize(size());
+    session_.device->copy(session_.state.master_weights(), values.data(), session_.state.changing);
+    if (has_optimiser_) read_optimiser(session_, std::span{values}.subspan(weights()));
+  }
+
+  void write(std::span<const float> values) const {
+    session_.device->copy(values.data(), session_.state.weights(), session_.state.changing);
+    if (has_optimiser_) write_optimiser(values.subspan(weights()), session_);
+  }
+
+ private:
+  [[nodiscard]] std::size_t weights() const { return to_size(session_.state.changing); }
+
+  TrainingSession& session_;
+  bool has_optimiser_;
+};
+
+/// The `SharedValues` of a subtree's workers, each times its report's weight, added up. For the
+/// trained weights it holds the change since the pull, and for the rest the values themselves,
+/// since a stale difference could make a variance negative.
 struct Sum {
   std::vector<WorkerReport> reports;
   std::vector<float> values;

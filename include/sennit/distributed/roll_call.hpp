@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include <sennit/distributed/options.hpp>
 #include <sennit/distributed/protocol.hpp>
 
 namespace sennit::detail {
@@ -40,13 +41,14 @@ inline std::vector<Hello> await_hellos(const TransportRef& transport, Seconds ti
 }
 
 inline RollCall call_roll(const TransportRef& transport, const TrainingSession& session,
-                          Seconds timeout) {
-  std::vector<Hello> hellos = await_hellos(transport, timeout);
+                          const DataParallelOptions& options) {
+  std::vector<Hello> hellos = await_hellos(transport, options.timeout);
   const std::vector<Fact> facts = facts_of(session);
   RollCall roll{{}, hellos[0].is_partition != 0};
   for (int worker = 1; worker < transport.size(); ++worker) {
     Hello& hello = hellos[to_size(worker - 1)];
     require_same_model(facts, hello.facts, worker);
+    require_same_settings(options.settings, hello.settings, worker);
     if (hello.is_partition != hellos[0].is_partition)
       fail({"of the workers 1 and ", worker, ", only one has a partition, but all or none must."});
     if (!roll.is_partitioned && hello.hash_of_lengths != hellos[0].hash_of_lengths)

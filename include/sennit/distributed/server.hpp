@@ -7,6 +7,7 @@
 #include <deque>
 #include <exception>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <utility>
@@ -16,6 +17,7 @@
 #include <sennit/distributed/options.hpp>
 #include <sennit/distributed/roll_call.hpp>
 #include <sennit/distributed/timeline.hpp>
+#include <sennit/io/file_format.hpp>
 
 namespace sennit::detail {
 
@@ -28,7 +30,7 @@ class ParameterServer {
         options_(options),
         coordinator_(or_stop_all([&] { return begin(std::move(grouping), std::move(ordering)); })),
         heard_(to_size(transport_.size())),
-        weights_(to_size(session.state.changing)) {
+        shared_(session, is_in_lockstep()) {
     for (int worker = 1; worker < transport_.size(); ++worker)
       send(worker, {Topic::welcome}, interval());
   }
@@ -42,9 +44,17 @@ class ParameterServer {
 
   std::optional<TrainingEvent> next() {
     if (!failure_.empty()) fail({failure_});
-    has_begun_ = true;
     or_stop_all([&] {
-      while (events_.empty() && !coordinator_.is_done()) serve();
+      if (!std::exchange(has_begun_, true)) {
+        for (const auto& [worker, state] : states_) send(worker, {Topic::state}, state);
+      }
+      try {
+        while (events_.empty() && !coordinator_.is_done()) serve();
+      } catch (const Error&) {
+        collect_states();  // the caller may still store a checkpoint
+        throw;
+      }
+      if (coordinator_.is_done()) collect_states();
     });
     if (coordinator_.is_done()) stop_all("");
     if (events_.empty()) return {};
@@ -53,24 +63,36 @@ class ParameterServer {
     return event;
   }
 
-  void store(TensorDict& dict) const {
-    dict.metadata[format] = "1";
+  void store(TensorDict& dict) {
+    collect_states();
+    format.mark(dict);
     store_session(session_, dict);
+    store_workers(states_, session_, dict);
     coordinator_.dealer_at_rest().store(dict);
   }
 
   void load(const TensorDict& dict) {
     if (has_begun_) fail({"a checkpoint must be loaded before the first call of next."});
-    if (!has_format(dict, format)) fail({"it is no DataParallelTrainer's."});
+    const int version = format.version_of(dict);
+    if (version == 0) fail({"it is no DataParallelTrainer's."});
     Dealer dealer = coordinator_.dealer;
     dealer.load(dict);
+    // Another optimiser is named before the workers' states are found not to fit.
+    for (const auto& [key, value] : settings_of(session_.optimiser))
+      require_setting(dict, key, value);
+    WorkerStates states;
+    if (version >= 2)
+      states = load_workers(dict, session_, transport_.size() - 1, !is_in_lockstep());
     load_session(session_, dict);
     coordinator_.dealer = std::move(dealer);
+    states_ = std::move(states);
   }
 
  private:
-  static constexpr const char* format = "sennit.data_parallel";
+  static constexpr FileFormat format{
+      .name = "sennit.data_parallel", .version = 2, .checksummed_since = 2};
 
+  [[nodiscard]] bool is_in_lockstep() const { return coordinator_.dealer.is_in_lockstep(); }
   [[nodiscard]] Seconds interval() const { return std::min(options_.timeout / 8, Seconds{1}); }
 
   Coordinator begin(Grouping grouping, Ordering ordering) {
@@ -81,11 +103,17 @@ class ParameterServer {
     require_in_range({"DataParallelOptions", "local_steps"}, options_.local_steps, 1);
     require_in_range({"DataParallelOptions", "speed_memory"}, options_.speed_memory, 1);
     options_.timeout = checked_patience("DataParallelOptions", options_.timeout);
-    const RollCall roll = call_roll(transport_, session_, options_.timeout);
+    const RollCall roll = call_roll(transport_, session_, options_);
     options_.drops_workers &= !roll.is_partitioned && !transport_.needs_all_peers();
     const int workers = transport_.size() - 1;
+    std::optional<LockstepRule> lockstep;
+    if (!options_.partitions_are_alike) {
+      const bool has_batch_norm = session_.state.changing > session_.state.trained;
+      lockstep = {.least_items = has_batch_norm ? 2 : 1};
+    }
     return {workers, std::move(grouping),
-            Dealer{roll.pools, options_.batches, options_.epochs, workers, std::move(ordering)},
+            Dealer{roll.pools, options_.batches, options_.epochs, workers, std::move(ordering),
+                   lockstep},
             options_.local_steps, options_.speed_memory};
   }
 
@@ -114,14 +142,71 @@ class ParameterServer {
   }
 
   void serve() {
-    const Stopwatch watch;
     while (const Round* round = coordinator_.start()) give_orders(*round);
     if (coordinator_.start_transfer()) start_transfer(coordinator_.transfer().value());
-    const std::optional<Message> message = transport_.receive(interval());
+    if (backlog_.empty()) listen();
+    if (!backlog_.empty()) {
+      const Message message = std::move(backlog_.front());
+      backlog_.pop_front();
+      if (coordinator_.is_alive(message.from)) hear(message);
+    }
+    if (listened_ - checked_ < interval()) return;
+    for (int worker = 1; worker < transport_.size(); ++worker) {
+      if (is_silent(worker))
+        lose(worker, "has been silent for " + short_text(options_.timeout.count()) + " s.");
+    }
+    send_signs_of_life();
+  }
+
+  /// Waits a moment for one message, and appends it to the backlog.
+  void listen() {
+    const Stopwatch watch;
+    std::optional<Message> message = transport_.receive(interval());
     // Silence counts only while the server listens, and not while it is suspended.
     listened_ += std::min(watch(), 2 * interval());
-    if (message && coordinator_.is_alive(message->from)) hear(*message);
-    if (listened_ - checked_ >= interval()) check_workers();
+    if (!message) return;
+    heard_[to_size(message->from)] = listened_;
+    backlog_.push_back(std::move(*message));
+  }
+
+  /// Asks the workers for their states, which they send between two steps. It waits for none that
+  /// is lost or silent. All other messages stay in the backlog, so the run itself does not advance.
+  void collect_states() {
+    if (!has_begun_ || has_stopped_) return;
+    std::set<int> awaited;
+    ++state_requests_;
+    for (int worker = 1; worker < transport_.size(); ++worker) {
+      if (!coordinator_.is_alive(worker) || lost_.contains(worker)) continue;
+      send(worker, {Topic::state_request, state_requests_}, std::int32_t{is_in_lockstep() ? 0 : 1});
+      awaited.insert(worker);
+    }
+    while (!awaited.empty()) {
+      const std::size_t known = backlog_.size();
+      listen();
+      if (backlog_.size() > known && take_state(backlog_.back())) {
+        awaited.erase(backlog_.back().from);
+        backlog_.pop_back();
+      }
+      std::erase_if(awaited,
+                    [&](int worker) { return lost_.contains(worker) || is_silent(worker); });
+      if (listened_ - checked_ >= interval()) send_signs_of_life();
+    }
+  }
+
+  /// True if the message answers the latest request. News of a lost worker is noted in `lost_`.
+  bool take_state(const Message& message) {
+    if (message.is_end) {
+      lost_.insert(message.from);
+      return false;
+    }
+    WireReader reader{message};
+    const auto [topic, request] = reader.get<Heading>();
+    if (topic == Topic::failure) lost_.insert(message.from);
+    if (topic != Topic::state || request != state_requests_) return false;
+    auto state = reader.last<WorkerState>();
+    reader.require(state.optimiser.size() == (is_in_lockstep() ? 0 : optimiser_floats(session_)));
+    if (all_finite(state.optimiser)) states_[message.from] = std::move(state);
+    return true;
   }
 
   void give_orders(const Round& round) {
@@ -131,7 +216,8 @@ class ParameterServer {
       all.push_back({session_.progress.learning_rate,
                      i == 0 ? server_rank : members[parent_place(i)].worker,
                      {},
-                     members[i].shards});
+                     members[i].shards,
+                     coordinator_.dealer.partition_size(members[i].worker)});
       if (i > 0) all[parent_place(i)].children.push_back(members[i].worker);
     }
     for (std::size_t i = 0; i < members.size(); ++i)
@@ -142,12 +228,11 @@ class ParameterServer {
     const int leader = coordinator_.find(transfer.round)->members[0].worker;
     timeline_.start_transfer();
     if (transfer.is_push) return send(leader, {Topic::grant, transfer.round});
-    session_.device->copy(session_.state.master_weights(), weights_.data(), std::ssize(weights_));
-    send(leader, {Topic::weights, transfer.round}, weights_);
+    shared_.read(values_);
+    send(leader, {Topic::weights, transfer.round}, values_);
   }
 
   void hear(const Message& message) {
-    heard_[to_size(message.from)] = listened_;
     if (message.is_end) return lose(message.from, "is gone.");
     WireReader reader{message};
     const auto [topic, id] = reader.get<Heading>();
@@ -155,7 +240,7 @@ class ParameterServer {
       return lose(message.from, "has failed: " + reader.last<std::string>());
     if (topic == Topic::lost_peer) return lose(reader.last<int>(), "is gone.");
     Round* round = coordinator_.find(id);
-    if (topic == Topic::alive || round == nullptr) return;
+    if (topic == Topic::alive || topic == Topic::state || round == nullptr) return;
     if (topic == Topic::ready) return coordinator_.request_push(*round);
     const std::optional<LinkTurn> transfer = coordinator_.transfer();
     reader.require(transfer && transfer->round == id &&
@@ -166,10 +251,11 @@ class ParameterServer {
 
   void take_sum(Round& round, WireReader& reader) {
     const Sum sum = reader.last<Sum>();
-    reader.require(sum.values.size() == weights_.size() &&
+    reader.require(sum.values.size() == shared_.size() &&
                    sum.reports.size() == round.members.size());
     TrainingEvent update;
     double loss = 0;
+    double total_weight = 0;
     for (Round::Member& member : round.members) {
       const auto report = std::ranges::find(sum.reports, member.worker, &WorkerReport::worker);
       reader.require(report != sum.reports.end() && report->times.size() == member.shards.size());
@@ -181,31 +267,33 @@ class ParameterServer {
       }
       update.workers.push_back(member.worker);
       update.samples += report->samples;
-      loss += report->loss;
+      total_weight += report->weight;
+      if (report->samples > 0)
+        loss += report->weight * report->loss / static_cast<double>(report->samples);
     }
-    const bool is_applied = update.samples > 0 && apply(sum.values, round.weight, update.samples);
+    const bool is_applied = update.samples > 0 && apply(sum.values, round.weight, total_weight);
     if (update.samples > 0 && !is_applied)
       reject(update.workers, "the update from worker " + std::to_string(update.workers[0]) +
                                  " and its level was not finite.");
     if (options_.keeps_timeline) timeline_.add_steps(round);
     update.staleness = coordinator_.finish(round.id, is_applied).staleness;
     if (!is_applied) return;
-    update.loss = static_cast<float>(loss / static_cast<double>(update.samples));
+    update.loss = static_cast<float>(loss / total_weight);
     ++session_.progress.updates;
     events_.push_back(std::move(update));
   }
 
-  bool apply(std::span<const float> sum, double weight, int64_t samples) {
-    FlatState& state = session_.state;
-    const auto trained = to_size(state.trained);
+  /// Applies the mean `sum / total_weight` with the level's `weight`, unless the result would not
+  /// be finite.
+  bool apply(std::span<const float> sum, double weight, double total_weight) {
+    const auto trained = to_size(session_.state.trained);
     const double share = std::min(weight, 1.0);
-    const auto count = static_cast<double>(samples);
-    session_.device->copy(state.master_weights(), weights_.data(), state.changing);
-    blend(std::span{weights_}.first(trained), 1, sum, static_cast<float>(weight / count));
-    blend(std::span{weights_}.subspan(trained), static_cast<float>(1 - share), sum.subspan(trained),
-          static_cast<float>(share / count));
-    if (!all_finite(weights_)) return false;
-    state.write(weights_, state.weights());
+    shared_.read(values_);
+    blend(std::span{values_}.first(trained), 1, sum, static_cast<float>(weight / total_weight));
+    blend(std::span{values_}.subspan(trained), static_cast<float>(1 - share), sum.subspan(trained),
+          static_cast<float>(share / total_weight));
+    if (!all_finite(values_)) return false;
+    shared_.write(values_);
     return true;
   }
 
@@ -213,17 +301,20 @@ class ParameterServer {
     events_.push_back({TrainingEvent::Kind::rejection, std::move(workers), std::move(message)});
   }
 
-  void check_workers() {
+  [[nodiscard]] bool is_silent(int worker) const {
+    return listened_ - heard_[to_size(worker)] > options_.timeout;
+  }
+
+  void send_signs_of_life() {
     checked_ = listened_;
     for (int worker = 1; worker < transport_.size(); ++worker) {
-      if (listened_ - heard_[to_size(worker)] > options_.timeout)
-        lose(worker, "has been silent for " + short_text(options_.timeout.count()) + " s.");
       if (coordinator_.is_alive(worker)) send(worker, {Topic::alive});
     }
   }
 
   void lose(int worker, const std::string& what) {
     if (!coordinator_.is_alive(worker)) return;
+    lost_.insert(worker);
     const std::string message = "worker " + std::to_string(worker) + ' ' + what;
     if (!options_.drops_workers) fail({message});
     if (coordinator_.living() == 1) fail({"no worker is left, since ", message});
@@ -242,7 +333,12 @@ class ParameterServer {
   Seconds listened_{};  ///< The clock of the next two.
   Seconds checked_{};
   std::vector<Seconds> heard_;
-  std::vector<float> weights_;
+  std::deque<Message> backlog_;  ///< Received, but not yet acted on.
+  std::set<int> lost_;           ///< Workers that will answer no request.
+  SharedValues shared_;
+  std::vector<float> values_;  ///< Scratch for `shared_`.
+  WorkerStates states_;        ///< As last loaded or collected.
+  int64_t state_requests_ = 0;
   std::deque<TrainingEvent> events_;
   Timeline timeline_;
 };

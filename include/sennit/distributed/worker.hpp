@@ -5,6 +5,7 @@
 #include <exception>
 #include <functional>
 #include <list>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -33,6 +34,9 @@ struct WorkerOptions {
   /// For experiments: called after each step with its time and its items. It may sleep, and gives
   /// the time to report.
   std::function<Seconds(Seconds time, std::int64_t items)> pace{};
+  /// The program's own settings, by name. The start is refused unless each has the same value in
+  /// `DataParallelOptions::settings`.
+  std::map<std::string, std::string> settings{};
 };
 
 namespace detail {
@@ -75,6 +79,7 @@ class RoundWorker {
         Hash{data_.lengths.size()}.add_bytes(std::span{data_.lengths}).add(data_.fingerprint).value,
         {}};
     if (data_.is_partition || transport_.rank() == 1) hello.lengths = data_.lengths;
+    for (const auto& [name, value] : options_.settings) hello.settings.push_back({name, value});
     send(server_rank, Topic::hello, hello);
   }
 
@@ -84,7 +89,8 @@ class RoundWorker {
     round_ = newest_round_;
     const auto pulled = await<std::vector<float>>(Topic::weights, orders.parent);
     if (!pulled) return;
-    require_size(orders.parent, *pulled);
+    const SharedValues shared{session_, orders.partition_size > 0};
+    require_intact(orders.parent, pulled->size() == shared.size());
     send(orders.parent, Topic::receipt);
     for (auto child = orders.children.rbegin(); child != orders.children.rend(); ++child)
       send(*child, Topic::weights, *pulled);
@@ -92,11 +98,11 @@ class RoundWorker {
     for (const int child : orders.children) {
       if (!await_letter(Topic::receipt, child)) return;
     }
-    Sum sum = take_steps(orders, *pulled);
+    Sum sum = take_steps(orders, shared, *pulled);
     for (const int child : orders.children) {
       const auto part = await<Sum>(Topic::sum, child);
       if (!part) return;
-      require_size(child, part->values);
+      require_intact(child, part->values.size() == shared.size());
       blend(sum.values, 1, part->values, 1);
       sum.reports.insert(sum.reports.end(), part->reports.begin(), part->reports.end());
     }
@@ -107,9 +113,9 @@ class RoundWorker {
     if (!is_called_off()) send(orders.parent, Topic::sum, sum);
   }
 
-  Sum take_steps(const Orders& orders, const std::vector<float>& pulled) {
-    FlatState& state = session_.state;
-    state.write(pulled, state.weights());
+  Sum take_steps(const Orders& orders, const SharedValues& shared,
+                 const std::vector<float>& pulled) {
+    shared.write(pulled);
     trainer_.set_learning_rate(orders.learning_rate);
     WorkerReport report{transport_.rank()};
     for (const Shard& shard : orders.shards) {
@@ -118,16 +124,16 @@ class RoundWorker {
       while (listen({})) {
       }
     }
-    std::vector<float> values(pulled.size());
-    session_.device->copy(state.master_weights(), values.data(), state.changing);
-    const auto samples = static_cast<float>(report.samples);
-    const std::span trained = std::span{values}.first(to_size(state.trained));
-    blend(trained, 1, pulled, -1);
-    blend(values, samples, pulled, 0);
+    std::vector<float> values;
+    shared.read(values);
+    const bool is_in_lockstep = orders.partition_size > 0;
+    if (report.samples > 0)
+      report.weight = is_in_lockstep ? orders.partition_size : static_cast<double>(report.samples);
+    blend(std::span{values}.first(to_size(session_.state.trained)), 1, pulled, -1);
+    blend(values, static_cast<float>(report.weight), pulled, 0);
     if (!all_finite(values)) {
       std::ranges::fill(values, 0.0F);
-      for (int i = 0; i < session_.optimiser.states; ++i)
-        session_.device->copy(values.data(), state.state(i), state.trained);
+      write_optimiser(std::vector<float>(optimiser_floats(session_)), session_);
       report = {report.worker, 0, 0, std::ssize(report.times), report.times};
     }
     return {{report}, std::move(values)};
@@ -154,9 +160,7 @@ class RoundWorker {
 
   [[nodiscard]] bool is_called_off() const { return stopped_ || next_orders_; }
 
-  void require_size(int from, const std::vector<float>& values) const {
-    WireReader{Message{from}}.require(std::ssize(values) == session_.state.changing);
-  }
+  static void require_intact(int from, bool holds) { WireReader{Message{from}}.require(holds); }
 
   void send(int to, Topic topic, const auto&... values) {
     if (to == server_rank) spoke_ = clock_();
@@ -214,6 +218,15 @@ class RoundWorker {
     } else if (heading.topic == Topic::orders) {
       next_orders_ = reader.last<Orders>();
       newest_round_ = heading.round;
+    } else if (heading.topic == Topic::state_request) {
+      const bool with_optimiser = reader.last<std::int32_t>() != 0;
+      transport_.send(server_rank, encode(Heading{Topic::state, heading.round},
+                                          worker_state_of(session_, with_optimiser)));
+    } else if (heading.topic == Topic::state) {
+      const auto state = reader.last<WorkerState>();
+      reader.require(state.optimiser.empty() ||
+                     state.optimiser.size() == optimiser_floats(session_));
+      restore_worker(state, session_);
     } else if (heading.topic == Topic::stop) {
       stopped_ = true;
       if (const auto reason = reader.last<std::string>(); !reason.empty())

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include <sennit/io/file_format.hpp>
 #include <sennit/partition/policy_walk.hpp>
 
 namespace sennit {
@@ -32,11 +33,11 @@ class PolicyGradient {
   void store(TensorDict& dict) const {
     const TensorDict weights = network().trainer().weights();
     for (const std::string& part : weights.names()) dict.set("policy/" + part, weights.get(part));
-    dict.metadata[format] = "1";
+    format.mark(dict);
   }
 
   void load(const TensorDict& dict) {
-    if (!detail::has_format(dict, format)) detail::fail({"it is no PolicyGradient's."});
+    if (format.version_of(dict) == 0) detail::fail({"it is no PolicyGradient's."});
     TensorDict weights;
     for (const std::string& part : network().trainer().weights().names()) {
       const Array<float> values = dict.get("policy/" + part);
@@ -48,7 +49,8 @@ class PolicyGradient {
   }
 
  private:
-  static constexpr const char* format = "sennit.partition_policy";
+  static constexpr FileFormat format{
+      .name = "sennit.partition_policy", .version = 2, .checksummed_since = 2};
 
   [[nodiscard]] detail::PolicyNetwork& network() const {
     if (!network_) detail::fail({"PolicyGradient: it has been moved from."});

@@ -1,0 +1,119 @@
+// Data-parallel training on partitions that differ from each other.
+
+#include <map>
+#include <numeric>
+
+#include "distributed/ranks.hpp"
+#include "support/effort.hpp"
+#include "train/support.hpp"
+
+namespace sennit::test {
+namespace {
+
+/// Fits a constant to targets that are the same within each partition, so that the best fit is the
+/// mean of all items.
+struct MeanFit {
+  std::vector<std::size_t> sizes;
+  std::vector<float> targets;
+  std::vector<double> slowdowns = std::vector<double>(sizes.size(), 1);
+  DataParallelOptions options{.epochs = 3, .batches = {.size = 8}};
+
+  [[nodiscard]] Graph network() const {
+    Graph graph;
+    graph.output(Layers{graph}.dense("mean", graph.input("x"), {1, 1}));
+    return graph;
+  }
+
+  /// The learning rate falls to 0, so that the fit comes to rest.
+  float run(const UpdatePolicy auto& policy, const auto& optimiser) const {
+    float mean = 0;
+    const auto ranks = static_cast<int>(sizes.size()) + 1;
+    const auto train = [&](TransportRef transport) {
+      Context context;
+      Trainer trainer{context, network(), MeanSquaredError{}, optimiser};
+      if (transport.rank() > 0) return work(transport, trainer);
+      DataParallelTrainer server{transport, trainer, options, policy, FifoT{}};
+      while (server.next())
+        trainer.set_learning_rate(optimiser.learning_rate *
+                                  CosineSchedule{options.epochs}(server.epochs_done()));
+      mean = trainer.weights().get("mean.bias")[0];
+    };
+    REQUIRE(on_ranks(Wire::threads, ranks, train) == no_errors(ranks));
+    return mean;
+  }
+
+  void work(const TransportRef& transport, Trainer& trainer) const {
+    const int own = transport.rank() - 1;
+    const auto batch = [&](std::span<const std::int64_t> items) {
+      const Shape shape{std::ssize(items), 1};
+      return Tensors{{Floats(items.size(), 0), shape}, {Floats(items.size(), targets[own]), shape}};
+    };
+    const auto pace = [&](Seconds /*time*/, std::int64_t items) {
+      return Seconds{1e-3} * items * slowdowns[own];
+    };
+    run_worker(transport, trainer, {Ints(sizes[own], 1), batch, true}, {.pace = pace});
+  }
+
+  void check_each_policy(float mean, const auto& optimiser, float tolerance) const {
+    CHECK(std::abs(run(Synchronous{}, optimiser) - mean) < tolerance);
+    CHECK(std::abs(run(Proportional{}, optimiser) - mean) < tolerance);
+    CHECK(std::abs(run(Asynchronous{}, optimiser) - mean) < tolerance);
+    CHECK(std::abs(run(BApu{}, optimiser) - mean) < tolerance);
+  }
+};
+
+TEST_CASE("a partition counts by its size, under each policy and at any speed",
+          "[distributed][threads]") {
+  MeanFit{{576, 64}, {0, 1}}.check_each_policy(0.1F, Sgd{0.1F}, 1e-4F);
+  MeanFit{{320, 320}, {0, 1}, {1, 9}}.check_each_policy(0.5F, Sgd{0.1F}, 1e-4F);
+  MeanFit{{1, 300, 99}, {40, 1, 2}, {1, 4, 2}}.check_each_policy(1.345F, Sgd{0.1F}, 1e-3F);
+}
+
+TEST_CASE("a partition counts by its size under an adaptive optimiser too",
+          "[distributed][threads]") {
+  const MeanFit fit{
+      .sizes = {576, 64}, .targets = {0, 1}, .options = {.epochs = 10, .batches = {.size = 8}}};
+  CHECK(std::abs(fit.run(BApu{}, Adam{0.02F}) - 0.1F) < 0.005F);
+  CHECK(std::abs(fit.run(BApu{}, RmsProp{0.01F}) - 0.1F) < 0.015F);
+}
+
+TEST_CASE("in lockstep each item is used once an epoch, unless its partition is too small for that",
+          "[distributed]") {
+  for (std::int64_t seed = 0; seed < cases(100); ++seed) {
+    Random random{seed};
+    std::vector<Ints> pools(random.between(2, 5));
+    for (Ints& pool : pools) pool.resize(random.between(1, 200), 1);
+    const std::int64_t size = random.between(1, 16);
+    const auto workers = static_cast<int>(pools.size());
+    CAPTURE(seed);
+    detail::Dealer dealer{
+        pools, {.size = size}, 2, workers, detail::ordering_of(Fifo{}), detail::LockstepRule{}};
+    std::vector<std::map<std::int64_t, int>> uses(workers);
+    std::int64_t steps = 0;
+    for (; !dealer.is_empty(); ++steps) {
+      for (int worker = 1; worker <= workers; ++worker) {
+        const detail::Shard shard = dealer.take(worker, 1).value();
+        REQUIRE((!shard.items.empty() && std::ssize(shard.items) <= size));
+        for (const std::int64_t item : shard.items) ++uses[worker - 1][item];
+        dealer.finish(shard);
+      }
+    }
+    REQUIRE(dealer.time() == 2);
+    const auto most = std::ssize(std::ranges::max(pools, {}, &Ints::size));
+    REQUIRE(steps == 2 * ((most + size - 1) / size));
+    for (int i = 0; i < workers; ++i) {
+      REQUIRE(uses[i].size() == pools[i].size());
+      for (const auto& [item, count] : uses[i])
+        REQUIRE((std::ssize(pools[i]) >= steps / 2 ? count == 2 : count >= 2));
+    }
+  }
+}
+
+TEST_CASE("lockstep splits no batch into fewer items than a batch norm needs", "[distributed]") {
+  detail::Dealer dealer{{Ints(400, 1), Ints(16, 1)}, {.size = 8}, 1, 2, detail::ordering_of(Fifo{}),
+                        detail::LockstepRule{2}};
+  while (dealer.take(1, 1)) CHECK(dealer.take(2, 1).value().items.size() == 2);
+}
+
+}  // namespace
+}  // namespace sennit::test
