@@ -37,6 +37,15 @@ if(NOT MPI_CXX_FOUND)
   message(STATUS "Sennit: skipping the transport for mpirun, for want of MPI")
 endif()
 
+# libcsv, with which the examples read tables, has no CMake package.
+find_path(SENNIT_CSV_INCLUDE csv.h)
+find_library(SENNIT_CSV_LIBRARY csv)
+if(SENNIT_CSV_INCLUDE AND SENNIT_CSV_LIBRARY)
+  add_library(sennit_libcsv UNKNOWN IMPORTED)
+  set_target_properties(sennit_libcsv PROPERTIES IMPORTED_LOCATION ${SENNIT_CSV_LIBRARY}
+                        INTERFACE_INCLUDE_DIRECTORIES ${SENNIT_CSV_INCLUDE})
+endif()
+
 # On each target of these folders and their subfolders that is built by default.
 function(sennit_depend_on_folders name)
   foreach(folder ${ARGN})

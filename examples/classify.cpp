@@ -26,6 +26,8 @@
 
 #include <sennit/model.hpp>
 
+#include "standard_output.hpp"
+
 namespace {
 
 struct Arguments {
@@ -171,10 +173,10 @@ int main(int argc, char** argv) try {
   try {
     parse(app, argc, argv, arguments);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
+    return checked_exit("classify", app.exit(error) == 0 ? 0 : 2);
   }
   classify(arguments);
-  return 0;
+  return checked_exit("classify", 0);
 } catch (const std::exception& error) {
   std::cerr << "classify: " << error.what() << '\n';
   return 1;

@@ -20,6 +20,8 @@
 #include <sennit/distributed.hpp>
 #include <sennit/model.hpp>
 
+#include "standard_output.hpp"
+
 namespace {
 
 /// h = keep h + (1 - keep) tanh(sum). The engine derives its backward pass.
@@ -173,11 +175,11 @@ int main(int argc, char** argv) try {
     std::fputs(
         "Usage: compose\nTrains and runs a network of custom parts. It takes no arguments.\n",
         help ? stdout : stderr);
-    return help ? 0 : 2;
+    return checked_exit("compose", help ? 0 : 2);
   }
   const int right = count_right(train());
   std::printf("%d of 100 new tones are told right.\n", right);
-  return right >= 95 ? 0 : 1;
+  return checked_exit("compose", right >= 95 ? 0 : 1);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "compose: %s\n", error.what());
   return 1;

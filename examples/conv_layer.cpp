@@ -21,6 +21,8 @@
 #include <sennit/conv.hpp>
 #include <sennit/io.hpp>
 
+#include "standard_output.hpp"
+
 namespace {
 
 using Tensor = sennit::Array<float>;
@@ -203,10 +205,10 @@ int main(int argc, char** argv) try {
   try {
     parse(app, argc, argv, arguments);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
+    return checked_exit("conv_layer", app.exit(error) == 0 ? 0 : 2);
   }
   run_layer(arguments);
-  return 0;
+  return checked_exit("conv_layer", 0);
 } catch (const std::exception& error) {
   std::cerr << "conv_layer: " << error.what() << '\n';
   return 1;

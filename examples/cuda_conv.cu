@@ -17,6 +17,8 @@
 
 #include <sennit/cuda/conv.cuh>
 
+#include "standard_output.hpp"
+
 namespace {
 
 /// Stands in for an image or for trained weights.
@@ -80,13 +82,12 @@ int main(int argc, char** argv) {
     const bool help = std::string_view{argv[1]} == "--help";
     std::fputs("Usage: cuda_conv\nRuns one convolution layer on a GPU. It takes no arguments.\n",
                help ? stdout : stderr);
-    return help ? 0 : 2;
+    return checked_exit("cuda_conv", help ? 0 : 2);
   }
   try {
-    return run_layer(sennit::cuda::ConvAlgorithm::fused) &&
-                   run_layer(sennit::cuda::ConvAlgorithm::mec)
-               ? 0
-               : 1;
+    const bool is_right = run_layer(sennit::cuda::ConvAlgorithm::fused) &&
+                          run_layer(sennit::cuda::ConvAlgorithm::mec);
+    return checked_exit("cuda_conv", is_right ? 0 : 1);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "cuda_conv: %s\n", error.what());
     return 1;

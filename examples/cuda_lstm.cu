@@ -19,6 +19,8 @@
 
 #include <sennit/cuda/rnn.cuh>
 
+#include "standard_output.hpp"
+
 namespace {
 
 using DeviceFloats = thrust::device_vector<float>;
@@ -115,7 +117,7 @@ int main(int argc, char** argv) {
     std::fputs(
         "Usage: cuda_lstm\nTrains an LSTM and runs a D-LSTM on a GPU. It takes no arguments.\n",
         help ? stdout : stderr);
-    return help ? 0 : 2;
+    return checked_exit("cuda_lstm", help ? 0 : 2);
   }
   try {
     const bool trained = train();
@@ -123,7 +125,7 @@ int main(int argc, char** argv) {
     check(cudaStreamCreateWithFlags(&stream, cudaStreamDefault));
     const bool skipped = skip_frames(stream);
     check(cudaStreamDestroy(stream));
-    return trained && skipped ? 0 : 1;
+    return checked_exit("cuda_lstm", trained && skipped ? 0 : 1);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "cuda_lstm: %s\n", error.what());
     return 1;

@@ -16,6 +16,8 @@
 
 #include <sennit/rnn.hpp>
 
+#include "standard_output.hpp"
+
 /// An LSTM whose input gate is one minus its forget gate, with a learned gain on each unit's
 /// output.
 struct CoupledCell {
@@ -92,9 +94,10 @@ int main(int argc, char** argv) try {
     const bool help = argc == 2 && std::string_view{argv[1]} == "--help";
     std::fputs("Usage: custom_cell\nTrains a cell of its own to recall its input.\n",
                help ? stdout : stderr);
-    return help ? 0 : 2;
+    return checked_exit("custom_cell", help ? 0 : 2);
   }
-  if (train() < 0.004) return 0;  // a twentieth of the input's variance
+  // The bound is a twentieth of the input's variance.
+  if (train() < 0.004) return checked_exit("custom_cell", 0);
   std::fputs("custom_cell: the cell did not learn.\n", stderr);
   return 1;
 } catch (const std::exception& error) {

@@ -9,6 +9,7 @@
 #include <filesystem>
 #include <fstream>
 #include <iostream>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,8 @@
 #include "partitioning/host_times.hpp"
 #include "partitioning/model_inputs.hpp"
 #include "partitioning/problem.hpp"
+#include "partitioning/result_files.hpp"
+#include "standard_output.hpp"
 #include "training/progress.hpp"
 
 namespace partitioning {
@@ -83,8 +86,13 @@ void parse(CLI::App& app, int argc, char** argv, Options& options) {
   require((options.solver == "rl" && options.score.empty()) ||
               (options.policy + options.save_policy).empty(),
           "a policy is only for --solver rl");
+  std::set<std::filesystem::path> written;
   for (const std::filesystem::path file : {options.out, options.report, options.save_policy}) {
+    if (file.empty()) continue;
     std::error_code ignored;
+    require(
+        is_other(status(file, ignored)) || written.insert(weakly_canonical(absolute(file))).second,
+        "--out, --report and --save-policy must be different files");
     for (const std::string& input : {options.graph, options.chip})
       require(!equivalent(file, input, ignored),
               "--out, --report and --save-policy must not be the graph's or the chip's file");
@@ -109,6 +117,14 @@ Problem read_problem(const Options& options) {
   for (const std::string& file : options.inputs) tensors.push_back(sennit::read_npy_tensor(file));
   const auto shapes = tensors.empty() ? input_shapes(model.inputs(), options.graph, options.batch)
                                       : std::vector<sennit::Shape>{};
+  for (std::size_t i = 0; i < shapes.size(); ++i) {
+    const sennit::Port& port = model.inputs()[i];
+    const sennit::Shape declared = port.shape.value_or(sennit::Shape{});
+    const auto open = std::ranges::find(declared, -1);
+    if (open != declared.end() && open != declared.begin())
+      std::cerr << "Axis " << open - declared.begin() << " of the input \"" << port.name
+                << "\" is open, and counts as the batch, " << options.batch << ".\n";
+  }
   if (options.batch > 1 && shapes == input_shapes(model.inputs(), options.graph))
     throw std::runtime_error(options.graph + " fixes its batch, so --batch cannot change it.");
   for (std::size_t i = 0; on_host && i < shapes.size(); ++i)
@@ -137,14 +153,28 @@ sennit::Partition read_split(const std::string& path) {
   return sennit::parse_partition(text_of(ours));
 }
 
-sennit::Partition search(const Problem& problem, Options options) {
+/// The files that a run replaces. It leaves out those that the run has read in order to go on from
+/// them.
+ResultFiles result_files(const Options& options) {
+  std::error_code ignored;
+  const bool trains_on = std::filesystem::equivalent(options.policy, options.save_policy, ignored);
+  return ResultFiles{
+      {options.resume ? "" : options.out, options.report, trains_on ? "" : options.save_policy}};
+}
+
+sennit::Partition search(const Problem& problem, Options options, ResultFiles& files) {
   sennit::PolicyGradient policy{{options.search.seed}};
   if (!options.policy.empty()) sennit::load_checkpoint(options.policy, policy);
   if (options.resume) options.search.resume = sennit::read_partition(options.out);
   const bool is_terminal = isatty(STDERR_FILENO) != 0;
+  const auto save = [&](const sennit::Partition& best) {
+    if (!best.fits || options.out.empty()) return;
+    files.keep_earlier();
+    write_partition(options.out, best);
+  };
   int calls = 0;
   options.search.on_progress = [&](const sennit::Partition& best) {
-    if (calls % 5 == 0 && best.fits && !options.out.empty()) write_partition(options.out, best);
+    if (calls % 5 == 0) save(best);
     if (++calls % (is_terminal ? 2 : 20) == 0) {
       std::cerr << best.evaluations << " evaluations: " << best.period << " ms in "
                 << best.stages.size() << " stages" << (best.fits ? "" : ", which do not fit")
@@ -156,7 +186,8 @@ sennit::Partition search(const Problem& problem, Options options) {
   if (is_terminal) std::cerr << "\033[K";
   if (options.resume && options.search.resume->evaluations == result.evaluations)
     std::cerr << "No evaluation was left to go on with; raise --evaluations.\n";
-  if (result.fits && !options.out.empty()) write_partition(options.out, result);
+  files.keep_earlier();
+  save(result);
   if (!options.save_policy.empty()) sennit::save_checkpoint(options.save_policy, policy);
   return result;
 }
@@ -183,21 +214,22 @@ void print(const sennit::Partition& result, bool is_modelled) {
 int run(const Options& options) {
   const Problem problem = read_problem(options);
   const training::CatchSignals catcher;
+  ResultFiles files = result_files(options);
   const auto score = [&](const auto& model) {
     const sennit::Partition given = read_split(options.score);
     sennit::Partition scored = sennit::score_partition(model, given.stages, given.cores);
+    files.keep_earlier();
     if (!options.out.empty()) write_partition(options.out, scored);
     return scored;
   };
   const sennit::Partition result =
-      options.score.empty() ? search(problem, options) : std::visit(score, problem);
+      options.score.empty() ? search(problem, options, files) : std::visit(score, problem);
   if (!options.report.empty()) {
     Json view = view_of(problem, std::filesystem::path{options.graph}.filename().string());
     view["result"] = Json::parse(to_json(result));
     view["baselines"] = baselines(problem, result.solver, options.search,
                                   [] { return training::interrupted == 0; });
-    if (!(std::ofstream{options.report} << report_of(view) << std::flush))
-      throw std::runtime_error(options.report + ": cannot write the file.");
+    sennit::replace_file(options.report, report_of(view));
   }
   options.json ? static_cast<void>(std::cout << to_json(result) << '\n')
                : print(result, problem.index() == 0);
@@ -220,9 +252,9 @@ int main(int argc, char** argv) try {
   try {
     parse(app, argc, argv, options);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
+    return checked_exit("partition", app.exit(error) == 0 ? 0 : 2);
   }
-  return run(options);
+  return checked_exit("partition", run(options));
 } catch (const std::exception& error) {
   std::cerr << (std::string_view{error.what()}.starts_with("partition: ") ? "" : "partition: ")
             << error.what() << '\n';

@@ -15,6 +15,7 @@
 
 #include "partitioning/service.hpp"
 #include "partitioning/web_files.hpp"
+#include "standard_output.hpp"
 
 namespace partitioning {
 namespace {
@@ -174,7 +175,8 @@ void serve(Options options) {
     return verdict;
   });
   add_routes(server, service, most_bytes);
-  std::cout << "http://" << hosts.back() << "/\n" << std::flush;
+  if (!(std::cout << "http://" << hosts.back() << "/\n" << std::flush))
+    throw std::runtime_error("cannot write to standard output.");
   if (!server.listen_after_bind()) throw std::runtime_error("cannot accept connections.");
 }
 
@@ -200,10 +202,10 @@ int main(int argc, char** argv) try {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
+    return checked_exit("partition_server", app.exit(error) == 0 ? 0 : 2);
   }
   partitioning::serve(options);
-  return 0;
+  return checked_exit("partition_server", 0);
 } catch (const std::exception& error) {
   std::cerr << "partition_server: " << error.what() << '\n';
   return 1;

@@ -65,6 +65,13 @@ bool run_layer() {
   return std::abs(got - expected) < 1e-3F;
 }
 
+/// Output that could not be written, as on a full disk, is a failure too.
+int checked_exit(int status) {
+  if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return status;
+  std::fputs("quickstart: cannot write to standard output.\n", stderr);
+  return 1;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -72,10 +79,10 @@ int main(int argc, char** argv) {
     const bool help = std::string_view{argv[1]} == "--help";
     std::fputs("Usage: quickstart\nRuns one convolution layer. It takes no arguments.\n",
                help ? stdout : stderr);
-    return help ? 0 : 2;
+    return checked_exit(help ? 0 : 2);
   }
   try {
-    return run_layer() ? 0 : 1;
+    return checked_exit(run_layer() ? 0 : 1);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "quickstart: %s\n", error.what());
     return 1;

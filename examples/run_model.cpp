@@ -10,11 +10,11 @@
 #include <cstdio>
 #include <exception>
 #include <filesystem>
-#include <fstream>
 #include <iostream>
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <CLI/CLI.hpp>
@@ -26,6 +26,9 @@
 #ifdef RUN_MODEL_CUDA
 #include <sennit/cuda/model.cuh>
 #endif
+
+#include "folder_lock.hpp"
+#include "standard_output.hpp"
 
 namespace {
 
@@ -55,7 +58,9 @@ void parse(CLI::App& app, int argc, char** argv, Arguments& arguments) {
   app.add_option("--input", arguments.inputs,
                  "A .npy file for each input, in order; without any, zeros")
       ->allow_extra_args(false);
-  app.add_option("--out", arguments.out, "A folder for output_0.npy, output_1.npy, ...");
+  app.add_option(
+      "--out", arguments.out,
+      "A folder for output_0.npy, output_1.npy, ..., which replace all such files there");
   app.add_option("--threads", arguments.threads, "Workers")->check(CLI::Range(1, 4096));
   app.add_option("--repeat", arguments.repeat, "Timed runs; with 0 it only analyses")
       ->check(CLI::Range(0, 10'000'000));
@@ -113,9 +118,27 @@ std::vector<sennit::Tensor> read_inputs(const std::vector<sennit::Port>& ports,
   return inputs;
 }
 
-void write_text(const std::string& path, const std::string& text) {
-  if (!(std::ofstream{path} << text << std::flush))
-    throw std::runtime_error(path + ": cannot write the file.");
+bool is_output_name(std::string_view name) {
+  if (!name.starts_with("output_") || !name.ends_with(".npy")) return false;
+  const std::string_view number = name.substr(7, name.size() - 11);
+  return !number.empty() && number.find_first_not_of("0123456789") == std::string_view::npos &&
+         (number == "0" || number[0] != '0');
+}
+
+/// Replaces all of an earlier run's outputs. Its first is overwritten once its others are gone, so
+/// even after a kill the folder has the files of one run only.
+void write_outputs(const std::filesystem::path& folder, const sennit::Outputs& outputs) {
+  std::filesystem::create_directories(folder);
+  const FolderLock lock{folder, "--out"};
+  std::vector<std::filesystem::path> stale;
+  for (const auto& entry : std::filesystem::directory_iterator{folder}) {
+    const std::string name = entry.path().filename().string();
+    if (is_output_name(name) && name != "output_0.npy" && entry.is_regular_file())
+      stale.push_back(entry.path());
+  }
+  for (const std::filesystem::path& file : stale) std::filesystem::remove(file);
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    sennit::write_npy(folder / ("output_" + std::to_string(i) + ".npy"), outputs[i]);
 }
 
 Json profile_steps(const std::vector<sennit::Profile>& runs) {
@@ -189,13 +212,8 @@ Json measure(const Model& model, const std::vector<sennit::Tensor>& tensors,
     }
   }
   if (arguments.profile) report["steps"] = profile_steps(profiles);
-  if (!arguments.trace.empty()) write_text(arguments.trace, to_trace(profiles.back()));
-  if (!arguments.out.empty()) std::filesystem::create_directories(arguments.out);
-  for (std::size_t i = 0; i < outputs.size() && !arguments.out.empty(); ++i) {
-    sennit::write_npy(
-        std::filesystem::path{arguments.out} / ("output_" + std::to_string(i) + ".npy"),
-        outputs[i]);
-  }
+  if (!arguments.trace.empty()) sennit::replace_file(arguments.trace, to_trace(profiles.back()));
+  if (!arguments.out.empty()) write_outputs(arguments.out, outputs);
   return report;
 }
 
@@ -220,7 +238,7 @@ void run_as(const Arguments& arguments, auto&... contexts) {
   for (std::size_t i = 0; i < analysis.outputs.size(); ++i)
     report["outputs"].push_back(
         {{"name", model.outputs()[i].name}, {"shape", analysis.outputs[i].shape}});
-  if (!arguments.dot.empty()) write_text(arguments.dot, to_dot(analysis));
+  if (!arguments.dot.empty()) sennit::replace_file(arguments.dot, to_dot(analysis));
   if (!arguments.json) return print(report);
   std::cout << report.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n';
 }
@@ -269,10 +287,10 @@ int main(int argc, char** argv) try {
   try {
     parse(app, argc, argv, arguments);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
+    return checked_exit("run_model", app.exit(error) == 0 ? 0 : 2);
   }
   run_model(arguments, argv);
-  return 0;
+  return checked_exit("run_model", 0);
 } catch (const std::exception& error) {
   std::cerr << "run_model: " << error.what() << '\n';
   return 1;

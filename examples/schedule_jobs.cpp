@@ -19,6 +19,7 @@
 #include <sennit/schedule.hpp>
 
 #include "distributed/replay.hpp"
+#include "standard_output.hpp"
 
 namespace training {
 namespace {
@@ -147,10 +148,10 @@ int main(int argc, char** argv) try {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
+    return checked_exit("schedule_jobs", app.exit(error) == 0 ? 0 : 2);
   }
   training::run(options);
-  return 0;
+  return checked_exit("schedule_jobs", 0);
 } catch (const std::exception& error) {
   std::cerr << "schedule_jobs: " << error.what() << '\n';
   return 1;

@@ -23,6 +23,8 @@
 #include <sennit/io.hpp>
 #include <sennit/rnn.hpp>
 
+#include "standard_output.hpp"
+
 namespace {
 
 using Tensor = sennit::Array<float>;
@@ -200,10 +202,10 @@ int main(int argc, char** argv) try {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
+    return checked_exit("stream_lstm", app.exit(error) == 0 ? 0 : 2);
   }
   run(arguments);
-  return 0;
+  return checked_exit("stream_lstm", 0);
 } catch (const std::exception& error) {
   std::cerr << "stream_lstm: " << error.what() << '\n';
   return 1;

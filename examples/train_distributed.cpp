@@ -1,11 +1,14 @@
-// Trains a CNN on Fashion-MNIST with workers of different speeds, under one of four update
-// policies.
+// Trains a CNN on Fashion-MNIST with several workers, under one of four update policies. It can
+// also emulate workers of different speeds.
 //
+//     train_distributed --workers 8
 //     train_distributed --policy b-apu --slowdown 1,1,2,4 --trace trace.json
 //     mpirun -n 4 train_distributed
 
 #include <cstdint>
+#include <fstream>
 #include <iostream>
+#include <map>
 #include <memory>
 #include <numeric>
 #include <string>
@@ -29,6 +32,8 @@ struct Options {
   std::string trace;
   double target = 0.88;
   bool stop_at_target = false;
+  bool alike = false;
+  int64_t workers = 4;
   int64_t local_steps = 4;
   CnnSizes sizes{.filters = 8};
   Handicaps handicaps;
@@ -58,6 +63,22 @@ struct ChosenOrder {
   }
 };
 
+/// The options that only the server acts on. A worker that is given another value is refused, so
+/// that none is silently ignored.
+std::map<std::string, std::string> server_options(const Settings& settings,
+                                                  const Options& options) {
+  return {{"--epochs", exact_text(settings.epochs)},
+          {"--learning-rate", exact_text(settings.learning_rate)},
+          {"--batch", std::to_string(settings.batch)},
+          {"--seed", std::to_string(settings.seed)},
+          {"--stop-after", std::to_string(settings.stop_after)},
+          {"--resume", settings.resume ? "true" : "false"},
+          {"--policy", options.policy},
+          {"--order", options.order},
+          {"--alike", options.alike ? "true" : "false"},
+          {"--local-steps", std::to_string(options.local_steps)}};
+}
+
 class Server {
  public:
   Server(const Settings& settings, const Options& options, const ImageParts& data, SlowLink& link,
@@ -72,14 +93,19 @@ class Server {
                  .batches = {.size = settings.batch, .seed = settings.seed},
                  .local_steps = options.local_steps,
                  .timeout = sennit::Seconds{options.launch.timeout},
-                 .keeps_timeline = !options.trace.empty()},
+                 .keeps_timeline = !options.trace.empty(),
+                 .partitions_are_alike = options.alike,
+                 .settings = server_options(settings, options)},
                 {options.policy}, {options.order}),
         race_(options.target),
-        plan_(settings, data.training) {
-    if (settings.resume) sennit::load_checkpoint(checkpoint_, server_, race_, plan_);
-    std::filesystem::create_directories(settings.out);
-    if (!options.trace.empty())
-      write_text(options.trace, to_trace(server_.profile()));  // fails early
+        plan_(settings, data.training,
+              "--policy " + options.policy + " --local-steps " +
+                  std::to_string(options.local_steps)) {
+    settings.folder->open();
+    if (settings.resume)
+      sennit::load_checkpoint(settings.file(checkpoint_name), server_, race_, plan_);
+    if (!options.trace.empty() && !std::ofstream{options.trace, std::ios::app})
+      refuse(options.trace, "cannot write the file.");  // now, and not after the training
   }
 
   void run(Report& report) {
@@ -100,13 +126,13 @@ class Server {
         note(*event);
       }
       require_finite(std::min<int64_t>(updates_ + 1, 50));
-      sennit::save_checkpoint(checkpoint_, server_, race_, plan_);
+      sennit::save_checkpoint(settings_.folder->to_write(checkpoint_name), server_, race_, plan_);
       if (updates_ > 0) bar.show(server_.epochs_done(), loss_, "\n");
       goes_on = goes_on && server_.epochs_done() < settings_.epochs &&
                 !(options_.stop_at_target && race_.is_won());
     }
     std::cerr << to_string(server_.tree());
-    if (!options_.trace.empty()) write_text(options_.trace, to_trace(server_.profile()));
+    if (!options_.trace.empty()) sennit::replace_file(options_.trace, to_trace(server_.profile()));
     report = {
         {"epochs", server_.epochs_done()},
         {"updates", trainer_.updates()},
@@ -177,7 +203,6 @@ class Server {
   sennit::DataParallelTrainer<ChosenPolicy, ChosenOrder, SlowLink> server_;
   Race race_;
   Plan plan_;
-  std::filesystem::path checkpoint_ = settings_.file("checkpoint.safetensors");
   std::vector<std::pair<double, sennit::TensorDict>> snapshots_;
   float loss_ = 0;
   double staleness_ = 0;
@@ -195,14 +220,41 @@ std::uint64_t fingerprint_of(const Images& images) {
       std::accumulate(images.labels.begin(), images.labels.end(), std::uint64_t{0}, add), add);
 }
 
+/// The workers of a process that runs alone.
+int64_t count_threads(const Settings& settings, const Options& options) {
+  const int64_t slowdowns = std::ssize(options.handicaps.factors());
+  if (!settings.given.contains("--slowdown")) return options.workers;
+  if (!settings.given.contains("--workers")) return slowdowns;
+  if (slowdowns > options.workers)
+    throw WrongArguments{"--slowdown has " + std::to_string(slowdowns) +
+                         " numbers, but --workers is " + std::to_string(options.workers) +
+                         "; give at most one for each worker."};
+  return options.workers;
+}
+
+sennit::WorkerOptions worker_options(const Settings& settings, const Options& options, int rank) {
+  sennit::WorkerOptions own{.timeout = sennit::Seconds{10 * options.launch.timeout},
+                            .settings = server_options(settings, options)};
+  std::erase_if(own.settings, [&](const auto& one) { return !settings.given.contains(one.first); });
+  if (Handicaps::are_asked_for(settings))
+    own.pace = options.handicaps.pace(rank, settings.batch, settings.seed);
+  return own;
+}
+
 void train(Settings settings, Options options, Report& report) {
-  const int64_t threads = std::ssize(options.handicaps.factors());
+  const int64_t threads = count_threads(settings, options);
+  if (options.alike && !options.launch.partition)
+    throw WrongArguments{"--alike needs --partition."};
   if (options.target > 1 || options.handicaps.stalls > 1)
     throw WrongArguments{"--target and --stalls must be from 0 to 1."};
   const ImageParts data{settings, options.sizes};
   settings.own =
       " --filters " + std::to_string(options.sizes.filters);  // workers may change on a restart
   options.launch.run(threads, true, [&](const sennit::TransportRef& transport) {
+    if (settings.given.contains("--workers") && transport.size() - 1 != threads)
+      throw std::runtime_error("--workers is " + std::to_string(threads) + ", but each of the " +
+                               std::to_string(transport.size() - 1) +
+                               " processes is one worker; leave it out.");
     SlowLink link{transport, options.handicaps.link};
     Training run =
         make_training(settings, cnn(options.sizes, settings.seed), sennit::CrossEntropy{});
@@ -212,11 +264,12 @@ void train(Settings settings, Options options, Report& report) {
       const Part own = is_partition && link.rank() > 1 && settings.items == 0
                            ? part_of(data.known, 0, data.known.pixels.shape()[0])
                            : data.training;
-      return sennit::run_worker(
-          link, run.trainer, {own.lengths, own.batch, is_partition, fingerprint_of(data.known)},
-          {.timeout = sennit::Seconds{10 * options.launch.timeout},
-           .pace = options.handicaps.pace(link.rank(), settings.batch, settings.seed)});
+      return sennit::run_worker(link, run.trainer,
+                                {own.lengths, own.batch, is_partition, fingerprint_of(data.known)},
+                                worker_options(settings, options, link.rank()));
     }
+    if (options.launch.partition && !options.alike && settings.given.contains("--policy"))
+      std::cerr << "Without --alike, partitions take their rounds together under any --policy.\n";
     Server{settings, options, data, link, run.trainer}.run(report);
     save_cnn(settings, run.trainer, options.sizes, report);
     report.emplace_back("validation_accuracy", accuracy(run.trainer, data.validation));
@@ -237,6 +290,10 @@ int main(int argc, char** argv) {
        &options.order,
        "In which the batches are handed out",
        {"fifo", "shortest", "fifo-t"}},
+      {"workers", &options.workers, "The threads that train, when it runs alone"},
+      {"alike", &options.alike,
+       "Whether each --partition is a random sample of the same data, so that fast workers need "
+       "not wait"},
       {"local-steps", &options.local_steps, "Between a pull and its push"},
       {"target", &options.target, "The validation accuracy for seconds_to_target"},
       {"stop-at-target", &options.stop_at_target, "Whether to end with the epoch that reaches it"},
@@ -244,7 +301,8 @@ int main(int argc, char** argv) {
       {"filters", &options.sizes.filters, "Of the first convolution"},
       {"classes", &options.sizes.classes, "Every label is below this"},
       {"slowdown", &options.handicaps.slowdown,
-       "Each worker's step is padded to so many --step-ms. Alone, it starts a thread for each"},
+       "Emulation, which this or any of the next four turns on: each worker's step is padded to so "
+       "many --step-ms. Without --workers, it starts a thread for each"},
       {"step-ms", &options.handicaps.step_ms,
        "The deadline of the fastest step. With 0 no worker is slowed"},
       {"rotate", &options.handicaps.rotate,

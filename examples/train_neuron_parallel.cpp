@@ -66,6 +66,28 @@ Videos gather(sennit::Peers& peers, const Videos& own) {
   return all;
 }
 
+/// Every rank acts on these options, so a rank that differs from rank 0 in one is refused by name.
+void require_same_options(sennit::Peers& peers, const Settings& settings, const Options& options) {
+  const std::string own =
+      "--epochs " + exact_text(settings.epochs) + " --learning-rate " +
+      exact_text(settings.learning_rate) + " --clip " + exact_text(settings.clip) + " --batch " +
+      std::to_string(settings.batch) + " --seed " + std::to_string(settings.seed) + " --items " +
+      std::to_string(settings.items) + " --stop-after " + std::to_string(settings.stop_after) +
+      " --resume " + (settings.resume ? "true" : "false") + " --partition " +
+      (options.launch.partition ? "true" : "false") + " --form " + options.form + settings.own;
+  const auto all = peers.gather(std::vector<char>(own.begin(), own.end()));
+  const std::vector<std::string> first = split({all[0].data(), all[0].size()});
+  for (std::size_t rank = 1; rank < all.size(); ++rank) {
+    const std::vector<std::string> words = split({all[rank].data(), all[rank].size()});
+    for (std::size_t i = 1; i < std::min(words.size(), first.size()); i += 2) {
+      if (words[i] == first[i]) continue;
+      throw std::runtime_error("rank " + std::to_string(rank) + " has " + words[i - 1] + " = " +
+                               words[i] + ", but rank 0 has " + first[i] +
+                               ". Start all ranks with the same settings.");
+    }
+  }
+}
+
 /// All ranks run this, in step.
 template <class Cell>
 class Node {
@@ -80,8 +102,10 @@ class Node {
         classifier_(first_weights_, peers, options.first_rank(), layer_.first_unit(),
                     layer_.units()),
         race_(options.target) {
+    if (peers.rank() == 0) settings.folder->open();
     if (settings.resume)
-      sennit::load_checkpoint(checkpoint_, layer_, classifier_, batches_, race_, plan_);
+      sennit::load_checkpoint(settings.file(checkpoint_name), layer_, classifier_, batches_, race_,
+                              plan_);
   }
 
   void run(Report& report) {
@@ -155,11 +179,10 @@ class Node {
     const sennit::Tensor of_h = classifier_.backward(context_, h_);
     layer_.backward(of_h.values());
     const float norm = std::hypot(layer_.gradient_norm(), classifier_.gradient_norm());
-    if (!std::isfinite(norm))
-      throw std::runtime_error("the gradient is no longer finite; lower --learning-rate.");
     const auto clip = static_cast<float>(settings_.clip);
     const float factor = clip > 0 && norm > clip ? clip / norm : 1;
-    layer_.update(factor);
+    if (!std::isfinite(norm) || !layer_.update(factor))
+      throw std::runtime_error("the update is no longer finite; lower --learning-rate.");
     classifier_.update(rate, factor);
   }
 
@@ -189,8 +212,8 @@ class Node {
   void save_checkpoint() {
     sennit::TensorDict unused;
     if (peers_.rank() > 0) return layer_.store(unused);
-    std::filesystem::create_directories(settings_.out);
-    sennit::save_checkpoint(checkpoint_, layer_, classifier_, batches_, race_, plan_);
+    sennit::save_checkpoint(settings_.folder->to_write(checkpoint_name), layer_, classifier_,
+                            batches_, race_, plan_);
   }
 
   const Settings& settings_;
@@ -204,8 +227,8 @@ class Node {
   sennit::Batches batches_{task_.training.lengths,
                            {.size = settings_.batch, .seed = settings_.seed}};
   Race race_;
-  Plan plan_{settings_, task_.training};
-  std::filesystem::path checkpoint_ = settings_.file("checkpoint.safetensors");
+  Plan plan_{settings_, task_.training,
+             "--clip " + exact_text(settings_.clip) + " --seed " + std::to_string(settings_.seed)};
   std::vector<float> h_;
 };
 
@@ -217,6 +240,7 @@ void train(Settings settings, const Options& options, Report& report) {
   options.launch.run(
       options.nodes, options.first_rank() > 0, [&](const sennit::TransportRef& transport) {
         sennit::Peers peers{transport, sennit::Seconds{options.launch.timeout}};
+        require_same_options(peers, settings, options);
         const VideoTask task{settings, options.video, [&](const char* part, int64_t classes) {
                                Videos own = read_videos(settings.data, part, classes);
                                if (!options.launch.partition) return own;

@@ -104,7 +104,7 @@ void train(const Settings& settings, const Options& options, Report& report) {
   const std::vector<Sentence> guesses = translate(translator, test.sources);
   std::string lines;
   for (const Sentence& guess : guesses) lines += join(guess) + '\n';
-  write_text(settings.file("translations.txt"), lines);
+  sennit::replace_file(settings.folder->to_write("translations.txt"), lines);
   report.emplace_back("bleu", bleu(guesses, test.targets));
 }
 

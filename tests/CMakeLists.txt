@@ -36,7 +36,8 @@ set(unit_test_sources
   conv/property_test.cpp conv/refusal_test.cpp
   core/half_test.cpp core/team_test.cpp core/view_test.cpp
   gemm/dense_test.cpp gemm/precision_test.cpp host/guest_test.cpp
-  io/file_format_test.cpp io/layout_test.cpp io/npy_test.cpp io/safetensors_test.cpp
+  io/file_format_test.cpp io/layout_test.cpp io/npy_test.cpp io/replace_file_test.cpp
+  io/safetensors_test.cpp
   io/wav_test.cpp
   rnn/behaviour_test.cpp rnn/cell_test.cpp rnn/d_lstm_test.cpp rnn/engine_test.cpp
   rnn/refusal_test.cpp rnn/torch_test.cpp simd/isa_test.cpp)
@@ -99,6 +100,8 @@ endif()
 
 add_test(NAME quickstart COMMAND quickstart)
 add_test(NAME custom_cell COMMAND custom_cell)
+add_test(NAME full_disk
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/examples/full_disk.sh $<TARGET_FILE_DIR:quickstart>)
 if(TARGET compose)
   add_test(NAME compose COMMAND compose)
 endif()

@@ -3,6 +3,7 @@
 // Slow workers and slow links, emulated on one machine.
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -29,6 +30,13 @@ struct Handicaps {
   double link = 0;
 
   static constexpr double stall_steps = 20;
+
+  /// Nothing is emulated unless the command line has one of these options.
+  static bool are_asked_for(const Settings& settings) {
+    return std::ranges::any_of(
+        std::array{"--slowdown", "--step-ms", "--rotate", "--stalls", "--link"},
+        [&](const char* option) { return settings.given.contains(option); });
+  }
 
   [[nodiscard]] std::vector<double> factors() const {
     std::vector<double> all;

@@ -46,8 +46,7 @@ class Service {
     Json view = view_of(parse(name, bytes, sennit::Chip{}, sennit::ChipWorkload::inference), name);
     view["summary"] = {{"kind", view["chip"].is_null() ? "profiled" : "model"}, {"name", name}};
     const std::int64_t id = store_.new_id();
-    store_.put_upload(id, bytes);
-    store_.put(id, view);
+    store_.put_model(id, view, bytes);
     return id;
   }
 

@@ -2,12 +2,9 @@
 
 // The server's folder. Its files are named by numbers that the server picks, never by a client.
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
+#include <zlib.h>
 
 #include <cstdint>
-#include <cstdio>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
@@ -17,6 +14,9 @@
 #include <stdexcept>
 #include <string>
 
+#include <sennit/io.hpp>
+
+#include "folder_lock.hpp"
 #include "partitioning/problem.hpp"
 
 namespace partitioning {
@@ -28,15 +28,11 @@ struct Refusal : std::runtime_error {
 };
 
 /// An entry N is `N.json`: a view, with a "summary" that is also kept in memory. A model also has
-/// its bytes in `N.upload`. Any thread may call it.
+/// its bytes in `N.upload`, and their CRC-32 in its view. Any thread may call it.
 class Store {
  public:
-  explicit Store(std::filesystem::path folder) : folder_(std::move(folder)) {
-    std::filesystem::create_directories(folder_);
-    lock_ = open(folder_.c_str(), O_RDONLY | O_CLOEXEC);
-    if (lock_ < 0 || flock(lock_, LOCK_EX | LOCK_NB) != 0)
-      throw std::runtime_error(folder_.string() +
-                               " is in use by another server; pass another --store.");
+  explicit Store(std::filesystem::path folder)
+      : folder_(created(std::move(folder))), lock_(folder_, "--store") {
     for (const auto& entry : std::filesystem::directory_iterator{folder_}) {
       const std::filesystem::path& file = entry.path();
       const std::string stem = file.stem().string();
@@ -52,9 +48,6 @@ class Store {
       }
     }
   }
-  Store(const Store&) = delete;
-  Store& operator=(const Store&) = delete;
-  ~Store() { close(lock_); }
 
   std::int64_t new_id() {
     const std::scoped_lock lock{mutex_};
@@ -73,17 +66,25 @@ class Store {
   }
 
   void put(std::int64_t id, Json view) {
-    view.update({{"format", format}, {"version", 1}});
+    view.update({{"format", format}, {"version", 2}});
     replace_file(path(id, ".json"), text_of(view));
     const std::scoped_lock lock{mutex_};
     summaries_[id] = view.at("summary");
   }
 
-  [[nodiscard]] std::string upload(std::int64_t id) const {
-    return contents_of(path(id, ".upload"));
-  }
-  void put_upload(std::int64_t id, const std::string& bytes) const {
+  void put_model(std::int64_t id, Json view, const std::string& bytes) {
     replace_file(path(id, ".upload"), bytes);
+    view[checksum_key] = checksum_of(bytes);
+    put(id, std::move(view));
+  }
+
+  [[nodiscard]] std::string upload(std::int64_t id) const {
+    std::string bytes = contents_of(path(id, ".upload"));
+    const Json view = get(id);
+    if (view.at("version") != 1 && view.value(checksum_key, Json{}) != checksum_of(bytes))
+      throw Refusal{
+          500, std::to_string(id) + ".upload in the store is damaged; upload the model again."};
+    return bytes;
   }
 
   /// An empty file stays, so that the number is never given again.
@@ -91,12 +92,22 @@ class Store {
     const std::scoped_lock lock{mutex_};
     if (summaries_.erase(id) == 0)
       throw Refusal{404, "there is no entry " + std::to_string(id) + '.'};
-    put_upload(id, "");
+    replace_file(path(id, ".upload"), "");
     std::filesystem::remove(path(id, ".json"));
   }
 
  private:
   static constexpr const char* format = "sennit.partition_view";
+  static constexpr const char* checksum_key = "upload_crc32";
+
+  static std::filesystem::path created(std::filesystem::path folder) {
+    std::filesystem::create_directories(folder);
+    return folder;
+  }
+
+  static std::uint64_t checksum_of(const std::string& bytes) {
+    return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+  }
 
   [[nodiscard]] std::filesystem::path path(std::int64_t id, const char* ending) const {
     return folder_ / (std::to_string(id) + ending);
@@ -108,29 +119,25 @@ class Store {
     return {std::istreambuf_iterator<char>{stream}, {}};
   }
 
-  /// A reader, a kill or a full disk finds the old one whole.
+  /// The library's message is for the log, since it shows where the store is.
   static void replace_file(const std::filesystem::path& file, const std::string& bytes) {
-    const std::string draft = file.string() + ".draft";
-    std::FILE* stream = std::fopen(draft.c_str(), "wb");
-    const bool is_whole = stream != nullptr &&
-                          std::fwrite(bytes.data(), 1, bytes.size(), stream) == bytes.size() &&
-                          std::fflush(stream) == 0 && fsync(fileno(stream)) == 0;
-    if (stream != nullptr && std::fclose(stream) == 0 && is_whole &&
-        std::rename(draft.c_str(), file.c_str()) == 0)
-      return;
-    static_cast<void>(std::remove(draft.c_str()));
-    throw Refusal{500, "cannot write " + file.filename().string() + " in the store."};
+    try {
+      sennit::replace_file(file, bytes);
+    } catch (const sennit::Error& error) {
+      std::cerr << std::string{error.what()} + '\n';
+      throw Refusal{500, "cannot write " + file.filename().string() + " in the store."};
+    }
   }
 
   [[nodiscard]] Json read(std::int64_t id) const {
     Json view = Json::parse(contents_of(path(id, ".json")));
-    if (view.at("format") != format || view.at("version") != 1)
-      throw std::runtime_error(std::string{"it is not version 1 of "} + format + '.');
+    if (view.at("format") != format || (view.at("version") != 1 && view.at("version") != 2))
+      throw std::runtime_error(std::string{"it is not version 1 or 2 of "} + format + '.');
     return view;
   }
 
   std::filesystem::path folder_;
-  int lock_ = -1;
+  FolderLock lock_;
   mutable std::mutex mutex_;
   std::map<std::int64_t, Json> summaries_;
   std::int64_t last_ = 0;

@@ -10,6 +10,7 @@ import json
 import random
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -79,7 +80,12 @@ def main() -> None:
         plans = ask_policies(given.examples / "schedule_jobs", jobs, slots, given.weight)
         spark.parallelize([0.1] * slots, slots).foreach(time.sleep)  # starts the tasks' Pythons
         orders = {name: plans[name]["order"] for name in ("fifo", "fifo-t")}
-        print(json.dumps({name: submit(spark, jobs, orders[name], slots) for name in orders}))
+        report = {name: submit(spark, jobs, orders[name], slots) for name in orders}
+    try:
+        with open(sys.stdout.fileno(), "w", closefd=False) as output:
+            print(json.dumps(report), file=output)
+    except OSError as error:
+        sys.exit(f"order_jobs.py: cannot write to standard output: {error.strerror}.")
 
 
 if __name__ == "__main__":

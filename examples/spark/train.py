@@ -9,8 +9,10 @@ are not listed here go to the workers.
 
 import argparse
 import collections
+import csv
 import ctypes
 import gzip
+import io
 import json
 import os
 import secrets
@@ -48,6 +50,47 @@ def write_idx(path: Path, array: Any) -> None:
     path.write_bytes(header + array.tobytes())
 
 
+def read_video_table(path: Path, rows: int) -> list[slice]:
+    """Each video's rows, by the headings that examples/training/video_table.hpp knows."""
+    firsts = ["first_row", "first_frame", "first", "start", "offset"]
+    counts = ["frames", "num_frames", "frame_count", "length", "count"]
+    text = path.read_text("utf-8-sig")
+    tables = [read_table(text, separator) for separator in "\t,;| "]
+    for table in tables:
+        for top, record in enumerate(table):
+            names = [name.lower().replace(" ", "_").replace("-", "_") for name in record]
+            first, count = (
+                [names.index(n) for n in known if n in names] for known in (firsts, counts)
+            )
+            if first and count:
+                return video_rows(path, table[top + 1 :], (first[0], count[0], len(names)), rows)
+    for table in tables:
+        if table and len(table[0]) == 3:
+            return video_rows(path, table, (1, 2, 3), rows)
+    raise ValueError(f"{path}: a line must name the columns first_row and frames.")
+
+
+def read_table(text: str, separator: str) -> list[list[str]]:
+    """Without empty rows, comments and Excel's line that declares the separator."""
+    records = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    table = [[field.strip() for field in record] for record in records]
+    return [row for row in table if any(row) and not row[0].startswith(("# ", "sep="))]
+
+
+def video_rows(
+    path: Path, table: list[list[str]], layout: tuple[int, int, int], rows: int
+) -> list[slice]:
+    """`layout` has the columns of the first row and of the count, and the number of columns."""
+    videos = []
+    for record in table:
+        fields = [record[i].removesuffix(".0") for i in layout[:2] if len(record) == layout[2]]
+        first, count = map(int, fields) if fields and all(map(str.isdecimal, fields)) else (0, 0)
+        if not 0 < count <= rows - first or record[0].lower() == "total":
+            raise ValueError(f"{path}: {record} must be a video within the arrays' {rows} rows.")
+        videos.append(slice(first, first + count))
+    return videos
+
+
 class Images:
     """Every task gets all test images, since the first evaluates alone."""
 
@@ -82,12 +125,10 @@ class Videos:
         for part in ("train", "test"):
             features = np.load(self.folder / f"{part}_features.npy")
             labels = np.load(self.folder / f"{part}_labels.npy")
-            lines = (self.folder / f"{part}_videos.tsv").read_text("utf-8-sig").splitlines()
-            rows = [row[-2:] for row in map(str.split, lines) if row and row[-1].isdigit()]
+            rows = read_video_table(self.folder / f"{part}_videos.tsv", len(features))
             if len(rows) < tasks:
                 raise ValueError(f"{tasks} tasks cannot share {len(rows)} {part} videos.")
-            for number, (first, count) in enumerate(rows):
-                own = slice(int(first), int(first) + int(count))
+            for number, own in enumerate(rows):
                 yield number * tasks // len(rows), Record(part, number, features[own], labels[own])
 
     def write(self, part: str, records: list[Record], to: Path) -> None:
@@ -96,7 +137,7 @@ class Videos:
         np.save(to / f"{part}_labels.npy", np.concatenate([r.labels for r in records]))
         counts = [len(record.labels) for record in records]
         lines = (f"{i}\t{sum(counts[:i])}\t{count}\n" for i, count in enumerate(counts))
-        (to / f"{part}_videos.tsv").write_text("".join(lines))
+        (to / f"{part}_videos.tsv").write_text("video\tfirst_row\tframes\n" + "".join(lines))
 
 
 def end_with_parent() -> None:
@@ -176,7 +217,7 @@ def main() -> None:
     given, for_workers = parser.parse_known_args()
     if given.tasks is not None and given.tasks < 1:
         parser.error("--tasks must be at least 1")
-    # Spark's own retry would start again from nothing, and overwrite the checkpoint.
+    # Spark's own retry would start a new run, and not go on from the checkpoint.
     settings = SparkConf().setAppName("sennit").set("spark.stage.maxConsecutiveAttempts", "1")
     with SparkContext(conf=settings) as spark:
         tasks = given.tasks or spark.defaultParallelism
@@ -185,14 +226,17 @@ def main() -> None:
                 Images(given.data) if given.model == "cnn" else Videos(given.data)
             )
             records = spark.parallelize(list(data.records(tasks)), tasks)
-        except (OSError, ValueError, struct.error) as error:
+        except (OSError, ValueError, csv.Error, struct.error) as error:
             sys.exit(f"train.py: {error}")
         command = [str(given.examples.resolve() / data.program), "--out", str(given.out.resolve())]
-        if given.model == "cnn" and not any(w.startswith("--step-ms") for w in for_workers):
-            command += ["--step-ms", "0"]  # no worker is slowed
         task = Task(data, command + for_workers, given.across_hosts)
         partitions = records.partitionBy(tasks, lambda number: number)
-        print(*partitions.barrier().mapPartitions(task).collect(), sep="\n")
+        report = partitions.barrier().mapPartitions(task).collect()
+    try:
+        with open(sys.stdout.fileno(), "w", closefd=False) as output:
+            print(*report, sep="\n", file=output)
+    except OSError as error:
+        sys.exit(f"train.py: cannot write to standard output: {error.strerror}.")
 
 
 if __name__ == "__main__":

@@ -8,8 +8,6 @@
 
 #include <sennit/io.hpp>
 
-#include "training/files.hpp"
-
 namespace training {
 
 /// The losses so far, as pairs of an epoch and a loss. It goes into checkpoints.
@@ -46,8 +44,8 @@ struct Curve {
       for (std::size_t i = 0; i < points->size(); i += 2)
         table << name << ',' << (*points)[i] << ',' << (*points)[i + 1] << '\n';
     }
-    write_text(csv, table.str());
-    write_text(svg, picture());
+    sennit::replace_file(csv, table.str());
+    sennit::replace_file(svg, picture());
   }
 
  private:

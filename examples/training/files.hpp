@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <fstream>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -39,23 +38,27 @@ inline std::string read_bytes(std::filesystem::path path) {
   return bytes;
 }
 
-inline void write_text(const std::filesystem::path& path, const std::string& text) {
-  std::ofstream file{path, std::ios::binary};
-  if (!file.write(text.data(), std::ssize(text)).flush()) refuse(path, "cannot write the file.");
-}
-
-/// With any line ends, and with or without a byte-order mark. Empty lines at the end are dropped.
-inline std::vector<std::string> read_lines(const std::filesystem::path& path) {
+/// With any line ends, and with or without a byte-order mark.
+inline std::vector<std::string> read_all_lines(const std::filesystem::path& path) {
   const std::string bytes = read_bytes(path);
   if (bytes.find('\0') != std::string::npos)
     refuse(path, "this is UTF-16 or no text at all, but must be UTF-8.");
   std::string_view rest = bytes;
   if (rest.starts_with("\xEF\xBB\xBF")) rest.remove_prefix(3);
-  rest = rest.substr(0, rest.find_last_not_of(" \t\r\n") + 1);
   std::vector<std::string> lines;
   while (!rest.empty()) {
     rest.remove_prefix(lines.emplace_back(rest.substr(0, rest.find_first_of("\r\n"))).size());
     rest.remove_prefix(rest.starts_with("\r\n") ? 2 : std::min<std::size_t>(rest.size(), 1));
+  }
+  return lines;
+}
+
+/// The same without the empty lines and the blanks at the file's end.
+inline std::vector<std::string> read_lines(const std::filesystem::path& path) {
+  std::vector<std::string> lines = read_all_lines(path);
+  for (; !lines.empty(); lines.pop_back()) {
+    lines.back().erase(lines.back().find_last_not_of(" \t") + 1);
+    if (!lines.back().empty()) break;
   }
   return lines;
 }

@@ -11,6 +11,9 @@
 namespace training {
 namespace {
 
+constexpr sennit::FileFormat weights_format{
+    .name = "program_version", .version = 2, .checksummed_since = 2};
+
 [[noreturn]] void give_up() {
   throw std::runtime_error("the loss is no longer finite; lower --learning-rate, or set --clip.");
 }
@@ -28,12 +31,13 @@ float validation_loss(sennit::Trainer& trainer, const Part& part, std::int64_t b
 
 void fit(const Settings& settings, sennit::Trainer& trainer, sennit::Batches& batches,
          const Part& training, const Part& validation, Report& report) {
-  const std::filesystem::path checkpoint = settings.file("checkpoint.safetensors");
+  RunFolder& folder = *settings.folder;
+  folder.open();
   sennit::PlateauSchedule plateau;
   Curve curve;
   Plan plan{settings, training};
-  if (settings.resume) sennit::load_checkpoint(checkpoint, trainer, batches, plateau, curve, plan);
-  std::filesystem::create_directories(settings.out);
+  if (settings.resume)
+    sennit::load_checkpoint(settings.file(checkpoint_name), trainer, batches, plateau, curve, plan);
   const auto factor = [&](double time) {
     if (settings.schedule == "plateau") return plateau();
     if (settings.schedule == "step") return sennit::StepSchedule{settings.epochs / 3, 0.3}(time);
@@ -81,8 +85,9 @@ void fit(const Settings& settings, sennit::Trainer& trainer, sennit::Batches& ba
     stops = interrupted != 0 || updates == settings.stop_after;
     bar.show(batches.epochs_done(), curve.recent_loss(), stops && note.empty() ? "\n" : note);
     if (!ends_epoch && !stops) continue;
-    sennit::save_checkpoint(checkpoint, trainer, batches, plateau, curve, plan);
-    curve.write(settings.file("loss.csv"), settings.file("loss.svg"));
+    sennit::save_checkpoint(folder.to_write(checkpoint_name), trainer, batches, plateau, curve,
+                            plan);
+    curve.write(folder.to_write("loss.csv"), folder.to_write("loss.svg"));
   }
   report.emplace_back("loss", static_cast<double>(curve.recent_loss()));
   if (!curve.validation.empty())
@@ -98,8 +103,8 @@ void fit(const Settings& settings, sennit::Trainer& trainer, sennit::Batches& ba
 }
 
 void write_weights(const Settings& settings, sennit::TensorDict dict) {
-  dict.metadata["program_version"] = "1";
-  sennit::write_safetensors(settings.file("weights.safetensors"), dict);
+  weights_format.mark(dict);
+  sennit::write_safetensors(settings.folder->to_write("weights.safetensors"), dict);
 }
 
 void save_model(const Settings& settings, const sennit::Trainer& trainer,
@@ -109,11 +114,7 @@ void save_model(const Settings& settings, const sennit::Trainer& trainer,
   dict.metadata.insert(extra.metadata.begin(), extra.metadata.end());
   const std::filesystem::path path = settings.file("weights.safetensors");
   write_weights(settings, std::move(dict));
-  if (as_onnx) {
-    sennit::write_onnx(settings.file("model.onnx"), trainer.network());
-  } else {
-    std::filesystem::remove(settings.file("model.onnx"));  // an earlier run's
-  }
+  if (as_onnx) sennit::write_onnx(settings.folder->to_write("model.onnx"), trainer.network());
   report.emplace_back("weight_bytes", static_cast<std::int64_t>(std::filesystem::file_size(path)));
 }
 
@@ -121,9 +122,11 @@ SavedModel::SavedModel(const std::filesystem::path& path, const std::string& pro
     : file(sennit::read_safetensors(path)) {
   if (file.metadata["program"] != program)
     throw std::runtime_error(path.string() + " was not written by " + program + ".");
-  if (text("program_version") != "1")
-    throw std::runtime_error(path.string() + " is of version " + text("program_version") +
-                             ", which is newer than this program.");
+  try {
+    if (weights_format.version_of(file) == 0) throw sennit::Error("it has no program_version.");
+  } catch (const sennit::Error& error) {
+    throw std::runtime_error(path.string() + ": " + error.what());
+  }
 }
 
 std::optional<SavedModel> SavedModel::to_fine_tune(const Settings& settings,

@@ -10,6 +10,7 @@
 
 #include <sennit/core.hpp>
 
+#include "standard_output.hpp"
 #include "training/device.hpp"
 
 namespace training {
@@ -30,7 +31,8 @@ void describe(CLI::App& app, const Program& program, Settings& settings) {
   app.option_defaults()->always_capture_default();
   app.add_option("--data", settings.data, program.data_help);
   app.add_option("--out", settings.out,
-                 "The folder for the checkpoint, the model and the loss curve");
+                 "The folder for the checkpoint, the model and the loss curve. A run that is there "
+                 "moves to its earlier_runs");
   app.add_option("--seed", settings.seed, "Of the first weights, the batches and dropout")
       ->check(number_from(0, 2e19));
   app.add_option("--threads", settings.threads, "On the CPU")->check(CLI::Range(1, 1024));
@@ -116,8 +118,12 @@ int run(int argc, char** argv, const Program& program) try {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
+    return checked_exit(program.name, app.exit(error) == 0 ? 0 : 2);
   }
+  for (const CLI::Option* option : app.parse_order()) settings.given.insert(option->get_name());
+  settings.folder = std::make_shared<RunFolder>(settings.out, settings.resume);
+  if (settings.resume && !settings.init.empty())
+    settings.init = settings.folder->moved(settings.init).string();
   for (const Option& own : program.options) {
     const auto text = [](const auto* value) {
       return nlohmann::json(*value).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
@@ -137,8 +143,8 @@ int run(int argc, char** argv, const Program& program) try {
     try {
       program.train(settings, report);
     } catch (const Stopped& stopped) {
-      std::cerr << "Stopped. Add --resume to go on from "
-                << settings.file("checkpoint.safetensors").string() << ".\n";
+      std::cerr << "Stopped. Add --resume to go on from " << settings.file(checkpoint_name).string()
+                << ".\n";
       if (stopped.by_signal) return 130;
     }
     if (report.empty()) return 0;
@@ -146,7 +152,7 @@ int run(int argc, char** argv, const Program& program) try {
         "seconds", std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   }
   print(report, settings.json);
-  return 0;
+  return checked_exit(program.name, 0);
 } catch (const std::exception& error) {
   std::cerr << program.name << ": " << error.what() << '\n';
   return dynamic_cast<const WrongArguments*>(&error) != nullptr ? 2 : 1;

@@ -5,11 +5,15 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
+#include <set>
 #include <stdexcept>
 #include <string>
 #include <utility>
 #include <variant>
 #include <vector>
+
+#include "training/run_folder.hpp"
 
 namespace training {
 
@@ -33,8 +37,11 @@ struct Settings {
   int threads = 0;  ///< As a default, 0 is all.
   bool resume = false;
   bool json = false;
-  std::string own{};  ///< The example's own options, as a command line.
+  std::string own{};                    ///< The example's own options, as a command line.
+  std::set<std::string> given{};        ///< The options that the command line names, as "--epochs".
+  std::shared_ptr<RunFolder> folder{};  ///< Of `out`. All writing goes through it.
 
+  /// A file of `out`, to read.
   [[nodiscard]] std::filesystem::path file(const char* name) const {
     return std::filesystem::path{out} / name;
   }

@@ -1,10 +1,9 @@
 #pragma once
 
 // Videos as features and a label for each frame. A part has PART_features.npy, PART_labels.npy, and
-// PART_videos.tsv with a heading and then each video's name, first row and frames.
+// PART_videos.tsv with each video's first row and frames.
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <cstdint>
 #include <string>
@@ -12,7 +11,7 @@
 
 #include <sennit/io.hpp>
 
-#include "training/files.hpp"
+#include "training/video_table.hpp"
 
 namespace training {
 
@@ -51,30 +50,13 @@ inline Videos read_videos(const std::filesystem::path& folder, const std::string
                             std::to_string(*bad) + ", but there are " + std::to_string(classes) +
                             " classes.");
   }
-  const auto number = [](const std::string& text) {
-    std::int64_t value = -1;
-    return std::from_chars(text.data(), text.data() + text.size(), value).ptr ==
-                   text.data() + text.size()
-               ? value
-               : -1;
-  };
   Videos videos;
-  const std::vector<std::string> lines = read_lines(table);
-  for (std::size_t line = 0; line < lines.size(); ++line) {
-    const std::vector<std::string> fields = split(lines[line]);
-    const std::int64_t first = fields.size() >= 3 ? number(fields[fields.size() - 2]) : -1;
-    const std::int64_t count = fields.size() >= 3 ? number(fields.back()) : -1;
-    if (fields.empty() || (line == 0 && first < 0 && count < 0)) continue;
-    if (first < 0 || count < 1 || count > rows - first)
-      refuse(table, "line " + std::to_string(line + 1) +
-                        " must have a name, a first row and a count within the " +
-                        std::to_string(rows) + " rows.");
+  for (const auto [first, count] : read_video_table(table, rows)) {
     videos.frames.push_back(
         {{features.begin() + first * width, features.begin() + (first + count) * width},
          {count, width}});
     videos.labels.push_back({{labels.begin() + first, labels.begin() + first + count}, {count}});
   }
-  if (videos.frames.empty()) refuse(table, "the set is empty.");
   return videos;
 }
 

@@ -27,6 +27,7 @@ if(SENNIT_NVCC)
   foreach(example cuda_conv cuda_lstm)
     add_test(NAME ${example} COMMAND ${PROJECT_SOURCE_DIR}/tests/examples/cuda_example.sh
                                      $<TARGET_FILE:${example}>)
+    set_tests_properties(${example} PROPERTIES SKIP_RETURN_CODE 77)
   endforeach()
 endif()
 

@@ -20,7 +20,7 @@ for policy in sync proportional async b-apu; do
 done
 grep -q 'worker 4, ' "$work/err"
 grep -q traceEvents "$work/trace.json"
-expect 1 'no longer finite' "${cnn[@]:0:6}" --epochs 99 --learning-rate 1e9 --step-ms 0 --out "$work/diverged"
+expect 1 'no longer finite' "${cnn[@]:0:6}" --epochs 99 --learning-rate 1e9 --out "$work/diverged"
 grep -q Rejected "$work/err"
 expect 1 'no longer finite' --items 64 --batch 8 --epochs 6 --learning-rate 1e9 --out "$work/diverged"
 program=$examples/train_cnn

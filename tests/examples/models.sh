@@ -17,6 +17,10 @@ grep -q 'fc\\nGemm \[1, 3\]' "$work/net.dot"
 expect 0 '"median_ms"' "$net" --random-weights 1 --json --out "$work/results"
 # A Caffe input may differ from its declared size, so the output will do as one.
 expect 0 product "$net" --random-weights 1 --profile --input "$work/results/output_0.npy"
+# The outputs of an earlier run with more of them do not stay beside the new ones.
+touch "$work"/results/{output_1,output_12,output_mean,input_1}.npy
+expect 0 median_ms "$net" --random-weights 1 --out "$work/results"
+[[ $(cd "$work/results" && echo *) == 'input_1.npy output_0.npy output_mean.npy' ]]
 
 for executor in sequential greedy branch; do
   expect 0 median_ms "$net" --random-weights 1 --threads 2 --executor $executor --trace "$work/trace.json"

@@ -4,6 +4,28 @@
 set -euo pipefail
 # shellcheck source=tests/examples/processes.sh
 source "$(dirname "$0")/processes.sh"
+
+# A recurrent network's batch is on its second axis.
+net=$work/net.onnx
+python3 -B "$(dirname "$0")/../partition/relu_model.py" 96 -1 7 >"$net"
+expect 0 '"bytes": 5376,' "$net" --solver dp --json
+expect 0 '"bytes": 16128,' "$net" --solver dp --json --batch 3
+python3 -B "$(dirname "$0")/../partition/relu_model.py" -1 -1 7 >"$work/open.onnx"
+expect 1 'more than its batch open' "$work/open.onnx"
+
+# A new search keeps all files of the one before it, and one that goes on keeps what it does not read.
+mkdir "$work/kept"
+files=(--evaluations 50 --out "$work/kept/best.json" --save-policy "$work/kept/policy")
+expect 0 period "$net" "${files[@]}" --report "$work/kept/report.html"
+cp -r "$work/kept" "$work/first"
+expect 0 period "$net" "${files[@]}" --report "$work/kept/report.html" --batch 3 --seed 1
+cmp "$work"/{first/best,kept/best.earlier-1}.json
+cmp "$work"/{first/report,kept/report.earlier-1}.html
+cmp "$work"/{first/policy,kept/policy.earlier-1}
+expect 0 period "$net" "${files[@]}" --batch 3 --resume --load-policy "$work/kept/policy"
+[[ $(find "$work/kept" -type f | wc -l) == 6 ]]
+expect 2 'different files' "$net" --out "$work/same" --report "$work/same"
+
 need_data
 graphs=$SENNIT_DATA/partition
 nets=$SENNIT_DATA/caffe/nets
@@ -21,7 +43,6 @@ expect 2 'must not be the graph' "$nets/lenet_deploy.prototxt" --chip "$work/chi
 expect 1 'no such folder' "$nets/lenet_deploy.prototxt" --report "$work/none/report.html"
 echo '{"fpgas": [3]}' >"$work/split.json"
 expect 1 '"fpgas" must list objects' "$graphs/graphs/gnmt_training.json" --score "$work/split.json"
-expect 1 'more than its batch open' "$SENNIT_DATA/onnx/plcmos_v2/model.onnx"
 expect 1 'fixes its batch' "$SENNIT_DATA/relay/yolov3.relay" --batch 2
 
 # The experts' loads, and the best contiguous ones, by the program of Tarnawski et al.

@@ -5,16 +5,10 @@ import shutil
 import unittest
 from pathlib import Path
 
+from relu_model import field, relu_model
 from running_server import MARKUP, ServerTest, caffe_chain
 
 STORE = "partition_server_data"
-
-
-def field(number, value):
-    """One of protobuf's, with fewer than 128 bytes or below 128."""
-    if isinstance(value, int):
-        return bytes([number << 3, value])
-    return bytes([number << 3 | 2, len(value)]) + value
 
 
 class Routes(ServerTest):
@@ -68,6 +62,18 @@ class Routes(ServerTest):
         self.assertEqual(self.run_one(resume=2, evaluations=9), 8)
         self.assertLessEqual(self.ended(8)["result"]["period"], stored["period"] * (1 + 1e-9))
 
+    def test_a_store_of_format_version_2_opens_and_shows_a_damaged_upload(self):
+        shutil.copytree(Path(__file__).parent / "samples/store-2", self.folder / STORE)
+        self.start()
+        self.assertEqual(
+            self.ended(self.run_one(resume=2, evaluations=9))["summary"]["state"], "done"
+        )
+        fresh = self.upload("chain.prototxt", caffe_chain(4))["id"]
+        for model in (1, fresh):
+            upload = self.folder / STORE / f"{model}.upload"
+            upload.write_bytes(upload.read_bytes().replace(b"first", b"firsT"))
+            self.assertIn("damaged", self.ask("POST", "/api/runs", {"model": model}, 500)["error"])
+
     def test_it_keeps_serving_after_what_it_refuses(self):
         self.start("--upload-mb", "1")
         self.ask("GET", "/", status=403, headers={"Host": "other.example"})
@@ -88,6 +94,7 @@ class Routes(ServerTest):
         error = self.upload("a.onnx", field(1, 8) + field(8, field(2, 13)) + graph, 400)["error"]
         self.assertIn("must be read from a path", error)
 
+        self.assertIn("id", self.upload("batch_on_second_axis.onnx", relu_model([96, -1, 7])))
         model = self.upload("good.prototxt", caffe_chain(5))["id"]
         for request in ({"solver": "x"}, {"chip": "../secret"}, {"seed": -1}, {"chip": "{}"}):
             self.run_one(400, model=model, **request)

@@ -11,11 +11,11 @@ target_compile_definitions(train_tests PRIVATE SENNIT_TEST_SOURCE_DIR="${PROJECT
 set_target_properties(train_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(train_tests PRIVATE -O0)
 
-if(TARGET train_cnn)
+if(TARGET train_video)
   add_test(NAME train_examples COMMAND ${PROJECT_SOURCE_DIR}/tests/examples/training.sh $<TARGET_FILE:train_cnn>)
   set_tests_properties(train_examples PROPERTIES SKIP_RETURN_CODE 77)
   find_program(SENNIT_PYTHON python3)
   if(SENNIT_PYTHON)
-    add_test(NAME stored_models COMMAND ${SENNIT_PYTHON} ${PROJECT_SOURCE_DIR}/tests/examples/stored_models.py $<TARGET_FILE:train_cnn>)
+    add_test(NAME stored_models COMMAND ${SENNIT_PYTHON} -B ${PROJECT_SOURCE_DIR}/tests/examples/stored_models.py $<TARGET_FILE:train_cnn>)
   endif()
 endif()

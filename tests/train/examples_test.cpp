@@ -13,13 +13,13 @@ namespace {
 TEST_CASE("text reads alike whatever an editor did to it", "[train]") {
   const TemporaryFolder folder;
   for (const char* text : {"a b\n\nc\n", "a b\r\n\r\nc", "\xEF\xBB\xBF a\tb \r\rc\r\n\r\n"}) {
-    training::write_text(folder.path / "text", text);
+    replace_file(folder.path / "text", text);
     CHECK(training::read_sentences(folder.path / "text") ==
           std::vector<training::Sentence>{{"a", "b"}, {}, {"c"}});
   }
-  training::write_text(folder.path / "text", std::string{"\xFF\xFE"
-                                                         "a\0",
-                                                         4});
+  replace_file(folder.path / "text", std::string{"\xFF\xFE"
+                                                 "a\0",
+                                                 4});
   CHECK_THROWS(training::read_lines(folder.path / "text"));
 }
 
