@@ -251,6 +251,8 @@ TEST_CASE("what is not finite is rejected and reported, and never reaches the we
   CHECK(heavy.run(Heavy{}).messages(Kind::rejection) ==
         Texts(2, "the update from worker 1 and its level was not finite."));
   CHECK(heavy.weights == weights_of(heavy.network()));
+  heavy.options.epochs = 1000;
+  CHECK(mentions(heavy.run(Heavy{}).errors[0], "50 updates in a row were rejected"));
 }
 
 TEST_CASE("synchronous averaging gives the same bits whichever worker is fastest",

@@ -137,6 +137,18 @@ TEST_CASE("an update that would overflow on one rank changes nothing on any",
   CHECK((kept[0] && kept[1]));
 }
 
+TEST_CASE("a long run of skipped updates is an error on all ranks", "[distributed][threads]") {
+  for (const std::string& error : on_ranks(Wire::threads, 2, [&](const TransportRef& end) {
+         Small small{end};
+         small.layer.forward({40, 2}, small.input, small.output);
+         for (int i = 0; i < 50; ++i) {
+           small.layer.backward(small.output);
+           small.layer.update(not_a_number);
+         }
+       }))
+    CHECK(mentions(error, "50 updates in a row"));
+}
+
 TEST_CASE("ranks that would update differently are refused", "[distributed][threads]") {
   for (const std::string& error : on_ranks(Wire::threads, 2, [&](const TransportRef& end) {
          Small small{end};

@@ -113,7 +113,7 @@ TEST_CASE("a checkpoint that is damaged, or of another graph, is refused",
       if (node.op == "Tanh") node.op = "Relu";
     }
   };
-  CHECK(mentions(resumed(saved_after(3, restartable()), other).errors[0], "graph"));
+  CHECK(mentions(resumed(saved_after(3, restartable()), other).errors[0], "its operators"));
 }
 
 TEST_CASE("write the data-parallel sample of a new format version", "[.samples]") {

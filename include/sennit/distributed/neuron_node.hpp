@@ -120,13 +120,14 @@ class NeuronNode {
     if (std::ranges::count(peers_.gather(own), own) != peers_.size())
       fail({name, ": the ranks differ in their factors or their learning rates."});
     norm_.reset();
-    if (!is_sound) return false;
-    const std::vector is_stored{try_update(factor) ? 1 : 0};
-    if (peers_.gather(is_stored) != std::vector(to_size(peers_.size()), std::vector{1})) {
-      for_stored_buffers(
-          [&](float* buffer, float* copy) { device_->copy(copy, buffer, weights.count); });
-      return false;
+    if (!is_sound || !is_finite_on_all_ranks(factor)) {
+      if (++skipped_in_a_row_ < TrainingProgress::max_skipped_in_a_row) return false;
+      fail({name, ": ", skipped_in_a_row_,
+            " updates in a row were not finite. Check the data for NaN and infinities, or go back "
+            "to a checkpoint with a lower learning rate."});
     }
+    if (weights.count > 0) device_->update(next_update(factor));
+    skipped_in_a_row_ = 0;
     ++progress.count;
     forget();
     return true;
@@ -160,32 +161,21 @@ class NeuronNode {
   [[nodiscard]] int first_rank() const { return options_.form == NeuronForm::server ? 1 : 0; }
   [[nodiscard]] bool is_server() const { return peers_.rank() < first_rank(); }
 
-  /// Calls `visit(buffer, its backup)` for the weights and for each of the optimiser's buffers.
-  void for_stored_buffers(const auto& visit) {
-    if (weights.count == 0) return;
-    if (!backup_) backup_ = device_->allocate((1 + optimiser.states) * weights.count);
-    visit(weights.weights(), backup_.get());
-    for (int i = 0; i < optimiser.states; ++i)
-      visit(weights.state(i), backup_.get() + (1 + i) * weights.count);
+  [[nodiscard]] FlatUpdate next_update(float factor) const {
+    return {{progress.learning_rate, progress.count + 1},
+            factor,
+            weights.count,
+            weights.weights(),
+            weights.gradients(),
+            weights.state(0)};
   }
 
-  /// Backs up this rank's values and updates them. False if one of them is then not finite.
-  bool try_update(float factor) {
-    if (weights.count == 0) return true;
-    for_stored_buffers(
-        [&](float* buffer, float* copy) { device_->copy(buffer, copy, weights.count); });
-    device_->update({{progress.learning_rate, progress.count + 1},
-                     factor,
-                     weights.count,
-                     weights.weights(),
-                     weights.gradients(),
-                     weights.state(0)});
-    bool is_sound = true;
-    for_stored_buffers([&](const float* buffer, const float* /*copy*/) {
-      is_sound &=
-          is_finite(static_cast<float>(std::sqrt(device_->sum_of_squares(buffer, weights.count))));
-    });
-    return is_sound;
+  /// Whether the next update would store only finite values. It changes nothing.
+  [[nodiscard]] bool is_finite_on_all_ranks(float factor) const {
+    FlatUpdate trial = next_update(factor);
+    trial.is_trial = true;
+    const std::vector own{weights.count == 0 || device_->update(trial) ? 1 : 0};
+    return std::ranges::count(peers_.gather(own), std::vector{1}) == peers_.size();
   }
 
   /// The ranks compare their layers, and learn each other's vector widths.
@@ -295,7 +285,7 @@ class NeuronNode {
   std::uint64_t tag_ = 0;
   bool has_forward_ = false;
   std::optional<float> norm_;
-  std::shared_ptr<float> backup_;  ///< From before the last update.
+  int64_t skipped_in_a_row_ = 0;
 };
 
 }  // namespace detail

@@ -74,6 +74,7 @@ class NeuronParallel {
 
   /// With the gradient times `factor`, as for clipping, which all ranks must agree on. If that, or
   /// any value that would be stored, is not finite, no rank changes anything, and it gives false.
+  /// The 50th such update in a row throws.
   bool update(float factor = 1) { return node().update(factor); }
 
   void set_learning_rate(float rate) {

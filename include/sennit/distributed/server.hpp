@@ -277,6 +277,12 @@ class ParameterServer {
                                  " and its level was not finite.");
     if (options_.keeps_timeline) timeline_.add_steps(round);
     update.staleness = coordinator_.finish(round.id, is_applied).staleness;
+    // Each worker may need as many rounds as a trainer for its loss scale to settle.
+    rejected_in_a_row_ = is_applied ? 0 : rejected_in_a_row_ + 1;
+    if (rejected_in_a_row_ >= TrainingProgress::max_skipped_in_a_row * coordinator_.living())
+      fail({rejected_in_a_row_,
+            " updates in a row were rejected, because they are no longer finite. Check the data, "
+            "or go back to a checkpoint with a lower learning rate or with clip_norm."});
     if (!is_applied) return;
     update.loss = static_cast<float>(loss / total_weight);
     ++session_.progress.updates;
@@ -339,6 +345,7 @@ class ParameterServer {
   std::vector<float> values_;  ///< Scratch for `shared_`.
   WorkerStates states_;        ///< As last loaded or collected.
   int64_t state_requests_ = 0;
+  int64_t rejected_in_a_row_ = 0;  ///< Rounds that changed nothing.
   std::deque<TrainingEvent> events_;
   Timeline timeline_;
 };

@@ -71,16 +71,6 @@ inline void require_setting(const TensorDict& dict, const std::string& key,
         ", but that is now ", now, "."});
 }
 
-/// The files that say so in their metadata under `key`. It refuses any later version than 1.
-inline bool has_format(const TensorDict& dict, const std::string& key) {
-  const auto found = dict.metadata.find(key);
-  if (found == dict.metadata.end()) return false;
-  if (found->second != "1")
-    fail({"its format is ", key, " version ", found->second,
-          ", but this Sennit reads only version 1."});
-  return true;
-}
-
 inline constexpr FileFormat checkpoint_format{"sennit.checkpoint", 2, 2};
 inline constexpr FileFormat narrow_format{"sennit.narrow_weights", 2, 2};
 
