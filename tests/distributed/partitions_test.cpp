@@ -109,6 +109,22 @@ TEST_CASE("in lockstep each item is used once an epoch, unless its partition is 
   }
 }
 
+TEST_CASE("lockstep goes on from a checkpoint of version 1, which counts items", "[distributed]") {
+  const auto dealer_with = [](std::optional<detail::LockstepRule> rule) {
+    return detail::Dealer{{Ints(96, 1), Ints(32, 1)},  {.size = 8}, 2, 2,
+                          detail::ordering_of(Fifo{}), rule};
+  };
+  detail::Dealer before = dealer_with({});
+  for (int i = 0; i < 8; ++i) before.finish(before.take(1 + i % 2, 1).value());
+  TensorDict saved;
+  before.store(saved);
+  detail::Dealer after = dealer_with(detail::LockstepRule{});
+  CHECK_REFUSED(detail::Dealer{after}.load(saved), "dealer.lockstep = false");
+  saved.metadata.erase("dealer.lockstep");
+  after.load(saved);
+  CHECK(after.time() == 0.5);
+}
+
 TEST_CASE("lockstep splits no batch into fewer items than a batch norm needs", "[distributed]") {
   detail::Dealer dealer{{Ints(400, 1), Ints(16, 1)}, {.size = 8}, 1, 2, detail::ordering_of(Fifo{}),
                         detail::LockstepRule{2}};

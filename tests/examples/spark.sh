@@ -37,8 +37,13 @@ done <"$work/workers"
 expect 0 '"epochs":2' "${cnn[@]}" --resume
 within accuracy 0.85 1
 
-# On executors of their own, with the same result as on threads.
-video=(--data "$SENNIT_DATA/video/50salads" --epochs 5 --out)
+# On executors of their own, with the same result as on threads. The table has quotes, and its
+# columns in another order.
+mkdir "$work/videos"
+ln -s "$(realpath "$SENNIT_DATA")"/video/50salads/{*.npy,classes.txt,test_videos.tsv} "$work/videos"
+awk -v OFS='\t' '{ print $3, $2, "\"" $1 "\"" }' "$SENNIT_DATA/video/50salads/train_videos.tsv" \
+  >"$work/videos/train_videos.tsv"
+video=(--data "$work/videos" --epochs 5 --out)
 expect 0 '"accuracy":' "${spark[@]}" --master 'local-cluster[2,1,1024]' "$launchers/train.py" d-lstm \
   --examples "$examples" --tasks 2 --across-hosts "${video[@]}" "$work/spark"
 within accuracy 0.5 1

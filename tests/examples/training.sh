@@ -41,6 +41,15 @@ expect 1 '28 pixels wide' --out "$work/fashion" --predict "$images"
 expect 1 'batches.' --data "$work/idx" --out "$work/fashion" --resume
 expect 1 'this run has' --items 24 --batch 12 --epochs 30 --filters 4 --out "$work/fashion" --resume
 expect 1 'other training data' --items 4 --batch 4 --epochs 60 --filters 8 --out "$work/train_cnn" --resume
+# One other label among many is other data too.
+mkdir "$work/relabelled"
+ln -s /usr/share/datasets/fashion-mnist/* "$work/relabelled"
+labels=$work/relabelled/train-labels-idx1-ubyte
+zcat "$labels.gz" >"$labels"
+relabelled=(--data "$work/relabelled" --items 640 --filters 1 --stop-after 1 --out "$work/relabelled/run")
+expect 0 'updates: 1' "${relabelled[@]}"
+printf '\11' | dd of="$labels" bs=1 seek=9 conv=notrunc status=none
+expect 1 'other training data' "${relabelled[@]}" --resume
 expect 1 'label 3 is 3, but there are 3' --data "$work/idx" --classes 3
 expect 1 'no longer finite' --items 24 --batch 4 --filters 4 --optimiser sgd --learning-rate 1e8 --out "$work/diverged"
 truncate -s 30 "$work/idx/t10k-images-idx3-ubyte.gz"
