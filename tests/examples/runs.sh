@@ -51,6 +51,19 @@ holds "$run" checkpoint.safetensors earlier_runs model.onnx weights.safetensors
 holds "$run/earlier_runs" 1 2 3 4
 expect 1 'saved with --policy b-apu' "${cnn[@]}" --out "$run" --resume --policy sync
 
+# resumes NAME TEXT ARGUMENT...: from the samples, which those arguments and --stop-after 2 wrote.
+resumes() {
+  local program=$examples/$1 version
+  for version in 1 2; do
+    mkdir "$work/$1_$version"
+    cp "$(dirname "$0")/samples/$1_checkpoint_$version.safetensors" "$work/$1_$version/checkpoint.safetensors"
+    expect 0 "${@:2}" --out "$work/$1_$version" --resume
+  done
+}
+resumes train_cnn '"updates":6' "${cnn[@]}" --epochs 3
+resumes train_distributed '"epochs":30' "${cnn[@]}" --epochs 30
+resumes train_neuron_parallel '"updates":6' "${video[@]}" --epochs 3
+
 # Two runs cannot share a folder at once.
 start first "$1" "${cnn[@]}" --epochs 1e6 --out "$work/busy"
 await first test -f "$work/busy/checkpoint.safetensors"
