@@ -55,7 +55,7 @@ class MpiTransport {
   /// Messages that it has not received are discarded. It waits up to five seconds for a peer that
   /// is still open to take what this end has sent.
   ~MpiTransport() {
-    if (mailbox_) detail::LingeringMailboxes::instance().close(std::move(mailbox_));
+    if (mailbox_) lingering_->close(std::move(mailbox_));
   }
 
   [[nodiscard]] int rank() const { return mailbox().rank(); }
@@ -86,6 +86,7 @@ class MpiTransport {
     return *mailbox_;
   }
 
+  detail::LingeringMailboxes* lingering_ = &detail::LingeringMailboxes::instance();
   std::unique_ptr<detail::MpiMailbox> mailbox_;
 };
 

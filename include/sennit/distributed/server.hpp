@@ -24,10 +24,10 @@ namespace sennit::detail {
 class ParameterServer {
  public:
   ParameterServer(TransportRef transport, TrainingSession& session, Grouping grouping,
-                  Ordering ordering, const DataParallelOptions& options)
+                  Ordering ordering, DataParallelOptions options)
       : transport_(std::move(transport)),
         session_(session),
-        options_(options),
+        options_(std::move(options)),
         coordinator_(or_stop_all([&] { return begin(std::move(grouping), std::move(ordering)); })),
         heard_(to_size(transport_.size())),
         shared_(session, is_in_lockstep()) {
