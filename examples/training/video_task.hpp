@@ -124,7 +124,8 @@ class VideoTask {
  private:
   static std::vector<std::string> read_names(const std::filesystem::path& folder) {
     std::vector<std::string> all = read_lines(folder / "classes.txt");
-    if (all.empty()) refuse(folder / "classes.txt", "it is empty, but must name a class on each line.");
+    if (all.empty())
+      refuse(folder / "classes.txt", "it is empty, but must name a class on each line.");
     if (const auto blank = std::ranges::find(all, ""); blank != all.end())
       refuse(folder / "classes.txt",
              "line " + std::to_string(blank - all.begin() + 1) + " is empty.");

@@ -64,8 +64,8 @@ TEST_CASE("a table of videos is read by its headings, or without any by position
         "video\tFirst Row\tFrames\tfps\tyear\na\t0\t40\t30\t2013\nb\t40\t25\t30\t2013\n",
         "Training videos\n\n,name,start,length\n0,a,0.0,40.0\n,,,\n1,b,40.0,25.0\n",
         "first_row\tframes\tnote\n0\t40\tdark\n40\t25\t\n",
-        "first_row\tframes\t\n0\t40\t\t\n40\t25\n",
-        "clip 0\t0\t40\nclip 1\t40\t25\n", "a 0 40\nb  40\t25\n"}) {
+        "first_row\tframes\t\n0\t40\t\t\n40\t25\n", "clip 0\t0\t40\nclip 1\t40\t25\n",
+        "a 0 40\nb  40\t25\n"}) {
     CAPTURE(text);
     CHECK(videos_in(text) == std::vector<training::VideoRows>{{0, 40}, {40, 25}});
   }
