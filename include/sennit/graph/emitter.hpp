@@ -89,7 +89,8 @@ class Emitter {
       fail({"a tensor of shape ", {shape(x)}, " cannot take the shape ", {to}, "."});
     require_rank_limit(to.size());
     if (const auto data = program_.slots[x].data) return program_.add({{type(x), to}, data, true});
-    return emit(Reshape{}, {source_of<Reshape>(x)}, {type(x), to});
+    const Id source = source_of<Reshape>(x);
+    return shape(source) == to ? source : emit(Reshape{}, {source}, {type(x), to});
   }
 
   Id permute(Id x, Shape axes) {

@@ -86,8 +86,10 @@ SENNIT_INLINE void window_channels(const WindowRow& row, const PlacedWindow& win
   int64_t channel = 0;
   for (; channel + 4 * lanes <= channels; channel += 4 * lanes)
     window_vectors<Kind, Long, 4>(row, window, channel, lanes);
-  // Long windows are rare, and not worth the compile time of a third form.
+  // Long windows are rare, and not worth the compile time of more forms.
   if constexpr (!Long) {
+    for (; channel + 2 * lanes <= channels; channel += 2 * lanes)
+      window_vectors<Kind, Long, 2>(row, window, channel, lanes);
     for (; channel + lanes <= channels; channel += lanes)
       window_vectors<Kind, Long, 1>(row, window, channel, lanes);
   }
