@@ -13,6 +13,7 @@
 
 #include <sennit/io.hpp>
 #include <sennit/model.hpp>
+#include <sennit/simd/extensions.hpp>
 
 #include "support/deviation.hpp"
 
