@@ -105,6 +105,28 @@ TEST_CASE("an outlier is found in a quiet channel beside a loud one, and among z
   }
 }
 
+TEST_CASE("an outlier is found on an offset that the filters or the bias cancel", "[kernels]") {
+  Random random{4};
+  const std::int64_t channels = GENERATE(16, 64);
+  ConvProblem problem = random_conv(
+      {.height = 30, .width = 30, .channels = channels, .filters = 32, .kernel = {3, 3}}, random);
+  for (float& value : problem.input) value = 500 + 30 * value;
+  const bool by_bias = GENERATE(false, true);
+  for (std::int64_t i = 0; i < channels * 32; ++i) {
+    float sum = 0;
+    for (std::int64_t tap = 0; tap < 9; ++tap) sum += problem.weights[tap * channels * 32 + i];
+    (by_bias ? problem.epilogue.bias[i % 32] : problem.weights[i]) -= by_bias ? 500 * sum : sum;
+  }
+  const std::vector<double> clean = problem.reference();
+  for (const std::int64_t pixel : {5 * 30 + 6, 14 * 30 + 21, 21 * 30 + 9, 27 * 30 + 26})
+    std::fill_n(&problem.input[pixel * channels], channels, -9999.0F);
+  const std::vector<double> reference = problem.reference();
+  for (const Isa isa : tested_isas()) {
+    const auto output = problem.run({.algorithm = ConvAlgorithm::winograd, .isa = isa});
+    CHECK(worst_clean_error(output, clean, reference) <= 1e-4);
+  }
+}
+
 TEST_CASE("Winograd leaves ordinary tiles to itself", "[kernels]") {
   // MEC adds whole numbers exactly, and Winograd's transforms round them.
   Random random{2};

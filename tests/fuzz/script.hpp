@@ -57,7 +57,7 @@ inline std::vector<Tensor> small_batch(std::span<const std::int64_t> items) {
           Tensor{DataType::float32, Shape{std::ssize(items), 2}}};
 }
 
-inline constexpr DataParallelOptions small_run{.batches = {.size = 2}, .local_steps = 1};
+inline const DataParallelOptions small_run{.batches = {.size = 2}, .local_steps = 1};
 
 /// The server or a worker of `small_run`, by its rank.
 void train_in_parallel(TransportRef transport);

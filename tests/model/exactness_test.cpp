@@ -203,6 +203,9 @@ TEST_CASE("what float32 would get wrong of other floats is refused", "[model]") 
   SECTION("an integer's power") {
     CHECK_REFUSED(g.as_floats(g.node("Pow", {index, g.doubles({0.1})})), "int64", "rounded");
   }
+  SECTION("an exponent that float32 makes whole") {
+    CHECK_REFUSED(g.as_floats(g.node("Pow", {"x", g.doubles({3.0000000001})})), "would round");
+  }
   SECTION("a cast of data to float16") {
     CHECK_REFUSED(g.as_floats(g.node("CastLike", {"x", g.half(0)})), "to = float16");
   }

@@ -61,11 +61,12 @@ struct RowStatistics {
       const std::span<const float> row = x.values().subspan(first, count);
       double sum = 0;
       for (const float value : row) sum += value;
-      const double mean = means.emplace_back(sum / count);
+      const double mean = means.emplace_back(sum / static_cast<double>(count));
       double squares = 0;
       for (const float value : row) squares += (value - mean) * (value - mean);
       for (const float value : row)
-        standardised.push_back((value - mean) / std::sqrt(squares / count + double{1e-5F}));
+        standardised.push_back((value - mean) /
+                               std::sqrt(squares / static_cast<double>(count) + double{1e-5F}));
     }
   }
 };
@@ -113,7 +114,7 @@ inline void check_subnormals(const RunGraph& run, std::int64_t count) {
   const Tensor zeros{Floats(count), {1, 1, 1, count}};
   const auto tiny = [](Graph& graph) { return graph.constant(Tensor::scalar(1e-38F)); };
   const auto convolved = [](Graph& graph, Value x) {
-    return graph.add("Conv", {x, graph.constant({Floats{2}, {1, 1, 1, 1}})});
+    return graph.add("Conv", {x, graph.constant({Floats{0.7F}, {1, 1, 1, 1}})});
   };
   CHECK(floats_of(run(graph_of([&](Graph& g, Value x) {
                         return g.add("Div", {x, g.add("Add", {x, tiny(g)})});

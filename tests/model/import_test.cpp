@@ -187,6 +187,7 @@ std::string caffe_net(const std::string& layer) {
 TEST_CASE("Caffe's layers follow Caffe's own rules", "[model]") {
   const Tensor six{Floats{1, 2, 3, 4, 5, 6}, {1, 1, 1, 6}};
   const std::string pool = "type: 'Pooling' pooling_param { kernel_h: 1 kernel_w: 3 stride: 2 ";
+  CHECK_REFUSED(parse_caffe(caffe_net(pool + "stride: 3 }")), "stride is given twice");
   CHECK(run_on(parse_caffe(caffe_net(pool + "}")), six) == Floats{3, 5, 6});
   CHECK(run_on(parse_caffe(caffe_net(pool + "round_mode: FLOOR }")), six) == Floats{3, 5});
   CHECK_THAT(run_on(parse_caffe(caffe_net(pool + "pool: AVE pad_h: 0 pad_w: 1 }")), six),

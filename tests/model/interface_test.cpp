@@ -48,6 +48,14 @@ TEST_CASE("a reference to a temporary tensor, vector or name keeps it alive", "[
   CHECK(first_output(sum_of_inputs(3), refs) == Floats{111, 211});
 }
 
+TEST_CASE("a reference to a constant temporary copies it", "[model]") {
+  const Tensor tensor = Tensor::scalar(8.0F);
+  const std::string name(40, 'n');
+  const TensorRef ref{static_cast<const std::string&&>(name), static_cast<const Tensor&&>(tensor)};
+  CHECK((ref.name() == name && ref.name().data() != name.data()));
+  CHECK((ref.values()[0] == 8 && ref.bytes().data() != tensor.bytes().data()));
+}
+
 TEST_CASE("a vector of tensors is a list of inputs", "[model]") {
   const std::vector tensors(12, Tensor::scalar(1.0F));
   CHECK(first_output(sum_of_inputs(12), tensors) == Floats{12});

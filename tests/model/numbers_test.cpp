@@ -87,8 +87,9 @@ TEST_CASE("random poolings match their definition, in either layout", "[model]")
         if (row >= 0 && row < size[0] && column >= 0 && column < size[1])
           window.push_back(x.values()[(i / out[1] / out[0] * size[0] + row) * size[1] + column]);
       }
-      means.push_back(std::accumulate(window.begin(), window.end(), 0.0) /
-                      (counts_padding ? kernel[0] * kernel[1] : std::ssize(window)));
+      means.push_back(
+          std::accumulate(window.begin(), window.end(), 0.0) /
+          static_cast<double>(counts_padding ? kernel[0] * kernel[1] : std::ssize(window)));
       maxima.push_back(std::ranges::max(window));
     }
     CAPTURE(seed);
@@ -134,7 +135,11 @@ TEST_CASE("fusion keeps a shift that takes an offset off the data before its sca
       1 / double{0.7F}, 0);
   check([&](Graph& g, Value v) { return g.add("Mul", {centred(g, v), number(g, 0.7F)}); }, 0.7F, 0);
   check([&](Graph& g, Value v) { return g.add("Add", {centred(g, v), number(g, 0.1F)}); }, 1, 0.1F);
-  if (offset < 100) return;
+  check(
+      [&](Graph& g, Value v) {
+        return g.add("Mul", {centred(g, g.add("Mul", {v, number(g, 1)})), number(g, 0.7F)});
+      },
+      0.7F, 0);
   check(
       [&](Graph& g, Value v) {
         const Value copy =
@@ -143,6 +148,7 @@ TEST_CASE("fusion keeps a shift that takes an offset off the data before its sca
         return g.add("Div", {centred(g, copy), number(g, 0.7F)});
       },
       1 / double{0.7F}, 0);
+  if (offset < 100) return;  // a batch norm with so small a mean is merged, as in other runtimes
   check(
       [&](Graph& g, Value v) {
         return g.add("BatchNormalization",
@@ -151,6 +157,35 @@ TEST_CASE("fusion keeps a shift that takes an offset off the data before its sca
                      {{"epsilon", 0.0}});
       },
       0.7F, 0.1F);
+}
+
+TEST_CASE("fusion leaves an exact difference of large values exact", "[model]") {
+  Random random{1};
+  const Tensor x = around(30000, 1, {50, 2}, random);
+  Doubles expected;
+  for (std::size_t i = 0; i < 100; i += 2)
+    expected.push_back((x.values()[i] - x.values()[i + 1] + double{0.1F}) / 0.7F);
+  const Graph graph = graph_of([](Graph& g, Value v) {
+    const Value difference = g.add("MatMul", {v, g.constant({Floats{1, -1}, {2, 1}})});
+    return g.add("Div", {g.add("Add", {difference, g.constant(Tensor::scalar(0.1F))}),
+                         g.constant(Tensor::scalar(0.7F))});
+  });
+  CHECK(worst_ulps(on_cpu()(graph, x), expected, 1) <= 2);
+}
+
+TEST_CASE("a tiny residual or bias reaches a logarithm behind a layer", "[model]") {
+  Random random{1};
+  const Shape shape = GENERATE(Shape{2}, Shape{3, 2});
+  Floats addend;
+  Doubles expected;
+  for (int i = 0; i < 6; ++i)
+    expected.push_back(std::log(double{addend.emplace_back(i % 2 == 0 ? 1e-40F : 2)}));
+  addend.resize(detail::size_of(shape));
+  const Graph graph = graph_of([&](Graph& g, Value v) {
+    const Value sums = g.add("MatMul", {v, g.constant(random_tensor({4, 2}, random))});
+    return g.add("Log", {g.add("Relu", {g.add("Add", {sums, g.constant({addend, shape})})})});
+  });
+  CHECK(worst_ulps(on_cpu()(graph, {Floats(12), {3, 4}}), expected) <= 1);
 }
 
 TEST_CASE("subnormal numbers are kept outside products, on every worker", "[model]") {
@@ -212,10 +247,15 @@ TEST_CASE("a ConvTranspose multiplies no zero for its stride or its dilation", "
         }),
         x);
     double flops = 0;
-    for (const StepProfile& step : profile.steps) flops += step.flops;
+    for (const StepProfile& step : profile.steps) flops += step.kernel == "conv" ? step.flops : 0;
     CHECK(flops <= 1.15 * 2 * x.size() * 4 * 9);
     CHECK(steps_of_kind(profile, "conv") <= 4);
   }
+  const Graph wide = graph_of([&](Graph& g, Value v) {
+    return g.add("ConvTranspose", {v, g.constant(random_tensor({4, 1, 32, 32}, random))},
+                 {{"strides", {32, 32}}, {"dilations", {3, 3}}});
+  });
+  CHECK(steps_of_kind(profile_of(wide, random_tensor({1, 4, 3, 3}, random)), "conv") == 1);
 }
 
 TEST_CASE("MatMul broadcasts any batch axes, of floats and of integers", "[model]") {

@@ -66,10 +66,11 @@ class WinogradPlan final : public ConvPlan {
       const WinogradBlock block{kernels_, scheme_, operands,
                                 share(tiles_, blocks_, stage % blocks_), worker.scratch};
       if (std::exchange(worker.staged, stage) != stage) {
+        OutlierGuard::Image image;
         block.transform_input(group, guard_ ? guard_->importance(packed, group) : nullptr,
                               [&](const WinogradTile& place, float energy) {
                                 return guard_ && guard_->has_outlier(packed, operands.input, group,
-                                                                     place, energy);
+                                                                     place, energy, image);
                               });
       }
       const int64_t strip_index = group * strips + tile % strips;

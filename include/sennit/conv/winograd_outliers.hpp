@@ -6,19 +6,17 @@
 // never cancels, and a no-data value such as -9999 leaves its rounding error behind. So each tile's
 // inputs are screened, and the rare tile with an outlier is computed by MEC instead.
 //
-// The measure is *energy*: the sum of each input's square times the mean square of its channel's
-// weights. A window's energy estimates the square of its outputs, and the largest energy of a pixel
-// bounds the square of the tile's error. A tile has an outlier if that pixel's is too far above the
-// quietest window's. The verdict depends on the tile's own inputs alone, and so not on the team.
+// The largest energy of a pixel (see output_scale.hpp) bounds the square of a tile's error. A tile
+// has an outlier if that is too far above the energy of its quietest window. The verdict depends on
+// the image alone, and so not on the team.
 
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <cstdint>
 #include <span>
 
 #include <sennit/conv/kernel_table.hpp>
 #include <sennit/conv/mec_window.hpp>
+#include <sennit/conv/output_scale.hpp>
 #include <sennit/conv/plan.hpp>
 #include <sennit/conv/winograd_scheme.hpp>
 #include <sennit/gemm/layer_operands.hpp>
@@ -28,13 +26,14 @@
 namespace sennit::detail {
 
 /// Finds the tiles that have an outlier, and computes them by MEC. Its part of the packed weights
-/// is `outlier_guard`: MEC's weights, each group's importances, and the bias's energy.
+/// is `outlier_guard`: MEC's weights, and then the table of an `OutputScale`.
 class OutlierGuard {
  public:
   OutlierGuard(const ConvKernels& kernels, const ConvGeometry& geometry,
                const WinogradScheme& scheme)
       : kernels_(kernels),
         geometry_(geometry),
+        scale_(geometry),
         y_(scheme.y),
         x_(scheme.x),
         layout_(kernels.gemm,
@@ -47,39 +46,47 @@ class OutlierGuard {
         largest_ratio_(kernels.gemm.per_word == 1 ? largest_ratio(scheme) : ordinary_ratio) {}
 
   [[nodiscard]] int64_t floats() const {
-    // A vector's worth more, which the transform may read past the last importance.
-    return importance_offset(geometry_.groups) + kernels_.gemm.lanes + 1;
+    return layout_.floats() + scale_.floats() + kernels_.gemm.lanes;
   }
 
   void pack(const float* weights, std::span<const float> bias, PackedWeights& packed) const {
-    float* mine = packed.outlier_guard.data();
-    layout_.pack(weights, geometry_.filters(), 1, mine);
-    const int64_t channels = geometry_.group_channels;
-    for (int64_t group = 0; group < geometry_.groups; ++group) {
-      float* importance = mine + importance_offset(group);
-      for (int64_t channel = 0; channel < channels; ++channel)
-        importance[channel] = mean_square(weights, group, channel);
-      for (int64_t tap = 1; tap < geometry_.x.taps; ++tap)
-        std::copy_n(importance, channels, importance + tap * channels);
-    }
-    packed.outlier_guard.back() = typical_square(bias);
+    layout_.pack(weights, geometry_.filters(), 1, packed.outlier_guard.data());
+    scale_.pack(weights, bias, packed.outlier_guard.data() + layout_.floats());
   }
 
   [[nodiscard]] const float* importance(const PackedWeights& packed, int64_t group) const {
-    return packed.outlier_guard.data() + importance_offset(group);
+    return scale_.importance(table(packed), group);
   }
 
+  /// What the tiles of one image and one group have in common.
+  struct Image {
+    int64_t index = -1;
+    /// Below 1 if most of the energy cancels, so that the outputs' squares are only this share of
+    /// it.
+    float kept = 1;
+  };
+
   /// `energy` is that of all the tile's inputs, which the transform measures as it reads them. No
-  /// pixel has more, so it clears nearly all tiles: against the bias, which is a part of the
-  /// outputs' scale too, or else against a few pixels that stand for the windows.
+  /// pixel has more, so it clears nearly all tiles: against the bias, or else against a few pixels
+  /// that stand for the windows. `image` is kept from tile to tile of one group.
   [[nodiscard]] bool has_outlier(const PackedWeights& packed, const View<const float, 4>& input,
-                                 int64_t group, const WinogradTile& tile, float energy) const {
-    const auto is_ordinary = [&](float pixel, float window) {
-      return pixel <= largest_ratio_ * (window + packed.outlier_guard.back());
-    };
+                                 int64_t group, const WinogradTile& tile, float energy,
+                                 Image& image) const {
     if (!is_finite(energy)) return true;
+    if (image.index != tile.image) {
+      // Trained filters cancel a part of any input, which the ratio's margin covers.
+      image = {tile.image,
+               std::min(8 * scale_.uncancelled(table(packed), input, tile.image, group), 1.0F)};
+    }
+    const auto taps = static_cast<float>(geometry_.y.taps * geometry_.x.taps);
+    // Whatever cancels, a pixel of twice the others' size does little more harm than they do.
+    const auto allowed = [&](float window) {
+      return std::max(
+          largest_ratio_ * image.kept * (window + OutputScale::bias_energy(table(packed))),
+          4 * window / taps);
+    };
     // With no energy a tile may be all padding, and so has not shown that the weights are finite.
-    if (energy > 0 && is_ordinary(energy, 0)) return false;
+    if (energy > 0 && energy <= allowed(0)) return false;
 
     const Footprint rows = footprint(y_, tile.y, input.strides()[1]);
     const Footprint columns = footprint(x_, tile.x, input.strides()[2]);
@@ -93,15 +100,17 @@ class OutlierGuard {
       probes.pixels = pixels;
       probes.length = width * channels;
       probes.importance = importance(packed, group);
-      const float per_window =
-          static_cast<float>(rows.taps * columns.taps) / static_cast<float>(width);
-      if (is_ordinary(energy, per_window * kernels_.winograd.least_energy(probes))) return false;
+      const float pixel = kernels_.winograd.least_energy(probes) / static_cast<float>(width);
+      // On an offset the pixels are alike, so an outlier has only what is left beside the others.
+      const float others =
+          image.kept < 1 ? pixel * static_cast<float>(rows.live.size() * columns.live.size()) : 0;
+      if (energy - others <= allowed(taps * pixel)) return false;
     }
     const auto energies = [&](const CellAxis& y, const CellAxis& x) {
       return kernels_.winograd.cell_energies({pixels, y, x, channels, importance(packed, group)});
     };
-    return !is_ordinary(energies(rows.pixels(), columns.pixels()).most,
-                        energies(rows.windows(), columns.windows()).least);
+    return energies(rows.pixels(), columns.pixels()).most >
+           allowed(energies(rows.windows(), columns.windows()).least);
   }
 
   /// Computes one strip of filters for one tile.
@@ -197,55 +206,27 @@ class OutlierGuard {
   }
 
   /// The ratio of a pixel's energy to a window's above which the pixel is an outlier.
+  ///
+  /// A pixel's rounding errors add up like a random walk down a block of the depth, and the worst
+  /// of a few hundred filters was measured at 1.5 times that. At the `strict` ratio this error is
+  /// 1e-4 of the window's typical output. Large tiles cannot afford it, as the probes clear
+  /// ordinary data only at about 64. They get up to 16 times as much, at which the error is 1e-4 of
+  /// the largest output, some 4 times the typical one.
   static float largest_ratio(const WinogradScheme& scheme) {
-    // A pixel's rounding errors add up like a random walk down a block of the depth, and the worst
-    // of a few hundred filters was measured at 1.5 times that. At this ratio that error is 1e-4 of
-    // the window's typical output, and at 16 times the ratio it is 1e-4 of the largest output.
     const double gain = error_gain(scheme.y.points()) * error_gain(scheme.x.points());
-    const double allowed = 1e-4 / (1.5 * 0x1p-24 * gain);
+    const double amplitude = 1e-4 / (1.5 * 0x1p-24 * gain);
     const auto depth = static_cast<double>(std::clamp<int64_t>(scheme.depth(), 8, max_block_words));
-    const auto ratio = static_cast<float>(allowed * allowed / depth);
-    // Large tiles take the second bound, as far as the probes need it to clear ordinary data.
-    return std::max(ratio, std::clamp(16 * ratio, ordinary_ratio, 4 * ordinary_ratio));
+    const auto strict = static_cast<float>(amplitude * amplitude / depth);
+    return std::max(strict, std::clamp(16 * strict, ordinary_ratio, 64.0F));
   }
 
-  /// The mean square of the weights that meet one channel.
-  [[nodiscard]] float mean_square(const float* weights, int64_t group, int64_t channel) const {
-    const int64_t taps = geometry_.y.taps * geometry_.x.taps;
-    const int64_t filters = geometry_.group_filters;
-    std::array<float, 8> sums{};
-    for (int64_t tap = 0; tap < taps; ++tap) {
-      const float* row = weights + group * filters +
-                         (tap * geometry_.group_channels + channel) * geometry_.filters();
-      int64_t i = 0;
-      for (; i + std::ssize(sums) <= filters; i += std::ssize(sums)) {
-        for (std::size_t j = 0; j < sums.size(); ++j) sums[j] += (row + i)[j] * (row + i)[j];
-      }
-      for (; i < filters; ++i) sums[0] += row[i] * row[i];
-    }
-    float total = 0;
-    for (const float sum : sums) total += sum;
-    return total / static_cast<float>(taps * filters);
-  }
-
-  /// The median of the squares, rounded down to a power of two. A few huge values do not move it.
-  static float typical_square(std::span<const float> values) {
-    std::array<int64_t, 256> by_exponent{};
-    for (const float value : values)
-      ++by_exponent[std::bit_cast<std::uint32_t>(value * value) >> 23U & 0xffU];
-    std::uint32_t exponent = 0;
-    for (int64_t below = by_exponent[0]; 2 * below < std::ssize(values);)
-      below += by_exponent[++exponent];
-    return std::bit_cast<float>(exponent << 23U);
-  }
-
-  /// A group's importances repeat for each tap across, so that neighbouring pixels are one run.
-  [[nodiscard]] int64_t importance_offset(int64_t group) const {
-    return layout_.floats() + group * geometry_.x.taps * geometry_.group_channels;
+  [[nodiscard]] const float* table(const PackedWeights& packed) const {
+    return packed.outlier_guard.data() + layout_.floats();
   }
 
   const ConvKernels& kernels_;
   ConvGeometry geometry_;
+  OutputScale scale_;
   WinogradAxis y_;
   WinogradAxis x_;
   PackedLayout layout_;  ///< Of MEC's weights. It has the same strips as Winograd's.

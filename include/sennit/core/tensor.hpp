@@ -207,6 +207,11 @@ class TensorRef {
     owner_ = std::move(owner);
   }
 
+  /// A constant temporary cannot be taken over, so it is copied.
+  TensorRef(const Tensor&& tensor) : TensorRef(Tensor{tensor}) {}
+  template <TensorValue T>
+  TensorRef(const Array<T>&& array) : TensorRef(Array<T>{array}) {}
+
   template <TensorValue T>
   TensorRef(Array<T>&& array) : TensorRef(std::as_const(array)) {
     take_over(std::move(array));
@@ -233,7 +238,8 @@ class TensorRef {
     own_name_.clear();
   }
 
-  template <std::same_as<std::string> Name>
+  template <class Name>
+    requires std::same_as<std::remove_const_t<Name>, std::string>
   TensorRef(Name&& name, TensorRef tensor) : TensorRef(std::string_view{}, std::move(tensor)) {
     own_name_ = std::forward<Name>(name);
   }

@@ -4,7 +4,9 @@
 // at no cost in accuracy.
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <cstdint>
 #include <limits>
 #include <span>
 #include <vector>
@@ -14,8 +16,16 @@
 namespace sennit::detail {
 
 /// A larger bias is taken to cancel an offset in the data, as in `(x - 30000) / 0.7`. Merging would
-/// round it, and leave that error beside a small result. Up to here the error is below 4e-6.
+/// round it, and leave that error beside a small result. So a bias must stay below this size both
+/// before and after a merge, which keeps the error below 4e-6.
 inline constexpr float largest_merged_bias = 64;
+
+/// Whether all values have at most 4 significant bits, as those of a copy, a difference or a Sobel
+/// filter do. Products with such weights are often exact, which a merged scale or bias would spoil.
+inline bool are_round_numbers(std::span<const float> values) {
+  return std::ranges::all_of(
+      values, [](float value) { return (std::bit_cast<std::uint32_t>(value) & 0xfffffU) == 0; });
+}
 
 /// Such a constant must stay out of a layer, which would count it as zero.
 inline bool is_subnormal(float value) {
@@ -43,15 +53,13 @@ inline bool fold_affine(Layer& layer, Function function, const std::vector<float
     const float value = function == Function::divide     ? 1 / values[i]
                         : function == Function::subtract ? -values[i]
                                                          : values[i];
-    float rounded = std::abs(folded.bias[i]);  // the part of the result that is rounded anew
-    if (scales) {
-      folded.scale[i] *= value;
-      folded.bias[i] *= value;
-      rounded = std::min(rounded, std::abs(folded.bias[i]));
-    } else {
-      folded.bias[i] += value;
-    }
-    if (rounded > largest_merged_bias) return false;
+    const float earlier_bias = folded.bias[i];
+    if (scales) folded.scale[i] *= value;
+    folded.bias[i] = scales ? earlier_bias * value : earlier_bias + value;
+    // A first shift of any size is stored as it is, so only what comes after it is limited.
+    if (std::abs(earlier_bias) > largest_merged_bias ||
+        (scales && std::abs(folded.bias[i]) > largest_merged_bias))
+      return false;
   }
   if (!std::ranges::all_of(folded.scale, is_finite) || !std::ranges::all_of(folded.bias, is_finite))
     return false;

@@ -12,12 +12,16 @@
 
 #include <sennit/graph/affine.hpp>
 #include <sennit/graph/folding.hpp>
+#include <sennit/graph/tiny_values.hpp>
 
 namespace sennit::detail {
 
 class Fuser {
  public:
-  explicit Fuser(Program& program) : program_(program), readers_(program.count_readers()) {
+  explicit Fuser(Program& program)
+      : program_(program),
+        readers_(program.count_readers()),
+        tiny_values_matter_(where_tiny_values_matter(program)) {
     program.number_steps();
     for (std::size_t index = 0; index < program.steps.size(); ++index) {
       Step& step = program.steps[index];
@@ -182,7 +186,7 @@ class Fuser {
     if (map->function == Function::multiply_add)
       return !is_finite(map->alpha) && !is_finite(map->beta) && fold(Function::multiply, 1) &&
              fold(Function::add, 2);
-    // A division stays one, so that 21 / 7 is exactly 3.
+    // Outside a layer, which rounds anyway, a division stays one: 21 / 7 must be exactly 3.
     return map->function != Function::divide && fold(map->function, 1);
   }
 
@@ -203,12 +207,13 @@ class Fuser {
     if (first == nullptr || !fold_step(*first, affine)) return;
     const bool clamps = std::get<Map>(second.primitive).function == Function::clamp;
     if (!clamps) {
-      // A shift alone may take an offset off the data exactly, and merging would round that. Only
-      // a normalisation, whose one node goes on to scale, tells that the error would be small.
-      const bool only_shifts = affine.scale.empty();
-      if (only_shifts && first->origin != second.origin) return;
+      // So far the result may be exact: a shift may have taken an offset off the data. Merging
+      // would lose that, so it is left to a batch norm, whose shift and scale come from one node
+      // and whose result is large enough for the error not to matter.
+      const bool may_be_exact =
+          largest_magnitude(affine.bias) > 0 && are_round_numbers(affine.scale);
+      if (may_be_exact && first->origin != second.origin) return;
       if (!fold_step(second, affine)) return;
-      if (only_shifts && largest_magnitude(affine.bias) > largest_merged_bias) return;
     }
     constexpr float infinity = std::numeric_limits<float>::infinity();
     first->primitive = Map{Function::multiply_add, -infinity, infinity};
@@ -235,13 +240,13 @@ class Fuser {
       return false;
     const Shape& sums = slot(maker->outputs[0]).shape;
     if (sums.size() == 3) return false;  // a batch of products
+    if (tiny_values_matter_[step.outputs[0]]) return false;
 
     bool residual = false;
     if (step.inputs.size() == 2) {
       const Id other = step.inputs[1 - side];
       const bool commutes = map.function == Function::add || map.function == Function::multiply;
       if (side == 1 && !commutes) return false;
-      const bool scales = map.function == Function::multiply || map.function == Function::divide;
       const bool has_residual = maker->inputs.size() == 3;
       const Id bias = map.function == Function::add && !has_residual
                           ? as_residual(other, slot(value).shape, sums)
@@ -249,7 +254,7 @@ class Fuser {
       if (bias != no_id) {
         maker->inputs.push_back(bias);
       } else if (slot(other).type != DataType::float32 || !slot(maker->inputs[1]).data ||
-                 (has_residual && scales) ||
+                 has_residual || are_round_numbers(slot(maker->inputs[1]).data->values()) ||
                  !fold_affine(*layer, map.function,
                               by_channel(slot(other), slot(value).shape, sums))) {
         // Into the later of two layers, so that the earlier one need not move.
@@ -273,7 +278,8 @@ class Fuser {
 
   Program& program_;
   std::vector<int> readers_;
-  std::vector<Step> views_of_inputs_;  ///< They go before all others.
+  std::vector<bool> tiny_values_matter_;  ///< For the slots that there were before any fusion.
+  std::vector<Step> views_of_inputs_;     ///< They go before all others.
 };
 
 inline void fuse_steps(Program& program) { Fuser{program}; }  // NOLINT(bugprone-unused-raii)

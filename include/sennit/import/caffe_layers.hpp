@@ -249,6 +249,11 @@ class LayerBuilder {
 
   Value pooling() {
     const TextField& p = settings("pooling_param");
+    for (const char* name : {"kernel_size", "stride", "pad"}) {
+      if (p.list<int64_t>(name).size() > 1)
+        fail({name,
+              " is given twice, but a pooling has one; use the fields that end in _h and _w."});
+    }
     only_if(p, "pool", {"MAX", "AVE", "0", "1"});
     only_if(p, "round_mode", {"CEIL", "FLOOR", "0", "1"});
     const auto is = [&](const char* name, std::string_view word, std::string_view number) {

@@ -76,6 +76,7 @@ class OtherFloats {
       note_arithmetic(node, *all);
     } else if (node.op == "Pow" && !all->is_exact) {
       node.attributes.set({"sennit.rounded", 1});  // a power of an integer would show it
+      if (node.inputs.size() == 2 && rounds_to_whole_number(node.inputs[1])) refuse(node, *all);
     }
   }
 
@@ -137,6 +138,17 @@ class OtherFloats {
       all->is_exact = all->is_exact && one->is_exact;
     }
     return all;
+  }
+
+  /// Whether float32 makes a whole number of another value in an exponent. That changes the sign of
+  /// a negative base's power, or gives it one where there is none.
+  [[nodiscard]] bool rounds_to_whole_number(Value exponent) const {
+    const Tracked* tracked = find(exponent);
+    return tracked != nullptr && tracked->constant &&
+           std::ranges::any_of(tracked->constant->doubles, [](double exact) {
+             const auto rounded = static_cast<double>(static_cast<float>(exact));
+             return rounded != exact && rounded == std::round(rounded);
+           });
   }
 
   /// False where float32 data meets weights of another type, which then count as float32.

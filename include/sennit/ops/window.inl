@@ -100,9 +100,22 @@ SENNIT_INLINE void window_channels(const WindowRow& row, const PlacedWindow& win
 }
 
 template <WindowKind Kind>
-[[gnu::noinline]] void long_window(const WindowRow& row, const PlacedWindow& window,
-                                   int64_t channels) {
-  window_channels<Kind, true>(WindowRow{row}, PlacedWindow{window}, channels);
+[[gnu::noinline]] void long_window(const WindowRow& row, PlacedWindow window, int64_t channels) {
+  window_channels<Kind, true>(WindowRow{row}, window, channels);
+}
+
+/// A short sum of one channel, as in resizing a plane. A vector would only add the cost of its
+/// mask.
+SENNIT_INLINE float lone_sum(const WindowRow& row, const Taps& horizontal, int64_t origin) {
+  if (horizontal.count == 0 || row.vertical.count == 0) return row.empty;
+  float sum = -0.0F;
+  for (int64_t i = 0; i < row.vertical.count; ++i) {
+    const int64_t line = origin + row.vertical.offsets[i];
+    for (int64_t j = 0; j < horizontal.count; ++j)
+      sum += row.input[line + horizontal.offsets[j]] *
+             (row.vertical.weights[i] * horizontal.weights[j]);
+  }
+  return sum;
 }
 
 template <WindowKind Kind>
@@ -115,12 +128,20 @@ void window_row(const WindowRow& given) {
                           stretch->end_tap - stretch->first_tap};
     const int64_t origin = row.origin + stretch->origin;
     const float divisor = row.divisor * stretch->divisor;
+    const bool is_long = horizontal.count * row.vertical.count > most_float_taps;
+    if (Kind == WindowKind::sum && row.channels == 1 && !row.outputs_are_lanes && !is_long) {
+      for (; index < end; ++index) {
+        const float sum = lone_sum(row, horizontal, origin + index * row.input_step);
+        row.output[index * row.output_step] = divisor == 1 ? sum : sum / divisor;
+      }
+      continue;
+    }
     const int64_t together = row.outputs_are_lanes ? end - index : 1;
     for (; index < end; index += together) {
       const PlacedWindow window{horizontal, origin + index * row.input_step,
                                 row.output + index * row.output_step, divisor};
       if constexpr (Kind == WindowKind::sum || Kind == WindowKind::chosen) {
-        if (horizontal.count * row.vertical.count > most_float_taps) {
+        if (is_long) {
           long_window<Kind>(given, window, together * row.channels);
           continue;
         }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <optional>
 #include <vector>
 
 #include <sennit/graph/rules/movement.hpp>
@@ -53,10 +54,10 @@ inline Id convolve(Emitter& emitter, Id x, Id weights, const WindowAxis& y,
 /// One axis of a transposed convolution, in which tap t takes input i to output i s + t d.
 ///
 /// The outputs q s + p of one *phase* p are a plain convolution over q, with only the taps that
-/// reach that phase. So no zero is multiplied for the stride's or the dilation's sake: the time
-/// does not grow with either, and an infinite input reaches no output but its own.
+/// reach that phase. So no zero is multiplied for the stride's or the dilation's sake, and an
+/// infinite input reaches no output but its own. Phases are numbered by their first taps.
 struct TransposedAxis {
-  /// Neighbouring phases that read the same inputs, and so can be the filters of one convolution.
+  /// Neighbouring phases with as many taps each, which can be the filters of one convolution.
   struct Band {
     int64_t phases;
     int64_t taps = 0;       ///< Of each phase. Without any, its outputs are zero.
@@ -65,50 +66,72 @@ struct TransposedAxis {
     WindowAxis window{};    ///< Over those.
   };
 
-  int64_t stride;
   int64_t tap_step;  ///< From one tap of a phase to the next.
   int64_t outputs;   ///< After the pads have been cut off.
-  int64_t first;     ///< Where those start among the computed outputs.
-  int64_t periods;   ///< The values of q that are computed.
-  std::vector<Band> bands{};
+  int64_t phases = 0;
+  int64_t periods = 0;        ///< The values of q that are computed, for each phase.
+  std::vector<Band> bands{};  ///< At most two that have taps.
+  /// The results, as [q][phase], are the outputs from this one on. But under both a stride and a
+  /// dilation they are out of order and have gaps, and `places` takes them to the outputs.
+  int64_t first = 0;
+  std::optional<AxisTaps> places{};
 };
 
-/// The axis's pads say how much is cut from the whole result.
-inline TransposedAxis transpose_axis(const WindowAxis& axis) {
+/// For each output of axis `index`, the result that it takes, if any.
+inline AxisTaps places_of_results(std::size_t index, const TransposedAxis& result, int64_t stride,
+                                  const WindowAxis& axis) {
+  AxisTaps::require_few(static_cast<double>(result.outputs));
+  Shape sources(to_size(result.outputs), -1);
+  for (int64_t phase = 0; phase < result.phases; ++phase) {
+    const int64_t first = phase * axis.dilation - axis.before;
+    const Range live =
+        ConvAxis{result.outputs, 1, 1, 1, 1, 0}.inside(first, stride, result.periods);
+    for (int64_t q = live.begin; q < live.end; ++q)
+      sources[to_size(first + q * stride)] = q * result.phases + phase;
+  }
+  AxisTaps places{index};
+  for (const int64_t source : sources) {
+    if (source >= 0) places.add(source, 1);
+    places.end_output();
+  }
+  return places;
+}
+
+/// The pads of axis `index` say how much is cut from the whole result.
+inline TransposedAxis transpose_axis(std::size_t index, const WindowAxis& axis) {
   const int64_t stride = axis.inputs > 1 ? axis.stride : std::min(axis.stride, axis.reach());
   const int64_t whole = (axis.inputs - 1) * stride + axis.reach();
-  const int64_t outputs = whole - axis.before - axis.after;
-  if (outputs < 0)
+  const int64_t common = std::gcd(stride, axis.dilation);
+  TransposedAxis result{stride / common, whole - axis.before - axis.after};
+  if (result.outputs < 0)
     fail({"the pads ", axis.before, " and ", axis.after, " take more than the ", whole,
           " outputs."});
-  const Range periods{axis.before / stride, ceil_div(axis.before + outputs, stride)};
-  const int64_t common = std::gcd(stride, axis.dilation);
-  TransposedAxis result{stride, stride / common, outputs, axis.before % stride, periods.size()};
 
-  const auto phase_of = [&](int64_t tap) { return tap * axis.dilation % stride; };
-  Shape first_taps = iota(to_size(std::min(axis.taps, result.tap_step)));
-  std::ranges::sort(first_taps, {}, phase_of);
-  int64_t next_phase = 0;
-  for (const int64_t tap : first_taps) {
-    if (phase_of(tap) > next_phase) result.bands.push_back({phase_of(tap) - next_phase});
-    next_phase = phase_of(tap) + 1;
-    const int64_t taps = ceil_div(axis.taps - tap, result.tap_step);
-    if (axis.dilation == 1 && tap > 0 && result.bands.back().taps == taps) {
-      ++result.bands.back().phases;
-      continue;
-    }
-    const int64_t dilation = axis.dilation / common;
-    const int64_t shift = tap * axis.dilation / stride;
-    const Range read{periods.begin - shift - (taps - 1) * dilation, periods.end - shift};
+  const bool is_in_order = stride == 1 || axis.dilation == 1;
+  const int64_t dilation = axis.dilation / common;
+  const Range periods =
+      is_in_order ? Range{axis.before / stride, ceil_div(axis.before + result.outputs, stride)}
+                  : Range{0, axis.inputs + (ceil_div(axis.taps, result.tap_step) - 1) * dilation};
+  result.periods = periods.size();
+  const auto add_band = [&](int64_t phases, int64_t taps) {
+    if (phases == 0 || (taps == 0 && !is_in_order)) return;
+    const Range read{periods.begin - (taps - 1) * dilation, periods.end};
     const Range live{std::max<int64_t>(read.begin, 0), std::min(read.end, axis.inputs)};
     result.bands.push_back(
-        {1,
+        {phases,
          taps,
-         tap,
-         live,
+         result.phases,
+         taps > 0 ? live : Range{},
          {live.size(), taps, 1, dilation, live.begin - read.begin, read.end - live.end}});
+    result.phases += phases;
+  };
+  add_band(axis.taps % result.tap_step, axis.taps / result.tap_step + 1);
+  add_band(result.tap_step - axis.taps % result.tap_step, axis.taps / result.tap_step);
+  if (is_in_order) {
+    result.first = axis.before % stride;
+  } else {
+    result.places = places_of_results(index, result, stride, axis);
   }
-  if (next_phase < stride) result.bands.push_back({stride - next_phase});
   return result;
 }
 
@@ -144,7 +167,7 @@ inline Id band_filters(Emitter& emitter, Id weights, const std::array<Transposed
 inline Id convolve_transposed(Emitter& emitter, Id x, Id weights,
                               const std::vector<WindowAxis>& windows,
                               const ConvSettings& settings) {
-  const std::array axes{transpose_axis(windows[0]), transpose_axis(windows[1])};
+  const std::array axes{transpose_axis(2, windows[0]), transpose_axis(3, windows[1])};
   const auto& [down, across] = axes;
   const int64_t batch = emitter.shape(x)[0];
   const int64_t groups = settings.groups;
@@ -153,38 +176,52 @@ inline Id convolve_transposed(Emitter& emitter, Id x, Id weights,
     return emitter.filled(
         0, {DataType::float32, {batch, groups * filters, down.outputs, across.outputs}});
 
+  using Band = TransposedAxis::Band;
+  const auto reads = [](const Band& rows, const Band& columns) {
+    return rows.inputs.size() > 0 && columns.inputs.size() > 0;
+  };
+  const auto convolve_bands = [&](const Band& rows, const Band& columns) {
+    const Id input = emitter.slice(emitter.slice(x, 2, rows.inputs.begin, rows.inputs.size()), 3,
+                                   columns.inputs.begin, columns.inputs.size());
+    return convolve(emitter, input, band_filters(emitter, weights, axes, {rows, columns}, groups),
+                    rows.window, columns.window, settings);
+  };
+  if (down.phases * across.phases == 1 && !down.places && !across.places &&
+      reads(down.bands[0], across.bands[0]))
+    return convolve_bands(down.bands[0], across.bands[0]);
+
   // Each part is [batch, q down, phase, q across, phase, group, filter], which is NHWC.
-  const auto part = [&](const TransposedAxis::Band& rows, const TransposedAxis::Band& columns) {
-    if (rows.inputs.size() <= 0 || columns.inputs.size() <= 0) {
+  const auto part = [&](const Band& rows, const Band& columns) {
+    if (!reads(rows, columns)) {
       return emitter.filled(
           0, {DataType::float32,
               {batch, down.periods, rows.phases, across.periods, columns.phases, groups, filters}});
     }
-    const Id input = emitter.slice(emitter.slice(x, 2, rows.inputs.begin, rows.inputs.size()), 3,
-                                   columns.inputs.begin, columns.inputs.size());
-    const Id y =
-        convolve(emitter, input, band_filters(emitter, weights, axes, {rows, columns}, groups),
-                 rows.window, columns.window, settings);
-    if (down.stride * across.stride == 1) return y;
-    return emitter.permute(emitter.reshape(y, {batch, groups, rows.phases, columns.phases, filters,
-                                               down.periods, across.periods}),
+    const Shape split{batch,   groups,       rows.phases,   columns.phases,
+                      filters, down.periods, across.periods};
+    return emitter.permute(emitter.reshape(convolve_bands(rows, columns), split),
                            {0, 5, 2, 6, 3, 1, 4});
   };
   std::vector<Id> lines;
-  for (const TransposedAxis::Band& rows : down.bands) {
+  for (const Band& rows : down.bands) {
     std::vector<Id> parts;
     parts.reserve(across.bands.size());
-    for (const TransposedAxis::Band& columns : across.bands) parts.push_back(part(rows, columns));
+    for (const Band& columns : across.bands) parts.push_back(part(rows, columns));
     lines.push_back(parts.size() == 1 ? parts[0] : emitter.concat(parts, 4));
   }
   Id y = lines.size() == 1 ? lines[0] : emitter.concat(lines, 2);
-  if (emitter.rank(y) != 4) {  // else it is one convolution, with no stride
-    y = emitter.reshape(
-        y, {batch, down.periods * down.stride, across.periods * across.stride, groups * filters});
-    y = emitter.permute(y, {0, 3, 1, 2});
+  y = emitter.reshape(
+      y, {batch, down.periods * down.phases, across.periods * across.phases, groups * filters});
+  y = emitter.permute(y, {0, 3, 1, 2});
+  Window places;
+  for (std::size_t i = 0; i < 2; ++i) {
+    if (const std::optional<AxisTaps>& taps = axes[i].places) {
+      places.axes.push_back(*taps);
+    } else {
+      y = emitter.slice(y, i + 2, axes[i].first, axes[i].outputs);
+    }
   }
-  return emitter.slice(emitter.slice(y, 2, down.first, down.outputs), 3, across.first,
-                       across.outputs);
+  return emitter.window(y, std::move(places));
 }
 
 }  // namespace sennit::detail::rules

@@ -63,6 +63,7 @@ struct Interpolation {
                                                     : "floor";
     const double radius = (mode == "linear" ? 1 : 2) / shrink;
     AxisTaps::require_few(static_cast<double>(axis.outputs) * (mode == "nearest" ? 1 : 2 * radius));
+    all.stretches.reserve(to_size(axis.outputs));
     for (int64_t output = 0; output < axis.outputs; ++output, all.end_output()) {
       double x = axis.source(coordinates, output);
       // A scale that is not a binary fraction must not move a tie to its other side.
