@@ -12,7 +12,6 @@ import collections
 import csv
 import ctypes
 import gzip
-import io
 import json
 import os
 import secrets
@@ -50,31 +49,90 @@ def write_idx(path: Path, array: Any) -> None:
     path.write_bytes(header + array.tobytes())
 
 
+# The headings that examples/training/video_table.hpp knows.
+FIRSTS = ["first_row", "first_frame", "start_frame", "first", "start", "offset"]
+COUNTS = ["frames", "num_frames", "frame_count", "length", "count"]
+
+
+def heading_of(text: str) -> str:
+    return text.lstrip("# ").lower().replace(" ", "_").replace("-", "_")
+
+
+def is_number(text: str) -> bool:
+    return text.replace(".", "", 1).isdecimal()
+
+
 def read_video_table(path: Path, rows: int) -> list[slice]:
-    """Each video's rows, by the headings that examples/training/video_table.hpp knows."""
-    firsts = ["first_row", "first_frame", "first", "start", "offset"]
-    counts = ["frames", "num_frames", "frame_count", "length", "count"]
-    text = path.read_text("utf-8-sig")
-    tables = [read_table(text, separator) for separator in "\t,;| "]
-    for table in tables:
-        for top, record in enumerate(table):
-            names = [name.lower().replace(" ", "_").replace("-", "_") for name in record]
+    """Each video's rows, by the rules of examples/training/video_table.hpp."""
+    lines = path.read_text("utf-8-sig").split("\n")
+    if videos := read_video_list(lines, rows):
+        return videos
+    for separator in "\t,;| ":
+        for top, line in enumerate(lines):
+            header = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            names = [heading_of(name.strip()) for name in header]
             first, count = (
-                [names.index(n) for n in known if n in names] for known in (firsts, counts)
+                [names.index(n) for n in known if n in names] for known in (FIRSTS, COUNTS)
             )
             if first and count:
-                return video_rows(path, table[top + 1 :], (first[0], count[0], len(names)), rows)
-    for table in tables:
-        if table and len(table[0]) == 3:
+                layout = (first[0], count[0], len(names))
+                table = read_rows(path, lines, top + 1, separator, layout)
+                return video_rows(path, table, layout, rows)
+    content = [line for line in lines if line.strip() and not line.startswith(("# ", "sep="))]
+    for separator in "\t,;| " if content else "":
+        if len(next(csv.reader(content, delimiter=separator, skipinitialspace=True))) == 3:
+            table = read_rows(path, lines, 0, separator, (1, 2, 3))
             return video_rows(path, table, (1, 2, 3), rows)
     raise ValueError(f"{path}: a line must name the columns first_row and frames.")
 
 
-def read_table(text: str, separator: str) -> list[list[str]]:
-    """Without empty rows, comments and Excel's line that declares the separator."""
-    records = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    table = [[field.strip() for field in record] for record in records]
-    return [row for row in table if any(row) and not row[0].startswith(("# ", "sep="))]
+def read_video_list(lines: list[str], rows: int) -> list[slice]:
+    """Perhaps a header, and then lines that end in a first row and a count. Or else nothing."""
+    table = [line.split() for line in lines if line.strip()]
+    header = heading_of(" ".join(table.pop(0))) if table and not is_number(table[0][-1]) else ""
+    videos = []
+    for words in table:
+        is_name = not words[0].startswith("#") and words[0].lower() != "total"
+        if len(words) < 3 or not is_name or not all(map(str.isdecimal, words[-2:])):
+            return []
+        first, count = map(int, words[-2:])
+        if not 0 < count <= rows - first:
+            return []
+        videos.append(slice(first, first + count))
+    has_third_number = any(len(words) > 3 and is_number(words[-3]) for words in table)
+    if header.endswith("first_row_frames") or not (header or has_third_number):
+        return videos
+    headings = set(header.replace('"', "").split("_"))
+    if headings & set(FIRSTS) and headings & set(COUNTS):
+        return []
+    starts, stops = sorted(v.start for v in videos), sorted(v.stop for v in videos)
+    return videos if [*starts, rows] == [0, *stops] else []
+
+
+def read_rows(
+    path: Path, lines: list[str], top: int, separator: str, layout: tuple[int, int, int]
+) -> list[list[str]]:
+    """From the line with the index `top` on, without empty rows, comments and Excel's `sep=`."""
+
+    def looks_like_row(line: str) -> bool:
+        fields = line.split(None if separator == " " else separator)
+        return len(fields) == layout[2] and is_number(fields[layout[0]].strip())
+
+    table = []
+    text = (line + "\n" for line in lines[top:])
+    records = csv.reader(text, delimiter=separator, skipinitialspace=True)
+    end = top
+    for record in records:
+        start, end = end, top + records.line_num
+        place = f"{path}: line {start + 1}"
+        if sum(map(looks_like_row, lines[start:end])) > 1:
+            raise ValueError(f"{place} opens a quote that runs over lines that look like rows.")
+        if lines[start].startswith("# "):
+            if looks_like_row(lines[start]) or end > start + 1:
+                raise ValueError(f"{place} may be a row or a comment; quote its name or delete it.")
+        elif any(map(str.strip, record)) and not record[0].startswith("sep="):
+            table.append([field.strip() for field in record])
+    return table
 
 
 def video_rows(

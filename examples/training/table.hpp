@@ -30,6 +30,20 @@ inline std::optional<double> number_in(std::string_view field) {
   return value;
 }
 
+/// In lower case, and with underscores for spaces and hyphens.
+inline std::string heading_of(std::string text) {
+  for (char& letter : text) {
+    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+    if (letter == ' ' || letter == '-') letter = '_';
+  }
+  return text;
+}
+
+inline bool starts_with_hash(const std::string& line) {
+  const std::size_t first = line.find_first_not_of(" \t");
+  return first != std::string::npos && line[first] == '#';
+}
+
 class Table {
  public:
   struct Row {
@@ -39,25 +53,31 @@ class Table {
     [[nodiscard]] std::string place() const { return "line " + std::to_string(line); }
   };
 
-  /// The header is the first line that has the column `key`, and lines above it are titles. It also
-  /// shows the separator, unless Excel's `sep=` line does. If there is no such line, the file has
-  /// no header, and the columns `unnamed`; if those are not given either, the file is refused.
+  /// `key` names a column of numbers. The header is the first line that has it, and lines above
+  /// that are titles. It also shows the separator, unless Excel's `sep=` line does. If there is no
+  /// such line, the file has no header, and the columns `unnamed`; if those are not given either,
+  /// the file is refused.
   Table(std::filesystem::path path, Headings key, Fields unnamed = {}) : path_(std::move(path)) {
     const std::vector<std::string> lines = read_all_lines(path_);
     if (lines.empty()) refuse(path_, "it is empty.");
     const std::optional<char> declared = declared_separator(lines[0]);
     const std::string separators = declared ? std::string{*declared} : ";,|\t ";
-    std::optional<std::size_t> first = find_header(lines, separators, key);
-    has_header_ = first.has_value();
-    if (!first && unnamed.empty())
+    std::size_t first_row = declared ? 1 : 0;
+    if (std::optional<Header> header = find_header(lines, separators, key)) {
+      has_header_ = true;
+      first_row = header->end;
+      names_ = std::move(header->names);
+      // A lone heading shows no separator. With a comma, "1,500" is refused and not guessed at.
+      separator_ = names_.size() == 1 && !declared ? ',' : header->separator;
+    } else if (!unnamed.empty()) {
+      names_ = std::move(unnamed);
+      separator_ = separator_of_width(std::span{lines}.subspan(first_row), separators);
+    } else {
       refuse(path_,
              "a line must name the columns, and one of them \"" + std::string{key[0]} + "\".");
-    if (!first) {
-      first = declared ? 1 : 0;
-      names_ = std::move(unnamed);
-      separator_ = separator_of_width(std::span{lines}.subspan(*first), separators);
     }
-    read_rows(lines, *first);
+    key_column_ = find(key).value();
+    read_rows(lines, first_row);
   }
 
   [[nodiscard]] char separator() const { return separator_; }
@@ -81,57 +101,70 @@ class Table {
  private:
   static constexpr std::size_t most_title_lines = 100;
 
+  struct Header {
+    Fields names;
+    char separator;
+    std::size_t end;  ///< The index of the line after it.
+  };
+
   static std::optional<char> declared_separator(std::string_view line) {
     if (line.starts_with('"')) line.remove_prefix(1);
     if (line.size() < 5 || heading_of(std::string{line.substr(0, 4)}) != "sep=") return {};
     return line[4];
   }
 
-  static std::string heading_of(std::string text) {
-    for (char& letter : text) {
-      if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
-      if (letter == ' ' || letter == '-') letter = '_';
+  /// The first record that has the column `key`, if this is the separator.
+  static std::optional<Header> header_in(const std::vector<std::string>& lines, char separator,
+                                         Headings key) {
+    CsvRecords records{separator};
+    for (std::size_t i = 0; i < lines.size(); ++i) {
+      Fields names = records.add(lines[i]).value_or(Fields{});
+      std::ranges::transform(names, names.begin(), heading_of);
+      if (std::ranges::find_first_of(names, key) != names.end())
+        return Header{std::move(names), separator, i + 1};
     }
-    return text;
+    return {};
   }
 
-  static bool starts_as_comment(const std::string& line) {
-    const std::size_t first = line.find_first_not_of(" \t");
-    return first != std::string::npos && line[first] == '#';
-  }
-
-  /// Sets the names and the separator, and gives the index of the line after the header. Spaces are
-  /// tried last, on all lines, since a title may have the key among its words.
-  std::optional<std::size_t> find_header(std::span<const std::string> lines,
-                                         const std::string& separators, Headings key) {
-    lines = lines.first(std::min(lines.size(), most_title_lines));
-    std::optional<std::size_t> after;
+  /// The earliest header under any of the separators, and of those the one with the most columns.
+  static std::optional<Header> best_header(const std::vector<std::string>& lines,
+                                           const std::string& separators, Headings key) {
+    std::optional<Header> best;
     for (const char separator : separators) {
-      if (separator == ' ' && after) break;
-      CsvRecords records{separator};
-      for (std::size_t i = 0; i < lines.size() && i < after.value_or(lines.size()); ++i) {
-        // A header may start with the column "#", but then its separator follows.
-        if (starts_as_comment(lines[i]) && (separator == ' ' || lines[i][1] != separator)) continue;
-        Fields names = records.add(lines[i]).value_or(Fields{});
-        std::ranges::transform(names, names.begin(), heading_of);
-        if (std::ranges::find_first_of(names, key) == names.end()) continue;
-        if (after != i + 1 || names.size() > names_.size()) {
-          names_ = std::move(names);
-          separator_ = separator;
-          after = i + 1;
-        }
-      }
+      std::optional<Header> header = header_in(lines, separator, key);
+      if (!header) continue;
+      if (!best || header->end < best->end ||
+          (header->end == best->end && header->names.size() > best->names.size()))
+        best = std::move(header);
     }
-    // A lone heading shows no separator. With a comma, "1,500" is refused and not guessed at.
-    if (names_.size() == 1 && separators.size() > 1) separator_ = ',';
-    return after;
+    return best;
+  }
+
+  /// Titles and comments may have the key among their words. So a line that starts with `#` is the
+  /// header only if no other is, and spaces separate only if no other separator gives a header.
+  static std::optional<Header> find_header(std::span<const std::string> lines,
+                                           const std::string& separators, Headings key) {
+    std::vector<std::string> without_comments;
+    std::vector<std::string> without_hashes;
+    for (const std::string& line : lines.first(std::min(lines.size(), most_title_lines))) {
+      const bool has_hash = starts_with_hash(line);
+      without_comments.push_back(has_hash ? "" : line);
+      without_hashes.push_back(has_hash ? line.substr(line.find('#') + 1) : line);
+    }
+    std::string marks = separators;
+    const bool may_be_spaces = std::erase(marks, ' ') > 0;
+    std::optional<Header> header = best_header(without_comments, marks, key);
+    if (!header) header = best_header(without_hashes, marks, key);
+    if (!header && may_be_spaces) header = header_in(without_comments, ' ', key);
+    if (!header && may_be_spaces) header = header_in(without_hashes, ' ', key);
+    return header;
   }
 
   /// For a table without a header: the separator that gives its first row the width of `names_`.
   [[nodiscard]] char separator_of_width(std::span<const std::string> lines,
                                         const std::string& separators) const {
     const auto row = std::ranges::find_if(lines, [](const std::string& line) {
-      return !split(line, ";,|\t ").empty() && !starts_as_comment(line);
+      return !split(line, ";,|\t ").empty() && !starts_with_hash(line);
     });
     for (const char separator : row != lines.end() ? separators : "") {
       if (CsvRecords{separator}.add(*row).value_or(Fields{}).size() == names_.size())
@@ -148,11 +181,22 @@ class Table {
     return std::ranges::all_of(longer.subspan(common), &std::string::empty);
   }
 
-  /// A line that starts with `#` is a comment, unless it has all the fields of a row.
+  /// True if there is a field for each column, and a number in the key's.
+  [[nodiscard]] bool looks_like_row(const Fields& fields) const {
+    if (!has_width(fields) || key_column_ >= fields.size()) return false;
+    std::string number = fields[key_column_];
+    std::ranges::replace(number, ',', '.');
+    return number_in(number).has_value();
+  }
+
+  /// A line that starts with `#` is a comment, unless that may be the start of a name, as in
+  /// `#7,1.5` and `# 7,1.5`.
   [[nodiscard]] bool is_comment(const std::string& line) const {
-    if (!starts_as_comment(line)) return false;
+    if (!starts_with_hash(line)) return false;
+    if (key_column_ == 0) return true;  // no number starts with #
     const Fields fields = CsvRecords{separator_}.add(line).value_or(Fields{});
-    return !has_width(fields) || names_.size() == 1 || line.starts_with("# ");
+    // Prose may have the right number of separators by chance.
+    return line.starts_with("# ") ? !looks_like_row(fields) : !has_width(fields);
   }
 
   void read_rows(std::span<const std::string> lines, std::size_t first) {
@@ -161,10 +205,12 @@ class Table {
     for (std::size_t i = first; i < lines.size(); ++i) {
       if (is_comment(lines[i])) continue;
       Row row{i + 1, {}};
-      if (starts_as_comment(lines[i])) marked.push_back(row.line);
+      if (starts_with_hash(lines[i])) marked.push_back(row.line);
       std::optional<Fields> fields = records.add(lines[i]);
       while (!fields && ++i < lines.size()) fields = records.add(lines[i]);
-      if (!fields) refuse(path_, row.place() + " opens a quote that is never closed.");
+      if (!fields)
+        refuse(path_, row.place() + " opens a quote that is not closed at the end of a field.");
+      if (i + 1 > row.line) require_one_row(row, lines.subspan(row.line - 1, i + 2 - row.line));
       row.fields = std::move(*fields);
       if (std::ranges::all_of(row.fields, &std::string::empty)) continue;
       require_row(row);
@@ -173,7 +219,18 @@ class Table {
     if (!marked.empty() && marked.size() < rows_.size())
       refuse(path_, "line " + std::to_string(marked[0]) +
                         " may be a row or a comment. Put its first field in quotes if it is a " +
-                        "row, or a space after the # if it is a comment.");
+                        "row, or else delete it.");
+  }
+
+  /// Two stray quotes make one field of all the rows between them.
+  void require_one_row(const Row& row, std::span<const std::string> its_lines) const {
+    const auto is_row = [&](const std::string& line) {
+      return looks_like_row(CsvRecords::plain_fields(line, separator_));
+    };
+    if (std::ranges::count_if(its_lines, is_row) > 1)
+      refuse(path_, row.place() + " opens a quote that runs to line " +
+                        std::to_string(row.line + its_lines.size() - 1) +
+                        ", over lines that look like rows. Remove the quote, or the line breaks.");
   }
 
   void require_row(const Row& row) const {
@@ -189,6 +246,7 @@ class Table {
   char separator_ = ',';
   bool has_header_ = false;
   Fields names_;
+  std::size_t key_column_ = 0;
   std::vector<Row> rows_;
 };
 
