@@ -1,9 +1,10 @@
 // Data-parallel training on partitions that differ from each other.
 
+#include <limits>
 #include <map>
 #include <numeric>
 
-#include "distributed/ranks.hpp"
+#include "distributed/cluster.hpp"
 #include "support/effort.hpp"
 #include "train/support.hpp"
 
@@ -17,6 +18,7 @@ struct MeanFit {
   std::vector<float> targets;
   std::vector<double> slowdowns = std::vector<double>(sizes.size(), 1);
   DataParallelOptions options{.epochs = 3, .batches = {.size = 8}};
+  TrainOptions training{};
 
   [[nodiscard]] Graph network() const {
     Graph graph;
@@ -30,7 +32,7 @@ struct MeanFit {
     const auto ranks = static_cast<int>(sizes.size()) + 1;
     const auto train = [&](TransportRef transport) {
       Context context;
-      Trainer trainer{context, network(), MeanSquaredError{}, optimiser};
+      Trainer trainer{context, network(), MeanSquaredError{}, optimiser, training};
       if (transport.rank() > 0) return work(transport, trainer);
       DataParallelTrainer server{transport, trainer, options, policy, FifoT{}};
       while (server.next())
@@ -75,6 +77,90 @@ TEST_CASE("a partition counts by its size under an adaptive optimiser too",
       .sizes = {576, 64}, .targets = {0, 1}, .options = {.epochs = 10, .batches = {.size = 8}}};
   CHECK(std::abs(fit.run(BApu{}, Adam{0.02F}) - 0.1F) < 0.005F);
   CHECK(std::abs(fit.run(BApu{}, RmsProp{0.01F}) - 0.1F) < 0.015F);
+}
+
+TEST_CASE("neither clipping nor local steps pull the fit towards a partition",
+          "[distributed][threads]") {
+  MeanFit fit{.sizes = {576, 64},
+              .targets = {0, 1},
+              .options = {.epochs = 6, .batches = {.size = 8}, .local_steps = 32}};
+  CHECK(std::abs(fit.run(BApu{}, RmsProp{0.01F}) - 0.1F) < 0.001F);
+  fit.training.clip_norm = 0.1F;
+  CHECK(std::abs(fit.run(BApu{}, Sgd{0.1F}) - 0.1F) < 0.001F);
+}
+
+/// Three workers, each of whose 4 items is one batch, and one trainer on all 12 items.
+struct JoinedPartitions {
+  Cluster cluster{.items = 4, .options = {.epochs = 5, .batches = {.size = 4}}};
+  TrainOptions training{};
+
+  /// The partitions lie far apart.
+  static Tensors batch_of(const std::vector<std::int64_t>& items) {
+    Tensors batch = Cluster::batch_of(items);
+    for (std::size_t i = 0; i < 2 * items.size(); ++i)
+      batch[0].values()[i] += static_cast<float>(items[i / 2] / 4 * 20);
+    return batch;
+  }
+
+  TensorDict on_workers() {
+    cluster.configure = [&](int /*rank*/, TrainOptions& own, WorkerOptions& /*worker*/) {
+      own = training;
+    };
+    cluster.set_up = [](int rank, Graph& /*graph*/, DataSet& data) {
+      data.is_partition = true;
+      data.batch = [rank](Cluster::Items own) {
+        std::vector<std::int64_t> items;
+        for (const std::int64_t item : own) items.push_back(4 * (rank - 1) + item);
+        return batch_of(items);
+      };
+    };
+    REQUIRE(cluster.run(BApu{}).errors == no_errors(4));
+    return cluster.weights;
+  }
+
+  [[nodiscard]] TensorDict on_one_trainer() const {
+    Context context;
+    Trainer trainer{context, cluster.network(), CrossEntropy{}, cluster.sgd, training};
+    std::vector<std::int64_t> all(12);
+    std::iota(all.begin(), all.end(), 0);
+    for (int epoch = 0; epoch < cluster.options.epochs; ++epoch) trainer.step(refs(batch_of(all)));
+    return trainer.weights();
+  }
+};
+
+TEST_CASE("lockstep takes the steps of one trainer on the joined batches",
+          "[distributed][threads]") {
+  JoinedPartitions run{.training = {.clip_norm = 0.1F, .loss_scaling = LossScaling{}}};
+  const TensorDict expected = run.on_one_trainer();
+  const TensorDict weights = run.on_workers();
+  for (const std::string& name : expected.names()) {
+    for (std::size_t i = 0; i < expected.get(name).size(); ++i)
+      CHECK(std::abs(weights.get(name)[i] - expected.get(name)[i]) < 1e-5F);
+  }
+}
+
+TEST_CASE("a running variance includes the spread between the partitions",
+          "[distributed][threads]") {
+  JoinedPartitions run;
+  run.cluster.has_norm = true;
+  run.cluster.sgd.learning_rate = 0;
+  const Array<float> expected = run.on_one_trainer().get("norm.running_var");
+  const Array<float> variances = run.on_workers().get("norm.running_var");
+  REQUIRE(std::ranges::max(expected) > 10);
+  // One trainer corrects the spread too for its sample's size, by 12 / 11.
+  for (std::size_t i = 0; i < expected.size(); ++i)
+    CHECK(std::abs(variances[i] / expected[i] - 1) < 0.09F);
+}
+
+TEST_CASE("in lockstep a gradient that is not finite is left out", "[distributed][threads]") {
+  Cluster cluster{.items = 4};
+  cluster.set_up = [](int /*rank*/, Graph& /*graph*/, DataSet& data) { data.is_partition = true; };
+  cluster.on_batch = [](int worker, Cluster::Items /*items*/, Tensors& batch) {
+    if (worker == 2) batch[0].values()[0] = std::numeric_limits<float>::quiet_NaN();
+  };
+  REQUIRE(cluster.run(BApu{}).errors == no_errors(4));
+  CHECK(cluster.messages(TrainingEvent::Kind::rejection).size() == 2);
+  CHECK(cluster.samples() == 16);
 }
 
 TEST_CASE("in lockstep each item is used once an epoch, unless its partition is too small for that",

@@ -45,7 +45,7 @@ Ordering ordering_of(const Order& order) {
   };
 }
 
-/// Partitions that may differ are trained in *lockstep*. All workers take the same steps in each
+/// Partitions that may differ are trained in *lockstep*. All workers take one step in each
 /// round, and an epoch has as many steps as the largest partition has batches. A smaller partition
 /// has its batches split to give that many, and one that is too small for that is repeated.
 struct LockstepRule {

@@ -11,9 +11,10 @@
 namespace sennit {
 
 struct DataParallelOptions {
-  double epochs = 1;             ///< It may have a fraction.
-  BatchOptions batches{};        ///< Of one worker's step.
-  std::int64_t local_steps = 4;  ///< Between a pull and its push.
+  double epochs = 1;       ///< It may have a fraction.
+  BatchOptions batches{};  ///< Of one worker's step.
+  /// Between a pull and its push. Partitions take only one, unless `partitions_are_alike` is set.
+  std::int64_t local_steps = 4;
   /// A worker's speed is averaged over about so many of its steps.
   std::int64_t speed_memory = 4;
   /// A worker that is silent for so long is lost. It must exceed any step, and any transfer.
@@ -23,7 +24,7 @@ struct DataParallelOptions {
   bool keeps_timeline = false;  ///< For `profile`.
   /// Set this only if each partition is a random sample of the same data. The policy's levels may
   /// then run at their own speeds, so that a partition counts by its worker's speed. Otherwise all
-  /// workers take each round together, and a partition counts by its size.
+  /// workers take each step together, and a partition counts by its size.
   bool partitions_are_alike = false;
   /// The program's own settings, by name, against which `WorkerOptions::settings` are checked.
   std::map<std::string, std::string> settings{};

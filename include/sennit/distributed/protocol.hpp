@@ -92,42 +92,29 @@ struct WorkerReport {
   }
 };
 
-/// The values that a round pulls and pushes: the trained weights, the running statistics, and in
-/// lockstep also the optimiser's state. With a state of its own, an adaptive optimiser would scale
-/// each partition's gradient by another factor, and the partitions would not count by their sizes.
-class SharedValues {
- public:
-  SharedValues(TrainingSession& session, bool in_lockstep)
-      : session_(session), has_optimiser_(in_lockstep) {}
+/// The values that a round pulls: the trained weights, and then the running statistics.
+inline void read_weights_of(const TrainingSession& session, std::vector<float>& values) {
+  values.resize(to_size(session.state.changing));
+  session.device->copy(session.state.master_weights(), values.data(), session.state.changing);
+}
 
-  [[nodiscard]] std::size_t size() const {
-    return weights() + (has_optimiser_ ? optimiser_floats(session_) : 0);
-  }
+inline void write_weights_of(std::span<const float> values, TrainingSession& session) {
+  session.device->copy(values.data(), session.state.weights(), session.state.changing);
+}
 
-  void read(std::vector<float>& values) const {
-    values.resize(size());
-    session_.device->copy(session_.state.master_weights(), values.data(), session_.state.changing);
-    if (has_optimiser_) read_optimiser(session_, std::span{values}.subspan(weights()));
-  }
-
-  void write(std::span<const float> values) const {
-    session_.device->copy(values.data(), session_.state.weights(), session_.state.changing);
-    if (has_optimiser_) write_optimiser(values.subspan(weights()), session_);
-  }
-
- private:
-  [[nodiscard]] std::size_t weights() const { return to_size(session_.state.changing); }
-
-  TrainingSession& session_;
-  bool has_optimiser_;
-};
-
-/// The `SharedValues` of a subtree's workers, each times its report's weight, added up. For the
-/// trained weights it holds the change since the pull, and for the rest the values themselves,
-/// since a stale difference could make a variance negative.
+/// The results of a subtree's workers, each times its report's weight, added up. For the trained
+/// weights it holds the change since the pull, or in lockstep the gradient. For the running
+/// statistics it holds the values themselves, since a stale difference could make a variance
+/// negative.
 struct Sum {
   std::vector<WorkerReport> reports;
   std::vector<float> values;
+
+  [[nodiscard]] double weight() const {
+    double total = 0;
+    for (const WorkerReport& report : reports) total += report.weight;
+    return total;
+  }
 
   static auto fields(auto& self) { return std::tie(self.reports, self.values); }
 };

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include <sennit/distributed/coordinator.hpp>
+#include <sennit/distributed/lockstep.hpp>
 #include <sennit/distributed/options.hpp>
 #include <sennit/distributed/roll_call.hpp>
 #include <sennit/distributed/timeline.hpp>
@@ -29,8 +30,7 @@ class ParameterServer {
         session_(session),
         options_(std::move(options)),
         coordinator_(or_stop_all([&] { return begin(std::move(grouping), std::move(ordering)); })),
-        heard_(to_size(transport_.size())),
-        shared_(session, is_in_lockstep()) {
+        heard_(to_size(transport_.size())) {
     for (int worker = 1; worker < transport_.size(); ++worker)
       send(worker, {Topic::welcome}, interval());
   }
@@ -111,10 +111,10 @@ class ParameterServer {
       const bool has_batch_norm = session_.state.changing > session_.state.trained;
       lockstep = {.least_items = has_batch_norm ? 2 : 1};
     }
-    return {workers, std::move(grouping),
-            Dealer{roll.pools, options_.batches, options_.epochs, workers, std::move(ordering),
-                   lockstep},
-            options_.local_steps, options_.speed_memory};
+    Dealer dealer{roll.pools, options_.batches,    options_.epochs,
+                  workers,    std::move(ordering), lockstep};
+    const int64_t steps = dealer.is_in_lockstep() ? 1 : options_.local_steps;
+    return {workers, std::move(grouping), std::move(dealer), steps, options_.speed_memory};
   }
 
   template <class Body>
@@ -228,7 +228,7 @@ class ParameterServer {
     const int leader = coordinator_.find(transfer.round)->members[0].worker;
     timeline_.start_transfer();
     if (transfer.is_push) return send(leader, {Topic::grant, transfer.round});
-    shared_.read(values_);
+    read_weights_of(session_, values_);
     send(leader, {Topic::weights, transfer.round}, values_);
   }
 
@@ -251,11 +251,10 @@ class ParameterServer {
 
   void take_sum(Round& round, WireReader& reader) {
     const Sum sum = reader.last<Sum>();
-    reader.require(sum.values.size() == shared_.size() &&
+    reader.require(std::ssize(sum.values) == session_.state.changing &&
                    sum.reports.size() == round.members.size());
     TrainingEvent update;
     double loss = 0;
-    double total_weight = 0;
     for (Round::Member& member : round.members) {
       const auto report = std::ranges::find(sum.reports, member.worker, &WorkerReport::worker);
       reader.require(report != sum.reports.end() && report->times.size() == member.shards.size());
@@ -267,11 +266,10 @@ class ParameterServer {
       }
       update.workers.push_back(member.worker);
       update.samples += report->samples;
-      total_weight += report->weight;
       if (report->samples > 0)
         loss += report->weight * report->loss / static_cast<double>(report->samples);
     }
-    const bool is_applied = update.samples > 0 && apply(sum.values, round.weight, total_weight);
+    const bool is_applied = update.samples > 0 && apply(sum, round.weight);
     if (update.samples > 0 && !is_applied)
       reject(update.workers, "the update from worker " + std::to_string(update.workers[0]) +
                                  " and its level was not finite.");
@@ -284,22 +282,23 @@ class ParameterServer {
             " updates in a row were rejected, because they are no longer finite. Check the data, "
             "or go back to a checkpoint with a lower learning rate or with clip_norm."});
     if (!is_applied) return;
-    update.loss = static_cast<float>(loss / total_weight);
+    update.loss = static_cast<float>(loss / sum.weight());
     ++session_.progress.updates;
     events_.push_back(std::move(update));
   }
 
-  /// Applies the mean `sum / total_weight` with the level's `weight`, unless the result would not
-  /// be finite.
-  bool apply(std::span<const float> sum, double weight, double total_weight) {
+  /// Applies the mean in `sum` with the level's `weight`, unless the result would not be finite.
+  bool apply(const Sum& sum, double weight) {
+    if (is_in_lockstep()) return apply_gradient(session_, sum, weight);
     const auto trained = to_size(session_.state.trained);
     const double share = std::min(weight, 1.0);
-    shared_.read(values_);
-    blend(std::span{values_}.first(trained), 1, sum, static_cast<float>(weight / total_weight));
-    blend(std::span{values_}.subspan(trained), static_cast<float>(1 - share), sum.subspan(trained),
-          static_cast<float>(share / total_weight));
+    read_weights_of(session_, values_);
+    blend(std::span{values_}.first(trained), 1, sum.values,
+          static_cast<float>(weight / sum.weight()));
+    blend(std::span{values_}.subspan(trained), static_cast<float>(1 - share),
+          std::span{sum.values}.subspan(trained), static_cast<float>(share / sum.weight()));
     if (!all_finite(values_)) return false;
-    shared_.write(values_);
+    write_weights_of(values_, session_);
     return true;
   }
 
@@ -341,9 +340,8 @@ class ParameterServer {
   std::vector<Seconds> heard_;
   std::deque<Message> backlog_;  ///< Received, but not yet acted on.
   std::set<int> lost_;           ///< Workers that will answer no request.
-  SharedValues shared_;
-  std::vector<float> values_;  ///< Scratch for `shared_`.
-  WorkerStates states_;        ///< As last loaded or collected.
+  std::vector<float> values_;    ///< Scratch for the weights.
+  WorkerStates states_;          ///< As last loaded or collected.
   int64_t state_requests_ = 0;
   int64_t rejected_in_a_row_ = 0;  ///< Rounds that changed nothing.
   std::deque<TrainingEvent> events_;

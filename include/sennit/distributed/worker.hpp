@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include <sennit/distributed/protocol.hpp>
+#include <sennit/distributed/lockstep.hpp>
 #include <sennit/train/trainer.hpp>
 
 namespace sennit {
@@ -49,7 +49,8 @@ class RoundWorker {
         trainer_(trainer),
         session_(Access::session(trainer)),
         data_(data),
-        options_(options) {}
+        options_(options),
+        variances_(session_) {}
 
   void run() {
     try {
@@ -89,8 +90,7 @@ class RoundWorker {
     round_ = newest_round_;
     const auto pulled = await<std::vector<float>>(Topic::weights, orders.parent);
     if (!pulled) return;
-    const SharedValues shared{session_, orders.partition_size > 0};
-    require_intact(orders.parent, pulled->size() == shared.size());
+    require_intact(orders.parent, std::ssize(*pulled) == session_.state.changing);
     send(orders.parent, Topic::receipt);
     for (auto child = orders.children.rbegin(); child != orders.children.rend(); ++child)
       send(*child, Topic::weights, *pulled);
@@ -98,11 +98,14 @@ class RoundWorker {
     for (const int child : orders.children) {
       if (!await_letter(Topic::receipt, child)) return;
     }
-    Sum sum = take_steps(orders, shared, *pulled);
+    write_weights_of(*pulled, session_);
+    const bool is_in_lockstep = orders.partition_size > 0;
+    Sum sum = is_in_lockstep ? measure_gradient(orders) : take_steps(orders, *pulled);
     for (const int child : orders.children) {
       const auto part = await<Sum>(Topic::sum, child);
       if (!part) return;
-      require_intact(child, part->values.size() == shared.size());
+      require_intact(child, part->values.size() == pulled->size());
+      if (is_in_lockstep) variances_.add_spread(sum, *part);
       blend(sum.values, 1, part->values, 1);
       sum.reports.insert(sum.reports.end(), part->reports.begin(), part->reports.end());
     }
@@ -113,22 +116,30 @@ class RoundWorker {
     if (!is_called_off()) send(orders.parent, Topic::sum, sum);
   }
 
-  Sum take_steps(const Orders& orders, const SharedValues& shared,
-                 const std::vector<float>& pulled) {
-    shared.write(pulled);
+  Sum measure_gradient(const Orders& orders) {
+    require_intact(server_rank, orders.shards.size() <= 1);
+    WorkerReport report{transport_.rank()};
+    std::vector<float> values(to_size(session_.state.changing));
+    for (const Shard& shard : orders.shards)
+      step(shard, report,
+           [&](const Inputs& batch) { return take_gradient(trainer_, batch, values); });
+    if (report.samples > 0) report.weight = orders.partition_size;
+    blend(values, static_cast<float>(report.weight), values, 0);
+    return {{report}, std::move(values)};
+  }
+
+  Sum take_steps(const Orders& orders, const std::vector<float>& pulled) {
     trainer_.set_learning_rate(orders.learning_rate);
     WorkerReport report{transport_.rank()};
     for (const Shard& shard : orders.shards) {
       if (is_called_off()) break;
-      step(shard, report);
+      step(shard, report, [&](const Inputs& batch) { return trainer_.step(batch); });
       while (listen({})) {
       }
     }
     std::vector<float> values;
-    shared.read(values);
-    const bool is_in_lockstep = orders.partition_size > 0;
-    if (report.samples > 0)
-      report.weight = is_in_lockstep ? orders.partition_size : static_cast<double>(report.samples);
+    read_weights_of(session_, values);
+    report.weight = static_cast<double>(report.samples);
     blend(std::span{values}.first(to_size(session_.state.trained)), 1, pulled, -1);
     blend(values, static_cast<float>(report.weight), pulled, 0);
     if (!all_finite(values)) {
@@ -139,7 +150,9 @@ class RoundWorker {
     return {{report}, std::move(values)};
   }
 
-  void step(const Shard& shard, WorkerReport& report) {
+  /// Gives the shard's batch to `train`, and adds the outcome to the report.
+  void step(const Shard& shard, WorkerReport& report,
+            const std::function<UpdateReport(const Inputs& batch)>& train) {
     const Stopwatch watch;
     const int64_t count = std::ssize(shard.items);
     for (const int64_t item : shard.items) {
@@ -148,7 +161,7 @@ class RoundWorker {
     }
     const std::vector<Tensor> batch = data_.batch(shard.items);
     session_.progress.batches = shard.number;
-    const UpdateReport result = trainer_.step(std::vector<TensorRef>(batch.begin(), batch.end()));
+    const UpdateReport result = train(std::vector<TensorRef>(batch.begin(), batch.end()));
     report.skipped_steps += result.skipped ? 1 : 0;
     report.samples += result.skipped ? 0 : count;
     report.loss +=
@@ -241,6 +254,7 @@ class RoundWorker {
   TrainingSession& session_;
   const DataSet& data_;
   const WorkerOptions& options_;
+  VarianceMerger variances_;
   Stopwatch clock_;
   Seconds interval_{1};  ///< Between signs of life.
   Seconds spoke_{};      ///< When it last did to the server, and the reverse.
