@@ -1,5 +1,6 @@
 // The transports' suite, for mpirun.
 
+#include <atomic>
 #include <cstdio>
 #include <future>
 
@@ -11,6 +12,8 @@
 namespace {
 
 using sennit::test::demand;
+
+std::atomic<int> probes;  ///< Calls of MPI_Improbe.
 
 /// Each transport leaves a message unreceived, which the next one must not see.
 void check_nothing_is_left(bool guest, std::size_t size) {
@@ -34,7 +37,31 @@ void check_last_message_arrives() {
     demand(ends[0].receive(sennit::Seconds{60}).value().bytes == bytes, "a last message arrives");
 }
 
+/// The receiver stays open and idle until the sender is destroyed.
+void check_closing_does_not_wait() {
+  std::vector<sennit::MpiTransport> ends = sennit::MpiTransport::open();
+  const int rank = ends[0].rank();
+  const sennit::Bytes bytes = sennit::test::pattern(0, 1, 3'000'000);
+  if (rank == 0) {
+    ends[0].send(1, bytes);
+    probes = 0;
+    ends.clear();
+    demand(probes < 10, "a transport that is destroyed does not poll for its peer");
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (rank == 1)
+    demand(ends[0].receive(sennit::Seconds{60}).value().bytes == bytes, "its message arrives");
+}
+
 }  // namespace
+
+// Through MPI's profiling interface.
+// NOLINTNEXTLINE(readability-identifier-naming)
+int MPI_Improbe(int source, int tag, MPI_Comm comm, int* flag, MPI_Message* message,
+                MPI_Status* status) {
+  ++probes;
+  return PMPI_Improbe(source, tag, comm, flag, message, status);
+}
 
 int main() try {
   int provided = 0;
@@ -55,6 +82,7 @@ int main() try {
     for (const std::size_t size : {3, 3'000'000}) check_nothing_is_left(guest, size);
   }
   check_last_message_arrives();
+  check_closing_does_not_wait();
   check_nothing_is_left(false, 3'000'000);  // for MPI_Finalize to clear away
   MPI_Finalize();
   std::puts("The laws hold.");

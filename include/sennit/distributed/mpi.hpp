@@ -52,8 +52,8 @@ class MpiTransport {
   MpiTransport(MpiTransport&&) noexcept = default;
   MpiTransport& operator=(MpiTransport&&) = delete;
 
-  /// Messages that it has not received are discarded. It waits up to five seconds for a peer that
-  /// is still open to take what this end has sent.
+  /// Returns at once, and discards the messages that it has not received. Those that it has sent
+  /// still arrive, though a long one may need this process's next call of MPI, or MPI_Finalize.
   ~MpiTransport() {
     if (mailbox_) lingering_->close(std::move(mailbox_));
   }

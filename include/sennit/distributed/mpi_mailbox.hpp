@@ -34,7 +34,7 @@ inline void check_mpi(int status) {
 /// Between polls. MPI's own waiting would keep a core busy.
 inline void mpi_nap() { std::this_thread::sleep_for(std::chrono::microseconds{50}); }
 
-/// How long a closing end, or MPI_Finalize, waits for a peer that does not answer.
+/// How long MPI_Finalize waits for a peer that does not answer.
 inline constexpr Seconds mpi_closing_patience{5};
 
 /// The private communicators of one `open`. The second carries what goes to the guest, so that
@@ -88,19 +88,14 @@ class MpiMailbox {
     return {};
   }
 
-  /// Says farewell, and waits for the messages that an open end in another process may still want:
-  /// a long one moves only while its sender calls MPI.
+  /// Says farewell, and waits for nothing. Sends that are under way keep their buffers in this
+  /// mailbox, and advance whenever the process calls MPI.
   void close() {
     has_closed_[to_size(rank_)] = true;
     for (int peer = 0; peer < size(); ++peer) {
       if (peer != rank_) start_sending(peer, {}, farewell_bit);
     }
-    const auto is_wanted = [&](const Transfer& sent) {
-      return !has_closed_[to_size(sent.peer)] && shared_->process_of(sent.peer) != shared_->process;
-    };
-    const Stopwatch watch;
-    while (!drain() && std::ranges::any_of(sends_, is_wanted) && watch() < mpi_closing_patience)
-      mpi_nap();
+    drain();
   }
 
   /// After `close`, discards what has arrived. True once nothing is under way and no more can come.
