@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <fstream>
+#include <functional>
 #include <iostream>
 #include <map>
 #include <memory>
@@ -63,6 +64,13 @@ struct ChosenOrder {
   }
 };
 
+/// Names the file of --init by its contents, since its path may differ between hosts.
+std::string first_weights(const Settings& settings) {
+  if (settings.init.empty()) return "none";
+  return "a file with the hash " +
+         std::to_string(std::hash<std::string>{}(read_bytes(settings.init)));
+}
+
 /// The options that only the server acts on. A worker that is given another value is refused, so
 /// that none is silently ignored.
 std::map<std::string, std::string> server_options(const Settings& settings,
@@ -73,6 +81,10 @@ std::map<std::string, std::string> server_options(const Settings& settings,
           {"--seed", std::to_string(settings.seed)},
           {"--stop-after", std::to_string(settings.stop_after)},
           {"--resume", settings.resume ? "true" : "false"},
+          {"--init", first_weights(settings)},
+          {"--trace", options.trace.empty() ? "none" : options.trace},
+          {"--target", exact_text(options.target)},
+          {"--stop-at-target", options.stop_at_target ? "true" : "false"},
           {"--policy", options.policy},
           {"--order", options.order},
           {"--alike", options.alike ? "true" : "false"},
@@ -153,7 +165,7 @@ class Server {
   }
 
   void require_finite(int64_t patience) const {
-    if (unmended_ > patience)
+    if (excess_rejections_ > patience)
       throw std::runtime_error(
           "the loss is no longer finite; lower --learning-rate, or set --clip.");
   }
@@ -185,13 +197,13 @@ class Server {
       loss_ += (event.loss - loss_) / static_cast<float>(std::min<int64_t>(++updates_, 16));
       samples_ += event.samples;
       staleness_ = std::max(staleness_, event.staleness);
-      unmended_ = std::max<int64_t>(unmended_ - 1, 0);
+      excess_rejections_ = std::max<int64_t>(excess_rejections_ - 1, 0);
       return;
     }
     std::cerr << (event.kind == drop ? "Dropped: " : "Rejected: ") << event.message << '\n';
     dropped_ += event.kind == drop ? 1 : 0;
     rejections_ += event.kind == rejection ? 1 : 0;
-    unmended_ += event.kind == rejection ? 1 : 0;
+    excess_rejections_ += event.kind == rejection ? 1 : 0;
     require_finite(50);
   }
 
@@ -209,7 +221,10 @@ class Server {
   int64_t updates_ = 0;
   int64_t samples_ = 0;
   int64_t rejections_ = 0;
-  int64_t unmended_ = 0;  ///< Those of them beyond the updates since.
+  /// Rises with each rejection and falls with each update, but not below 0. The library gives up
+  /// only after rejections in an unbroken row. This also ends a diverged run in which a few steps
+  /// still succeed, and one that is too short for the library's limit.
+  int64_t excess_rejections_ = 0;
   int64_t dropped_ = 0;
 };
 
@@ -268,8 +283,10 @@ void train(Settings settings, Options options, Report& report) {
                                 {own.lengths, own.batch, is_partition, fingerprint_of(data.known)},
                                 worker_options(settings, options, link.rank()));
     }
-    if (options.launch.partition && !options.alike && settings.given.contains("--policy"))
-      std::cerr << "Without --alike, partitions take their rounds together under any --policy.\n";
+    if (options.launch.partition && !options.alike &&
+        (settings.given.contains("--policy") || settings.given.contains("--local-steps")))
+      std::cerr << "Without --alike, partitions take each step together, under any --policy and "
+                   "--local-steps.\n";
     Server{settings, options, data, link, run.trainer}.run(report);
     save_cnn(settings, run.trainer, options.sizes, report);
     report.emplace_back("validation_accuracy", accuracy(run.trainer, data.validation));

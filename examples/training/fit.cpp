@@ -14,8 +14,17 @@ namespace {
 constexpr sennit::FileFormat weights_format{
     .name = "program_version", .version = 2, .checksummed_since = 2};
 
-[[noreturn]] void give_up() {
-  throw std::runtime_error("the loss is no longer finite; lower --learning-rate, or set --clip.");
+constexpr const char* divergence_advice = "lower --learning-rate, or set --clip.";
+
+/// The trainer gives up after many skipped updates in a row. This adds the options that help.
+sennit::UpdateReport update_or_advise(sennit::Trainer& trainer) {
+  try {
+    return trainer.update();
+  } catch (const sennit::Error& error) {
+    const std::string message = error.what();
+    if (message.find("no longer finite") == std::string::npos) throw;
+    throw std::runtime_error(message + " In this program, " + divergence_advice);
+  }
 }
 
 float validation_loss(sennit::Trainer& trainer, const Part& part, std::int64_t batch) {
@@ -50,7 +59,6 @@ void fit(const Settings& settings, sennit::Trainer& trainer, sennit::Batches& ba
   double seconds = 0;
   std::int64_t frames = 0;
   std::int64_t skipped = 0;
-  std::int64_t skipped_in_a_row = 0;
   bool stops = false;
   for (std::int64_t updates = 1; batches.epochs_done() < settings.epochs && !stops; ++updates) {
     const Clock::time_point start = Clock::now();
@@ -63,11 +71,9 @@ void fit(const Settings& settings, sennit::Trainer& trainer, sennit::Batches& ba
       for (const std::int64_t item : items)
         frames += training.lengths[static_cast<std::size_t>(item)];
     }
-    const sennit::UpdateReport step = trainer.update();
+    const sennit::UpdateReport step = update_or_advise(trainer);
     seconds += seconds_since(start);
     skipped += step.skipped ? 1 : 0;
-    skipped_in_a_row = step.skipped ? skipped_in_a_row + 1 : 0;
-    if (skipped_in_a_row > 50) give_up();
     if (!step.skipped)
       curve.training.insert(curve.training.end(),
                             {static_cast<float>(batches.epochs_done()), step.loss});
@@ -76,7 +82,8 @@ void fit(const Settings& settings, sennit::Trainer& trainer, sennit::Batches& ba
     std::string note;
     if (ends_epoch) {
       const float loss = validation_loss(trainer, validation, settings.batch);
-      if (!std::isfinite(loss)) give_up();
+      if (!std::isfinite(loss))
+        throw std::runtime_error(std::string{"the loss is no longer finite; "} + divergence_advice);
       plateau.observe(static_cast<double>(loss));
       curve.validation.insert(curve.validation.end(),
                               {static_cast<float>(batches.epochs_done()), loss});

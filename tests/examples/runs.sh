@@ -95,4 +95,6 @@ disagree() {
 }
 disagree 'clip_norm is 0.5 there, but 0' '--clip 0.5' "$1" "${cnn[@]}"
 disagree '--learning-rate = 0.5, but the server has 0.05' '--learning-rate 0.5' "$1" "${cnn[@]}"
+disagree 'trace.json, but the server has none' "--trace $work/trace.json" "$1" "${cnn[@]}"
+disagree '--init = a file' "--init $work/sync/weights.safetensors" "$1" "${cnn[@]}"
 disagree '--clip = 9, but rank 0 has 1' '--clip 9' "$examples/train_neuron_parallel" "${video[@]}"

@@ -52,6 +52,8 @@ printf '\11' | dd of="$labels" bs=1 seek=9 conv=notrunc status=none
 expect 1 'other training data' "${relabelled[@]}" --resume
 expect 1 'label 3 is 3, but there are 3' --data "$work/idx" --classes 3
 expect 1 'no longer finite' --items 24 --batch 4 --filters 4 --optimiser sgd --learning-rate 1e8 --out "$work/diverged"
+expect 1 'In this program, lower --learning-rate' --items 240 --batch 2 --filters 4 --optimiser sgd \
+  --learning-rate 1e9 --out "$work/diverged"
 truncate -s 30 "$work/idx/t10k-images-idx3-ubyte.gz"
 expect 1 'cut off' --data "$work/idx"
 truncate -s 70 "$images"
