@@ -168,6 +168,88 @@ TEST_CASE("a layer's weights are found through whatever rearranges them", "[trai
   require_constants(n, y, {"kept", "alpha", "adjacency", "first_state"});
 }
 
+TEST_CASE("a matrix of zeros and ones stays, unless it has a bias", "[train][imported]") {
+  FileNet n{{4, 4}};
+  const auto triangle = [&](const char* name) {
+    return n.tensor(name, causal_mask(4, 1, 0), {4, 4});
+  };
+  Value y = n("Tanh", {n("MatMul", {triangle("left"), n.linear("first", n.x, 4, 4)})});
+  y = n("Tanh", {n("MatMul", {y, triangle("right")})});
+  y = n("Add", {n("MatMul", {y, triangle("last.weight")}), n.tensor("last.bias", {4})});
+  require_constants(n, y, {"left", "right"});
+}
+
+TEST_CASE("the deviation of an input that was centred stays", "[train][imported]") {
+  FileNet n{{3, 4}};
+  const Value centred = n("Sub", {n.x, n("ReduceMean", {n.x, n.list({0})})});
+  require_constants(n, n.linear("head", n("Mul", {centred, n.tensor("inverse", {4})}), 4, 2),
+                    {"inverse"});
+}
+
+TEST_CASE("an exporter's stand-ins for a norm's parameters stay", "[train][imported]") {
+  FileNet n{{3, 4}};
+  Value y = n("LayerNormalization", {n.x, n.filled("val_3", {4}, 1), n.filled("val_7", {4}, 0)});
+  y = n("LayerNormalization", {y, n.filled("norm.weight", {4}, 1), n.tensor("val_9", {4})});
+  require_constants(n, y, {"val_3", "val_7"});
+}
+
+TEST_CASE("a group norm of one channel trains its scale and its bias", "[train][imported]") {
+  FileNet n{{2, 1, 2, 2}};
+  Value y = n("InstanceNormalization", {n("Reshape", {n.x, n.list({0, 1, -1})}),
+                                        n.filled("ones", {1}, 1), n.filled("zeros", {1}, 0)});
+  y = n("Mul", {n("Reshape", {y, n("Shape", {n.x})}), n.filled("scale", {1, 1, 1}, 1)});
+  require_constants(n, n("Add", {y, n.filled("bias", {1, 1, 1}, 0)}), {"ones", "zeros"});
+}
+
+TEST_CASE("a matrix that the exporter renamed is frozen with its layer", "[train][imported]") {
+  const std::string stem = GENERATE("val_", "onnx::MatMul_");
+  const auto frozen = [&](const std::string& node, const TrainOptions& options) {
+    FileNet n{{2, 5, 3}};
+    Value y =
+        n("Add", {n("MatMul", {n.x, n.tensor(stem + "1", {3, 3})}), n.tensor("body.0.bias", {3})});
+    y = n.graph.add("MatMul", {n("Tanh", {y}), n.tensor(stem + "2", {3, 3})}, {}, node);
+    n.finish({n.linear("head", n("Tanh", {y}), 3, 2)});
+    detail::mark_imported(n.graph, true);
+    Context context;
+    return names_with(ParameterRole::frozen, Trainer{context, n.graph, n.loss, Sgd{}, options});
+  };
+  const Names body{"body.0.bias", stem + "1", stem + "2"};
+  const std::string in_body = "/body/body.1/fc/MatMul";
+  CHECK(frozen(in_body, {.frozen = {"body"}}) == body);
+  CHECK(frozen(in_body, {.frozen = {""}, .trained = {"head"}}) == body);
+  CHECK(frozen(in_body, {.frozen = {"body.0"}}) == Names{"body.0.bias", stem + "1"});
+  CHECK(frozen("node_3", {.frozen = {"body.0.bias"}}) == Names{"body.0.bias"});
+  CHECK(frozen("node_3", {.frozen = {"body", stem + "2"}}) == body);
+  CHECK(frozen("node_3", {.frozen = {"body", stem}}) == body);
+  CHECK_REFUSED(frozen("node_3", {.frozen = {"body"}}), stem + "2", "full name");
+  CHECK_REFUSED(frozen("/MatMul", {.frozen = {""}, .trained = {"head"}}), stem + "2");
+}
+
+TEST_CASE("a checkpoint does not replace the constants of another network", "[train][imported]") {
+  const auto build = [](float closed) {
+    FileNet n{{2, 3}};
+    n.reimport(n("Add", {n.linear("fc", n.x, 3, 3), n.tensor("mask", {0, closed, 0}, {3})}));
+    return n;
+  };
+  const FileNet open = build(0);
+  const FileNet masked = build(-100);
+  const TemporaryFolder folder;
+  Context context;
+  Trainer first{context, open.graph, open.loss, Sgd{}};
+  Trainer other{context, masked.graph, masked.loss, Sgd{}};
+  save_checkpoint(folder.path / "open", first);
+  CHECK_REFUSED(load_checkpoint(folder.path / "open", other), "another model's", "\"mask\"");
+  CHECK(other.weights() == weights_of(masked.graph));
+
+  first.set_weights(other.weights());
+  save_checkpoint(folder.path / "changed", first);
+  Trainer resumed{context, open.graph, open.loss, Sgd{}};
+  load_checkpoint(folder.path / "changed", resumed);
+  CHECK(resumed.weights() == first.weights());
+  other.set_weights(read_weights(folder.path / "open"));
+  CHECK_NOTHROW(load_checkpoint(folder.path / "open", other));
+}
+
 TEST_CASE("layers that work on constant queries are trained", "[train][imported]") {
   FileNet n{{4, 5}};
   Value queries = n.linear("query", n.tensor("places", {3, 4}), 4, 4);

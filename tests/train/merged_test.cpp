@@ -138,6 +138,59 @@ TEST_CASE("separate also restores the bias of zeros that PyTorch drops from an a
              is_close_to(run_once(net.graph, refs(net.batch))[0]));
 }
 
+/// A backbone and a head, whose fresh norms both read "backbone.norm.weight".
+FileNet merged_norms() {
+  FileNet n{{5, 3}};
+  const Value ones = n.filled("backbone.norm.weight", {3}, 1);
+  const Value y = n("LayerNormalization", {n.linear("backbone.fc", n.x, 3, 3), ones});
+  n.reimport(n("LayerNormalization", {n.linear("head.fc", y, 3, 3), ones}));
+  return n;
+}
+
+TEST_CASE("a layer's name freezes neither a merged tensor nor its copies", "[train][imported]") {
+  const FileNet net = merged_norms();
+  const std::string norm = "backbone.norm.weight";
+  Context context;
+  const auto trained = [&](const TrainOptions& options) {
+    return names_with(ParameterRole::trained, after_steps(context, net, options));
+  };
+  for (TrainOptions options :
+       {TrainOptions{.frozen = {"backbone"}}, TrainOptions{.frozen = {"head"}},
+        TrainOptions{.frozen = {""}, .trained = {"head"}}}) {
+    CHECK_REFUSED(trained(options), "\"backbone.norm.weight\"", "full name");
+    options.separate = {""};
+    CHECK_REFUSED(trained(options), "\"backbone.norm.weight#2\"", "full name");
+  }
+  const Names head{"head.fc.bias", "head.fc.weight"};
+  CHECK(trained({.frozen = {"backbone", norm}}) == head);
+  CHECK(trained({.frozen = {"backbone", norm}, .separate = {""}}) == head);
+  CHECK(trained({.frozen = {"backbone"}, .tied = {""}}) == head);
+  CHECK(trained({.frozen = {""}, .trained = head}) == head);
+  CHECK(trained({.frozen = {"backbone", norm}, .trained = {norm + "#2"}, .separate = {""}}) ==
+        Names{norm + "#2", "head.fc.bias", "head.fc.weight"});
+}
+
+TEST_CASE("a state dict does not load while it has a tensor that was merged away",
+          "[train][imported]") {
+  FileNet net = merged_norms();
+  Context context;
+  Trainer trainer{context, net.graph, net.loss, Sgd{}, {.separate = {""}}};
+  TensorDict dict = weights_of(net.graph);
+  dict.set("head.norm.weight", Floats{1, 1, 1}, {3});
+  CHECK_NOTHROW(trainer.set_weights(dict));
+  const Floats scale{2, 3, 4};
+  dict.set("head.norm.weight", scale, {3});
+  Graph separated = trainer.network();
+  CHECK_REFUSED(trainer.set_weights(dict), "\"head.norm.weight\"", "\"backbone.norm.weight#2\"");
+  CHECK_REFUSED(set_weights(separated, dict), "\"head.norm.weight\"");
+  CHECK_REFUSED(set_weights(net.graph, dict), "\"head.norm.weight\"");
+  dict.set("backbone.norm.weight#2", scale, {3});
+  trainer.set_weights(dict);
+  set_weights(net.graph, dict);
+  CHECK(floats_of(trainer.weights().get("backbone.norm.weight#2")) == scale);
+  CHECK(weights_of(net.graph) == trainer.weights());
+}
+
 TEST_CASE("slices of one tensor, and branches of which one runs, need no choice",
           "[train][imported]") {
   FileNet n{{5, 3}};

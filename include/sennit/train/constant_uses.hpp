@@ -10,11 +10,14 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <initializer_list>
 #include <set>
+#include <string_view>
 #include <vector>
 
 #include <sennit/train/data_flow.hpp>
 #include <sennit/train/fixed_values.hpp>
+#include <sennit/train/parameter_names.hpp>
 
 namespace sennit::detail {
 
@@ -53,7 +56,14 @@ class ConstantUseFinder {
   using Kind = ConstantUse::Kind;
   using Test = std::function<bool(const StoredSource&)>;
 
-  /// What an activation is, as far as that decides about a bias or a scale after it.
+  /// How far an activation has come through a layer, which decides whether a constant after it can
+  /// be a bias or a scale. The three kinds of layer go through these stages:
+  ///
+  ///     dense or convolution   x W (product) + b (biased)
+  ///     norm                   x - mean (centred) / deviation (normalised) * g (scaled) + b
+  ///     stored batch norm      x - constant (shifted) / constant (normalised) * g (scaled) + b
+  ///
+  /// A norm's mean and variance are at the stage `moment`, and the variance's root at `deviation`.
   enum class Stage {
     other,
     product,     ///< A layer's product, which has no bias yet.
@@ -68,8 +78,8 @@ class ConstantUseFinder {
 
   struct Signal {
     Stage stage = Stage::other;
-    bool follows_layer = false;
-    Shape bias_sizes{};  ///< That fit a product. Empty if they are not known.
+    bool follows_layer = false;  ///< Whether a layer with weights lies between the inputs and it.
+    Shape bias_sizes{};  ///< How many values a bias for it may have. Empty if that is not known.
   };
 
   [[nodiscard]] const Signal& signal(Value value) const { return signals_[to_size(value.id())]; }
@@ -155,7 +165,8 @@ class ConstantUseFinder {
       if (node.op == "Sub" && (input == 1 || stage(x) != Stage::scaled)) return nullptr;
       return bias_test(signal(x));
     }
-    if (!takes_weights(node, input) || is_group_norm_core(node)) return nullptr;
+    if (!takes_weights(node, input) || is_group_norm_core(node) || is_placeholder(node, input))
+      return nullptr;
     if (node.op == "Gather") {
       if (node.attributes.get<int64_t>("axis", 0) != 0) return nullptr;
       return is_table;
@@ -169,12 +180,15 @@ class ConstantUseFinder {
     return std::ranges::count(tensor.shape(), tensor.size()) > 0;
   }
 
+  /// A table of embeddings has rows, and values that do not show it to be computed.
   static bool is_table(const StoredSource& source) {
     const Tensor& table = *source.tensor;
     return table.shape().size() >= 2 && !is_additive_mask(table) && !is_binary_mask(table) &&
            !is_sinusoidal_table(table);
   }
 
+  /// A bias is added to a product or to a norm's result that has none yet, and has one value for
+  /// each of its channels.
   static Test bias_test(const Signal& x) {
     if (x.stage != Stage::product && x.stage != Stage::scaled && x.stage != Stage::normalised)
       return nullptr;
@@ -182,40 +196,73 @@ class ConstantUseFinder {
       const Tensor& bias = *source.tensor;
       if (is_additive_mask(bias)) return false;
       if (std::ranges::count(x.bias_sizes, bias.size()) > 0) return true;
-      if (bias.size() == 1) return x.stage == Stage::product && x.bias_sizes.empty();
-      return is_vector(bias) && (x.bias_sizes.empty() || source.slice != 0);
+      const bool is_width_unknown = x.bias_sizes.empty();
+      // A single value may be the bias of a product with one output. Otherwise it is an offset.
+      if (bias.size() == 1) return x.stage == Stage::product && is_width_unknown;
+      // Any vector may fit an unknown width. One that is sliced, as attention's packed bias is for
+      // queries, keys and values, is stored longer than the layer is wide.
+      return is_vector(bias) && (is_width_unknown || source.slice != 0);
     };
   }
 
   /// A scale belongs to a norm, or stands right after a layer, or is half of a batch norm that was
   /// folded into a `Mul` and an `Add`. What converts the units of an input or an output is none.
+  /// `node` is a `Mul` of the activation `x` and a constant.
   [[nodiscard]] Test scale_test(const GraphNode& node, Value x) const {
     const Stage before = stage(x);
     const Value y = node.outputs[0];
     const bool precedes_layer = precedes_layer_[to_size(y.id())];
-    const bool has_bias = is_added_to(y, false);
-    const bool is_in_norm =
-        before == Stage::normalised || before == Stage::deviation || before == Stage::centred;
+    const bool has_bias = is_combined(y, {"Add"}, Operand::constant);
+    // Some norms scale before they divide. A centred input that is never divided by its own
+    // deviation is being standardised by a stored one.
+    const bool is_divided = is_combined(y, {"Div", "Mul"}, Operand::activation);
+    const bool is_in_norm = before == Stage::normalised || before == Stage::deviation ||
+                            (before == Stage::centred && (signal(x).follows_layer || is_divided));
+    // After a layer's bias, a scale must lead on to a layer or to a residual sum.
+    const bool leads_on = precedes_layer || is_combined(y, {"Add"}, Operand::activation);
     const bool is_after_layer =
         flow_.readers(x).size() == 1 &&  // a rotary embedding reads its input twice
-        (before == Stage::product ||
-         (before == Stage::biased && (precedes_layer || is_added_to(y, true))));
+        (before == Stage::product || (before == Stage::biased && leads_on));
     const bool is_folded_norm = signal(x).follows_layer && precedes_layer && has_bias;
     if (!is_in_norm && !is_after_layer && !is_folded_norm) return nullptr;
+    const bool is_in_group_norm = has_bias && is_group_norm_result(x);
     return [=](const StoredSource& source) {
       const Tensor& scale = *source.tensor;
-      if (scale.size() == 1 || is_binary_mask(scale)) return false;
+      // A single value is a factor such as 1/sqrt(d), unless a norm has just one channel.
+      if (scale.size() == 1) return is_in_group_norm && !scale.shape().empty();
+      if (is_binary_mask(scale)) return false;
       if (is_vector(scale)) return true;
+      // Only a layer norm over several axes has a scale with several axes.
       return before == Stage::normalised && has_bias && !is_sinusoidal_table(scale);
     };
   }
 
-  /// True if an `Add` takes `value`, and its other operand is an activation or is not.
-  [[nodiscard]] bool is_added_to(Value value, bool activation) const {
+  enum class Operand { constant, activation };
+
+  /// True if one of these operators takes `value`, and an operand of the kind `other`.
+  [[nodiscard]] bool is_combined(Value value, std::initializer_list<std::string_view> ops,
+                                 Operand other) const {
     return std::ranges::any_of(flow_.readers(value), [&](const GraphNode* reader) {
-      if (reader->op != "Add" || reader->inputs.size() != 2) return false;
-      return flow_.is_activation(reader->inputs[reader->inputs[0] == value ? 1 : 0]) == activation;
+      if (!has_op(*reader, ops) || reader->inputs.size() != 2) return false;
+      const Value operand = reader->inputs[reader->inputs[0] == value ? 1 : 0];
+      return flow_.is_activation(operand) == (other == Operand::activation);
     });
+  }
+
+  /// ONNX's norms need a scale, so PyTorch's default exporter gives ones and zeros to a norm that
+  /// has no parameters. Their made-up names tell them from a fresh norm's.
+  [[nodiscard]] bool is_placeholder(const GraphNode& node, std::size_t input) const {
+    const Value value = node.inputs[input];
+    return node.op.ends_with("Normalization") && flow_.name_of(value).starts_with("val_") &&
+           is_exporters_name(flow_.name_of(value)) &&
+           is_filled_with(*flow_.stored(value), input == 1 ? 1.0F : 0.0F);
+  }
+
+  [[nodiscard]] bool is_group_norm_result(Value value) const {
+    const GraphNode* reshape = flow_.producer(value);
+    if (reshape == nullptr || reshape->op != "Reshape") return false;
+    const GraphNode* core = flow_.producer(input_of(*reshape, 0));
+    return core != nullptr && is_group_norm_core(*core);
   }
 
   /// PyTorch writes a group norm as an instance norm between two reshapes, with a scale of ones and
@@ -238,7 +285,7 @@ class ConstantUseFinder {
 
   /// Which operand of a `MatMul` or a `Gemm` is a dense layer's matrix, if any.
   [[nodiscard]] std::size_t matrix_input(const GraphNode& node) const {
-    if (gives_angles(node)) return no_input;
+    if (gives_angles(node) || sums_selection(node)) return no_input;
     if (flow_.reads_constant(node, 1)) return 1;
     if (!flow_.reads_constant(node, 0)) return no_input;
     // A graph convolution is A (x W) or (A x) W, where A is the fixed adjacency matrix.
@@ -246,6 +293,17 @@ class ConstantUseFinder {
                               std::ranges::any_of(flow_.readers(node.outputs[0]),
                                                   [&](auto* next) { return is_dense_layer(next); });
     return is_adjacency ? no_input : 0;
+  }
+
+  /// True for a `MatMul` by zeros and ones alone, such as a causal mask or an adjacency matrix.
+  /// With a bias it is a layer whose matrix starts as the identity.
+  [[nodiscard]] bool sums_selection(const GraphNode& node) const {
+    if (node.op != "MatMul" || is_combined(node.outputs[0], {"Add"}, Operand::constant))
+      return false;
+    const std::size_t input = flow_.reads_constant(node, 1) ? 1 : 0;
+    if (!flow_.reads_constant(node, input)) return false;
+    const std::vector<StoredSource> sources = flow_.sources(node.inputs[input]);
+    return sources.size() == 1 && is_binary_mask(*sources[0].tensor);
   }
 
   [[nodiscard]] bool is_dense_layer(const GraphNode* node) const {

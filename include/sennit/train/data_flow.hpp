@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <set>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -81,9 +82,14 @@ class DataFlow {
       : graph_(graph), values_(graph.constants.size()), hashes_(value_hashes(graph)) {
     add_body(graph.body, {});
     for (const GraphInput& input : graph.inputs) at(input.value).is_activation = true;
-    mark_activations(false);
+    for (const auto& [name, value] : graph.parameters) at(value).name = name;
+    // A product of two constants is either a layer on constant queries, whose result is an
+    // activation, or a step in the formula of a later layer's weights. Only its readers tell which.
+    // So first find the layers that the inputs reach, then trace their weights' formulas back, and
+    // then spread activations again, now also from the layers on constants that are in no formula.
+    spread_activations([](const GraphNode& /*node*/) { return false; });
     mark_weight_formulas();
-    mark_activations(true);
+    spread_activations([this](const GraphNode& node) { return is_constant_layer(node); });
   }
 
   /// Each comes after those that it reads.
@@ -105,6 +111,9 @@ class DataFlow {
   [[nodiscard]] const std::vector<const GraphNode*>& readers(Value value) const {
     return at(value).readers;
   }
+
+  /// Empty for a value that is no parameter.
+  [[nodiscard]] const std::string& name_of(Value value) const { return at(value).name; }
 
   /// The tensor of an initializer or of a `Constant` node, or null.
   [[nodiscard]] const Tensor* stored(Value value) const {
@@ -135,6 +144,7 @@ class DataFlow {
 
  private:
   struct ValueFacts {
+    std::string name;
     const GraphNode* producer = nullptr;
     std::vector<const GraphNode*> readers;
     bool is_activation = false;
@@ -162,10 +172,11 @@ class DataFlow {
     }
   }
 
-  void mark_activations(bool with_constant_layers) {
+  /// Marks the outputs of each node that reads an activation, has branches, or `is_origin`.
+  template <class IsOrigin>
+  void spread_activations(const IsOrigin& is_origin) {
     for (const auto& [node, branches] : nodes_) {
-      bool is_active =
-          !node->branches.empty() || (with_constant_layers && is_constant_layer(*node));
+      bool is_active = !node->branches.empty() || is_origin(*node);
       for (std::size_t input = 0; input < node->inputs.size(); ++input)
         is_active = is_active || (reads_values(*node, input) && is_activation(node->inputs[input]));
       for (const Value output : node->outputs) {
@@ -174,6 +185,8 @@ class DataFlow {
     }
   }
 
+  /// From the outputs back, marks the constants that layers take as weights, and all that those are
+  /// computed from.
   void mark_weight_formulas() {
     for (std::size_t i = nodes_.size(); i-- > 0;) {
       const GraphNode& node = *nodes_[i].node;

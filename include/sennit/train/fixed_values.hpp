@@ -32,9 +32,9 @@ inline bool is_additive_mask(const Tensor& tensor) {
 
 /// True if it holds both zeros and ones, and nothing else.
 inline bool is_binary_mask(const Tensor& tensor) {
-  const auto zeros = std::ranges::count(tensor.values(), 0.0F);
-  const auto ones = std::ranges::count(tensor.values(), 1.0F);
-  return zeros > 0 && ones > 0 && zeros + ones == tensor.size();
+  const auto is_binary = [](float value) { return value == 0 || value == 1; };
+  return std::ranges::all_of(tensor.values(), is_binary) && !is_filled_with(tensor, 0) &&
+         !is_filled_with(tensor, 1);
 }
 
 /// True for a table of sinusoidal or rotary positions: down each column runs a sine wave of

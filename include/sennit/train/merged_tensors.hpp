@@ -14,6 +14,7 @@
 
 #include <sennit/train/constant_uses.hpp>
 #include <sennit/train/dropped_biases.hpp>
+#include <sennit/train/lost_names.hpp>
 #include <sennit/train/options.hpp>
 #include <sennit/train/parameter_names.hpp>
 
@@ -255,9 +256,13 @@ inline Graph resolve_merged_tensors(Graph graph, const TrainOptions& options) {
   if (Access::data(graph).imported.empty() && options.tied.empty() && options.separate.empty())
     return graph;
   const GraphData before = Access::data(graph);
+  // A merged tensor has the name of only one of its layers. Options that select layers may mean to
+  // train the others, so then only the full name freezes it for all.
+  const NameChoice freezing{{"frozen", &options.frozen}, {"trained", &options.trained}};
+  const bool selects_layers = !layer_entries(before, options).empty();
   const auto is_frozen = [&](const std::string& name) {
-    const auto has = [&](const std::string& entry) { return covers(entry, name); };
-    return std::ranges::any_of(options.frozen, has) && std::ranges::none_of(options.trained, has);
+    const NameChoice::Decision decision = freezing.decide(name);
+    return decision.is_first && (!selects_layers || *decision.entry == name);
   };
   SharingEditor editor{std::move(graph)};
   std::vector<std::string> undecided;
@@ -276,7 +281,25 @@ inline Graph resolve_merged_tensors(Graph graph, const TrainOptions& options) {
         quoted_names(undecided),
         ". Exporters store equal tensors only once, so the file does not tell whether those layers "
         "share a parameter. List each name in TrainOptions::tied, to train one parameter, or in "
-        "TrainOptions::separate, to train a copy for each layer. The name \"\" stands for all."});
+        "TrainOptions::separate, to train a copy for each layer. The name \"\" stands for all. To "
+        "freeze a tensor in all of its layers, list its full name in TrainOptions::frozen."});
+}
+
+/// The parameters that several layers read, and that are neither tied nor separated yet.
+inline std::vector<std::string> undecided_merged_tensors(const GraphData& graph) {
+  if (graph.imported.empty()) return {};
+  const DataFlow flow{graph};
+  std::map<std::int32_t, SharingEditor::Group> groups;
+  for (const ConstantUse& use : find_constant_uses(flow))
+    groups[use.value.id()].uses.push_back(use);
+  std::vector<std::string> names;
+  for (const auto& [name, value] : graph.parameters) {
+    const auto imported = graph.imported.find(value.id());
+    if (imported != graph.imported.end() && imported->second.may_be_merged &&
+        groups[value.id()].is_shared())
+      names.push_back(name);
+  }
+  return names;
 }
 
 /// Separates the parameters of these full names, and leaves all others as they are.

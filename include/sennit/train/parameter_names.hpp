@@ -21,6 +21,19 @@ inline bool covers(std::string_view entry, std::string_view name) {
          std::string_view{"./:#_-"}.find(entry.back()) != std::string_view::npos;
 }
 
+/// "w" for the copy "w#2", and for "w" itself.
+inline std::string without_copy_number(const std::string& name) {
+  return name.substr(0, name.rfind('#'));
+}
+
+/// True for the names that PyTorch's exporters give to tensors which they computed themselves:
+/// "onnx::MatMul_23", "val_7", or a bare number.
+inline bool is_exporters_name(const std::string& name) {
+  if (name.starts_with("onnx::")) return true;
+  const std::string number = without_copy_number(name).substr(name.starts_with("val_") ? 4 : 0);
+  return !number.empty() && number.find_first_not_of("0123456789") == std::string::npos;
+}
+
 /// The names in quotes, with commas between them. A long list is cut short.
 inline std::string quoted_names(const std::vector<std::string>& names) {
   constexpr std::size_t most = 32;

@@ -3,14 +3,15 @@
 // Which of a graph's parameters are trained, and where each lies in the flat buffers.
 
 #include <algorithm>
-#include <bit>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
 #include <sennit/graph/graph.hpp>
 #include <sennit/train/constant_uses.hpp>
+#include <sennit/train/lost_names.hpp>
 #include <sennit/train/options.hpp>
 #include <sennit/train/parameter_names.hpp>
 
@@ -19,6 +20,7 @@ namespace sennit::detail {
 struct Parameter {
   /// In the order of the buffers. A setting, such as a Resize's scales, stays in the graph.
   enum class Role { trained, statistic, frozen, setting };
+  enum class Use { running_mean, running_variance, other };
 
   std::string name;
   Value value;
@@ -31,9 +33,10 @@ struct Parameter {
   /// Unless 0, it is a layer's matrix in rows of so many values, which a narrow precision rounds.
   int64_t depth = 0;
   int64_t offset = 0;
-  unsigned uses = 0;  ///< A bit for each of: a running mean, a running variance, anything else.
+  std::set<Use> uses{};  ///< What the nodes read it as.
 
   [[nodiscard]] int64_t size() const { return size_of(shape); }
+  [[nodiscard]] bool stays_constant() const { return is_constant && role == Role::frozen; }
 
   [[nodiscard]] ParameterRole public_role() const {
     if (role == Role::trained) return ParameterRole::trained;
@@ -60,10 +63,21 @@ class ParameterTable {
     Sources sources;
     for (const auto& [id, place] : places_) sources[id] = {place};
     find_roles(graph.body, sources);
-    find_constants(graph);
-    apply_options(graph, options);
+    const NameChoice choice{{"trained", &options.trained}, {"frozen", &options.frozen}};
+    choice.require_valid(graph);
+    std::vector<ConstantUse> uses;
+    Substitutes substitutes;
+    const std::optional<DataFlow> flow =
+        graph.imported.empty() ? std::nullopt : std::make_optional<DataFlow>(graph);
+    if (flow) {
+      uses = find_constant_uses(*flow);
+      substitutes =
+          LostNames{graph, *flow, uses}.substitutes(choice, layer_entries(graph, options));
+    }
+    find_constants(graph, uses);
+    apply_options(graph, options, choice, substitutes);
     for (const Parameter& one : list) {
-      if (one.role == Role::statistic && !std::has_single_bit(one.uses))
+      if (one.role == Role::statistic && one.uses.size() > 1)
         fail({"\"", one.name,
               "\" is a batch norm's running statistic, but also serves as something else; ",
               "give each use a parameter of its own, or freeze it."});
@@ -88,13 +102,18 @@ class ParameterTable {
  private:
   /// For a value's id, the places in `list` of the parameters that it only rearranges.
   using Sources = std::map<std::int32_t, std::set<std::size_t>>;
+  using Substitutes = std::map<std::string, std::string>;  ///< As `LostNames` gives them.
 
   static void note_reader(Parameter& one, const GraphNode& node, std::size_t input) {
     if (node.op == "Range" || (input > 0 && has_op(node, {"Resize", "Upsample", "Dropout"})))
       one.role = Role::setting;
     const bool is_statistic = node.op == "BatchNormalization" && input >= 3;
-    if (is_statistic) one.role = std::max(one.role, Role::statistic);
-    one.uses |= !is_statistic ? 4U : input == 3 ? 1U : 2U;
+    if (is_statistic) {
+      one.role = std::max(one.role, Role::statistic);
+      one.uses.insert(input == 3 ? Parameter::Use::running_mean : Parameter::Use::running_variance);
+    } else {
+      one.uses.insert(Parameter::Use::other);
+    }
     if (one.shape.size() < 2 || one.size() == 0) return;
     if (input == 1 && has_op(node, {"Conv", "ConvTranspose"}))
       one.depth = one.size() / one.shape[0];
@@ -122,16 +141,13 @@ class ParameterTable {
 
   /// A parameter that the user declared is a weight wherever it stands. An imported one is a weight
   /// only in a layer.
-  void find_constants(const GraphData& graph) {
+  void find_constants(const GraphData& graph, const std::vector<ConstantUse>& uses) {
     std::set<std::int32_t> weights;
-    if (!graph.imported.empty()) {
-      const DataFlow flow{graph};
-      for (const ConstantUse& use : find_constant_uses(flow)) {
-        const auto place = places_.find(use.value.id());
-        if (place == places_.end()) continue;
-        if (use.kind == ConstantUse::Kind::weight) weights.insert(use.value.id());
-        if (use.kind == ConstantUse::Kind::setting) list[place->second].role = Role::setting;
-      }
+    for (const ConstantUse& use : uses) {
+      const auto place = places_.find(use.value.id());
+      if (place == places_.end()) continue;
+      if (use.kind == ConstantUse::Kind::weight) weights.insert(use.value.id());
+      if (use.kind == ConstantUse::Kind::setting) list[place->second].role = Role::setting;
     }
     for (Parameter& one : list) {
       const std::int32_t id = one.value.id();
@@ -141,12 +157,12 @@ class ParameterTable {
     }
   }
 
-  void apply_options(const GraphData& graph, const TrainOptions& options) {
-    const NameChoice choice{{"trained", &options.trained}, {"frozen", &options.frozen}};
-    choice.require_valid(graph);
+  void apply_options(const GraphData& graph, const TrainOptions& options, const NameChoice& choice,
+                     const Substitutes& substitutes) {
     std::set<std::int32_t> named;  // in `trained`, by a full name
     for (const auto& [name, value] : graph.parameters) {
-      const NameChoice::Decision decision = choice.decide(name);
+      const NameChoice::Decision decision =
+          choice.decide(substitutes.contains(name) ? substitutes.at(name) : name);
       if (decision.entry == nullptr) continue;
       Parameter& one = list[places_.at(value.id())];
       if (!decision.is_first) one.is_frozen_by_user = true;

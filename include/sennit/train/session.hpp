@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <utility>
@@ -15,6 +16,7 @@
 #include <sennit/exec/model_io.hpp>
 #include <sennit/rnn/checks.hpp>
 #include <sennit/train/flat_state.hpp>
+#include <sennit/train/graph_hash.hpp>
 #include <sennit/train/losses.hpp>
 #include <sennit/train/plans.hpp>
 #include <sennit/train/progress.hpp>
@@ -39,6 +41,8 @@ class TrainingSession {
   const OptimiserFacts optimiser;
   TrainingProgress progress;
   FlatState state;
+  /// Of the constants as the graph had them, whatever has been set since. Empty if there are none.
+  const std::string constants_hash;
   const Graph network;  ///< With no values for the parameters.
   int64_t pending = 0;  ///< Batches in the gradients.
 
@@ -54,6 +58,7 @@ class TrainingSession {
                      ? options.loss_scaling.value_or(LossScaling{})
                      : options.loss_scaling},
         state(Access::data(graph), options, optimiser.states, *device),
+        constants_hash(hash_of_constants(Access::data(graph))),
         network(without_weights(std::move(graph))),
         objective_(with_loss(network, loss)),
         training_(build, objective_, state.table, options, *device, true),
@@ -202,6 +207,16 @@ class TrainingSession {
     require_positive("LossScaling", "initial", scaling.initial);
     require_in_range({"LossScaling", "interval"}, scaling.interval, 1);
     return options;
+  }
+
+  [[nodiscard]] std::string hash_of_constants(const GraphData& graph) const {
+    std::optional<Digest> digest;
+    for (const Parameter& one : state.table.list) {
+      if (!one.stays_constant()) continue;
+      if (!digest) digest.emplace();
+      add_to_digest(digest->add(one.name), *graph.constants[to_size(one.value.id())]);
+    }
+    return digest ? hex_digits(digest->value) : "";
   }
 
   [[nodiscard]] Graph without_weights(Graph graph) const {

@@ -2,6 +2,8 @@
 
 // A trainer's part of a checkpoint.
 
+#include <algorithm>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -13,6 +15,7 @@ namespace sennit::detail {
 
 inline constexpr const char* graph_key = "trainer.hash_of_graph";
 inline constexpr const char* loss_key = "trainer.hash_of_loss";
+inline constexpr const char* constants_key = "trainer.hash_of_constants";
 
 using SettingList = std::vector<std::pair<std::string, std::string>>;
 
@@ -53,6 +56,28 @@ inline void require_graph(const TensorDict& dict, const std::string& key, const 
         " here). To start a new run from its weights, use read_weights and set_weights."});
 }
 
+/// Refuses a checkpoint that would replace constants, such as a mask, unless its run began with the
+/// ones that this trainer began with. Then `set_weights` changed them in that run, and resuming it
+/// restores them. A checkpoint of version 1 has no such hash, and its run may have trained them.
+inline void require_constants(const TensorDict& dict, const TrainingSession& session) {
+  const auto found = dict.metadata.find(constants_key);
+  if (found == dict.metadata.end() || found->second == session.constants_hash) return;
+  const FlatState& state = session.state;
+  const std::vector<float> all = state.read(state.master_weights(), Parameter::Role::frozen);
+  std::vector<std::string> different;
+  for (const Parameter& one : state.table.list) {
+    if (!one.stays_constant()) continue;
+    const Array<float> saved = dict.get<float>("weights/" + one.name);
+    if (!std::ranges::equal(std::as_bytes(std::span{saved.data(), saved.size()}),
+                            std::as_bytes(FlatState::part(all, one))))
+      different.push_back(one.name);
+  }
+  if (different.empty()) return;
+  fail({"it is another model's: it has other values for the constants ", quoted_names(different),
+        ". To take those too, give the network the checkpoint's weights first, with read_weights "
+        "and set_weights."});
+}
+
 inline std::string state_prefix(int index) { return "optimiser" + std::to_string(index) + '/'; }
 
 inline void store_session(const TrainingSession& session, TensorDict& dict) {
@@ -64,6 +89,7 @@ inline void store_session(const TrainingSession& session, TensorDict& dict) {
   session.progress.store(dict);
   dict.metadata[graph_key] = graph_hash(Access::data(session.network));
   dict.metadata[loss_key] = graph_hash(Access::data(session.objective()));
+  if (!session.constants_hash.empty()) dict.metadata[constants_key] = session.constants_hash;
   store_weights(session, "weights/", dict);
   for (int i = 0; i < session.optimiser.states; ++i)
     state.store(state.state(i), Parameter::Role::trained, state_prefix(i), dict);
@@ -86,6 +112,7 @@ inline void load_session(TrainingSession& session, const TensorDict& dict) {
     if (key != "trainer.trained" || dict.metadata.contains(key))  // version 1 has no such setting
       require_setting(dict, key, value);
   }
+  require_constants(dict, session);
   const std::vector<float> weights = gather_weights(session, "weights/", dict);
   const TrainingProgress progress = session.progress.loaded(dict);
   std::vector<std::vector<float>> states(to_size(session.optimiser.states));

@@ -56,8 +56,8 @@ class TrainingModeRemover {
     for (std::size_t i = 1; i < node.outputs.size(); ++i) {
       if (node.outputs[i] && read_.contains(node.outputs[i].id()))
         fail({"output ", i, " of the batch norm \"", node.name,
-              "\" is read, but a trainer keeps the statistics itself; export it without that "
-              "output."});
+              "\" is read, but a trainer keeps the statistics itself; ",
+              "export it without that output."});
     }
     node.outputs.resize(1);
     Attributes others;

@@ -121,8 +121,30 @@ inline TensorDict plain_weights(const TensorDict& dict) {
 /// The parameter of `graph` that `name` is a separate copy of, as "w#2" is of "w". Empty if there
 /// is none, or if the graph has that copy itself.
 inline std::string copied_parameter(const std::string& name, const GraphData& graph) {
-  const std::string stem = name.substr(0, name.rfind('#'));
+  const std::string stem = without_copy_number(name);
   return graph.parameters.contains(stem) && !graph.parameters.contains(name) ? stem : "";
+}
+
+/// Refuses to give the tensor `name` of `weights` to several layers of the graph, if `weights` has
+/// others that could be meant for some of them: tensors of that shape, with other values, that no
+/// parameter takes. A state dict has those under the names that the exporter dropped.
+inline void require_no_rivals(const TensorDict& weights, const GraphData& graph,
+                              const std::string& name) {
+  if (!weights.contains(name)) return;
+  std::vector<std::string> rivals;
+  for (const std::string& other : weights.names()) {
+    if (!graph.parameters.contains(other) && weights.shape(other) == weights.shape(name) &&
+        Tensor{weights.get<float>(other)} != Tensor{weights.get<float>(name)})
+      rivals.push_back(other);
+  }
+  if (rivals.empty()) return;
+  fail({"the exporter stored \"", name,
+        "\" once for several layers, and the file does not tell "
+        "whether any of ",
+        quoted_names(rivals), " belongs to one of them. Name those layers' tensors \"", name,
+        "\", \"", name,
+        "#2\" and so on, in the order in which they run, or erase those that "
+        "belong to none, or export the network with these weights."});
 }
 
 /// Adds to `weights` what `TrainOptions::separate` added to the graph, so that the weights of a
@@ -137,11 +159,13 @@ inline void add_missing_copies(TensorDict& weights, const GraphData& graph) {
       if (weights.contains(layer + ".weight") && !weights.shape(layer + ".weight").empty())
         weights.set(name, Array<float>{Shape{weights.shape(layer + ".weight")[0]}});
     }
-    const std::string stem = name.substr(0, name.rfind('#'));
+    const std::string stem = without_copy_number(name);
     const auto original = graph.parameters.find(stem);
     if (original != graph.parameters.end() && original->second == imported->second.original &&
-        weights.contains(stem))
+        weights.contains(stem)) {
+      require_no_rivals(weights, graph, stem);
       weights.set(name, weights.get<float>(stem));
+    }
   }
 }
 
@@ -187,7 +211,8 @@ inline void require_taken(const TensorDict& weights, const GraphData& graph) {
 /// other layers are ignored, so a part of a network can take its weights from the whole. One that
 /// is left over in a layer of this graph, by its name up to the last dot, is refused, and so is a
 /// value that is not finite. If the weights were trained with `TrainOptions::separate`, the graph
-/// gets the same copies. After an error the graph is as it was.
+/// gets the same copies. A tensor that an exporter merged is refused if an ignored one could be
+/// meant for one of its layers. After an error the graph is as it was.
 inline void set_weights(Graph& graph, const TensorDict& weights) {
   using namespace detail;
   graph = naming(Access::data(graph).name + ": the weights do not fit", [&] {
@@ -203,6 +228,8 @@ inline void set_weights(Graph& graph, const TensorDict& weights) {
     GraphData& data = Access::data(result);
     add_missing_copies(plain, data);
     require_taken(plain, data);
+    for (const std::string& name : undecided_merged_tensors(data))
+      require_no_rivals(plain, data, name);
     std::map<std::int32_t, std::string> first_names;
     for (const auto& [name, value] : data.parameters) {
       auto& tensor = data.constants[to_size(value.id())];
