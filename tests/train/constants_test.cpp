@@ -179,6 +179,14 @@ TEST_CASE("a matrix of zeros and ones stays, unless it has a bias", "[train][imp
   require_constants(n, y, {"left", "right"});
 }
 
+TEST_CASE("an adjacency matrix stays over several hops", "[train][imported]") {
+  FileNet n{{4, 3}};
+  const Value adjacency = n.tensor("adjacency", {4, 4});
+  const Value first = n("MatMul", {n.x, n.tensor("weight", {3, 2})});
+  const Value second = n("Add", {n("MatMul", {adjacency, first}), first});
+  require_constants(n, n("MatMul", {adjacency, second}), {"adjacency"});
+}
+
 TEST_CASE("the deviation of an input that was centred stays", "[train][imported]") {
   FileNet n{{3, 4}};
   const Value centred = n("Sub", {n.x, n("ReduceMean", {n.x, n.list({0})})});
@@ -222,6 +230,8 @@ TEST_CASE("a matrix that the exporter renamed is frozen with its layer", "[train
   CHECK(frozen("node_3", {.frozen = {"body", stem + "2"}}) == body);
   CHECK(frozen("node_3", {.frozen = {"body", stem}}) == body);
   CHECK_REFUSED(frozen("node_3", {.frozen = {"body"}}), stem + "2", "full name");
+  CHECK_REFUSED(frozen("/body_1/fc/MatMul", {.frozen = {"body"}}), stem + "2");
+  CHECK_REFUSED(frozen("/body/MatMul", {.frozen = {"body.0"}}), stem + "2");
   CHECK_REFUSED(frozen("/MatMul", {.frozen = {""}, .trained = {"head"}}), stem + "2");
 }
 

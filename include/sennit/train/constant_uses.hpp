@@ -288,11 +288,20 @@ class ConstantUseFinder {
     if (gives_angles(node) || sums_selection(node)) return no_input;
     if (flow_.reads_constant(node, 1)) return 1;
     if (!flow_.reads_constant(node, 0)) return no_input;
-    // A graph convolution is A (x W) or (A x) W, where A is the fixed adjacency matrix.
-    const bool is_adjacency = is_dense_layer(flow_.producer(input_of(node, 1))) ||
-                              std::ranges::any_of(flow_.readers(node.outputs[0]),
-                                                  [&](auto* next) { return is_dense_layer(next); });
+    // A propagation over several hops reads the same adjacency matrix for each.
+    const bool is_adjacency =
+        std::ranges::any_of(flow_.readers(node.inputs[0]), [&](const GraphNode* reader) {
+          return reader->inputs[0] == node.inputs[0] && is_graph_convolution(*reader);
+        });
     return is_adjacency ? no_input : 0;
+  }
+
+  /// True for the product by A in A (x W) or in (A x) W, where A is the fixed adjacency matrix.
+  [[nodiscard]] bool is_graph_convolution(const GraphNode& node) const {
+    return has_op(node, {"MatMul", "Gemm"}) &&
+           (is_dense_layer(flow_.producer(input_of(node, 1))) ||
+            std::ranges::any_of(flow_.readers(node.outputs[0]),
+                                [&](auto* next) { return is_dense_layer(next); }));
   }
 
   /// True for a `MatMul` by zeros and ones alone, such as a causal mask or an adjacency matrix.

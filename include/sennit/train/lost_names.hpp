@@ -50,6 +50,15 @@ inline std::string module_of(const GraphNode& node) {
   return path;
 }
 
+/// "block.fc" for "block_1.fc", which is how that exporter names the second call of a module.
+inline std::string without_call_numbers(std::string path) {
+  for (std::size_t at = path.find('_'); at != std::string::npos; at = path.find('_', at + 1)) {
+    const std::size_t end = std::min(path.find_first_not_of("0123456789", at + 1), path.size());
+    if (end > at + 1 && (end == path.size() || path[end] == '.')) path.erase(at, end - at);
+  }
+  return path;
+}
+
 /// Decides between `trained` and `frozen` for imported weights, by the layers that they are in.
 class LostNames {
  public:
@@ -128,11 +137,14 @@ class LostNames {
     if (const std::string bias = bias_name(node); !bias.empty())
       return bias.substr(0, bias.rfind("bias")) + "weight";
     const std::string path = module_of(node);
-    // A module may use the weights of its children, so an entry below it could mean this one.
-    const auto is_below = [&](const std::string& entry) {
-      return entry.size() > path.size() + 1 && covers(path, entry);
+    // An entry below the module could mean this weight, since a module may use its children's. So
+    // could one for "block", if "block_1" is a second call of it and no module of its own.
+    const auto is_ambiguous = [&](const std::string& entry) {
+      return !covers(entry, path + '.') &&
+             (covers(path, entry) || covers(entry, without_call_numbers(path) + '.'));
     };
-    if (path.empty() || !nodes_tell_modules_ || std::ranges::any_of(entries, is_below)) return "";
+    if (path.empty() || !nodes_tell_modules_ || std::ranges::any_of(entries, is_ambiguous))
+      return "";
     return path + '.';
   }
 
