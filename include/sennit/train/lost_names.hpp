@@ -100,11 +100,12 @@ class LostNames {
       }
     }
     if (unknown.empty() || entries.empty()) return found;
-    fail({"frozen and trained select layers by ", quoted_names(entries),
-          ", but the exporter merged or renamed ", quoted_names(unknown),
-          ", so the file does not tell which layers those belong to. List each by its full name in "
-          "TrainOptions::frozen or in TrainOptions::trained. NAME also covers its copies, NAME#2 "
-          "and so on, which are numbered in the order in which their layers run."});
+    fail(
+        {"frozen and trained select layers by ", quoted_names(entries),
+         ", but the exporter merged or renamed ", quoted_names(unknown),
+         ", so the file does not tell which layers those belong to. ",
+         "List each by its full name in TrainOptions::frozen or in TrainOptions::trained. ",
+         "NAME also covers its copies, NAME#2 and so on, which are in the order of their layers."});
   }
 
  private:

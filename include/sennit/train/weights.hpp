@@ -138,13 +138,11 @@ inline void require_no_rivals(const TensorDict& weights, const GraphData& graph,
       rivals.push_back(other);
   }
   if (rivals.empty()) return;
-  fail({"the exporter stored \"", name,
-        "\" once for several layers, and the file does not tell "
-        "whether any of ",
-        quoted_names(rivals), " belongs to one of them. Name those layers' tensors \"", name,
-        "\", \"", name,
-        "#2\" and so on, in the order in which they run, or erase those that "
-        "belong to none, or export the network with these weights."});
+  fail({"the exporter stored \"", name, "\" once for several layers, ",
+        "and the file does not tell whether any of ", quoted_names(rivals),
+        " belongs to one of them. Name those layers' tensors \"", name, "\", \"", name,
+        "#2\" and so on, in the order in which they run, ",
+        "or erase those that belong to none, or export the network with these weights."});
 }
 
 /// Adds to `weights` what `TrainOptions::separate` added to the graph, so that the weights of a
