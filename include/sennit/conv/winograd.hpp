@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 
@@ -65,8 +66,9 @@ class WinogradPlan final : public ConvPlan {
       const int64_t group = stage / blocks_;
       const WinogradBlock block{kernels_, scheme_, operands,
                                 share(tiles_, blocks_, stage % blocks_), worker.scratch};
+      if (worker.staged == Worker::nothing) std::construct_at(block.screened_image());
       if (std::exchange(worker.staged, stage) != stage) {
-        OutlierGuard::Image image;
+        ScreenedImage& image = *block.screened_image();
         block.transform_input(group, guard_ ? guard_->importance(packed, group) : nullptr,
                               [&](const WinogradTile& place, float energy) {
                                 return guard_ && guard_->has_outlier(packed, operands.input, group,

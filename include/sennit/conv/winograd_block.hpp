@@ -5,6 +5,7 @@
 #include <cstddef>
 
 #include <sennit/conv/kernel_table.hpp>
+#include <sennit/conv/winograd_outliers.hpp>
 #include <sennit/conv/winograd_scheme.hpp>
 #include <sennit/core/sizes.hpp>
 #include <sennit/gemm/layer_operands.hpp>
@@ -25,10 +26,14 @@ class WinogradBlock {
         tiles_(tiles),
         v_point_(scheme.v_point_floats()),
         m_point_(scheme.m_point_floats()),
-        outliers_(reinterpret_cast<bool*>(scratch)),
+        screened_image_(reinterpret_cast<ScreenedImage*>(scratch)),
+        outliers_(reinterpret_cast<bool*>(screened_image_ + 1)),
         v_(reinterpret_cast<float*>(scratch + cache_line_bytes)),
         m_(v_ + scheme.points() * v_point_),
         half_(m_ + scheme.points() * m_point_) {}
+
+  /// A place in the scratch memory that lasts from block to block.
+  [[nodiscard]] ScreenedImage* screened_image() const { return screened_image_; }
 
   /// Fills V from the channels of `group`. Unless `importance` is null it also measures each tile's
   /// energy, and notes those of which `has_outlier(tile, energy)` is true. See `OutlierGuard`.
@@ -139,7 +144,8 @@ class WinogradBlock {
 
  private:
   using Window = WinogradAxis::Window;
-  static_assert(WinogradScheme::max_block_tiles * sizeof(bool) <= cache_line_bytes);
+  static_assert(sizeof(ScreenedImage) + WinogradScheme::max_block_tiles * sizeof(bool) <=
+                cache_line_bytes);
 
   [[nodiscard]] const WinogradTransforms& transforms(const WinogradAxis& axis) const {
     return kernels_.winograd.transforms[to_size(axis.points())];
@@ -207,6 +213,7 @@ class WinogradBlock {
   Range tiles_;
   int64_t v_point_;
   int64_t m_point_;
+  ScreenedImage* screened_image_;
   bool* outliers_;  ///< For each tile. Like V, they last from strip to strip.
   float* v_;
   float* m_;

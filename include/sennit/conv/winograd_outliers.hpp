@@ -25,6 +25,13 @@
 
 namespace sennit::detail {
 
+/// What a worker has found out about the image and the group of its last tile.
+struct ScreenedImage {
+  int64_t key = -1;
+  /// Below 1 if most of the energy cancels, so that the outputs' squares are only this share of it.
+  float kept = 1;
+};
+
 /// Finds the tiles that have an outlier, and computes them by MEC. Its part of the packed weights
 /// is `outlier_guard`: MEC's weights, and then the table of an `OutputScale`.
 class OutlierGuard {
@@ -42,7 +49,7 @@ class OutlierGuard {
                  .columns = geometry.group_filters},
                 WinogradScheme::usual_strip_columns),
         probe_width_(
-            std::clamp<int64_t>(16 / geometry.group_channels, 1, (geometry.x.taps + 1) / 2)),
+            std::clamp<int64_t>(32 / geometry.group_channels, 1, (geometry.x.taps + 1) / 2)),
         largest_ratio_(kernels.gemm.per_word == 1 ? largest_ratio(scheme) : ordinary_ratio) {}
 
   [[nodiscard]] int64_t floats() const {
@@ -58,24 +65,16 @@ class OutlierGuard {
     return scale_.importance(table(packed), group);
   }
 
-  /// What the tiles of one image and one group have in common.
-  struct Image {
-    int64_t index = -1;
-    /// Below 1 if most of the energy cancels, so that the outputs' squares are only this share of
-    /// it.
-    float kept = 1;
-  };
-
   /// `energy` is that of all the tile's inputs, which the transform measures as it reads them. No
   /// pixel has more, so it clears nearly all tiles: against the bias, or else against a few pixels
-  /// that stand for the windows. `image` is kept from tile to tile of one group.
+  /// that stand for the windows. `image` is kept from tile to tile of one run.
   [[nodiscard]] bool has_outlier(const PackedWeights& packed, const View<const float, 4>& input,
                                  int64_t group, const WinogradTile& tile, float energy,
-                                 Image& image) const {
+                                 ScreenedImage& image) const {
     if (!is_finite(energy)) return true;
-    if (image.index != tile.image) {
+    if (const int64_t key = tile.image * geometry_.groups + group; image.key != key) {
       // Trained filters cancel a part of any input, which the ratio's margin covers.
-      image = {tile.image,
+      image = {key,
                std::min(8 * scale_.uncancelled(table(packed), input, tile.image, group), 1.0F)};
     }
     const auto taps = static_cast<float>(geometry_.y.taps * geometry_.x.taps);
