@@ -13,6 +13,8 @@ sennit_add_program(conv
 sennit_add_program(subnormals SOURCES core/subnormals.cpp
   LIBRARIES sennit::precompiled benchmark::benchmark)
 target_include_directories(conv PRIVATE . ../tests)
+sennit_add_program(outliers SOURCES conv/outliers.cpp conv/layers.cpp LIBRARIES sennit::precompiled)
+target_include_directories(outliers PRIVATE . ../tests)
 
 if(SENNIT_CUDA)
   add_subdirectory(cuda)

@@ -61,7 +61,7 @@ TEST_CASE("an outlier of any size reaches only its own windows, on every team", 
     problem.epilogue = random_epilogue(random, problem.shape.filters, problem.shape.output_size());
     problem.epilogue.activation = {};  // which would hide the outlier's own outputs
     const std::vector<double> clean = problem.reference();
-    const float outlier = random.pick<float>(
+    const auto outlier = random.pick<float>(
         {not_a_number, endless, -endless, 1e20F, -9999, 65535, -32768, 3000, 1000, 300, 100, 30});
     plant(problem, outlier, random);
     const std::vector<double> reference = problem.reference();
@@ -127,6 +127,25 @@ TEST_CASE("an outlier is found on an offset that the filters or the bias cancel"
   }
 }
 
+TEST_CASE("no-data pixels are found beside a foreground on a background of zeros", "[kernels]") {
+  Random random{5};
+  ConvProblem problem = random_conv(
+      {.height = 40, .width = 40, .channels = 32, .filters = 32, .kernel = {3, 3}}, random);
+  problem.epilogue.bias.clear();
+  const auto fill_rows = [&](std::int64_t first, std::int64_t count, float value) {
+    std::fill_n(&problem.input[first * 40 * 32], count * 40 * 32, value);
+  };
+  const std::int64_t foreground_rows = GENERATE(1, 14);
+  fill_rows(foreground_rows, 40 - foreground_rows, 0);
+  const std::vector<double> clean = problem.reference();
+  fill_rows(21, 19, -9999);
+  const std::vector<double> reference = problem.reference();
+  for (const Isa isa : tested_isas()) {
+    const auto output = problem.run({.algorithm = ConvAlgorithm::winograd, .isa = isa});
+    CHECK(worst_clean_error(output, clean, reference) <= 1e-4);
+  }
+}
+
 TEST_CASE("Winograd leaves ordinary tiles to itself", "[kernels]") {
   // MEC adds whole numbers exactly, and Winograd's transforms round them.
   Random random{2};
@@ -161,8 +180,8 @@ TEST_CASE("flat and offset maps are convolved as accurately as random ones", "[k
   for (std::int64_t seed = 0; seed < cases(60); ++seed) {
     Random random{9500 + seed};
     ConvProblem problem = random_conv(random_shape(random), random);
-    const float offset = random.pick<float>({255, 1000, 30000});
-    const float spread = random.pick<float>({0, 1});
+    const auto offset = random.pick<float>({255, 1000, 30000});
+    const auto spread = random.pick<float>({0, 1});
     for (float& value : problem.input) value = offset + spread * value;
     // Weights of one sign, so that the outputs are as large as their terms.
     for (float& weight : problem.weights) weight = std::abs(weight);

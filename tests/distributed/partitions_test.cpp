@@ -97,8 +97,10 @@ struct JoinedPartitions {
   /// The partitions lie far apart.
   static Tensors batch_of(const std::vector<std::int64_t>& items) {
     Tensors batch = Cluster::batch_of(items);
-    for (std::size_t i = 0; i < 2 * items.size(); ++i)
-      batch[0].values()[i] += static_cast<float>(items[i / 2] / 4 * 20);
+    for (std::size_t i = 0; i < 2 * items.size(); ++i) {
+      const std::int64_t partition = items[i / 2] / 4;
+      batch[0].values()[i] += static_cast<float>(20 * partition);
+    }
     return batch;
   }
 

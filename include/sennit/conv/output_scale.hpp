@@ -62,20 +62,55 @@ class OutputScale {
                                   int64_t image, int64_t group) const {
     const int64_t height = geometry_.y.inputs;
     const int64_t width = geometry_.x.inputs;
-    const int64_t neighbour = width > 1 ? input.strides()[2] : height > 1 ? input.strides()[1] : 0;
     // In eighths of the image, with no two in one row or column.
     constexpr std::array<std::array<int64_t, 2>, 4> places{{{1, 3}, {3, 7}, {5, 1}, {7, 5}}};
     std::array<float, 2> least{1, 1};
     for (const auto& [y, x] : places) {
       const float* pixel = &input(image, y * (height - 1) / 8, x * (width - 1) / 8,
                                   group * geometry_.group_channels);
-      const float share = uncancelled_at(table, group, pixel, pixel + neighbour);
+      const float share = uncancelled_at(table, group, pixel, pixel + neighbour_step(input));
       least = {std::min(least[0], share), std::clamp(share, least[0], least[1])};
     }
     return least[1];
   }
 
+  /// The energy of a quiet pixel of the foreground, in an image with a background of zeros; or 0 if
+  /// too little foreground is found. A sample counts if it and its neighbour are not zero and
+  /// differ, which no-data pixels do not.
+  [[nodiscard]] float foreground_energy(const float* table, const View<const float, 4>& input,
+                                        int64_t image, int64_t group) const {
+    constexpr int64_t side = 6;
+    const float* factors = importance(table, group);
+    std::array<float, side * side> energies{};
+    std::size_t found = 0;
+    for (int64_t i = 0; i < side * side; ++i) {
+      const float* pixel = &input(image, (i / side + 1) * (geometry_.y.inputs - 1) / (side + 1),
+                                  (i % side + 1) * (geometry_.x.inputs - 1) / (side + 1),
+                                  group * geometry_.group_channels);
+      const float* neighbour = pixel + neighbour_step(input);
+      float mine = 0;
+      float next = 0;
+      for (int64_t c = 0; c < geometry_.group_channels; ++c) {
+        mine += factors[c] * pixel[c] * pixel[c];
+        next += factors[c] * neighbour[c] * neighbour[c];
+      }
+      if (is_finite(mine + next) && mine > 0 && next > 0 && mine != next)
+        energies[found++] = std::min(mine, next);
+    }
+    if (found < 3) return 0;
+    const std::span all{energies.data(), found};
+    std::nth_element(all.begin(), all.begin() + std::ssize(all) / 4, all.end());
+    return energies[found / 4];
+  }
+
  private:
+  /// From a pixel that is not the last to the next one.
+  [[nodiscard]] int64_t neighbour_step(const View<const float, 4>& input) const {
+    return geometry_.x.inputs > 1   ? input.strides()[2]
+           : geometry_.y.inputs > 1 ? input.strides()[1]
+                                    : 0;
+  }
+
   /// So many filters of each group stand for all, in the response to a flat input.
   static constexpr int64_t sampled = 8;
 

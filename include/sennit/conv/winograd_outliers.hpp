@@ -30,6 +30,7 @@ struct ScreenedImage {
   int64_t key = -1;
   /// Below 1 if most of the energy cancels, so that the outputs' squares are only this share of it.
   float kept = 1;
+  float foreground = -1;  ///< A pixel's energy there. It is measured when a tile first needs it.
 };
 
 /// Finds the tiles that have an outlier, and computes them by MEC. Its part of the packed weights
@@ -84,6 +85,13 @@ class OutlierGuard {
           largest_ratio_ * image.kept * (window + OutputScale::bias_energy(table(packed))),
           4 * window / taps);
     };
+    // Beside a background of zeros, the scale is that of the image's foreground.
+    const auto or_foreground = [&](float window) {
+      if (window > 0 || energy == 0) return window;
+      if (image.foreground < 0)
+        image.foreground = scale_.foreground_energy(table(packed), input, tile.image, group);
+      return taps * image.foreground;
+    };
     // With no energy a tile may be all padding, and so has not shown that the weights are finite.
     if (energy > 0 && energy <= allowed(0)) return false;
 
@@ -103,13 +111,13 @@ class OutlierGuard {
       // On an offset the pixels are alike, so an outlier has only what is left beside the others.
       const float others =
           image.kept < 1 ? pixel * static_cast<float>(rows.live.size() * columns.live.size()) : 0;
-      if (energy - others <= allowed(taps * pixel)) return false;
+      if (energy - others <= allowed(or_foreground(taps * pixel))) return false;
     }
     const auto energies = [&](const CellAxis& y, const CellAxis& x) {
       return kernels_.winograd.cell_energies({pixels, y, x, channels, importance(packed, group)});
     };
     return energies(rows.pixels(), columns.pixels()).most >
-           allowed(energies(rows.windows(), columns.windows()).least);
+           allowed(or_foreground(energies(rows.windows(), columns.windows()).least));
   }
 
   /// Computes one strip of filters for one tile.
