@@ -37,7 +37,8 @@ inline constexpr std::string_view metadata_name = "__metadata__";
 inline constexpr const char* checksum_key = "sennit.checksum";
 inline constexpr const char* checksum_kind = "crc64";
 /// What stands before the checksum's digits in a file's header.
-inline constexpr std::string_view checksum_opening = R"("sennit.checksum":"crc64:)";
+// NOLINTNEXTLINE(modernize-raw-string-literal): Doxygen misreads a raw one with an odd quote
+inline constexpr std::string_view checksum_opening = "\"sennit.checksum\":\"crc64:";
 inline constexpr std::size_t checksum_digits = 16;
 
 /// 0 for a type that is not known. The 8-bit floats and the complex type are kept, but not
