@@ -81,15 +81,20 @@ void is_right_across_blocks() {
   }
 }
 
-void confines_a_nan() {
+/// With 33 channels, neighbouring taps share a bf16 word.
+ConvProblem layer_of_odd_channels() {
   Random random{1};
-  ConvProblem problem = random_conv({.height = 20,
-                                     .width = 20,
-                                     .channels = 33,
-                                     .filters = 96,
-                                     .kernel = {3, 3},
-                                     .padding = {1, 1, 1, 1}},
-                                    random);
+  return random_conv({.height = 20,
+                      .width = 20,
+                      .channels = 33,
+                      .filters = 96,
+                      .kernel = {3, 3},
+                      .padding = {1, 1, 1, 1}},
+                     random);
+}
+
+void confines_a_nan() {
+  ConvProblem problem = layer_of_odd_channels();
   const auto conv = problem.plan<bf16>({.algorithm = ConvAlgorithm::mec});
   CHECK(conv.precision() == Precision::bfloat16);
   const std::size_t channel = GENERATE(0, 32);
@@ -113,14 +118,7 @@ void replaces_both_halves() {
 }
 
 void leaves_bf16_for_an_infinite_weight() {
-  Random random{4};
-  const ConvProblem finite = random_conv({.height = 20,
-                                          .width = 20,
-                                          .channels = 33,
-                                          .filters = 96,
-                                          .kernel = {3, 3},
-                                          .padding = {1, 1, 1, 1}},
-                                         random);
+  const ConvProblem finite = layer_of_odd_channels();
   // The last channel of the first tap shares its word, and its slice, with the second tap.
   ConvProblem infinite = finite;
   infinite.weights[32 * 96 + 5] = std::numeric_limits<float>::infinity();

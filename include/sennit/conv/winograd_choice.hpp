@@ -88,7 +88,7 @@ struct WinogradAccuracy {
 };
 
 struct WinogradLimits {
-  int64_t bytes;  ///< Of workspace.
+  int64_t bytes;  ///< The most workspace that a worker may take.
   WinogradAccuracy accuracy;
 };
 

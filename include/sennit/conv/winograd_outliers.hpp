@@ -236,7 +236,7 @@ class OutlierGuard {
   OutputScale scale_;
   WinogradAxis y_;
   WinogradAxis x_;
-  PackedLayout layout_;  ///< Of MEC's weights. It has the same strips as Winograd's.
+  PackedLayout layout_;  ///< Where MEC's weights lie, in the same strips as Winograd's.
   int64_t probe_width_;  ///< In pixels. One of a few channels would be too often near zero.
   float largest_ratio_;
 };

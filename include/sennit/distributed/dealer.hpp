@@ -293,7 +293,7 @@ class Dealer {
   int64_t dealt_ = 0;
   int64_t done_ = 0;
 
-  int64_t number_ = 0;  ///< Of the next shard.
+  int64_t number_ = 0;  ///< The number that the next shard gets.
 };
 
 }  // namespace sennit::detail

@@ -82,7 +82,7 @@ class VarianceMerger {
 
  private:
   struct Norm {
-    std::size_t mean = 0;  ///< Its offset.
+    std::size_t mean = 0;  ///< The offset of the batch norm's running mean.
     std::size_t channels = 0;
     double momentum = 1;  ///< The product over the nodes that use these statistics.
   };

@@ -39,8 +39,8 @@ class NeuronNode {
   const RecurrentShape shape;
   const OptimiserFacts optimiser;
   UpdateStep progress{optimiser.learning_rate, 0};
-  std::uint64_t checkpoint_hash =
-      0;  ///< Of the last that was loaded. All ranks must have the same.
+  /// The hash of the last checkpoint that was loaded. All ranks must have the same.
+  std::uint64_t checkpoint_hash = 0;
 
  private:
   Peers& peers_;

@@ -12,7 +12,7 @@ namespace sennit {
 
 struct DataParallelOptions {
   double epochs = 1;       ///< It may have a fraction.
-  BatchOptions batches{};  ///< Of one worker's step.
+  BatchOptions batches{};  ///< The batches that one worker takes, one in each step.
   /// Between a pull and its push. Partitions take only one, unless `partitions_are_alike` is set.
   std::int64_t local_steps = 4;
   /// A worker's speed is averaged over about so many of its steps.

@@ -37,7 +37,7 @@ enum class Topic : std::int32_t {
   sum,
   alive,
   lost_peer,
-  state_request,  ///< Its heading has the number of the request in place of a round.
+  state_request,  ///< The message's heading has the request's number in place of a round.
   state,
   failure,
   stop,  ///< With a reason, or with none at the end of the run.
@@ -55,7 +55,7 @@ struct Hello {
   std::int32_t is_partition;
   std::uint64_t hash_of_lengths;
   std::vector<std::int32_t> lengths;  ///< Only from the first worker, and of partitions.
-  std::vector<Fact> settings{};       ///< Those of `WorkerOptions`.
+  std::vector<Fact> settings{};       ///< The worker's `WorkerOptions::settings`.
 
   static auto fields(auto& self) {
     return std::tie(self.facts, self.is_partition, self.hash_of_lengths, self.lengths,

@@ -16,7 +16,7 @@
 namespace sennit::detail {
 
 struct WorkerState {
-  std::uint64_t seed = 0;  ///< Of dropout.
+  std::uint64_t seed = 0;  ///< The seed of the worker's dropout masks.
   int64_t updates = 0;
   int64_t clean_updates = 0;  ///< Since the loss scale changed.
   float loss_scale = 0;       ///< 0 if the worker does not scale its loss.

@@ -36,7 +36,7 @@ class WindowOperation final : public DeviceOperation {
   /// An `AxisTaps` in the device's memory.
   struct Axis {
     const TapStretch* stretches;
-    int count;  ///< Of the stretches.
+    int count;  ///< The number of stretches.
     const Tap* taps;
     Divisor outputs;
     int64_t input_step;

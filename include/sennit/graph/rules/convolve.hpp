@@ -60,10 +60,10 @@ struct TransposedAxis {
   /// Neighbouring phases with as many taps each, which can be the filters of one convolution.
   struct Band {
     int64_t phases;
-    int64_t taps = 0;       ///< Of each phase. Without any, its outputs are zero.
-    int64_t first_tap = 0;  ///< Of the first phase. The next phase starts at the next tap.
-    Range inputs{};         ///< That it reads.
-    WindowAxis window{};    ///< Over those.
+    int64_t taps = 0;       ///< The taps in each phase. A band with none gives zeros.
+    int64_t first_tap = 0;  ///< The first phase starts at this tap, and the next one tap later.
+    Range inputs{};         ///< The inputs that the band reads.
+    WindowAxis window{};    ///< The band's convolution over those inputs.
   };
 
   int64_t tap_step;  ///< From one tap of a phase to the next.
