@@ -41,6 +41,17 @@ elseif(SENNIT_PRECOMPILE_MODELS)
   target_include_directories(classify SYSTEM PRIVATE ${SENNIT_STB})
 endif()
 
+find_package(PkgConfig QUIET)
+if(PKG_CONFIG_FOUND AND NOT CMAKE_CROSSCOMPILING)
+  pkg_check_modules(audio QUIET IMPORTED_TARGET kissfft-float sndfile)
+endif()
+if(NOT TARGET PkgConfig::audio)
+  message(STATUS "Sennit: skipping stream_model, for want of KISS FFT, libsndfile and pkg-config")
+elseif(SENNIT_PRECOMPILE_MODELS)
+  sennit_add_program(stream_model SOURCES stream_model.cpp
+    LIBRARIES sennit::precompiled PkgConfig::audio CLI11::CLI11 nlohmann_json::nlohmann_json)
+endif()
+
 find_package(ZLIB QUIET)
 if(SENNIT_PRECOMPILE_MODELS)
   foreach(file page.html page.js view.css view.js)
@@ -56,7 +67,6 @@ if(SENNIT_PRECOMPILE_MODELS)
   sennit_add_program(partition SOURCES partition.cpp LIBRARIES partitioning CLI11::CLI11)
 
   # Debian compiles it into a library, which pkg-config describes. Elsewhere it is one header.
-  find_package(PkgConfig QUIET)
   if(PKG_CONFIG_FOUND AND NOT CMAKE_CROSSCOMPILING)
     pkg_check_modules(httplib QUIET IMPORTED_TARGET cpp-httplib)
   endif()

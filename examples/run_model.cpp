@@ -1,6 +1,7 @@
 // Runs an ONNX, Caffe or Relay model on .npy files, and reports its time and memory.
 //
 //     run_model model.onnx --input x.npy --out results --threads 2
+//     run_model model.onnx --emit-operators > operators.hpp
 
 #include <unistd.h>
 
@@ -15,6 +16,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <CLI/CLI.hpp>
@@ -28,6 +30,7 @@
 #endif
 
 #include "folder_lock.hpp"
+#include "operator_header.hpp"
 #include "standard_output.hpp"
 
 namespace {
@@ -43,9 +46,11 @@ struct Arguments {
   std::string device = "cpu";
   std::string precision = "fp32";
   std::string algorithm = "automatic";
+  std::string name_space = "chosen";
   int threads = 1;
   int repeat = 10;
   bool profile = false;
+  bool emit_operators = false;
   bool json = false;
 };
 
@@ -82,6 +87,13 @@ void parse(CLI::App& app, int argc, char** argv, Arguments& arguments) {
       ->check(CLI::IsMember({"automatic", "mec"}));
   app.add_option("--dot", arguments.dot, "A file for the graph, in Graphviz's language");
   app.add_flag("--profile", arguments.profile, "Also give the median time of each step");
+  CLI::Option* emit =
+      app.add_flag(
+             "--emit-operators", arguments.emit_operators,
+             "Run nothing, but print a C++ header with only this model's operators and format")
+          ->excludes("--input", "--out", "--stages", "--trace", "--dot", "--profile");
+  app.add_option("--namespace", arguments.name_space, "The namespace of that header's functions")
+      ->needs(emit);
   app.add_flag("--json", arguments.json, "Print one JSON object");
   app.parse(argc, argv);
   if (arguments.repeat == 0 &&
@@ -91,6 +103,10 @@ void parse(CLI::App& app, int argc, char** argv, Arguments& arguments) {
     throw CLI::ValidationError{"--stages needs --executor pipeline, or --device cuda"};
   if (arguments.device == "cuda" && arguments.executor == "pipeline")
     throw CLI::ValidationError{"--executor pipeline needs --device cpu"};
+  if (arguments.device == "cuda" && arguments.emit_operators)
+    throw CLI::ValidationError{"--emit-operators needs --device cpu"};
+  if (!is_namespace_name(arguments.name_space))
+    throw CLI::ValidationError{"--namespace must be a C++ name, such as my_model or app::vision"};
 }
 
 double milliseconds_since(Clock::time_point start) {
@@ -259,8 +275,27 @@ void run_model(const Arguments& arguments, char** /*argv*/) {
 
 #else
 
+void emit_operators(const Arguments& arguments) {
+  sennit::Graph graph = sennit::read_model(arguments.model, arguments.weights);
+  const OperatorChoice choice{.model = arguments.model,
+                              .operators = sennit::used_operators(graph),
+                              .bfloat16 = arguments.precision == "bf16",
+                              .name_space = arguments.name_space};
+  const sennit::Model checked{std::move(graph)};  // refuses what no choice of operators could run
+  if (!arguments.json) {
+    std::cout << operator_header(choice);
+    return;
+  }
+  Json report{{"format", format_of(choice.model)}, {"operators", Json::array()}};
+  for (const sennit::UsedOperator& used : choice.operators)
+    report["operators"].push_back(used.name);
+  report["header"] = operator_header(choice);
+  std::cout << report.dump() << '\n';
+}
+
 void run_model(const Arguments& arguments, char** argv) {
   using sennit::BasicModel;
+  if (arguments.emit_operators) return emit_operators(arguments);
   // This file, built with RUN_MODEL_CUDA. Being another program, it alone has to load cuBLAS.
   if (arguments.device == "cuda") {
     const std::string sibling = std::string{argv[0]} + "_cuda";

@@ -25,7 +25,7 @@ def main() -> None:
     reference, surface = map(Path, sys.argv[1:])
     code = "".join(file.read_text() for file in surface.iterdir())
     used = set(re.findall(r"\w+", re.sub(r'"[^"\n]*"|//.*', "", code)))
-    names = {name for name in public_names(reference) if not re.search("operator|~", name)}
+    names = {name for name in public_names(reference) if not re.search(r"::operator\b|~", name)}
     missing = sorted(name for name in names if name.rpartition("::")[2] not in used)
     if missing or not names:
         sys.exit("\n".join([f"{surface} does not use:", *missing]))

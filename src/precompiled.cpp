@@ -9,10 +9,10 @@
 namespace SENNIT_KERNELS {
 
 template const ConvKernels* rounded_conv_kernels<WeightFormat::bf16>(ThisBuild, Isa);
-template const PanelKernels& panel_kernels<WeightFormat::f32>(ThisBuild, Isa);
-template const PanelKernels& panel_kernels<WeightFormat::bf16>(ThisBuild, Isa);
-template const PanelKernels& panel_kernels<WeightFormat::f16>(ThisBuild, Isa);
-template const PanelKernels& panel_kernels<WeightFormat::i8>(ThisBuild, Isa);
-template const PanelKernels& panel_kernels<WeightFormat::i4>(ThisBuild, Isa);
+template const GemmKernels& panel_kernels<WeightFormat::f32>(ThisBuild, Isa);
+template const GemmKernels& panel_kernels<WeightFormat::bf16>(ThisBuild, Isa);
+template const GemmKernels& panel_kernels<WeightFormat::f16>(ThisBuild, Isa);
+template const GemmKernels& panel_kernels<WeightFormat::i8>(ThisBuild, Isa);
+template const GemmKernels& panel_kernels<WeightFormat::i4>(ThisBuild, Isa);
 
 }  // namespace SENNIT_KERNELS

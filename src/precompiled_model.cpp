@@ -1,7 +1,9 @@
-// The importers and the planner of models, with its operators and their kernels, compiled once for
+// The importers, the operators, the planner and the executors, compiled once for
 // sennit::precompiled.
 
-#define SENNIT_PRECOMPILING_IMPORTERS
-#define SENNIT_PRECOMPILING_PLANNER
-#include <sennit/exec/planner.hpp>
-#include <sennit/import/importers.hpp>
+#include <sennit/formats/importers.hpp>
+#include <sennit/math/kernels.hpp>
+#include <sennit/ops/all.hpp>
+#include <sennit/plan/passes.hpp>
+#include <sennit/run/engine_calls.hpp>
+#include <sennit/run/session_engine.hpp>

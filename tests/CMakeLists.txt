@@ -34,11 +34,11 @@ endfunction()
 set(unit_test_sources
   conv/edge_case_test.cpp conv/outlier_test.cpp conv/plan_test.cpp conv/precision_test.cpp
   conv/property_test.cpp conv/refusal_test.cpp
-  core/half_test.cpp core/team_test.cpp core/view_test.cpp
+  core/data_type_test.cpp core/half_test.cpp core/team_test.cpp core/view_test.cpp
   gemm/dense_test.cpp gemm/precision_test.cpp host/guest_test.cpp
   io/file_format_test.cpp io/layout_test.cpp io/npy_test.cpp io/replace_file_test.cpp
   io/safetensors_test.cpp
-  io/wav_test.cpp
+  core/tensor_test.cpp io/error_code_test.cpp io/wav_test.cpp math/functions_test.cpp
   rnn/behaviour_test.cpp rnn/cell_test.cpp rnn/d_lstm_test.cpp rnn/engine_test.cpp
   rnn/refusal_test.cpp rnn/torch_test.cpp simd/isa_test.cpp)
 set(SENNIT_TEST_FILES "." CACHE STRING "A regular expression for the files to build into unit_tests")
@@ -74,7 +74,7 @@ endif()
 
 if(SENNIT_PRECOMPILE_MODELS)
   sennit_add_test(process_tests SOURCES host/allocation_test.cpp host/fork_test.cpp
-                  LIBRARIES sennit::precompiled NEEDS seccomp)
+                  LIBRARIES sennit::precompiled ${CMAKE_DL_LIBS} NEEDS seccomp)
 endif()
 
 sennit_add_test(fast_math_test SOURCES rnn/cell_test.cpp LIBRARIES sennit::precompiled)

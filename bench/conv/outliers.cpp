@@ -41,13 +41,13 @@ double slowdown(const Conv2dShape& shape, const std::vector<float>& input, test:
   Context context;
   std::vector<std::function<void()>> runs;
   for (const bool guarded : {false, true}) {
-    const auto plan =
+    const std::shared_ptr<const detail::ConvPlan> plan =
         plan_conv(kernels, nullptr, detail::check_shape(shape), {}, {.confines_outliers = guarded});
     if (plan->algorithm() != ConvAlgorithm::winograd) return 0;
     detail::PackedWeights packed = plan->allocate();
     plan->pack(weights.data(), {}, packed);
     runs.emplace_back(
-        [&, plan, packed] { plan->run(detail::Access::runner(context), packed, operands); });
+        [&, plan, packed] { plan->run(detail::runner_of(context), packed, operands); });
   }
   const auto warm_seconds = [](const std::function<void()>& run) {
     run();

@@ -87,8 +87,7 @@ using Contender = std::function<double(int runs)>;
 /// `BranchParallel` where it would rather be `Sequential`.
 struct AlwaysQueued {
   static void run(Context& context, const Steps& steps) {
-    detail::QueuedSteps<detail::CriticalPathQueue>::run(
-        context, steps, detail::Access::execution(steps).critical_paths);
+    run_by_critical_paths(detail::ThisBuild{}, context, detail::run_of(steps));
   }
 };
 

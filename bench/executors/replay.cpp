@@ -6,6 +6,8 @@
 #include <memory>
 #include <vector>
 
+#include <sennit/run/ready_steps.hpp>
+
 #include "support/timing.hpp"
 
 namespace sennit::bench {
@@ -66,7 +68,7 @@ struct Recorder {
   Recording* recording;
 
   void run(Context& context, const Steps& steps) const {
-    auto& timer = static_cast<TileTimer&>(detail::Access::runner(context));
+    auto& timer = static_cast<TileTimer&>(detail::runner_of(context));
     recording->dag = detail::dag_of(steps);
     std::vector<StepWork>& all = recording->runs.emplace_back();
     for (std::size_t step = 0; step < steps.size(); ++step) {
@@ -186,8 +188,8 @@ class Simulation {
 Replay replay(const Graph& graph, const Inputs& inputs, int workers) {
   Recording recording;
   const BasicModel<Recorder> model{graph, {}, {&recording}};
-  auto context = detail::Access::adopt<Context>(
-      std::unique_ptr<detail::Runner>{std::make_unique<TileTimer>(workers)});
+  auto context =
+      detail::make_context(std::unique_ptr<detail::Runner>{std::make_unique<TileTimer>(workers)});
   Outputs outputs;
   for (int run = 0; run < 7; ++run) model.run(context, inputs, outputs);
   const std::vector<StepWork> steps = recording.typical();

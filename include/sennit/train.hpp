@@ -17,5 +17,9 @@
 #include <sennit/train/padding.hpp>
 #include <sennit/train/schedules.hpp>
 #include <sennit/train/trainer.hpp>
+#ifndef SENNIT_PRECOMPILED
+#include <sennit/train/cpu_device.hpp>
+#include <sennit/train/rewriter.hpp>
+#endif
 //
 #include <sennit/core/restore_macros.inl>

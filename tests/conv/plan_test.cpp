@@ -1,4 +1,7 @@
+#include <array>
+#include <cstddef>
 #include <cstdint>
+#include <string>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -93,6 +96,137 @@ TEST_CASE("new weights replace the old in one layer, and not in its copy", "[ker
     CHECK_THAT(after.run(conv, context), IsCloseTo(after.reference()));
     CHECK_THAT(before.run(copy, context), IsCloseTo(before.reference()));
   }
+}
+
+std::vector<float> run_plan(const detail::ConvPlan& plan, const detail::PackedWeights& packed,
+                            const ConvProblem& problem) {
+  std::vector<float> output = problem.blank_output();
+  Context context;
+  plan.run(detail::runner_of(context), packed,
+           {{problem.input, problem.shape.input_shape()},
+            {output, problem.shape.output_shape()},
+            {},
+            {}});
+  return output;
+}
+
+TEST_CASE("weights that are packed once serve every size that their packing suits", "[kernels]") {
+  const std::vector<Isa> isas = tested_isas();
+  int unsuited = 0;
+  for (std::int64_t seed = 0; seed < cases(60); ++seed) {
+    Random random{5000 + seed};
+    const Conv2dShape layer = random_shape(random);
+    const ConvProblem first = random_conv(layer, random);
+    const detail::ConvGeometry planned = detail::check_shape(layer);
+    std::vector<ConvProblem> problems;
+    std::vector<IsCloseTo> references;
+    for (int i = 0; i < 4; ++i) {
+      const Conv2dShape shape = random_size(layer, random);
+      problems.push_back({shape, random.values(shape.input_size()), first.weights, first.epilogue});
+      references.emplace_back(problems.back().reference());
+    }
+    const Isa isa = isas[static_cast<std::size_t>(seed) % isas.size()];
+    const auto& kernels = conv_kernels(detail::ThisBuild{}, isa);
+    for (const ConvAlgorithm algorithm : every_algorithm) {
+      INFO("seed " << seed << ": " << describe(layer) << ", " << to_string(algorithm));
+      const auto plan = plan_conv(kernels, nullptr, planned, {.algorithm = algorithm});
+      const detail::ConvPacking packing = plan->packing();
+      detail::PackedWeights packed = plan->allocate();
+      plan->pack(first.weights.data(), first.epilogue.bias, packed);
+      const auto twin = plan_conv_as(packing, planned);
+      REQUIRE(twin->cost() <= plan->cost());
+      REQUIRE(same_bits(run_plan(*twin, packed, first), run_plan(*plan, packed, first)));
+
+      for (std::size_t i = 0; i < problems.size(); ++i) {
+        INFO("resized to " << describe(problems[i].shape));
+        const detail::ConvGeometry geometry = detail::check_shape(problems[i].shape);
+        if (!packing.suits(geometry)) {
+          ++unsuited;
+          REQUIRE(((geometry.y.outputs == 1) != (planned.y.outputs == 1) ||
+                   (geometry.x.outputs == 1) != (planned.x.outputs == 1)));
+          REQUIRE_THROWS_WITH(
+              plan->resize(geometry),
+              Catch::Matchers::StartsWith("Conv2d: the weights are packed for another stride"));
+          continue;
+        }
+        plan->resize(geometry);
+        const std::vector<float> output = run_plan(*plan, packed, problems[i]);
+        REQUIRE_THAT(output, references[i]);
+
+        const auto fresh = plan_conv_as(packing, geometry);
+        detail::PackedWeights repacked = fresh->allocate();
+        fresh->pack(first.weights.data(), first.epilogue.bias, repacked);
+        REQUIRE((plan->packing() == packing && fresh->packing() == packing));
+        REQUIRE(plan->cost() == fresh->cost());
+        REQUIRE(plan->workspace().worker_bytes == fresh->workspace().worker_bytes);
+        REQUIRE(same_bits(output, run_plan(*fresh, repacked, problems[i])));
+      }
+    }
+  }
+  if (cases(60) >= 60) CHECK(unsuited > 0);
+}
+
+/// Returns the bytes of all that a plan has packed.
+std::string packed_bytes(const detail::PackedWeights& packed) {
+  std::string bytes;
+  const auto append = [&](const auto& part) {
+    if (!part.empty())
+      bytes.append(reinterpret_cast<const char*>(part.data()), part.size() * sizeof(part[0]));
+  };
+  append(packed.weights);
+  append(packed.bias);
+  append(packed.outlier_guard);
+  return bytes;
+}
+
+TEST_CASE("weights in any order, with a scale, pack as their HWIO products do", "[kernels]") {
+  const std::vector<Isa> isas = tested_isas();
+  for (std::int64_t seed = 0; seed < cases(90); ++seed) {
+    Random random{7000 + seed};
+    const Conv2dShape shape = random_shape(random);
+    const auto [height, width, channels, filters] = shape.weights_shape();
+    const std::int64_t taps = height * width;
+    // OIHW, OHWI, HWIO, and IOHW with the taps reversed, as a gradient reads them.
+    const auto strides = random.pick<std::array<std::int64_t, 4>>(
+        {{width, 1, taps, channels * taps},
+         {width * channels, channels, 1, taps * channels},
+         {width * channels * filters, channels * filters, filters, 1},
+         {-width, -1, filters * taps, taps}});
+    const std::vector<float> given = random.values(shape.weights_size());
+    const float* first = given.data() + (strides[1] < 0 ? taps - 1 : 0);
+    const std::vector<float> scale = random.values(random.one_in(3) ? 0 : filters);
+    const std::vector<float> bias = random.values(filters);
+    std::vector<float> hwio;
+    for (std::int64_t i = 0; i < shape.weights_size(); ++i) {
+      const std::int64_t tap = i / filters / channels;
+      hwio.push_back(first[tap / width * strides[0] + tap % width * strides[1] +
+                           i / filters % channels * strides[2] + i % filters * strides[3]] *
+                     (scale.empty() ? 1 : scale[detail::to_size(i % filters)]));
+    }
+    const Isa isa = isas[static_cast<std::size_t>(seed) % isas.size()];
+    const auto* rounded = random.one_in(2)
+                              ? nullptr
+                              : detail::rounded_conv_kernels<detail::WeightFormat::bf16>({}, isa);
+    for (const ConvAlgorithm algorithm : every_algorithm) {
+      INFO("seed " << seed << ": " << describe(shape) << ", " << to_string(algorithm));
+      const auto plan = plan_conv(conv_kernels(detail::ThisBuild{}, isa), rounded,
+                                  detail::check_shape(shape), {.algorithm = algorithm});
+      detail::PackedWeights direct = plan->allocate();
+      detail::PackedWeights staged = plan->allocate();
+      plan->pack(first, strides, scale, bias, direct);
+      plan->pack(hwio.data(), bias, staged);
+      REQUIRE((packed_bytes(direct) == packed_bytes(staged)));
+    }
+  }
+}
+
+TEST_CASE("a plan is not resized to another layer") {
+  const auto plan = plan_conv(conv_kernels(detail::ThisBuild{}, Isa::portable), nullptr,
+                              detail::check_shape(resnet_layer), {});
+  Conv2dShape wider = resnet_layer;
+  wider.filters += 1;
+  CHECK_THROWS_WITH(plan->resize(detail::check_shape(wider)),
+                    Catch::Matchers::StartsWith("Conv2d: a plan cannot be resized"));
 }
 
 TEST_CASE("threads share a plan, each with its own context", "[threads]") {

@@ -23,7 +23,7 @@ ConvProblem random_problem(Random& random) {
 
 void poison_scratch(Context& context, const Conv2d<float>& conv) {
   context.reserve(conv);
-  std::ranges::fill(detail::Access::runner(context).scratch(), std::byte{0xff});
+  std::ranges::fill(detail::runner_of(context).scratch(), std::byte{0xff});
 }
 
 /// A tensor in the middle of a larger one that is otherwise NaN.

@@ -41,7 +41,7 @@ class ScriptedJob final : public detail::Job {
     body_(phase, tile, worker);
   }
 
-  void run_on(Context& context) const { detail::Access::runner(context).run(*this); }
+  void run_on(Context& context) const { detail::runner_of(context).run(*this); }
 
  private:
   std::vector<int64_t> tiles_;
@@ -59,7 +59,7 @@ TEST_CASE("falling tiles each run once too, and alone from the last", "[threads]
     std::atomic<int64_t> next{0};
     std::vector<int64_t> turns(detail::to_size(tiles), -1);
     const auto body = [&](int64_t tile, Worker&) { turns[detail::to_size(tile)] = next++; };
-    detail::Access::runner(context).run(
+    detail::runner_of(context).run(
         detail::SinglePhaseJob{tiles, 1e9, {}, body, detail::TileOrder::falling});
     CHECK(next == tiles);
     CHECK(std::ranges::count(turns, -1) == 0);

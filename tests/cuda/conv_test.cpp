@@ -103,7 +103,7 @@ TEST_CASE("products that share a matrix reach cuBLAS without a batch stride of 0
 #ifdef SENNIT_EMULATED
     emulator::take_blas_calls();
 #endif
-    detail::Access::resources(rig.context)
+    detail::resources_of(rig.context)
         .blas()
         .multiply({gpu::Gemm::Form::a_bt,
                    CUDA_R_32F,

@@ -40,7 +40,7 @@ Row play_beside(Bench& bench, std::vector<Contender> others) {
 }
 
 Row play_falling_back(Bench& bench) {
-  gpu::Resources& resources = detail::Access::resources(bench.make_context());
+  gpu::Resources& resources = detail::resources_of(bench.make_context());
   return play_beside(
       bench, {contender("refused", Role::variant, [&] { launch_too_many_blocks(resources); })});
 }

@@ -90,7 +90,7 @@ struct Rig {
 
   /// So that nothing can rely on what an earlier run left there.
   void poison_workspace() const {
-    const gpu::GrowingMemory& memory = detail::Access::resources(context).workspace();
+    const gpu::GrowingMemory& memory = detail::resources_of(context).workspace();
     if (memory.bytes() > 0)
       gpu::check(cudaMemsetAsync(memory.data(), 0xff, memory.bytes(), stream.get()), "poisoning");
   }

@@ -187,7 +187,7 @@ TEST_CASE("workers with another model or other data are refused at the start",
   CHECK(mentions(refusal([](Graph& graph, DataSet& /*data*/) { graph = Cluster{}.network(7); }),
                  "worker 2 has another model: the shape of \"hidden.bias\" is [7] there, but [6]"));
   CHECK(mentions(refusal([](Graph& graph, DataSet& /*data*/) {
-                   detail::Access::data(graph).body.nodes.at(1).op = "Sum";
+                   detail::data_of(graph).body.nodes.at(1).op = "Sum";
                  }),
                  "operators"));
   CHECK(mentions(refusal([](Graph& /*graph*/, DataSet& data) { data.lengths.pop_back(); }),

@@ -109,7 +109,7 @@ TEST_CASE("a checkpoint that is damaged, or of another graph, is refused",
 
   Cluster other = restartable();
   other.set_up = [](int /*rank*/, Graph& graph, DataSet& /*data*/) {
-    for (auto& node : detail::Access::data(graph).body.nodes) {
+    for (auto& node : detail::data_of(graph).body.nodes) {
       if (node.op == "Tanh") node.op = "Relu";
     }
   };

@@ -52,7 +52,7 @@ TEST_CASE("TCP admits only holders of the token, and no stranger holds them up",
   });
   const int port = promise.get_future().get();
   const auto call = [&] {
-    return detail::Connection{detail::Socket::connect({"127.0.0.1", port}, Seconds{60}), 0};
+    return detail::Connection{detail::connect_to({"127.0.0.1", port}, Seconds{60}), 0};
   };
   const detail::Connection silent = call();
   REQUIRE(silent.is_open());
@@ -76,10 +76,12 @@ TEST_CASE("TCP names the ranks that do not come, and refuses bad options", "[dis
   const std::string token = make_token();
   CHECK_REFUSED((TcpTransport{{.size = 3, .token = token, .timeout = Seconds{0.02}}}),
                 "not come in time: 1, 2");
+  CHECK_CODE((TcpTransport{{.size = 3, .token = token, .timeout = Seconds{0.02}}}), network);
+  CHECK_CODE((TcpTransport{{.size = 2, .token = "short"}}), invalid_argument);
   CHECK_REFUSED((TcpTransport{{.size = 2, .token = "short"}}), "token has 5 characters");
   CHECK_REFUSED((TcpTransport{{.rank = 2, .size = 2, .token = token}}), "rank is 2");
   CHECK_REFUSED((TcpTransport{{.rank = 1, .size = 2, .token = token}}), "port is 0");
-  CHECK(detail::Socket::listen({TcpOptions{}.host, 0}).address().host == "127.0.0.1");
+  CHECK(detail::local_address(detail::listen_at({TcpOptions{}.host, 0})).host == "127.0.0.1");
 }
 
 TEST_CASE("a message that is cut off or too long is refused", "[distributed]") {

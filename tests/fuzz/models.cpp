@@ -43,7 +43,7 @@ Seeds onnx_seeds() {
   Seeds all;
   for (auto& [name, net] : cases) {
     if (name == "D-LSTM") continue;
-    auto& inputs = detail::Access::data(net.graph).inputs;
+    auto& inputs = detail::data_of(net.graph).inputs;
     for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i].port.shape = net.batch[i].shape();
     const Graph& graph = net.graph;
     all.push_back(written([&](const fs::path& path) { write_onnx(path, graph); }));

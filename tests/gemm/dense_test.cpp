@@ -4,6 +4,7 @@
 #include <vector>
 
 #include <sennit/dense.hpp>
+#include <sennit/gemm/general_product.hpp>
 
 #include "support/effort.hpp"
 #include "support/epilogue.hpp"
@@ -52,6 +53,55 @@ TEST_CASE("every size of register tile matches the reference", "[kernels]") {
     for (std::int64_t outputs = 4; outputs <= 148; outputs += 4) {
       check_dense(rows, {random.between(1, 9), outputs - random.pick({0, 0, 1, 3})}, random,
                   context);
+    }
+  }
+}
+
+TEST_CASE("general products match the reference, with the same bits however they are cut",
+          "[kernels]") {
+  Context context;
+  for (std::int64_t seed = 0; seed < cases(60); ++seed) {
+    Random random{seed};
+    const std::int64_t rows = random.between(1, random.one_in(4) ? 110 : 14);
+    const std::int64_t depth = random.between(1, random.one_in(3) ? 900 : 40);
+    const std::int64_t columns = random.one_in(3) ? 128 : random.between(1, 300);
+    const std::vector<float> a = random.values(rows * depth);
+    const std::vector<float> b = random.values(depth * columns);
+    Epilogue epilogue = random_epilogue(random, columns, rows * columns);
+    if (!epilogue.residual.empty()) epilogue.bias.clear();
+    using Factor = detail::Matrices<const float>;
+    detail::GeneralProduct product{
+        1,
+        rows,
+        depth,
+        columns,
+        random.one_in(2) ? Factor{a.data(), 0, depth, 1} : Factor{a.data(), 0, 1, rows},
+        random.one_in(2) ? Factor{b.data(), 0, columns, 1} : Factor{b.data(), 0, 1, depth},
+        {}};
+    if (!epilogue.bias.empty()) product.addend = {epilogue.bias.data(), 0, 0};
+    if (!epilogue.residual.empty()) product.addend = {epilogue.residual.data(), 0, columns};
+    product.activation = detail::rule_of(epilogue.activation.activation);
+    std::vector<double> reference;
+    for (std::int64_t i = 0; i < rows * columns; ++i) {
+      double sum = 0;
+      for (std::int64_t k = 0; k < depth; ++k)
+        sum += double{*product.a.at(0, i / columns, k)} * *product.b.at(0, k, i % columns);
+      reference.push_back(epilogue.finish(sum, reference.size()));
+    }
+
+    for (const Isa isa : tested_isas()) {
+      INFO("seed " << seed << ": " << rows << 'x' << depth << 'x' << columns << " on "
+                   << to_string(isa));
+      const auto& kernels = detail::panel_kernels<detail::WeightFormat::f32>({}, isa);
+      const auto run = [&](std::int64_t workers) {
+        const Fenced output{std::vector<float>(reference.size(), not_a_number), true};
+        product.c = {output.span().data(), 0, columns};
+        detail::runner_of(context).run(detail::GeneralProductJob{kernels, product, workers});
+        return output.copy();
+      };
+      const std::vector<float> whole = run(1);
+      REQUIRE_THAT(whole, IsCloseTo(reference));
+      REQUIRE(same_bits(run(random.between(2, 5)), whole));
     }
   }
 }

@@ -94,7 +94,7 @@ TEMPLATE_TEST_CASE("on values that it holds exactly, a narrow layer meets fp32's
       const Fenced output{Floats(rows * shape.outputs, not_a_number), true};
       Context serial;
       serial.reserve(dense);
-      std::ranges::fill(detail::Access::runner(serial).scratch(), std::byte{0xff});
+      std::ranges::fill(detail::runner_of(serial).scratch(), std::byte{0xff});
       dense.run(serial, Fenced{input, true}.span(), output.span(),
                 Fenced{epilogue.residual, true}.span());
       REQUIRE_THAT(output.copy(), is_right);

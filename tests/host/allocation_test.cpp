@@ -1,8 +1,10 @@
 // A program of its own, since it replaces the C library's allocator to count the calls of every
-// thread and library, the OpenMP runtime's too.
+// thread and library, the OpenMP runtime's too. It counts the locking of mutexes in the same way.
 
+#include <dlfcn.h>
 #include <linux/seccomp.h>
 #include <malloc.h>
+#include <pthread.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -19,13 +21,16 @@
 #include <sennit/model.hpp>
 #include <sennit/rnn.hpp>
 
+#include "model/open_graph.hpp"
+#include "model/session_models.hpp"
 #include "support/conv_problem.hpp"
 #include "support/rnn_problem.hpp"
 #include "support/skip.hpp"
 
 namespace {
 std::atomic<int> allocations{0};
-}
+thread_local int locks = 0;  // an idle pool's threads may lock as they fall asleep
+}  // namespace
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-*)
 extern "C" {
@@ -50,6 +55,11 @@ void* aligned_alloc(std::size_t alignment, std::size_t size) noexcept {
 int posix_memalign(void** memory, std::size_t alignment, std::size_t size) noexcept {
   *memory = memalign(alignment, size);
   return *memory == nullptr ? ENOMEM : 0;
+}
+int pthread_mutex_lock(pthread_mutex_t* mutex) noexcept {
+  static auto* const real =
+      reinterpret_cast<int (*)(pthread_mutex_t*)>(dlsym(RTLD_NEXT, "pthread_mutex_lock"));
+  return ++locks, real(mutex);
 }
 }
 // NOLINTEND(bugprone-reserved-identifier, readability-*)
@@ -84,6 +94,29 @@ TEST_CASE("a run with no reserve allocates once, and is counted") {
   Context context;
   CHECK(allocations_in([&] { conv.run(context, problem.input, output); }) == 1);
   CHECK(allocations_in([&] { conv.run(context, problem.input, output); }) == 0);
+}
+
+TEST_CASE("resizing a convolution's plan to sizes that it has had allocates nothing") {
+  const auto& kernels = conv_kernels(detail::ThisBuild{}, supported_isas().back());
+  for (std::int64_t seed = 0; seed < 200; ++seed) {
+    Random random{seed};
+    const Conv2dShape shape = random_shape(random);
+    for (const ConvAlgorithm algorithm : every_algorithm) {
+      const auto plan =
+          plan_conv(kernels, nullptr, detail::check_shape(shape), {.algorithm = algorithm});
+      std::vector<detail::ConvGeometry> sizes{plan->geometry()};
+      for (int i = 0; i < 8; ++i) {
+        const detail::ConvGeometry size = detail::check_shape(random_size(shape, random));
+        if (plan->packing().suits(size)) plan->resize(sizes.emplace_back(size));
+      }
+      CAPTURE(seed, to_string(algorithm));
+      const int count = allocations_in([&] {
+        for (int i = 0; i < 20; ++i)
+          plan->resize(sizes[detail::to_size(random.between(0, std::ssize(sizes) - 1))]);
+      });
+      REQUIRE(count == 0);
+    }
+  }
 }
 
 TEST_CASE("after reserve, runs and new weights allocate nothing") {
@@ -172,6 +205,71 @@ TEST_CASE("a serial run makes no system call", "[needs-seccomp]") {
   check_no_system_call([&] { recurrent.run(context, {400, 2}, problem.input, output); });
 }
 
+/// Checks that the very first call of `run` makes no system call, allocates nothing and takes no
+/// lock.
+template <class Run>
+void check_real_time(const Run& run) {
+  check_no_system_call(run);  // in a child, so this process is as it was
+  const int locks_before = locks;
+  CHECK(allocations_in(run) == 0);
+  CHECK(locks == locks_before);
+}
+
+TEST_CASE("a model's plain run takes a lock, and is counted") {
+  const Model model{recurrent_step()};
+  Context context;
+  const Tensor x{DataType::float32, Shape{1, 4}};
+  const int before = locks;
+  static_cast<void>(model.run(context, {x, x}));
+  CHECK(locks > before);
+}
+
+TEST_CASE("a reserved session runs in real time as its cache grows", "[needs-seccomp]") {
+  Context context;
+  Session session{
+      Model{cached_attention()}, context, {.feedback = {growing_cache}, .only_reserved = true}};
+  session.reserve({{"x", {1, 2, 1, 8}}, {"past", {1, 2, 0, 8}, {1, 2, 499, 8}}});
+  const Floats x(16, 1);
+  Floats y(16);
+  check_real_time([&] {
+    for (int round = 0; round < 2; ++round, session.reset()) {
+      for (int token = 0; token < 500; ++token) session.run({{x, {1, 2, 1, 8}}}, {{"y", y}});
+    }
+  });
+}
+
+TEST_CASE("a reserved session runs random graphs in real time, on shapes in any order",
+          "[needs-seccomp]") {
+  int reserved = 0;
+  for (std::int64_t seed = 0; seed < 150; ++seed) {
+    Random random{seed};
+    const OpenGraph made{random};
+    const Model model{made.graph};
+    Context context;
+    Context pair{ThreadPool{2}};
+    std::array sessions{Session{model, context}, Session{model, pair}};
+    try {
+      for (Session& session : sessions)
+        session.reserve({{"x", {1, made.channels, 4, 5}, {2, made.channels, 9, 7}}});
+    } catch (const Error&) {
+      continue;  // some of these shapes are too small for the graph
+    }
+    ++reserved;
+    std::vector<Tensor> inputs(12);
+    for (Tensor& x : inputs)
+      x = random_tensor(
+          {random.between(1, 2), made.channels, random.between(4, 9), random.between(5, 7)},
+          random);
+    const auto run_all = [&](Session& session) {
+      for (const Tensor& x : inputs) session.run({x});
+    };
+    CAPTURE(seed);
+    check_real_time([&] { run_all(sessions[0]); });
+    CHECK(allocations_in([&] { run_all(sessions[1]); }) == 0);
+  }
+  CHECK(reserved > 75);
+}
+
 TEST_CASE("a model's repeated run allocates nothing, and its plans share their weights") {
   Random random{1};
   Graph graph;
@@ -224,7 +322,7 @@ TEST_CASE(
   const Value x =
       graph.add("MatMul", {graph.input("x"), graph.constant({random.values(16), {4, 4}})});
   graph.output(graph.add("Add", {graph.add("Tanh", {x}), graph.add("Softmax", {x})}));
-  const Model model{std::move(graph), {.max_plans = 2}};
+  const Model model{std::move(graph), {.max_plans = 2, .passes = {.reuse_plans = false}}};
   const std::vector<float> values = random.values(12);
   Context context{ThreadPool{2}};
   const auto held_after = [&](int runs) {

@@ -24,7 +24,7 @@ Names names_in(const fs::path& folder) {
 /// As on a file system that cannot make a file without a name.
 std::error_code replace_through_named_draft(const fs::path& path, const std::string& text) {
   const std::array parts{std::as_bytes(std::span{text})};
-  return detail::FileReplacement{path, parts, {}}.through_named_draft();
+  return detail::os::FileReplacement{path, parts, {}}.through_named_draft();
 }
 
 /// Runs `write` in a process that the system kills once a file has 1,000 bytes.
@@ -49,7 +49,7 @@ TEST_CASE("a killed writer leaves the old file, and a later write removes its dr
   replace_file(path, "old");
   kill_while([&] { replace_file(path, large); });
 #ifdef O_TMPFILE
-  if (detail::OpenFile{folder.path, O_TMPFILE | O_WRONLY})
+  if (detail::os::OpenFile{folder.path, O_TMPFILE | O_WRONLY})
     CHECK(names_in(folder.path) == Names{"file"});
 #endif
   for (int i = 0; i < 3; ++i) kill_while([&] { return replace_through_named_draft(path, large); });
@@ -61,7 +61,7 @@ TEST_CASE("a killed writer leaves the old file, and a later write removes its dr
 
 TEST_CASE("a write leaves a live writer's draft alone", "[files]") {
   const TemporaryFolder folder;
-  const detail::OpenFile draft{folder.path / ".sennit-draft-0", O_WRONLY | O_CREAT};
+  const detail::os::OpenFile draft{folder.path / ".sennit-draft-0", O_WRONLY | O_CREAT};
   REQUIRE(draft.try_lock());
   replace_file(folder.path / "file", "text");
   CHECK(names_in(folder.path) == Names{".sennit-draft-0", "file"});

@@ -1,8 +1,10 @@
 # One file, since each would read the importers again.
 set(sources branches_test.cpp exactness_test.cpp executor_test.cpp import_test.cpp
-            interface_test.cpp model_test.cpp numbers_test.cpp operator_test.cpp passes_test.cpp)
+            interface_test.cpp model_test.cpp numbers_test.cpp operator_test.cpp passes_test.cpp
+            model_files_test.cpp custom_test.cpp fusions_test.cpp rebinding_test.cpp
+            session_test.cpp weights_test.cpp)
 sennit_add_test(model_tests SOURCES ${sources} LIBRARIES sennit::precompiled NEEDS bf16)
-set_target_properties(model_tests PROPERTIES UNITY_BUILD ON)
+set_target_properties(model_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 foreach(program onnx_suite trained_models operators_page)
   add_executable(${program} ${program}.cpp)
@@ -32,4 +34,19 @@ endif()
 if(TARGET classify)
   add_test(NAME model_examples COMMAND ${PROJECT_SOURCE_DIR}/tests/examples/models.sh
            $<TARGET_FILE:run_model> $<TARGET_FILE:classify>)
+endif()
+
+find_program(SENNIT_PYTHON python3)
+if(SENNIT_PYTHON AND TARGET run_model AND NOT CMAKE_CROSSCOMPILING)
+  add_test(NAME emit_operators
+           COMMAND ${SENNIT_PYTHON} -B ${PROJECT_SOURCE_DIR}/tests/examples/emit_operators.py
+                   $<TARGET_FILE:run_model> ${CMAKE_CXX_COMPILER})
+endif()
+if(SENNIT_PYTHON AND TARGET stream_model)
+  foreach(part stand_in trained)
+    add_test(NAME stream_model_${part}
+             COMMAND ${SENNIT_PYTHON} -B ${PROJECT_SOURCE_DIR}/tests/examples/stream_model.py
+                     $<TARGET_FILE:stream_model> ${part})
+  endforeach()
+  set_tests_properties(stream_model_trained PROPERTIES SKIP_RETURN_CODE 77)
 endif()

@@ -225,8 +225,8 @@ TEST_CASE("constants past the limit are refused before they are computed", "[mod
   Graph graph;
   std::vector<Value> terms{graph.input("x")};
   for (int i = 0; i < 3; ++i)
-    terms.push_back(
-        graph.add("Exp", {graph.add("ConstantOfShape", {graph.constant(list_of({1 << 30}))})}));
+    terms.push_back(graph.add(
+        "Exp", {graph.add("ConstantOfShape", {graph.constant(list_of({(1 << 30) - i}))})}));
   for (std::size_t i = 1; i < terms.size(); ++i)
     graph.output(graph.add("Add", {terms[0], terms[i]}));
   CHECK_REFUSED(run_on(graph, Tensor::scalar(1.0F)), "constants", "8 GiB");

@@ -1,9 +1,7 @@
-// Lifetimes, users' operators, and what a model tells of itself.
+// Lifetimes, and what a model tells of itself.
 
 #include <string>
 #include <vector>
-
-#include <sennit/exec/backend.hpp>
 
 #include "model/support.hpp"
 
@@ -17,11 +15,6 @@ Model sum_of_inputs(int count) {
   for (int i = 0; i < count; ++i) inputs[i] = graph.input("in" + std::to_string(i));
   graph.output(graph.add("Sum", inputs));
   return Model{graph};
-}
-
-Floats first_output(const Model& model, const Inputs& inputs) {
-  Context context;
-  return model.run(context, inputs)[0].values();
 }
 
 TEST_CASE("inputs in a variable outlive their list, and so do their copies", "[model]") {
@@ -66,41 +59,10 @@ TEST_CASE("a vector of tensors is a list of inputs", "[model]") {
   CHECK(first_output(sum_of_inputs(1), results) == Floats{12});
 }
 
-CustomOperator scalar_operator(decltype(CustomOperator::kernel) kernel) {
-  return {.name = "Own",
-          .shapes = [](auto, const auto&) { return std::vector{TensorType{}}; },
-          .kernel = std::move(kernel)};
-}
-
-TEST_CASE("a user's kernel finds zeros in its outputs in every run", "[model]") {
-  Graph graph;
-  graph.output(graph.add("Own", {graph.input("x")}));
-  const CustomOperator adds = scalar_operator([](auto inputs, auto outputs, const auto&) {
-    outputs[0].values()[0] += inputs[0].values()[0];
-  });
-  const Model model{graph, {.operators = {adds}}};
-  for (int run = 0; run < 3; ++run) CHECK(first_output(model, {Tensor::scalar(1.0F)}) == Floats{1});
-}
-
-TEST_CASE("a user's kernel on constants runs each time, unless it is pure", "[model]") {
-  const bool has_input = GENERATE(false, true);
-  const bool is_pure = GENERATE(false, true);
-  Graph graph;
-  const Value count = graph.add("Own", std::vector(has_input, graph.constant(list_of({7}))));
-  graph.output(graph.add("Add", {graph.input("x"), graph.add("Neg", {count})}));
-  float calls = 0;
-  CustomOperator counter =
-      scalar_operator([&](auto, auto outputs, const auto&) { outputs[0].values()[0] = ++calls; });
-  counter.is_pure = is_pure;
-  const Model model{graph, {.operators = {counter}}};
-  CHECK(first_output(model, {Tensor::scalar(0.0F)}) == Floats{-1});
-  CHECK(first_output(model, {Tensor::scalar(0.0F)}) == Floats{is_pure ? -1.0F : -2.0F});
-}
-
 TEST_CASE("a model counts the plans that it has made and kept", "[model]") {
   Graph graph;
   graph.output(graph.add("Neg", {graph.input("x")}));
-  const Model model{graph, {.max_plans = 2}};
+  const Model model{graph, {.max_plans = 2, .passes = {.reuse_plans = false}}};
   CHECK(model.plan_statistics().planning_seconds == 0);
   for (const std::int64_t size : {1, 1, 2, 1, 3, 2}) first_output(model, {{Floats(size), {size}}});
   const PlanStatistics statistics = model.plan_statistics();
@@ -109,30 +71,31 @@ TEST_CASE("a model counts the plans that it has made and kept", "[model]") {
   CHECK(statistics.planning_seconds > 0);
 }
 
-/// Turns the first step into another kind, and has no kernel for it.
-class Replacer final : public detail::Rewriter {
- public:
-  explicit Replacer(detail::Primitive primitive) : primitive_(std::move(primitive)) {}
-
-  void add_operators(std::vector<detail::Operator>& /*operators*/) override {}
-  void rewrite(detail::Program& program) override { program.steps[0].primitive = primitive_; }
-  std::unique_ptr<detail::StepKernel> make(const detail::KernelSite& /*site*/) override {
-    return nullptr;
-  }
-
- private:
-  detail::Primitive primitive_;
-};
-
-TEST_CASE("a step or a function that has no kernel is an error", "[model]") {
+TEST_CASE("a profile tells the time spent planning, and each step's precision", "[model]") {
+  Random random{1};
   Graph graph;
-  graph.output(graph.add("Neg", {graph.input("x")}, {}, "it"));
-  const ModelOptions options;
-  const auto planner = make_planner(detail::ThisBuild{}, detail::Access::data(graph), options,
-                                    {.rewriter = std::make_shared<Replacer>(detail::CtcLoss{})});
-  CHECK_REFUSED(planner->plan(std::vector{TensorType{}}, {}), "\"it\"", "no kernel", "ctc");
-  const std::int64_t four = 4;
-  CHECK_REFUSED(detail::apply({detail::Function::sqrt}, four, four, four), "no kernel");
+  graph.output(
+      graph.add("MatMul", {graph.input("x"), graph.constant(random_tensor({64, 64}, random))}));
+  const Tensor x = random_tensor({8, 64}, random);
+  Context context;
+  for (const Precision asked : {Precision::float32, Precision::bfloat16}) {
+    const Model model{graph, {.precision = asked}};
+    const Profile profile = model.profile(context, {x});
+    CHECK(profile.planning_seconds >= model.plan_statistics().planning_seconds);
+    const bool rounds = model.run(context, {x})[0] != run_once(graph, {x})[0];
+    CHECK(profile.steps.at(0).precision == (rounds ? Precision::bfloat16 : Precision::float32));
+  }
+}
+
+TEST_CASE("a refusal counts the nodes of each operator", "[model]") {
+  Graph graph;
+  Value x = graph.input("x");
+  for (int i = 0; i < 141; ++i) x = graph.add("Unknown", {x}, {}, "n" + std::to_string(i));
+  graph.output(graph.add("Relu", {x}, {{"slope", 2}}, "last"));
+  CHECK_REFUSED(
+      Model{graph},
+      R"(142 nodes are not supported: 141 like "n0" (Unknown), "last" (Relu with slope = 2).)");
+  CHECK_CODE(Model{graph}, unsupported);
 }
 
 }  // namespace

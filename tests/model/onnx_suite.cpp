@@ -18,7 +18,7 @@
 #include <string>
 #include <vector>
 
-#include <sennit/import/onnx_tensor.hpp>
+#include <sennit/formats/onnx_tensor.hpp>
 #include <sennit/model.hpp>
 
 namespace {
@@ -44,9 +44,9 @@ std::vector<Tensor> read_tensors(const fs::path& folder, const std::string& kind
   for (fs::path file;
        fs::exists(file = folder / (kind + '_' + std::to_string(tensors.size()) + ".pb"));) {
     const std::vector<std::byte> bytes = detail::read_file(file);
-    detail::onnx::ExternalFiles none;
-    tensors.push_back(
-        detail::onnx::read_tensor(detail::onnx::TensorHeader{detail::as_text(bytes)}, none));
+    auto contents = detail::FileContents::in_memory(detail::as_text(bytes));
+    const detail::onnx::TensorHeader header{contents.text()};
+    tensors.push_back(detail::onnx::TensorReader{contents}.read(header).tensor);
   }
   return tensors;
 }

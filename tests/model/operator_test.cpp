@@ -67,6 +67,14 @@ TEST_CASE("a nearest resize by a scale that is no binary fraction picks whole st
         Floats{1, 3});
 }
 
+TEST_CASE("a symmetric nearest resize breaks exact ties as its rule says", "[model]") {
+  const Tensor ramp{Floats{0, 1, 2, 3, 4, 5, 6, 7, 8, 9}, {10}};
+  // The sources are 4 i / 3 + 1 / 2.
+  CHECK(floats_of(run_node("Resize", {ramp, {}, {Floats{0.75F}, {1}}},
+                           {{"coordinate_transformation_mode", "half_pixel_symmetric"}})) ==
+        Floats{0, 2, 3, 4, 6, 7, 8});
+}
+
 TEST_CASE("three planes become pixels bit for bit, however many there are", "[model]") {
   const int pixels = GENERATE(range(1, 14), 1001);
   std::vector<std::int32_t> planes(3 * static_cast<std::size_t>(pixels));

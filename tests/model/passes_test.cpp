@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include <sennit/graph/memory_plan.hpp>
+#include <sennit/plan/arena.hpp>
 
 #include "model/support.hpp"
 #include "support/effort.hpp"

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include <sennit/io.hpp>
 #include <sennit/model.hpp>
 
 #include "support/matchers.hpp"
@@ -32,6 +33,11 @@ inline Tensor list_of(const Shape& values) { return {values, {std::ssize(values)
 inline Outputs run_once(Graph graph, const Inputs& inputs, const ModelOptions& options = {}) {
   Context context;
   return Model{std::move(graph), options}.run(context, inputs);
+}
+
+inline Floats first_output(const Model& model, const Inputs& inputs) {
+  Context context;
+  return model.run(context, inputs)[0].values();
 }
 
 /// One node, whose first input is the model's and whose others are constants.

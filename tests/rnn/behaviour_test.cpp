@@ -85,7 +85,7 @@ TEST_CASE("a run does not depend on those before it, nor on what is in the scrat
   Context context{ThreadPool{2}};
   const Floats first = run(lstm, a, context);
   run(lstm, b, context);
-  std::ranges::fill(detail::Access::runner(context).scratch(), std::byte{0xff});
+  std::ranges::fill(detail::runner_of(context).scratch(), std::byte{0xff});
   CHECK(same_bits(run(lstm, a, context), first));
 }
 

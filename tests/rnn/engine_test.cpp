@@ -28,7 +28,7 @@ struct Trial {
 };
 
 void poison_scratch(Context& context) {
-  std::ranges::fill(detail::Access::runner(context).scratch(), std::byte{0xff});
+  std::ranges::fill(detail::runner_of(context).scratch(), std::byte{0xff});
 }
 
 template <class Cell, class Precision = float>

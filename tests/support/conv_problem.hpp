@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <sstream>
@@ -135,6 +136,24 @@ inline Conv2dShape random_shape(Random& random) {
     const std::int64_t depth = s.kernel.height * s.kernel.width * s.channels / s.groups;
     if (outputs > 0 && outputs * depth < 6'000'000 && depth * s.filters < 300'000) return s;
   }
+}
+
+/// Returns the layer of `shape` at a random batch, image size and padding, often with one output
+/// along an axis.
+inline Conv2dShape random_size(Conv2dShape shape, Random& random) {
+  const auto draw = [&](std::int64_t reach, std::int64_t& size, std::int64_t& before,
+                        std::int64_t& after) {
+    before = random.between(0, 3);
+    after = random.between(0, 3);
+    size = std::max<std::int64_t>(reach - before - after, 1) +
+           (random.one_in(4) ? 0 : random.between(0, 16));
+  };
+  shape.batch = random.pick({1, 1, 2, 3});
+  draw((shape.kernel.height - 1) * shape.dilation.height + 1, shape.height, shape.padding.top,
+       shape.padding.bottom);
+  draw((shape.kernel.width - 1) * shape.dilation.width + 1, shape.width, shape.padding.left,
+       shape.padding.right);
+  return shape;
 }
 
 }  // namespace sennit::test

@@ -56,6 +56,17 @@ class Mentions : public MatcherBase<Error> {
   std::vector<std::string> parts_;
 };
 
+/// Returns the name of the code of the error that `body` throws, or "no error".
+template <class Body>
+std::string code_thrown_by(const Body& body) {
+  try {
+    body();
+  } catch (const Error& error) {
+    return std::string{to_string(error.code())};
+  }
+  return "no error";
+}
+
 inline bool same_bits(const std::vector<float>& a, const std::vector<float>& b) {
   // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the bits are the point
   return a.size() == b.size() &&
@@ -67,3 +78,7 @@ inline bool same_bits(const std::vector<float>& a, const std::vector<float>& b) 
 /// `expression` throws a `sennit::Error` whose message has each of the strings that follow.
 #define CHECK_REFUSED(expression, ...) \
   CHECK_THROWS_MATCHES(expression, ::sennit::Error, (::sennit::test::Mentions{__VA_ARGS__}))
+
+/// `expression` throws a `sennit::Error` whose code is the enumerator `code` of `ErrorCode`.
+#define CHECK_CODE(expression, code) \
+  CHECK(::sennit::test::code_thrown_by([&] { static_cast<void>(expression); }) == #code)

@@ -23,6 +23,14 @@ static_assert(SENNIT_VERSION_MAJOR + SENNIT_VERSION_MINOR + SENNIT_VERSION_PATCH
 static_assert(TensorValue<float> && TensorValue<std::int32_t> && TensorValue<int64_t> &&
               TensorValue<bool>);
 
+inline void errors() {
+  const Error error{ErrorCode::io, "text"};
+  are<ErrorCode>(error.code(), Error{"text"}.code(), ErrorCode::invalid_argument,
+                 ErrorCode::unsupported, ErrorCode::malformed_file, ErrorCode::limit_exceeded,
+                 ErrorCode::out_of_memory, ErrorCode::device, ErrorCode::network);
+  are<std::string_view>(to_string(error.code()));
+}
+
 inline void teams() {
   const auto body = [](int /*worker*/) noexcept {};
   ThreadPool pool;

@@ -1,3 +1,4 @@
+#include "surface/choices.hpp"
 #include "surface/core.hpp"
 #include "surface/distributed.hpp"
 #include "surface/layers.hpp"
@@ -8,6 +9,8 @@
 int main() {
   using namespace surface;
   // Their addresses make the linker look for all that they call.
-  use(&teams, &tensors, &files, &convolution, &dense, &recurrent, &graphs, &running, &analysing,
-      &networks, &training, &data, &jobs, &data_parallel, &neuron_parallel, &partitioning);
+  use(&errors, &teams, &tensors, &files, &convolution, &dense, &recurrent, &graphs, &running,
+      &analysing, &networks, &training, &data, &jobs, &data_parallel, &neuron_parallel,
+      &partitioning);
+  use(&preparing, &sessions, &choosing);
 }

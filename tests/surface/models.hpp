@@ -31,6 +31,8 @@ inline void graphs(const Path& path, Raw bytes, const Tensor& tensor, const Tens
 
   Graph graph{"name"};
   const Value x = graph.input("x", DataType::float32, Shape{-1});
+  use(graph.input("named", DataType::float32, Shape{-1}, {"batch"}), Port{"x"}.axis_names);
+  graph.metadata()["key"] = std::as_const(graph).metadata().at("other");
   const auto side = [&] { return std::vector{x}; };
   are<Value>(Value{}, graph.constant(tensor), graph.parameter("w", tensor), graph.find("w"),
              graph.add("Relu", {x}, attributes, "name"),
@@ -59,7 +61,8 @@ inline void running(Context& context, const Path& path, const Tensor& tensor) {
                        .remove_dead_nodes = true,
                        .fuse = true,
                        .views = true,
-                       .reuse_memory = true},
+                       .reuse_memory = true,
+                       .reuse_plans = true},
       .precision = Precision::bfloat16,
       .conv_algorithm = ConvAlgorithm::mec,
       .isa = Isa::avx2,
@@ -67,6 +70,7 @@ inline void running(Context& context, const Path& path, const Tensor& tensor) {
   const BasicModel<OwnExecutor> model{path, options, {}};
   const Port port = model.inputs().at(model.outputs().size());
   use(port.name, port.type.value(), port.shape.value());
+  are<std::map<std::string, std::string>>(model.metadata());
 
   Outputs outputs = model.run(context, {tensor, {"name", tensor}});
   model.run(context, Inputs{std::vector<TensorRef>{}}, outputs);
@@ -84,10 +88,53 @@ inline void running(Context& context, const Path& path, const Tensor& tensor) {
   const StepProfile step = profile.steps[0];
   const Activity activity = profile.activities[0];
   are<Precision>(step.precision);
+  are<double>(profile.planning_seconds);
   are<std::string>(to_trace(profile), step.node, step.op, step.kernel);
   are<double>(profile.arena_bytes, profile.live_bytes, step.seconds, step.flops,
               step.device == Device::cpu, activity.step, activity.worker, activity.start,
               activity.end, activity.helps);
+}
+
+inline void preparing(const Graph& graph) {
+  const auto run = [](OperatorRun& call) {
+    are<std::span<const TensorRef>>(call.inputs());
+    are<std::span<float>>(call.output(0));
+    are<std::span<int64_t>>(call.output<int64_t>(0));
+    are<std::span<std::byte>>(call.output_bytes(0));
+    call.for_each_tile(1, [](int64_t /*tile*/, std::span<std::byte> /*scratch*/) {});
+  };
+  const auto prepare = [&](const OperatorSetup& setup) {
+    are<Attributes>(setup.attributes());
+    are<bool>(setup.is_constant(0));
+    are<TensorRef>(setup.values(0));
+    are<std::shared_ptr<const int>>(setup.packed(0, "one", [](const TensorRef&) { return 1; }));
+    return PreparedOperator{
+        .outputs = {setup.inputs()[0]}, .run = run, .scratch_bytes = 64, .gradient = run};
+  };
+  use(Model{graph, {.operators = {CustomOperator{.name = "Own", .prepare = prepare}}}});
+}
+
+inline void sessions(Context& context, const Model& model, const Tensor& tensor,
+                     std::vector<float> values) {
+  const Feedback feedback{.output = "next", .input = "state", .growing_axis = 1, .initial = tensor};
+  Session session{model, context, SessionOptions{.feedback = {feedback}, .only_reserved = true}};
+  session = Session{BasicModel<OwnExecutor>{Graph{}}, context};
+  session.reserve();
+  session.reserve({ShapeRange{.input = "x", .smallest = {1}, .largest = {5}, .step = {2}}},
+                  {{"count", tensor}});
+
+  const OutputBuffer buffer{"y", values};
+  are<std::string_view>(buffer.name());
+  are<DataType>(buffer.type());
+  are<std::span<std::byte>>(buffer.bytes());
+  session.run({tensor});
+  session.run({{"x", tensor}}, {{"y", values}});
+  session.run(std::vector{tensor}, {buffer});
+  session.run(std::vector{tensor}, std::vector{buffer});
+  are<TensorRef>(session.output("y"));
+  are<Tensor>(session.state("state"));
+  session.set_state("state", tensor);
+  session.reset();
 }
 
 inline void analysing(const Model& model, const Tensor& tensor) {

@@ -292,6 +292,28 @@ TEST_CASE("an exported graph gives the same outputs", "[train][export]") {
   }
 }
 
+TEST_CASE("export keeps the metadata and the names of open axes, which no hash counts", "[train]") {
+  const auto relu = [](std::vector<std::string> axis_names) {
+    Graph graph;
+    graph.output(graph.add("Relu", {graph.input("x", DataType::float32, Shape{-1, 3, -1, -1},
+                                                std::move(axis_names))}));
+    return graph;
+  };
+  Graph graph = relu({"batch", "", "", "time"});
+  graph.metadata() = {{"labels", "a,b"}, {"empty", ""}};
+  CHECK(detail::graph_hash(detail::data_of(graph)) ==
+        detail::graph_hash(detail::data_of(relu({}))));
+
+  const TemporaryFolder folder;
+  write_onnx(folder.path / "model.onnx", graph);
+  const Graph read = read_model(folder.path / "model.onnx");
+  graph.metadata()["producer_name"] = "Sennit";
+  CHECK(read.metadata() == graph.metadata());
+  const Model model{read};
+  CHECK(model.inputs()[0].shape == Shape{-1, 3, -1, -1});
+  CHECK(model.inputs()[0].axis_names == std::vector<std::string>{"batch", "", "", "time"});
+}
+
 TEST_CASE("a D-LSTM and a user's cell are refused by name, and write no file", "[train]") {
   const TemporaryFolder folder;
   Net net;

@@ -128,6 +128,38 @@ TEST_CASE("batch norm refuses one value a channel, and a statistic that is also 
   CHECK_NOTHROW(tied.gradients(context, {.frozen = {"ones"}}));
 }
 
+TEST_CASE("a user's operator passes gradients by its own kernel", "[train]") {
+  // y = a * a * b
+  const CustomOperator own{
+      .name = "Own", .prepare = [](const OperatorSetup& setup) {
+        const auto run = [](OperatorRun& call) {
+          const std::span<const TensorRef> in = call.inputs();
+          for (std::size_t i = 0; i < call.output(0).size(); ++i)
+            call.output(0)[i] = in[0].values()[i] * in[0].values()[i] * in[1].values()[i];
+        };
+        const auto gradient = [](OperatorRun& call) {
+          for (std::size_t i = 0; i < call.output(0).size(); ++i) {
+            const auto in = [&](std::size_t input) { return call.inputs()[input].values()[i]; };
+            call.output(0)[i] = 2 * in(2) / in(0) * in(3);
+            call.output(1)[i] = in(0) * in(0) * in(3);
+          }
+        };
+        return PreparedOperator{.outputs = {setup.inputs()[0]}, .run = run, .gradient = gradient};
+      }};
+  Net net;
+  net.loss = [](Graph& graph, std::span<const Value> outputs) {
+    return graph.add("ReduceSum",
+                     {graph.add("Mul", {outputs[0], graph.constant({Floats{1, 10}, {2}})})},
+                     {{"keepdims", 0}});
+  };
+  net.finish({net("Own", {net.graph.parameter("a", {Floats{3, 2}, {2}}),
+                          net.graph.parameter("b", {Floats{5, 7}, {2}})})});
+  Context context;
+  const TensorDict gradients = net.gradients(context, {.operators = {own}});
+  CHECK(floats_of(gradients.get("a")) == Floats{30, 280});
+  CHECK(floats_of(gradients.get("b")) == Floats{9, 40});
+}
+
 TEST_CASE("an operator with no gradient is named, unless all before it is frozen", "[train]") {
   const CustomOperator twice{"Twice",
                              {},

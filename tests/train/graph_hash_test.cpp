@@ -59,7 +59,7 @@ TEST_CASE("the hash of a graph with a user's cell is the one that checkpoints ho
   const auto hash_with = [](const auto& cell) {
     Graph graph;
     graph.output(Layers{graph}.recurrent("rnn", cell, {3, 4}, {graph.input("x")}).frames);
-    return detail::graph_hash(detail::Access::data(graph));
+    return detail::graph_hash(detail::data_of(graph));
   };
   CHECK(hash_with(LateCell{}) == "c39d9589f7940fef");
   CHECK(hash_with(GruCell{}) == "5ca1a5781d4a175c");

@@ -12,7 +12,6 @@
 #include <sennit/conv/plan.hpp>
 #include <sennit/conv/planner.hpp>
 #include <sennit/conv/shape.hpp>
-#include <sennit/core/access.hpp>
 #include <sennit/core/context.hpp>
 #include <sennit/core/error.hpp>
 #include <sennit/core/operands.hpp>
@@ -47,7 +46,7 @@ class Conv2d {
          const Conv2dOptions& options = {})
       : shape_(shape),
         geometry_(detail::check_shape(shape)),
-        activation_(detail::Access::rule(options.activation)) {
+        activation_(detail::rule_of(options.activation)) {
     detail::check_parameters(geometry_, weights, bias);
     const Isa isa = detail::choose_isa(options.isa);
     plan_ = plan_conv(conv_kernels(Build{}, isa), nullptr, geometry_, options);
@@ -109,7 +108,7 @@ class Conv2d {
                             detail::conv_input_axes);
     detail::require_output("Conv2d", input, output, residual, geometry_.output_shape(),
                            detail::conv_output_axes);
-    plan().run(detail::Access::runner(context), packed_, {input, output, residual, activation_});
+    plan().run(detail::runner_of(context), packed_, {input, output, residual, activation_});
   }
 
   /// Runs the layer from a whole input buffer into a view.
@@ -141,7 +140,7 @@ class Conv2d {
   }
 
  private:
-  friend detail::Access;
+  friend Context;  // `Context::reserve` reads the layer's `workspace`.
 
   [[nodiscard]] const detail::ConvPlan& plan() const {
     if (!plan_) detail::fail({"Conv2d: the layer has been moved from."});

@@ -4,6 +4,7 @@
 #include <span>
 #include <utility>
 
+#include <sennit/conv/depthwise_choice.hpp>
 #include <sennit/conv/depthwise_scheme.hpp>
 #include <sennit/conv/depthwise_weights.hpp>
 #include <sennit/conv/kernel_table.hpp>
@@ -17,56 +18,68 @@
 
 namespace sennit::detail {
 
+/// Returns the cheapest scheme whose kernel reads weights that are packed as `packing` says.
+inline DepthwiseScheme cheapest_depthwise_as(const ConvPacking& packing,
+                                             const ConvGeometry& geometry, int64_t vectors) {
+  const DepthwisePlanner planner{*packing.kernels, geometry, vectors};
+  // The staged kernel takes any layer.
+  return packing.by_tap ? planner.by_pixel() : *planner.cheapest(no_workspace_cap, false);
+}
+
 /// Convolution with a lane per filter, for groups too narrow to fill a vector. A job's tile is a
 /// rectangle of one lattice of pixels, for some of the filters.
 class DepthwisePlan final : public ConvPlan {
  public:
-  DepthwisePlan(const ConvKernels& kernels, const ConvGeometry& geometry, DepthwiseLayout layout,
+  DepthwisePlan(const ConvPacking& packing, const ConvGeometry& geometry,
                 const DepthwiseScheme& scheme)
-      : kernels_(kernels),
-        geometry_(geometry),
-        layout_(std::move(layout)),
-        scheme_(scheme),
-        filter_tiles_(ceil_div(std::ssize(layout_.vectors()), scheme.tile_vectors)),
-        far_from_core_(count_values({}, geometry.input_shape()) > far_floats),
-        order_(far_from_core_ ? TileOrder::rising
-                              : order_for_input(count_values({}, geometry.input_shape()))) {}
+      : ConvPlan(packing, geometry), layout_(geometry, kernels().lanes), scheme_(scheme) {}
 
-  [[nodiscard]] ConvAlgorithm algorithm() const override { return ConvAlgorithm::depthwise; }
-  [[nodiscard]] const GemmKernels& kernels() const override { return kernels_.gemm; }
+  [[nodiscard]] double cost() const override { return real(geometry().batch) * scheme_.cost; }
   [[nodiscard]] Workspace workspace() const override {
     return {.worker_bytes = scheme_.workspace_bytes()};
   }
   [[nodiscard]] PackedWeights allocate() const override { return layout_.allocate(); }
-
-  void pack(const float* weights, std::span<const float> bias,
-            PackedWeights& packed) const override {
-    layout_.pack(weights, bias, scheme_.kernel == kernels_.depthwise_by_pixel, packed);
-  }
-
-  void run(Runner& runner, const PackedWeights& packed,
-           const LayerOperands<4>& operands) const override {
-    runner.run(SinglePhaseJob{
-        geometry_.batch * scheme_.y.tiles() * scheme_.x.tiles() * filter_tiles_,
-        real(geometry_.batch) * scheme_.cost, workspace(),
-        [&](int64_t tile, Worker& worker) { run_tile(tile, packed, operands, worker); }, order_});
-  }
 
  private:
   /// The input size, in floats, above which input and output no longer fit one core's share of most
   /// L3 caches.
   static constexpr int64_t far_floats = 3 << 20;
 
+  void pack_from(const WeightSource& weights, std::span<const float> bias,
+                 PackedWeights& packed) const override {
+    layout_.pack(weights, bias, packing().by_tap, packed);
+  }
+
+  void fit_geometry() override {
+    scheme_ = cheapest_depthwise_as(packing(), geometry(), std::ssize(layout_.vectors()));
+  }
+
+  [[nodiscard]] int64_t input_floats() const {
+    return geometry().batch * geometry().y.inputs * geometry().x.inputs * geometry().channels();
+  }
+
+  [[nodiscard]] int64_t filter_tiles() const {
+    return ceil_div(std::ssize(layout_.vectors()), scheme_.tile_vectors);
+  }
+
+  [[nodiscard]] int64_t tiles() const override {
+    return geometry().batch * scheme_.y.tiles() * scheme_.x.tiles() * filter_tiles();
+  }
+
+  [[nodiscard]] TileOrder order() const override {
+    return input_floats() > far_floats ? TileOrder::rising : order_for_input(input_floats());
+  }
+
   void run_tile(int64_t index, const PackedWeights& packed, const LayerOperands<4>& operands,
-                const Worker& worker) const {
+                Worker& worker) const override {
     const auto next = [&index](int64_t count) {
       return std::exchange(index, index / count) % count;
     };
-    const int64_t first = next(filter_tiles_) * scheme_.tile_vectors;
+    const int64_t first = next(filter_tiles()) * scheme_.tile_vectors;
     const int64_t x = scheme_.x.first_output(next(scheme_.x.tiles()));
     const int64_t y = scheme_.y.first_output(next(scheme_.y.tiles()));
     const int64_t image = index;
-    if (y >= geometry_.y.outputs || x >= geometry_.x.outputs) return;
+    if (y >= geometry().y.outputs || x >= geometry().x.outputs) return;
 
     const auto grid = [&]<class T>(const View<T, 4>& view) {
       return PixelGrid<T>{&view(image, y, x, 0), scheme_.y.output_step() * view.strides()[1],
@@ -79,27 +92,22 @@ class DepthwisePlan final : public ConvPlan {
         {.input = &operands.input(image, 0, 0, 0),
          .y = scheme_.y.locate(y, input_strides[1], offsets),
          .x = scheme_.x.locate(x, input_strides[2], offsets + scheme_.y.most_positions()),
-         .group_channels = geometry_.group_channels,
+         .group_channels = geometry().group_channels,
          .vectors = &layout_.vectors()[to_size(first)],
          .vector_count = std::min(scheme_.tile_vectors, std::ssize(layout_.vectors()) - first),
-         .weights = packed.weights.data() + first * layout_.vector_floats(),
-         .bias = packed.bias.data() + first * kernels_.gemm.lanes,
+         .weights = as_floats(packed.weights.data()) + first * layout_.vector_floats(),
+         .bias = packed.bias.data() + first * kernels().lanes,
          .output = grid(operands.output),
          .residual = operands.residual ? grid(*operands.residual) : PixelGrid<const float>{},
          .activation = operands.activation,
-         .far_from_core = far_from_core_,
+         .far_from_core = input_floats() > far_floats,
          .stage = stage,
          .plane_floats = scheme_.plane_floats,
          .staged_vectors = scheme_.staged_vectors});
   }
 
-  const ConvKernels& kernels_;
-  ConvGeometry geometry_;
   DepthwiseLayout layout_;
   DepthwiseScheme scheme_;
-  int64_t filter_tiles_;
-  bool far_from_core_;
-  TileOrder order_;
 };
 
 }  // namespace sennit::detail

@@ -19,14 +19,17 @@ class DepthwisePlanner {
   DepthwisePlanner(const ConvKernels& kernels, const ConvGeometry& geometry, int64_t vectors)
       : kernels_(kernels), geometry_(geometry), lanes_(kernels.gemm.lanes), vectors_(vectors) {}
 
-  [[nodiscard]] std::optional<DepthwiseScheme> cheapest(int64_t max_bytes) const {
+  /// Returns the cheapest scheme within `max_bytes` of workspace, if any is. Unless
+  /// `may_go_by_pixel`, it leaves out the one kernel that needs its weights packed by tap.
+  [[gnu::cold, gnu::noinline]] [[nodiscard]] std::optional<DepthwiseScheme> cheapest(
+      int64_t max_bytes, bool may_go_by_pixel = true) const {
     std::optional<DepthwiseScheme> best;
     const auto consider = [&](const DepthwiseScheme& scheme) {
       if (scheme.workspace_bytes() > max_bytes) return;
       if (!best || scheme.cost < best->cost) best = scheme;
     };
     consider(staged());
-    if (is_plain()) consider(by_pixel());
+    if (is_plain() && may_go_by_pixel) consider(by_pixel());
     if (is_plain() && suits_3x3()) {
       consider(direct(kernels_.depthwise_3x3, 2, block_3x3_columns, 17 * crowding()));
     }
@@ -38,6 +41,16 @@ class DepthwisePlanner {
                       live(geometry_.y) * row_cost + 5));
     }
     return best;
+  }
+
+  /// Returns the scheme that goes pixel by pixel, for a layer with one channel and one filter in
+  /// each group.
+  [[gnu::cold, gnu::noinline]] [[nodiscard]] DepthwiseScheme by_pixel() const {
+    const double live_taps = live(geometry_.y) * live(geometry_.x);
+    const bool weights_stay = taps() * real(geometry_.filters()) * 4 <= real(caches().l1_bytes) / 2;
+    return direct(
+        kernels_.depthwise_by_pixel, 1, 1,
+        (weights_stay ? 2.6 : 3.4) * live_taps + 4 + (8 * live_taps + 60) / real(vectors_));
   }
 
  private:
@@ -68,9 +81,10 @@ class DepthwisePlanner {
 
   /// Returns a scheme for a kernel that reads the input in place. Its tiles take whole rows where
   /// those are short, and as many of them as reach `tile_cost`.
-  [[gnu::noinline]] [[nodiscard]] DepthwiseScheme direct(DepthwiseKernel kernel, int64_t block_rows,
-                                                         int64_t block_columns,
-                                                         double vector_cost) const {
+  [[gnu::cold, gnu::noinline]] [[nodiscard]] DepthwiseScheme direct(DepthwiseKernel kernel,
+                                                                    int64_t block_rows,
+                                                                    int64_t block_columns,
+                                                                    double vector_cost) const {
     const double pixel_cost = vector_cost * real(vectors_);
     const DepthwiseAxis x{geometry_.x, block_columns, 128};
     const DepthwiseAxis y{geometry_.y, block_rows,
@@ -85,15 +99,7 @@ class DepthwisePlanner {
     return bytes % 4096 == 0 ? 2.5 : bytes % 2048 == 0 ? 1.6 : 1;
   }
 
-  [[nodiscard]] DepthwiseScheme by_pixel() const {
-    const double live_taps = live(geometry_.y) * live(geometry_.x);
-    const bool weights_stay = taps() * real(geometry_.filters()) * 4 <= real(caches().l1_bytes) / 2;
-    return direct(
-        kernels_.depthwise_by_pixel, 1, 1,
-        (weights_stay ? 2.6 : 3.4) * live_taps + 4 + (8 * live_taps + 60) / real(vectors_));
-  }
-
-  [[nodiscard]] DepthwiseScheme staged() const {
+  [[gnu::cold]] [[nodiscard]] DepthwiseScheme staged() const {
     const int64_t depth = geometry_.group_channels;
     const int64_t budget = caches().l1_bytes * 7 / 8 / int64_t{sizeof(float)};
     // Stage planes for at least a cache line of filters, and of four where they fit. If the layer

@@ -13,7 +13,7 @@
 
 #include <sennit/conv/plan.hpp>
 #include <sennit/core/carver.hpp>
-#include <sennit/gemm/panel_product.hpp>
+#include <sennit/gemm/staging.hpp>
 #include <sennit/simd/transpose.hpp>
 
 namespace sennit::detail {
@@ -210,15 +210,16 @@ class FilterGradientPlan {
         std::fill_n(planes, block.count * plane_, 0.0F);
       stage(unit, block, input, planes);
       Product product{.rows = block.count * taps_,
-                      .a = {planes, inputs_.data()},
+                      .a = {as_words(planes), inputs_.data()},
                       .runs = runs.data(),
                       .runs_end = list_runs(unit, runs.data()),
                       .b_depth = unit.images.size() * unit.rows.size() * unit.columns.size()};
+      product.b_step = product.b_depth;
       for (int64_t first = 0; first < filters; first += kernels_.panel_columns) {
         const int64_t column = block.group * filters + first;
         product.columns = std::min(kernels_.panel_columns, filters - first);
-        product.b = panel_of(unit, output_gradient, {column, column + product.columns},
-                             planes + channels_ * plane_);
+        product.b = as_words(panel_of(unit, output_gradient, {column, column + product.columns},
+                                      planes + channels_ * plane_));
         product.c = {sums + first, outputs_.data()};
         if (index > units.begin) product.addend = {sums + first, outputs_.data()};
         kernels_.multiply(product);

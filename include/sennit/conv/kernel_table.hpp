@@ -52,6 +52,24 @@ struct WinogradTransforms {
   void (*inverse)(const TransformPass& pass, const InverseOutputs& outputs);
 };
 
+/// The transform U = G g G' of some filters, for one channel and one phase.
+struct WeightPass {
+  /// The floats for each tap or point in `tile`: the widest panel, in whole batches of the kernel.
+  static constexpr int64_t tap_floats = 128;
+
+  struct Axis {
+    const WeightTransform& g;
+    int64_t points;
+    int64_t taps;
+  };
+
+  Axis y;
+  Axis x;
+  int64_t filters;
+  /// [tap][filter] before the pass, and [point][filter] after it. It starts on a cache line.
+  float* tile;
+};
+
 /// One axis of a grid of cells. Cell i has `size` pixels from `first + i * pitch`, as far as those
 /// lie in [0, pixels).
 struct CellAxis {
@@ -94,6 +112,7 @@ struct Probes {
 struct WinogradKernels {
   /// The transforms, indexed by their number of points. Some are null.
   std::array<WinogradTransforms, max_points + 1> transforms;
+  void (*transform_weights)(const WeightPass& pass);
   float (*least_energy)(const Probes& probes);
   EnergyRange (*cell_energies)(const CellGrid& grid);
 };

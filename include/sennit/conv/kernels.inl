@@ -8,6 +8,7 @@
 #include <sennit/conv/depthwise_by_row.inl>
 #include <sennit/conv/depthwise_staged.inl>
 #include <sennit/conv/winograd_transforms.inl>
+#include <sennit/conv/winograd_weights.inl>
 
 template <int Points>
 constexpr WinogradTransforms transforms_of() {
@@ -29,6 +30,7 @@ inline constexpr ConvKernels conv_table{
     {{WinogradTransforms{}, transforms_of<1>(), transforms_of<2>(), transforms_of<3>(),
       transforms_of<4>(), transforms_of<5>(), transforms_of<6>(), transforms_of<7>(),
       transforms_of<8>()},
+     &transform_weights,
      &least_energy,
      &cell_energies},
     has_every_kernel ? &depthwise_3x3 : nullptr,

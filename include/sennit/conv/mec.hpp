@@ -11,7 +11,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <span>
-#include <vector>
 
 #include <sennit/conv/mec_by_tap.hpp>
 #include <sennit/conv/mec_window.hpp>
@@ -28,26 +27,23 @@
 
 namespace sennit::detail {
 
-/// Returns the cost of one group's arithmetic, when it is computed region by region.
-inline double by_region_cost(const GemmKernels& kernels, const ConvGeometry& geometry) {
-  double arithmetic = 0;
-  for (const Region& region : regions_of(geometry)) {
-    // Starting a run costs about a step of the kernel, which shows when runs are short.
-    const bool by_tap = geometry.groups > 1 || geometry.x.dilation > 1;
-    const int64_t runs = by_tap ? region.taps() : region.y.taps.size();
-    const int64_t rows = geometry.batch * region.pixels();
-    const int64_t depth = region.taps() * geometry.group_channels;
-    arithmetic += product_cost(kernels, rows, depth + runs, geometry.group_filters) +
-                  product_call_cost * real(1 + depth / max_block_words);
-    // Rows are rounded run by run, and the runs' stores overlap (Zen 4).
-    if (kernels.per_word > 1 && runs > 1) arithmetic += 16 * real(rows * (runs - 1));
-  }
-  return arithmetic;
+/// Returns the cost of one group's arithmetic in one region.
+inline double region_cost(const GemmKernels& kernels, const ConvGeometry& geometry,
+                          const Region& region) {
+  // Starting a run costs about a step of the kernel, which shows when runs are short.
+  const bool by_tap = geometry.groups > 1 || geometry.x.dilation > 1;
+  const int64_t runs = by_tap ? region.taps() : region.y.taps.size();
+  const int64_t rows = geometry.batch * region.pixels();
+  const int64_t depth = region.taps() * geometry.group_channels;
+  // Rows are rounded run by run, and the runs' stores overlap (Zen 4).
+  const double rounding = kernels.per_word > 1 && runs > 1 ? 16 * real(rows * (runs - 1)) : 0;
+  return product_cost(kernels, rows, depth + runs, geometry.group_filters) +
+         product_call_cost * real(1 + depth / max_block_words) + rounding;
 }
 
-inline double mec_cost(const GemmKernels& kernels, const ConvGeometry& geometry) {
-  const double arithmetic =
-      std::min(by_region_cost(kernels, geometry), by_tap_cost(kernels, geometry));
+/// Returns the cost of a layer whose arithmetic costs `arithmetic` for each group.
+inline double mec_cost(const GemmKernels& kernels, const ConvGeometry& geometry,
+                       double arithmetic) {
   const double weights = real(geometry.y.taps * geometry.x.taps * geometry.group_channels) *
                          real(round_up(geometry.group_filters, kernels.lanes)) /
                          real(kernels.per_word);
@@ -56,47 +52,48 @@ inline double mec_cost(const GemmKernels& kernels, const ConvGeometry& geometry)
 
 class MecPlan final : public ConvPlan {
  public:
-  MecPlan(const GemmKernels& kernels, const ConvGeometry& geometry)
-      : kernels_(kernels),
-        geometry_(geometry),
-        layout_(kernels,
+  MecPlan(const ConvPacking& packing, const ConvGeometry& geometry)
+      : ConvPlan(packing, geometry),
+        layout_(kernels(),
                 {.groups = geometry.groups, .depth = depth(), .columns = geometry.group_filters},
-                strip_columns_for(kernels, depth())),
-        tiling_(layout_, rows(), input_floats()),
-        regions_(regions_of(geometry)),
-        first_blocks_{0},
-        cost_(mec_cost(kernels, geometry)),
-        by_tap_(by_tap_cost(kernels, geometry) < by_region_cost(kernels, geometry)) {
-    for (const Region& region : regions_) {
-      first_blocks_.push_back(first_blocks_.back() +
-                              tiling_.blocks(geometry.batch * region.pixels()));
-    }
+                strip_columns_for(kernels(), depth())) {
+    fit_geometry();
   }
 
-  [[nodiscard]] ConvAlgorithm algorithm() const override { return ConvAlgorithm::mec; }
-  [[nodiscard]] const GemmKernels& kernels() const override { return kernels_; }
+  [[nodiscard]] double cost() const override { return cost_; }
   [[nodiscard]] PackedWeights allocate() const override { return layout_.allocate(); }
 
-  void pack(const float* weights, std::span<const float> bias,
-            PackedWeights& packed) const override {
-    layout_.pack(weights, geometry_.filters(), 1, packed.weights.data());
+ private:
+  void pack_from(const WeightSource& weights, std::span<const float> bias,
+                 PackedWeights& packed) const override {
+    layout_.pack(weights, packed.weights.data());
     layout_.pack_bias(bias, packed);
   }
 
-  void run(Runner& runner, const PackedWeights& packed,
-           const LayerOperands<4>& operands) const override {
-    const int64_t tiles = tiling_.tiles(by_tap_ ? 1 : first_blocks_.back());
-    runner.run(SinglePhaseJob{
-        tiles, cost_, {}, [&](int64_t tile, Worker&) { run_tile(tile, packed, operands); }});
+  [[gnu::noinline]] void fit_geometry() override {
+    tiling_ = {layout_, rows(), input_floats()};
+    const int64_t columns = count_stretches(geometry().x);
+    region_count_ = count_stretches(geometry().y) * columns;
+    if (region_count_ > std::ssize(regions_)) regions_ = AlignedArray<Region>(region_count_);
+    find_regions(geometry(), columns, regions_.data());
+    blocks_ = 0;
+    double by_region = 0;
+    for (std::size_t i = 0; i < to_size(region_count_); ++i) {
+      regions_[i].first_block = blocks_;
+      blocks_ += tiling_.blocks(geometry().batch * regions_[i].pixels());
+      by_region += region_cost(kernels(), geometry(), regions_[i]);
+    }
+    const double by_tap = by_tap_cost(kernels(), geometry());
+    by_tap_ = by_tap < by_region;
+    cost_ = mec_cost(kernels(), geometry(), std::min(by_tap, by_region));
   }
 
- private:
   [[nodiscard]] int64_t depth() const {
-    return geometry_.y.taps * geometry_.x.taps * geometry_.group_channels;
+    return geometry().y.taps * geometry().x.taps * geometry().group_channels;
   }
 
   [[nodiscard]] int64_t rows() const {
-    return geometry_.batch * geometry_.y.outputs * geometry_.x.outputs;
+    return geometry().batch * geometry().y.outputs * geometry().x.outputs;
   }
 
   /// Returns the number of input values that are read: a stride may step over some.
@@ -105,27 +102,30 @@ class MecPlan final : public ConvPlan {
       return axis.taps < axis.stride ? std::min(axis.inputs, axis.outputs * axis.taps)
                                      : axis.inputs;
     };
-    return geometry_.batch * read(geometry_.y) * read(geometry_.x) * geometry_.channels();
+    return geometry().batch * read(geometry().y) * read(geometry().x) * geometry().channels();
   }
 
-  void run_tile(int64_t index, const PackedWeights& packed,
-                const LayerOperands<4>& operands) const {
+  [[nodiscard]] int64_t tiles() const override { return tiling_.tiles(by_tap_ ? 1 : blocks_); }
+
+  void run_tile(int64_t index, const PackedWeights& packed, const LayerOperands<4>& operands,
+                Worker& /*worker*/) const override {
     if (by_tap_) {
-      return convolve_by_tap(kernels_, geometry_, layout_, packed, tiling_.tile(1, index).strips,
-                             operands);
+      return convolve_by_tap(geometry(), layout_, packed, tiling_.tile(1, index).strips, operands);
     }
-    const ProductTiling::Tile tile = tiling_.tile(first_blocks_.back(), index);
-    const auto after = std::upper_bound(first_blocks_.begin(), first_blocks_.end(), tile.block);
-    const Region& region = regions_[to_size(after - first_blocks_.begin() - 1)];
-    const Range pixels = tiling_.block(geometry_.batch * region.pixels(), tile.block - after[-1]);
+    const ProductTiling::Tile tile = tiling_.tile(blocks_, index);
+    const Region& region = std::partition_point(
+        regions_.data(), regions_.data() + region_count_,
+        [&](const Region& other) { return other.first_block <= tile.block; })[-1];
+    const Range pixels =
+        tiling_.block(geometry().batch * region.pixels(), tile.block - region.first_block);
 
     RowOffsets offsets;  // NOLINT(*-member-init): written before it is read
     locate(region, pixels, operands, offsets);
     Product product = offsets.product(pixels.size(), operands);
     product.upcoming = tiling_.upcoming(tile, product);
-    multiply_strips(kernels_, layout_, packed.weights.data(), packed.bias.data(), tile.strips,
-                    window_runs(geometry_, region.y.taps, region.x.taps, operands.input), product,
-                    geometry_.group_channels);
+    multiply_strips(layout_, packed.weights.data(), packed.bias.data(), tile.strips,
+                    window_runs(geometry(), region.y.taps, region.x.taps, operands.input), product,
+                    geometry().group_channels);
   }
 
   /// Finds each pixel's output and first live tap. A region's pixels are numbered through the
@@ -146,10 +146,10 @@ class MecPlan final : public ConvPlan {
         RowOffsets::fill(to, count, first, step);
       };
       fill(&offsets.input[i],
-           reads ? pixel_offset(input, image, geometry_.y.input_at(y, region.y.taps.begin),
-                                geometry_.x.input_at(x, region.x.taps.begin))
+           reads ? pixel_offset(input, image, geometry().y.input_at(y, region.y.taps.begin),
+                                geometry().x.input_at(x, region.x.taps.begin))
                  : 0,
-           reads ? geometry_.x.stride * input.strides()[2] : 0);
+           reads ? geometry().x.stride * input.strides()[2] : 0);
       fill(&offsets.output[i], pixel_offset(output, image, y, x), output.strides()[2]);
       if (residual) {
         fill(&offsets.residual[i], pixel_offset(*residual, image, y, x), residual->strides()[2]);
@@ -159,15 +159,13 @@ class MecPlan final : public ConvPlan {
     }
   }
 
-  const GemmKernels& kernels_;
-  ConvGeometry geometry_;
   PackedLayout layout_;
   ProductTiling tiling_;
-  std::vector<Region> regions_;
-  /// The first block of each region, followed by the total number of blocks.
-  std::vector<int64_t> first_blocks_;
-  double cost_;
-  bool by_tap_;
+  AlignedArray<Region> regions_;  ///< Room for the most regions that the plan has had.
+  int64_t region_count_ = 0;
+  int64_t blocks_ = 0;
+  double cost_ = 0;
+  bool by_tap_ = false;
 };
 
 }  // namespace sennit::detail

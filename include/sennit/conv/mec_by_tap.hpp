@@ -19,7 +19,7 @@
 namespace sennit::detail {
 
 /// Returns the outputs whose tap `tap` misses the padding.
-inline Range reached_by(const ConvAxis& axis, int64_t tap) {
+[[gnu::noinline]] inline Range reached_by(const ConvAxis& axis, int64_t tap) {
   return axis.inside(axis.input_at(0, tap), axis.stride, axis.outputs);
 }
 
@@ -47,8 +47,8 @@ inline double by_tap_cost(const GemmKernels& kernels, const ConvGeometry& geomet
 }
 
 /// Computes all pixels of some strips: the bias and residual, each tap, and then the activation.
-inline void convolve_by_tap(const GemmKernels& kernels, const ConvGeometry& geometry,
-                            const PackedLayout& layout, const PackedWeights& packed, Range strips,
+inline void convolve_by_tap(const ConvGeometry& geometry, const PackedLayout& layout,
+                            const PackedWeights& packed, Range strips,
                             const LayerOperands<4>& operands) {
   const int64_t taps = geometry.y.taps * geometry.x.taps;
   for (int64_t tap = -1; tap <= taps; ++tap) {
@@ -79,8 +79,8 @@ inline void convolve_by_tap(const GemmKernels& kernels, const ConvGeometry& geom
     if (tap >= 0) product.addend = {product.c.base, product.c.offsets};
     if (tap < taps) product.activation = {};
     const int64_t channels = reads ? geometry.group_channels : 0;
-    multiply_strips(kernels, layout, packed.weights.data(), tap < 0 ? packed.bias.data() : nullptr,
-                    strips, {.length = channels, .first_depth = tap * channels}, product,
+    multiply_strips(layout, packed.weights.data(), tap < 0 ? packed.bias.data() : nullptr, strips,
+                    {.length = channels, .first_depth = tap * channels}, product,
                     geometry.group_channels);
   }
 }

@@ -13,10 +13,11 @@
 #include <limits>
 #include <span>
 
+#include <sennit/conv/panel_reader.hpp>
 #include <sennit/conv/shape.hpp>
+#include <sennit/core/float_class.hpp>
 #include <sennit/core/sizes.hpp>
 #include <sennit/core/view.hpp>
-#include <sennit/gemm/activation.hpp>
 
 namespace sennit::detail {
 
@@ -28,17 +29,17 @@ class OutputScale {
 
   [[nodiscard]] int64_t floats() const { return group_start(geometry_.groups); }
 
-  /// `weights` is [kh, kw, channels / groups, filters]; an empty `bias` is zeros.
-  void pack(const float* weights, std::span<const float> bias, float* table) const {
+  /// Fills `table`. An empty `bias` is zeros.
+  void pack(PanelReader weights, std::span<const float> bias, float* table) const {
     const int64_t channels = geometry_.group_channels;
     table[0] = typical_square(bias);
     for (int64_t group = 0; group < geometry_.groups; ++group) {
-      const float* first = weights + group * geometry_.group_filters;
       float* importance = table + group_start(group);
       float* sums = table + sums_start(group);
-      for (int64_t channel = 0; channel < channels; ++channel)
-        importance[channel] =
-            measure(first + channel * geometry_.filters(), sums + channel * sampled);
+      std::fill_n(sums, channels * sampled, 0.0F);
+      for (int64_t first = 0; first < channels; first += measured_together)
+        measure(weights, group, {first, std::min(first + measured_together, channels)}, importance,
+                sums);
       for (int64_t tap = 1; tap < geometry_.x.taps; ++tap)
         std::copy_n(importance, channels, importance + tap * channels);
       for (int64_t i = 0; i < sampled; ++i) {
@@ -95,12 +96,14 @@ class OutputScale {
         mine += factors[c] * pixel[c] * pixel[c];
         next += factors[c] * neighbour[c] * neighbour[c];
       }
-      if (is_finite(mine + next) && mine > 0 && next > 0 && mine != next)
-        energies[found++] = std::min(mine, next);
+      if (!is_finite(mine + next) || mine <= 0 || next <= 0 || mine == next) continue;
+      // The energies are kept in rising order.
+      std::size_t place = found++;
+      for (; place > 0 && energies[place - 1] > std::min(mine, next); --place)
+        energies[place] = energies[place - 1];
+      energies[place] = std::min(mine, next);
     }
     if (found < 3) return 0;
-    const std::span all{energies.data(), found};
-    std::nth_element(all.begin(), all.begin() + std::ssize(all) / 4, all.end());
     return energies[found / 4];
   }
 
@@ -152,26 +155,42 @@ class OutputScale {
     return is_finite(square) && is_finite(whole) && square < whole ? square / whole : 1;
   }
 
-  /// Returns one channel's importance, and writes its sampled filters' sums. `weights` points to
-  /// the channel's first weight.
-  float measure(const float* weights, float* sums) const {
+  /// The channels whose weights are read together, since they follow each other in a panel.
+  static constexpr int64_t measured_together = 32;
+
+  /// Writes the importance of some channels, and adds up their sampled filters' `sums`.
+  void measure(PanelReader& weights, int64_t group, Range channels, float* importance,
+               float* sums) const {
     const int64_t filters = geometry_.group_filters;
-    const int64_t tap_step = geometry_.group_channels * geometry_.filters();
-    std::array<float, 8> squares{};  // several partial sums, which the compiler keeps in vectors
-    std::fill_n(sums, sampled, 0.0F);
+    using Squares =
+        std::array<float, 8>;  // several partial sums, which the compiler keeps in vectors
+    std::array<Squares, measured_together> all_squares{};
+    std::array<float, PackedLayout::widest_panel> row;  // NOLINT(*-member-init): written first
     for (int64_t tap = 0; tap < taps(); ++tap) {
-      const float* row = weights + tap * tap_step;
-      int64_t i = 0;
-      for (; i + std::ssize(squares) <= filters; i += std::ssize(squares)) {
-        for (std::size_t j = 0; j < squares.size(); ++j) squares[j] += (row + i)[j] * (row + i)[j];
+      for (int64_t first = 0, count = 0; first < filters; first += count) {
+        count = weights.open(group * filters + first);
+        const Range samples{ceil_div(first * sampled, filters),
+                            ceil_div((first + count) * sampled, filters)};
+        for (int64_t channel = channels.begin; channel < channels.end; ++channel) {
+          weights.copy(tap / geometry_.x.taps, tap % geometry_.x.taps, channel, row.data());
+          Squares squares = all_squares[to_size(channel - channels.begin)];
+          std::size_t i = 0;
+          for (; i + squares.size() <= to_size(count); i += squares.size()) {
+            for (std::size_t j = 0; j < squares.size(); ++j) squares[j] += row[i + j] * row[i + j];
+          }
+          for (; i < to_size(count); ++i) squares[0] += row[i] * row[i];
+          all_squares[to_size(channel - channels.begin)] = squares;
+          for (int64_t j = samples.begin; j < samples.end; ++j)
+            sums[channel * sampled + j] += row[to_size(sampled_filter(j) - first)];
+        }
       }
-      for (; i < filters; ++i) squares[0] += row[i] * row[i];
-      for (int64_t j = 0; j < sampled; ++j) sums[j] += row[sampled_filter(j)];
     }
-    float total = 0;
-    for (const float square : squares) total += square;
-    // Tiny weights must not make an importance that counts as zero.
-    return std::max(total / static_cast<float>(taps() * filters), 0x1p-100F);
+    for (int64_t channel = channels.begin; channel < channels.end; ++channel) {
+      float total = 0;
+      for (const float square : all_squares[to_size(channel - channels.begin)]) total += square;
+      // Tiny weights must not make an importance that counts as zero.
+      importance[channel] = std::max(total / static_cast<float>(taps() * filters), 0x1p-100F);
+    }
   }
 
   /// Returns the median of the squares, rounded down to a power of two. A few huge values do not

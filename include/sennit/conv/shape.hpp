@@ -135,7 +135,8 @@ struct ConvGeometry {
 
 /// Refuses a kernel that does not fit in the padded input, and returns `axis` with `outputs` filled
 /// in.
-inline ConvAxis check_axis(std::string_view name, ConvAxis axis, int64_t padding_after) {
+[[gnu::noinline]] inline ConvAxis check_axis(std::string_view name, ConvAxis axis,
+                                             int64_t padding_after) {
   const int64_t padded = axis.inputs + axis.padding + padding_after;
   if (axis.taps - 1 > (padded - 1) / axis.dilation) {
     fail({"Conv2d: kernel.", name, " is ", axis.taps, " at dilation ", axis.dilation,

@@ -78,13 +78,16 @@ class WinogradBlock {
       v_rows[to_size(i)] = i * v_row;
       m_rows[to_size(i)] = i * strip.padded_columns;
     }
-    Product product{.rows = tiles_.size(), .columns = strip.padded_columns};
-    const float* weights = packed.weights.data() + strip.offset;
+    Product product;
+    product.rows = tiles_.size();
+    product.columns = strip.padded_columns;
+    const Word* weights = packed.weights.data() + strip.offset;
     for (int64_t point = 0; point < layout.layers; ++point) {
-      product.a = {v_ + point * v_point_, v_rows.data()};
+      product.a = {as_words(v_ + point * v_point_), v_rows.data()};
       product.c = {m_ + point * m_point_, m_rows.data()};
-      multiply_strip(kernels_.gemm, layout,
-                     weights + point * layout.depth_words * strip.padded_columns,
+      product.addend = {};
+      product.upcoming = {};
+      multiply_strip(layout, weights + point * layout.depth_words * strip.padded_columns,
                      {.length = layout.depth}, product);
     }
   }

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <optional>
-#include <vector>
 
 #include <sennit/conv/kernel_table.hpp>
+#include <sennit/conv/plan.hpp>
 #include <sennit/conv/shape.hpp>
 #include <sennit/conv/winograd_axis.hpp>
 #include <sennit/conv/winograd_points.hpp>
@@ -17,22 +17,24 @@
 
 namespace sennit::detail {
 
-/// Returns the transforms to consider for one axis: none at all, and then each size of tile, with
-/// the taps in the fewest phases that it allows, and in a few more, which leaves the tile more
-/// outputs.
-inline std::vector<WinogradAxis> candidate_axes(const ConvKernels& kernels, const ConvAxis& axis) {
-  std::vector<WinogradAxis> candidates{{axis, 1, 1}};
-  const int64_t dense = ceil_div(axis.taps, candidates.front().tap_step());
+/// Returns the transform to consider for one axis after `last`, or one of no points after them all.
+/// They start with the identity. Then comes each size of tile, with the taps in the fewest phases
+/// that it allows, and in a few more, which leaves the tile more outputs.
+[[gnu::cold, gnu::noinline]] inline ConvPacking::Transform next_transform(
+    const ConvKernels& kernels, const ConvAxis& axis, ConvPacking::Transform last) {
+  const int64_t tap_step = LatticeTiling{axis, 1}.tap_step();
+  const int64_t dense = ceil_div(axis.taps, tap_step);
   // In bf16 F(2, 3) already doubles the error of a direct sum, and F(4, 3) makes it tenfold.
   const int most_points = kernels.gemm.per_word == 1 ? max_points : 4;
-  for (int taps = 2; taps < most_points; ++taps) {
+  for (int taps = std::max(last.taps, 2); taps < most_points; ++taps) {
     if (even_part(dense, taps) != taps) continue;
-    for (int points = taps + 1; points <= most_points; ++points) {
+    for (int points = (taps == last.taps ? last.points : taps) + 1; points <= most_points;
+         ++points) {
       if (kernels.winograd.transforms[to_size(points)].forward != nullptr)
-        candidates.emplace_back(axis, points, taps);
+        return {points, taps, tap_step};
     }
   }
-  return candidates;
+  return {.points = 0};
 }
 
 inline double winograd_cost(const GemmKernels& kernels, const ConvGeometry& geometry,
@@ -94,31 +96,59 @@ struct WinogradLimits {
   WinogradAccuracy accuracy;
 };
 
+/// Tries each size of block with the transforms of `scheme`, and replaces `best` with any that is
+/// cheaper and takes at most `max_bytes` of workspace.
+[[gnu::cold, gnu::noinline]] inline void try_block_sizes(const GemmKernels& kernels,
+                                                         const ConvGeometry& geometry,
+                                                         WinogradScheme scheme, int64_t max_bytes,
+                                                         std::optional<WinogradChoice>& best) {
+  const int64_t tiles = geometry.batch * scheme.image_tiles();
+  for (const int64_t limit : {1, 6, 12, 18, 24, 36, 48}) {
+    scheme.block_tiles = std::min(tiles, limit);
+    if (scheme.workspace_bytes() > max_bytes) break;
+    const double cost = winograd_cost(kernels, geometry, scheme);
+    if (!best || cost < best->cost) best = {scheme, cost};
+    if (limit >= tiles) break;
+  }
+}
+
+[[gnu::cold, gnu::noinline]] inline int64_t winograd_strip_columns(const GemmKernels& kernels,
+                                                                   const ConvGeometry& geometry) {
+  return PackedLayout{
+      kernels, {.columns = geometry.group_filters}, WinogradScheme::usual_strip_columns}
+      .widest_strip();
+}
+
 /// Returns the cheapest scheme within the limits, if any is.
-inline std::optional<WinogradChoice> cheapest_winograd(const ConvKernels& kernels,
-                                                       const ConvGeometry& geometry,
-                                                       const WinogradLimits& limits) {
-  const int64_t strip_columns =
-      PackedLayout{
-          kernels.gemm, {.columns = geometry.group_filters}, WinogradScheme::usual_strip_columns}
-          .widest_strip();
-  const std::vector<WinogradAxis> columns = candidate_axes(kernels, geometry.x);
+[[gnu::cold, gnu::noinline]] inline std::optional<WinogradChoice> cheapest_winograd(
+    const ConvKernels& kernels, const ConvGeometry& geometry, const WinogradLimits& limits) {
+  const int64_t strip_columns = winograd_strip_columns(kernels.gemm, geometry);
   std::optional<WinogradChoice> best;
-  for (const WinogradAxis& y : candidate_axes(kernels, geometry.y)) {
-    for (const WinogradAxis& x : columns) {
-      if (y.points() * x.points() > limits.accuracy.tile_points) continue;
-      const int64_t tiles = geometry.batch * y.tiles() * x.tiles();
-      for (const int64_t limit : {1, 6, 12, 18, 24, 36, 48}) {
-        const WinogradScheme scheme{y, x, geometry.group_channels, strip_columns,
-                                    std::min(tiles, limit)};
-        if (scheme.workspace_bytes() > limits.bytes) break;
-        const double cost = winograd_cost(kernels.gemm, geometry, scheme);
-        if (!best || cost < best->cost) best = {scheme, cost};
-        if (limit >= tiles) break;
-      }
+  for (ConvPacking::Transform y; y.points > 0; y = next_transform(kernels, geometry.y, y)) {
+    const WinogradAxis rows{geometry.y, y.points, y.taps};
+    for (ConvPacking::Transform x; x.points > 0; x = next_transform(kernels, geometry.x, x)) {
+      if (y.points * x.points > limits.accuracy.tile_points) continue;
+      try_block_sizes(
+          kernels.gemm, geometry,
+          {rows, {geometry.x, x.points, x.taps}, geometry.group_channels, strip_columns, 1},
+          limits.bytes, best);
     }
   }
   return best;
+}
+
+/// Returns the cheapest scheme that has the transforms of `packing`.
+[[gnu::cold, gnu::noinline]] inline WinogradChoice cheapest_winograd_as(
+    const ConvPacking& packing, const ConvGeometry& geometry) {
+  const GemmKernels& kernels = packing.kernels->gemm;
+  const WinogradScheme scheme{{geometry.y, packing.y.points, packing.y.taps},
+                              {geometry.x, packing.x.points, packing.x.taps},
+                              geometry.group_channels,
+                              winograd_strip_columns(kernels, geometry),
+                              1};
+  std::optional<WinogradChoice> best;
+  try_block_sizes(kernels, geometry, scheme, no_workspace_cap, best);
+  return *best;  // without a cap, the first size fits
 }
 
 }  // namespace sennit::detail

@@ -54,13 +54,20 @@ class OutlierGuard {
             std::clamp<int64_t>(32 / geometry.group_channels, 1, (geometry.x.taps + 1) / 2)),
         largest_ratio_(kernels.gemm.per_word == 1 ? largest_ratio(scheme) : ordinary_ratio) {}
 
-  [[nodiscard]] int64_t floats() const {
-    return layout_.floats() + scale_.floats() + kernels_.gemm.lanes;
+  [[nodiscard]] AlignedArray<Word> allocate() const {
+    return AlignedArray<Word>(layout_.words() + scale_.floats() + kernels_.gemm.lanes,
+                              layout_.filled_words());
   }
 
-  void pack(const float* weights, std::span<const float> bias, PackedWeights& packed) const {
-    layout_.pack(weights, geometry_.filters(), 1, packed.outlier_guard.data());
-    scale_.pack(weights, bias, packed.outlier_guard.data() + layout_.floats());
+  void pack(const WeightSource& weights, std::span<const float> bias, PackedWeights& packed) const {
+    layout_.pack(weights, packed.outlier_guard.data());
+    scale_.pack(reader(weights, packed), bias,
+                as_floats(packed.outlier_guard.data() + layout_.words()));
+  }
+
+  /// Returns a reader of `weights`, which `pack` must have packed.
+  [[nodiscard]] PanelReader reader(const WeightSource& weights, const PackedWeights& packed) const {
+    return {weights, layout_, packed.outlier_guard.data()};
   }
 
   [[nodiscard]] const float* importance(const PackedWeights& packed, int64_t group) const {
@@ -142,7 +149,7 @@ class OutlierGuard {
               offsets.residual[i] = pixel_offset(*operands.residual, tile.image, y, x);
           }
         }
-        multiply_strips(kernels_.gemm, layout_, packed.outlier_guard.data(), packed.bias.data(),
+        multiply_strips(layout_, packed.outlier_guard.data(), packed.bias.data(),
                         {strip, strip + 1}, window_runs(geometry_, y_taps, x_taps, operands.input),
                         offsets.product(static_cast<int64_t>(i), operands),
                         geometry_.group_channels);
@@ -231,7 +238,7 @@ class OutlierGuard {
   }
 
   [[nodiscard]] const float* table(const PackedWeights& packed) const {
-    return packed.outlier_guard.data() + layout_.floats();
+    return as_floats(packed.outlier_guard.data() + layout_.words());
   }
 
   const ConvKernels& kernels_;

@@ -84,7 +84,7 @@ struct TransformTables {
 /// G, as [point][tap].
 using WeightTransform = std::array<std::array<double, max_points>, max_points>;
 
-constexpr WeightTransform weight_transform(int points, int taps) {
+[[gnu::noinline]] inline WeightTransform weight_transform(int points, int taps) {
   const std::size_t finite = to_size(2 * pairs_among(points) + 1);
   std::array<double, max_points> at{};
   for (std::size_t i = 1; i < finite; ++i) {

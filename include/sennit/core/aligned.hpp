@@ -5,9 +5,7 @@
 #include <new>
 #include <vector>
 
-#ifdef __linux__
-#include <sys/mman.h>
-#endif
+#include <sennit/os/memory.hpp>
 
 namespace sennit::detail {
 
@@ -26,9 +24,7 @@ struct AlignedAllocator {
   T* allocate(std::size_t count) {
     const std::size_t bytes = count * sizeof(T);
     void* memory = ::operator new(bytes, alignment(count));
-#ifdef MADV_HUGEPAGE
-    if (bytes >= huge_page_bytes) madvise(memory, bytes, MADV_HUGEPAGE);  // only a hint
-#endif
+    if (bytes >= os::huge_page_bytes) os::advise_huge_pages(memory, bytes);
     return static_cast<T*>(memory);
   }
 
@@ -39,11 +35,10 @@ struct AlignedAllocator {
   bool operator==(const AlignedAllocator&) const = default;
 
  private:
-  static constexpr std::size_t huge_page_bytes = std::size_t{2} << 20U;
-
   static std::align_val_t alignment(std::size_t count) {
-    return std::align_val_t{count * sizeof(T) >= huge_page_bytes ? huge_page_bytes
-                                                                 : std::size_t{cache_line_bytes}};
+    return std::align_val_t{count * sizeof(T) >= os::huge_page_bytes
+                                ? os::huge_page_bytes
+                                : std::size_t{cache_line_bytes}};
   }
 };
 

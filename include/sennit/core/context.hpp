@@ -4,13 +4,23 @@
 #include <memory>
 #include <utility>
 
-#include <sennit/core/access.hpp>
 #include <sennit/core/error.hpp>
 #include <sennit/core/job.hpp>
 #include <sennit/core/runner.hpp>
 #include <sennit/core/team.hpp>
 
 namespace sennit {
+
+class Context;
+
+namespace detail {
+
+/// Returns the runner that takes a context's jobs. Throws if the context has been moved from.
+inline Runner& runner_of(const Context& context);
+/// Makes a context that hands its jobs to `runner`.
+inline Context make_context(std::unique_ptr<Runner> runner);
+
+}  // namespace detail
 
 /// A team of workers and their scratch memory: all that a run needs besides its plan and tensors.
 ///
@@ -33,18 +43,19 @@ class Context {
   /// this call, the plan's first run allocates it.
   template <class Plan>
   void reserve(const Plan& plan) {
-    runner().reserve(detail::Access::workspace(plan));
+    runner().reserve(plan.workspace());
   }
 
   /// Allocates the scratch memory that a recurrent layer needs for any run of up to
   /// `{.steps, .batch}`.
   template <class Plan>
-  void reserve(const Plan& plan, const typename detail::Access::BoundOf<Plan>::Type& bound) {
-    runner().reserve(detail::Access::workspace(plan, bound));
+  void reserve(const Plan& plan, const typename Plan::Bound& bound) {
+    runner().reserve(plan.workspace(bound));
   }
 
  private:
-  friend detail::Access;
+  friend detail::Runner& detail::runner_of(const Context& context);
+  friend Context detail::make_context(std::unique_ptr<detail::Runner> runner);
 
   explicit Context(std::unique_ptr<detail::Runner> runner) : runner_(std::move(runner)) {}
 
@@ -55,5 +66,13 @@ class Context {
 
   std::unique_ptr<detail::Runner> runner_;
 };
+
+namespace detail {
+
+inline Runner& runner_of(const Context& context) { return context.runner(); }
+
+inline Context make_context(std::unique_ptr<Runner> runner) { return Context{std::move(runner)}; }
+
+}  // namespace detail
 
 }  // namespace sennit

@@ -13,6 +13,34 @@
 
 namespace sennit {
 
+/// The kind of an `Error`, for a caller that handles some kinds itself. Later releases may add
+/// more.
+enum class ErrorCode {
+  invalid_argument,  ///< A value, a shape or a call's order is wrong.
+  unsupported,       ///< A model or a file is valid, but needs something that the library lacks.
+  malformed_file,    ///< A file's contents are damaged, cut off, or of another format.
+  io,                ///< The system could not read or write a file, or the file has changed.
+  limit_exceeded,    ///< The input is past one of the limits in docs/limits.md.
+  out_of_memory,     ///< The host or the GPU has too little memory, or no room for more threads.
+  device,            ///< A GPU is missing or too old, or its driver or a kernel has failed.
+  network,           ///< Another process cannot be reached, has failed, or has stopped this one.
+};
+
+/// Returns the enumerator's own name, such as "malformed_file".
+[[nodiscard]] constexpr std::string_view to_string(ErrorCode code) {
+  switch (code) {
+    case ErrorCode::invalid_argument: return "invalid_argument";
+    case ErrorCode::unsupported: return "unsupported";
+    case ErrorCode::malformed_file: return "malformed_file";
+    case ErrorCode::io: return "io";
+    case ErrorCode::limit_exceeded: return "limit_exceeded";
+    case ErrorCode::out_of_memory: return "out_of_memory";
+    case ErrorCode::device: return "device";
+    case ErrorCode::network: return "network";
+  }
+  return "unknown";
+}
+
 /// What the library throws when it refuses something, in release builds too.
 ///
 /// The message gives the operation, the offending value and the requirement. Arguments are checked
@@ -21,7 +49,14 @@ namespace sennit {
 /// outputs' values unspecified.
 class Error : public std::runtime_error {
  public:
+  /// An error that is made from a message alone has the code `invalid_argument`.
   using std::runtime_error::runtime_error;
+  Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+
+  [[nodiscard]] ErrorCode code() const noexcept { return code_; }
+
+ private:
+  ErrorCode code_ = ErrorCode::invalid_argument;
 };
 
 namespace detail {
@@ -38,9 +73,19 @@ class MessagePart {
       : kind_(Kind::shape), data_(shape.data()), value_(std::ssize(shape)) {}
   template <std::integral Integer>
   MessagePart(Integer number) : kind_(Kind::number), value_(static_cast<std::int64_t>(number)) {}
+  /// Takes any other object that can append its own text to a message.
+  template <class T>
+    requires requires(const T& object, std::string& message) { object.describe_to(message); }
+  MessagePart(const T& object) : kind_(Kind::object), data_(&object) {
+    describe_ = [](const void* data, std::string& message) {
+      static_cast<const T*>(data)->describe_to(message);
+    };
+  }
 
   void append_to(std::string& message) const {
-    if (kind_ == Kind::text) {
+    if (kind_ == Kind::object) {
+      describe_(data_, message);
+    } else if (kind_ == Kind::text) {
       message.append(static_cast<const char*>(data_), static_cast<std::size_t>(value_));
     } else if (kind_ == Kind::number) {
       append_number(message, "", value_);
@@ -54,7 +99,7 @@ class MessagePart {
   }
 
  private:
-  enum class Kind { text, number, shape };
+  enum class Kind { text, number, shape, object };
 
   static void append_number(std::string& message, const char* before, long long number) {
     std::array<char, 24> digits{};
@@ -64,13 +109,22 @@ class MessagePart {
 
   Kind kind_;
   const void* data_ = nullptr;
-  std::int64_t value_;  ///< The number, or the length of `data_`.
+  union {
+    std::int64_t value_ = 0;  ///< The number, or the length of `data_`.
+    void (*describe_)(const void* data, std::string& message);
+  };
 };
 
-[[noreturn, gnu::cold, gnu::noinline]] inline void fail(std::initializer_list<MessagePart> parts) {
+/// Throws an `Error` whose message is the parts joined.
+[[noreturn, gnu::cold, gnu::noinline]] inline void fail(ErrorCode code,
+                                                        std::initializer_list<MessagePart> parts) {
   std::string message;
   for (const MessagePart& part : parts) part.append_to(message);
-  throw Error(message);
+  throw Error(code, message);
+}
+
+[[noreturn, gnu::cold, gnu::noinline]] inline void fail(std::initializer_list<MessagePart> parts) {
+  fail(ErrorCode::invalid_argument, parts);
 }
 
 }  // namespace detail

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <string>
 #include <string_view>
@@ -56,6 +59,23 @@ struct Digest {
     return *this;
   }
 };
+
+/// Tells whether large data have changed, at about the speed of reading them: `Hash` on eight
+/// interleaved streams of words. Its values are never stored.
+[[gnu::hot]] inline std::uint64_t checksum(std::span<const std::byte> bytes) {
+  std::array<std::uint64_t, 8> streams{};
+  for (; bytes.size() >= sizeof streams; bytes = bytes.subspan(sizeof streams)) {
+    for (std::size_t i = 0; i < streams.size(); ++i) {
+      std::uint64_t word = 0;
+      std::memcpy(&word, bytes.data() + i * sizeof word, sizeof word);
+      // A product carries only upwards, so without the rotation two changed signs would cancel.
+      streams[i] = Hash{std::rotl(streams[i], 29)}.add(word).value;
+    }
+  }
+  Digest all{Hash{}.add_bytes(bytes).value};
+  for (const std::uint64_t stream : streams) all.add(stream);
+  return all.value;
+}
 
 /// A hash as 16 hexadecimal digits in lower case.
 inline std::string hex_digits(std::uint64_t hash) {

@@ -61,8 +61,8 @@ inline void require_in_range(Subject subject, int64_t value, int64_t least) {
           "."});
   }
   if (value > max_values) {
-    fail({subject.operation, ": ", subject.name, " is ", value,
-          ", which overflows the limit of 2^48."});
+    fail(ErrorCode::limit_exceeded, {subject.operation, ": ", subject.name, " is ", value,
+                                     ", which overflows the limit of 2^48."});
   }
 }
 
@@ -78,8 +78,8 @@ inline int64_t count_values(Subject subject, std::span<const int64_t> shape) {
     if (extent == 0) {
       empty = true;
     } else if (__builtin_mul_overflow(count, extent, &count) || count > max_values) {
-      fail({subject.operation, ": the shape of ", subject.name, " is ", shape,
-            ", which overflows the limit of 2^48 values."});
+      fail(ErrorCode::limit_exceeded, {subject.operation, ": the shape of ", subject.name, " is ",
+                                       shape, ", which overflows the limit of 2^48 values."});
     }
   }
   return empty ? 0 : count;

@@ -53,7 +53,8 @@ inline constexpr int max_workers = 4096;
 
 int require_workers(std::string_view team, std::integral auto workers) {
   if (std::cmp_less(workers, 1) || std::cmp_greater(workers, max_workers)) {
-    fail({team, ": the number of workers is ", workers, ", but must be from 1 to ", max_workers,
+    fail(workers > max_workers ? ErrorCode::limit_exceeded : ErrorCode::invalid_argument,
+         {team, ": the number of workers is ", workers, ", but must be from 1 to ", max_workers,
           "."});
   }
   return static_cast<int>(workers);

@@ -19,29 +19,15 @@
 #include <vector>
 
 #include <sennit/core/array.hpp>
+#include <sennit/core/data_type.hpp>
 #include <sennit/core/error.hpp>
 #include <sennit/core/sizes.hpp>
+#include <sennit/core/tensor_storage.hpp>
 
 namespace sennit {
 
-enum class DataType { float32, int32, int64, boolean };
-
-[[nodiscard]] constexpr std::string_view to_string(DataType type) {
-  switch (type) {
-    case DataType::float32: return "float32";
-    case DataType::int32: return "int32";
-    case DataType::int64: return "int64";
-    case DataType::boolean: return "bool";
-  }
-  return "unknown";
-}
-
 /// An extent for each axis. A scalar has none.
 using Shape = std::vector<std::int64_t>;
-
-template <class T>
-concept TensorValue = std::same_as<T, float> || std::same_as<T, std::int32_t> ||
-                      std::same_as<T, std::int64_t> || std::same_as<T, bool>;
 
 struct TensorType {
   DataType type = DataType::float32;
@@ -50,31 +36,12 @@ struct TensorType {
   bool operator==(const TensorType&) const = default;
 };
 
+class Tensor;
+
 namespace detail {
 
 inline constexpr std::size_t max_rank = 16;
 inline constexpr int64_t max_tensor_bytes = int64_t{1} << 33;
-
-template <TensorValue T>
-inline constexpr DataType type_of = std::same_as<T, float>          ? DataType::float32
-                                    : std::same_as<T, std::int32_t> ? DataType::int32
-                                    : std::same_as<T, bool>         ? DataType::boolean
-                                                                    : DataType::int64;
-
-constexpr int64_t value_bytes(DataType type) {
-  return type == DataType::boolean ? 1 : type == DataType::int64 ? 8 : 4;
-}
-
-/// Calls `visit(T{})` with the type's C++ type.
-template <class Visit>
-decltype(auto) with_type(DataType type, const Visit& visit) {
-  switch (type) {
-    case DataType::int32: return visit(std::int32_t{});
-    case DataType::int64: return visit(std::int64_t{});
-    case DataType::boolean: return visit(bool{});
-    default: return visit(float{});
-  }
-}
 
 inline int64_t size_of(std::span<const int64_t> shape) {
   return count_values({"Tensor", "a tensor"}, shape);
@@ -85,12 +52,15 @@ inline int64_t size_of(std::span<const int64_t> shape) {
 inline int64_t tensor_bytes(DataType type, std::span<const int64_t> shape) {
   const int64_t bytes = size_of(shape) * value_bytes(type);
   if (bytes > max_tensor_bytes)
-    fail({"a tensor of shape ", shape, " takes ", bytes, " bytes, but the limit is 8 GiB."});
+    fail(ErrorCode::limit_exceeded,
+         {"a tensor of shape ", shape, " takes ", bytes, " bytes, but the limit is 8 GiB."});
   return bytes;
 }
 
 inline void require_rank_limit(std::size_t rank) {
-  if (rank > max_rank) fail({"a tensor has ", rank, " axes, but the limit is ", max_rank, "."});
+  if (rank > max_rank)
+    fail(ErrorCode::limit_exceeded,
+         {"a tensor has ", rank, " axes, but the limit is ", max_rank, "."});
 }
 
 template <TensorValue T>
@@ -111,6 +81,9 @@ concept TensorValues =
 /// Holds for what a forwarding reference deduces from a temporary that owns memory on the heap.
 template <class T>
 concept OwningTemporary = !std::is_reference_v<T> && !std::is_trivially_destructible_v<T>;
+
+/// Makes a tensor whose values are unspecified, for a reader of weights that will write them all.
+inline Tensor unfilled_tensor(DataType type, std::span<const int64_t> shape);
 
 }  // namespace detail
 
@@ -173,17 +146,28 @@ class Tensor {
     return {all.begin(), all.end()};
   }
 
-  [[nodiscard]] std::span<std::byte> bytes() { return bytes_; }
-  [[nodiscard]] std::span<const std::byte> bytes() const { return bytes_; }
+  [[nodiscard]] std::span<std::byte> bytes() { return {bytes_.data(), bytes_.size()}; }
+  [[nodiscard]] std::span<const std::byte> bytes() const { return {bytes_.data(), bytes_.size()}; }
 
   /// True if both tensors have the same type, shape and bits.
   bool operator==(const Tensor&) const = default;
 
  private:
+  friend Tensor detail::unfilled_tensor(DataType type, std::span<const std::int64_t> shape);
+
   DataType type_ = DataType::float32;
   Shape shape_;
-  std::vector<std::byte> bytes_;
+  detail::TensorStorage bytes_;
 };
+
+inline Tensor detail::unfilled_tensor(DataType type, std::span<const int64_t> shape) {
+  require_rank_limit(shape.size());
+  Tensor tensor;
+  tensor.bytes_ = TensorStorage::for_weights(to_size(tensor_bytes(type, shape)));
+  tensor.type_ = type;
+  tensor.shape_.assign(shape.begin(), shape.end());
+  return tensor;
+}
 
 /// Refers to row-major values in someone else's memory, and may have a name. Making one from
 /// variables allocates nothing, and they must outlive it. It takes over a temporary `Tensor`,

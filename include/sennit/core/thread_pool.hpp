@@ -13,10 +13,10 @@
 #include <vector>
 
 #include <sennit/core/claim.hpp>
-#include <sennit/core/cpus.hpp>
 #include <sennit/core/error.hpp>
 #include <sennit/core/team.hpp>
 #include <sennit/core/wait.hpp>
+#include <sennit/os/cpus.hpp>
 
 namespace sennit {
 namespace detail {
@@ -31,7 +31,7 @@ template <class Thread = std::thread>
 class PoolThreads {
  public:
   explicit PoolThreads(int workers)
-      : patience_(workers <= available_cpus() ? idle_patience : std::chrono::microseconds{0}) {
+      : patience_(workers <= os::available_cpus() ? idle_patience : std::chrono::microseconds{0}) {
     threads_.reserve(to_size(workers - 1));
     try {
       for (int worker = 1; worker < workers; ++worker) {
@@ -39,8 +39,8 @@ class PoolThreads {
       }
     } catch (const std::system_error& error) {
       stop();
-      fail({"ThreadPool: could not start ", workers, " workers (", error.what(),
-            "); ask for fewer."});
+      fail(ErrorCode::out_of_memory, {"ThreadPool: could not start ", workers, " workers (",
+                                      error.what(), "); ask for fewer."});
     } catch (...) {
       stop();
       throw;
@@ -54,7 +54,7 @@ class PoolThreads {
   [[nodiscard]] int size() const { return static_cast<int>(threads_.size()) + 1; }
 
   /// True in a forked child, which has none of the threads and must neither wake nor join them.
-  [[nodiscard]] bool is_forked() const { return process_id() != process_; }
+  [[nodiscard]] bool is_forked() const { return os::process_id() != process_; }
 
   void run(const Task& task) {
     const Claim claim{busy_, "ThreadPool"};
@@ -112,7 +112,7 @@ class PoolThreads {
   const Task* task_ = nullptr;
   std::atomic<bool> busy_{false};
   std::atomic<int> sleepers_{0};
-  int64_t process_ = process_id();
+  int64_t process_ = os::process_id();
   std::chrono::microseconds patience_;
   std::mutex mutex_;
   std::condition_variable wake_;
@@ -132,7 +132,7 @@ class ThreadPool {
   /// Starts the threads. By default there is one worker for each CPU that the affinity mask and the
   /// container's quota allow.
   template <std::integral Count = int>
-  explicit ThreadPool(Count workers = std::min(detail::available_cpus(), detail::max_workers))
+  explicit ThreadPool(Count workers = std::min(detail::os::available_cpus(), detail::max_workers))
       : threads_(new Threads(detail::require_workers("ThreadPool", workers))) {}
 
   [[nodiscard]] int size() const { return threads().size(); }

@@ -46,21 +46,28 @@ class WorkerGroup final : public RunnerExtension {
     for (int worker = 0; worker < workers; ++worker) {
       auto lane = std::make_unique<Lane>(workers, worker);
       lanes_.push_back(lane.get());
-      contexts_.push_back(Access::adopt<Context>(std::unique_ptr<Runner>{std::move(lane)}));
+      contexts_.push_back(make_context(std::unique_ptr<Runner>{std::move(lane)}));
     }
   }
 
   /// Runs `source` on the workers of `context`. Rethrows the first exception, once all workers have
   /// stopped.
   static void run(Context& context, WorkSource& source) {
-    Runner& runner = Access::runner(context);
+    Runner& runner = runner_of(context);
     runner.run({}, [&](std::byte* /*shared*/, const auto& execute) {
-      if (!runner.extension) runner.extension = std::make_unique<WorkerGroup>(runner.workers());
-      auto& group = static_cast<WorkerGroup&>(*runner.extension);
+      WorkerGroup& group = of(runner);
       execute(keeping_subnormals(SinglePhaseJob{
           runner.workers(), std::numeric_limits<double>::max(), Workspace{},
           [&](int64_t worker, Worker& /*own*/) { group.serve(to_size(worker), source); }}));
       group.level();
+    });
+  }
+
+  /// Gives each lane of `context` this scratch memory, so that `run` allocates nothing.
+  static void reserve(Context& context, Workspace workspace) {
+    Runner& runner = runner_of(context);
+    runner.run({}, [&](std::byte* /*shared*/, const auto& /*execute*/) {
+      for (Lane* lane : of(runner).lanes_) lane->grow(workspace);
     });
   }
 
@@ -132,6 +139,11 @@ class WorkerGroup final : public RunnerExtension {
     /// The `open` bit, plus the number of helpers.
     alignas(2 * cache_line_bytes) std::atomic<unsigned> state_{0};
   };
+
+  static WorkerGroup& of(Runner& runner) {
+    if (!runner.extension) runner.extension = std::make_unique<WorkerGroup>(runner.workers());
+    return static_cast<WorkerGroup&>(*runner.extension);
+  }
 
   /// Returns the other lane whose open job has the fewest helpers, or null if none has an open job.
   [[nodiscard]] Lane* neediest(std::size_t worker) const {

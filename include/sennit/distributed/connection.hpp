@@ -28,8 +28,8 @@ class Connection {
   [[nodiscard]] bool is_open() const { return static_cast<bool>(socket_); }
   [[nodiscard]] bool is_sending() const { return !outgoing_.empty(); }
   [[nodiscard]] const Socket& socket() const { return socket_; }
-  [[nodiscard]] pollfd watch() const {
-    return socket_.watch(POLLIN | (is_sending() ? POLLOUT : 0));
+  [[nodiscard]] os::SocketWatch watch() const {
+    return is_sending() ? socket_.watch_input_and_output() : socket_.watch_input();
   }
 
   void send(Bytes bytes) {

@@ -25,7 +25,7 @@ class DataParallelTrainer {
                       Policy policy = {}, Order order = {})
       : server_(detail::naming(name, [&] {
           return std::make_unique<detail::ParameterServer>(
-              transport, detail::Access::session(trainer), detail::grouping_of(std::move(policy)),
+              transport, detail::session_of(trainer), detail::grouping_of(std::move(policy)),
               detail::ordering_of(std::move(order)), options);
         })) {}
 

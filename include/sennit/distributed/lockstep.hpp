@@ -20,7 +20,7 @@ namespace sennit::detail {
 /// then the next running statistics, or with zeros if the step is skipped.
 inline UpdateReport take_gradient(Trainer& trainer, const Inputs& batch,
                                   std::vector<float>& values) {
-  TrainingSession& session = Access::session(trainer);
+  TrainingSession& session = session_of(trainer);
   const float loss = trainer.accumulate(batch);
   values = session.state.read(session.state.gradients(), Parameter::Role::statistic);
   if (!is_finite(loss) || !all_finite(values)) {
@@ -61,7 +61,7 @@ class VarianceMerger {
  public:
   explicit VarianceMerger(const TrainingSession& session) {
     std::map<std::int32_t, Value> sources;
-    find_norms(Access::data(session.network).body, session.state.table, sources);
+    find_norms(data_of(session.network).body, session.state.table, sources);
   }
 
   /// Adds the variance between the two sums' running means to the running variances of `into`. Call

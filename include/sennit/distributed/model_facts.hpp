@@ -34,7 +34,7 @@ inline std::vector<Fact> facts_of(const TrainingSession& session) {
       facts.push_back({"the setting " + key, value});
   }
   facts.push_back({"the hash of the operators, the constants and the loss",
-                   graph_hash(Access::data(session.objective()))});
+                   graph_hash(data_of(session.objective()))});
   std::vector<float> frozen(to_size(state.table.floats() - state.changing));
   session.device->copy(state.master_weights() + state.changing, frozen.data(), std::ssize(frozen));
   facts.push_back({"the hash of the frozen weights",

@@ -66,7 +66,8 @@ class MpiTransport {
   void send(int to, Bytes bytes) {
     detail::require_peer("MpiTransport", to, rank(), size());
     if (bytes.size() > INT_MAX)
-      detail::fail({"MpiTransport: a message has ", bytes.size(), " bytes, but MPI takes 2 GiB."});
+      detail::fail(ErrorCode::limit_exceeded,
+                   {"MpiTransport: a message has ", bytes.size(), " bytes, but MPI takes 2 GiB."});
     mailbox().send(to, std::move(bytes));
   }
 

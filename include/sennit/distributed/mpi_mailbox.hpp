@@ -29,7 +29,7 @@ inline void check_mpi(int status) {
   std::array<char, MPI_MAX_ERROR_STRING> text{};
   int size = 0;
   MPI_Error_string(status, text.data(), &size);
-  fail({"MpiTransport: ", text.data(), "."});
+  fail(ErrorCode::network, {"MpiTransport: ", text.data(), "."});
 }
 
 /// Sleeps between polls. MPI's own waiting would keep a core busy.

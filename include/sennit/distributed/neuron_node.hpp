@@ -261,12 +261,12 @@ class NeuronNode {
       if (theirs.size() == own.size() && theirs[0] != checkpoint_hash)
         fail({name, ": the ranks ", peers_.rank(), " and ", rank,
               " have not loaded the same checkpoint, but all must."});
-      Access::data(peers_).require(rank, theirs == own);
+      lockstep_of(peers_).require(rank, theirs == own);
     }
   }
 
   void in_role(std::uint64_t direction, const auto& visit) {
-    const NeuronPass pass{Access::data(peers_), tag_ + direction, schedule_, shares_, products_};
+    const NeuronPass pass{lockstep_of(peers_), tag_ + direction, schedule_, shares_, products_};
     if (!cells_) return visit(ProductServer{pass});
     first_rank() == 0 ? visit(ClusterNode{pass, *cells_}) : visit(CellClient{pass, *cells_});
   }

@@ -9,11 +9,11 @@
 #include <vector>
 
 #include <sennit/distributed/neuron_node.hpp>
-#include <sennit/exec/executors.hpp>
 #include <sennit/gemm/panel_kernels.hpp>
 #include <sennit/io/file_format.hpp>
 #include <sennit/rnn/cell_kernels.hpp>
 #include <sennit/rnn/parameters.hpp>
+#include <sennit/run/executors.hpp>
 #include <sennit/train/session_store.hpp>
 
 namespace sennit {

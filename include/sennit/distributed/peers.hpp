@@ -11,10 +11,12 @@
 #include <utility>
 #include <vector>
 
-#include <sennit/core/access.hpp>
 #include <sennit/distributed/transport.hpp>
 
 namespace sennit {
+
+class Peers;
+
 namespace detail {
 
 /// A view of a block of a row-major matrix.
@@ -60,10 +62,11 @@ class Lockstep {
     while (!has_come(watch() < Seconds{200e-6} ? Seconds{}
                                                : std::max(timeout_ - watch(), Seconds{}))) {
       if (watch() > timeout_)
-        fail({"rank ", from, " has been silent for ", short_text(timeout_.count()), " s."});
+        fail(ErrorCode::network,
+             {"rank ", from, " has been silent for ", short_text(timeout_.count()), " s."});
       std::this_thread::yield();
     }
-    if (queue.front().is_end) fail({"rank ", from, " is gone."});
+    if (queue.front().is_end) fail(ErrorCode::network, {"rank ", from, " is gone."});
     Bytes bytes = std::move(queue.front().bytes);
     queue.pop_front();
     const std::size_t size = bytes.size() - std::min(bytes.size(), sizeof(tag));
@@ -96,6 +99,9 @@ class Lockstep {
   std::vector<std::deque<Message>> arrived_;  ///< The messages not yet read, by the sender's rank.
   std::vector<float> row_;
 };
+
+/// Returns the connection by which the peers exchange blocks in step.
+inline Lockstep& lockstep_of(Peers& peers);
 
 }  // namespace detail
 
@@ -152,7 +158,7 @@ class Peers {
   }
 
  private:
-  friend detail::Access;
+  friend detail::Lockstep& detail::lockstep_of(Peers& peers);
 
   void for_others(int first, const auto& visit) const {
     for (int peer = first; peer < size(); ++peer) {
@@ -162,5 +168,11 @@ class Peers {
 
   detail::Lockstep data_;
 };
+
+namespace detail {
+
+inline Lockstep& lockstep_of(Peers& peers) { return peers.data_; }
+
+}  // namespace detail
 
 }  // namespace sennit

@@ -25,14 +25,17 @@ inline std::vector<Hello> await_hellos(const TransportRef& transport, Seconds ti
     const std::optional<Message> message =
         transport.receive(std::max(timeout - watch(), Seconds{}));
     if (!message) {
-      fail({"worker ", std::ranges::find_if(hellos, is_missing) - hellos.begin() + 1,
+      fail(ErrorCode::network,
+           {"worker ", std::ranges::find_if(hellos, is_missing) - hellos.begin() + 1,
             " has not come within ", short_text(timeout.count()), " s."});
     }
-    if (message->is_end) fail({"worker ", message->from, " has ended before the start."});
+    if (message->is_end)
+      fail(ErrorCode::network, {"worker ", message->from, " has ended before the start."});
     WireReader reader{*message};
     const Topic topic = reader.get<MessageHeader>().topic;
     if (topic == Topic::failure)
-      fail({"worker ", message->from, " has failed: ", reader.last<std::string>()});
+      fail(ErrorCode::network,
+           {"worker ", message->from, " has failed: ", reader.last<std::string>()});
     if (topic == Topic::alive || topic == Topic::lost_peer) continue;
     reader.require(topic == Topic::hello);
     hellos.at(to_size(message->from - 1)) = reader.last<Hello>();

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <deque>
 #include <exception>
+#include <new>
 #include <optional>
 #include <set>
 #include <span>
@@ -43,7 +44,7 @@ class ParameterServer {
   [[nodiscard]] const Profile& profile() const { return timeline_.profile; }
 
   std::optional<TrainingEvent> next() {
-    if (!failure_.empty()) fail({failure_});
+    if (failure_) fail(failure_->code(), {failure_->what()});
     or_stop_all([&] {
       if (!std::exchange(has_begun_, true)) {
         for (const auto& [worker, state] : states_) send(worker, {Topic::state}, state);
@@ -123,10 +124,21 @@ class ParameterServer {
   auto or_stop_all(const Body& body) -> decltype(body()) {
     try {
       return body();
+    } catch (const Error& error) {
+      record_failure(error.code(), error.what());
+      throw;
+    } catch (const std::bad_alloc& error) {
+      record_failure(ErrorCode::out_of_memory, error.what());
+      throw;
     } catch (const std::exception& error) {
-      stop_all(failure_ = error.what());
+      record_failure(ErrorCode::invalid_argument, error.what());
       throw;
     }
+  }
+
+  void record_failure(ErrorCode code, const std::string& message) {
+    failure_.emplace(code, message);
+    stop_all(message);
   }
 
   void stop_all(const std::string& reason) noexcept {
@@ -324,8 +336,9 @@ class ParameterServer {
     if (!coordinator_.is_alive(worker)) return;
     lost_.insert(worker);
     const std::string message = "worker " + std::to_string(worker) + ' ' + what;
-    if (!options_.drops_workers) fail({message});
-    if (coordinator_.living() == 1) fail({"no worker is left, since ", message});
+    if (!options_.drops_workers) fail(ErrorCode::network, {message});
+    if (coordinator_.living() == 1)
+      fail(ErrorCode::network, {"no worker is left, since ", message});
     coordinator_.drop(worker);
     send(worker, {Topic::stop}, message);
     events_.push_back({TrainingEvent::Kind::drop, {worker}, message});
@@ -334,7 +347,7 @@ class ParameterServer {
   TransportRef transport_;
   TrainingSession& session_;
   DataParallelOptions options_;
-  std::string failure_;
+  std::optional<Error> failure_;
   bool has_stopped_ = false;
   bool has_begun_ = false;
   Coordinator coordinator_;

@@ -283,7 +283,7 @@ class ShardQueue {
         if (key.starts_with(old_prefix)) into[new_prefix + key.substr(old_prefix.size())] = value;
       }
     };
-    copy(Access::data(from), Access::data(to));
+    copy(entries_of(from), entries_of(to));
     copy(from.metadata, to.metadata);
   }
 

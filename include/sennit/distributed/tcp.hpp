@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include <sennit/core/naming.hpp>
 #include <sennit/distributed/tcp_rendezvous.hpp>
-#include <sennit/graph/naming.hpp>
 
 namespace sennit {
 
@@ -57,7 +57,8 @@ class TcpTransport {
   void send(int to, Bytes bytes) {
     detail::require_peer("TcpTransport", to, rank_, size());
     if (std::ssize(bytes) > most_bytes_)
-      detail::fail({"TcpTransport: a message has ", bytes.size(),
+      detail::fail(ErrorCode::limit_exceeded,
+                   {"TcpTransport: a message has ", bytes.size(),
                     " bytes, but max_message_bytes is ", most_bytes_, "."});
     peers_[detail::to_size(to)].send(std::move(bytes));
   }
@@ -77,10 +78,10 @@ class TcpTransport {
   void exchange(Seconds patience) {
     watched_.clear();
     for (const detail::Connection& peer : peers_) watched_.push_back(peer.watch());
-    detail::await_sockets(watched_, patience);
+    detail::os::await_sockets(watched_, patience);
     for (int rank = 0; rank < size(); ++rank) {
       detail::Connection& peer = peers_[detail::to_size(rank)];
-      if (watched_[detail::to_size(rank)].revents == 0) continue;
+      if (!detail::os::is_ready(watched_[detail::to_size(rank)])) continue;
       peer.write();
       if (std::optional<Bytes> bytes = peer.read()) arrived_.push_back({rank, std::move(*bytes)});
       if (!peer.is_open()) arrived_.push_back({rank, {}, true});
@@ -90,7 +91,7 @@ class TcpTransport {
   int rank_;
   std::int64_t most_bytes_;
   std::vector<detail::Connection> peers_;
-  std::vector<pollfd> watched_;
+  std::vector<detail::os::SocketWatch> watched_;
   std::deque<Message> arrived_;
 };
 

@@ -81,8 +81,8 @@ class TcpRendezvous {
   [[nodiscard]] Seconds left() const { return timeout_ - clock_(); }
 
   void host() {
-    const Socket listener = Socket::listen({options_.host, options_.port});
-    if (options_.on_listening) options_.on_listening(listener.address().port);
+    const Socket listener = listen_at({options_.host, options_.port});
+    if (options_.on_listening) options_.on_listening(local_address(listener).port);
     admit(listener);
     for (Connection& peer : peers) peer.send(encode(addresses_));
     for (Connection& peer : peers) flush(peer);
@@ -91,15 +91,16 @@ class TcpRendezvous {
   void join() {
     const SocketAddress first{options_.host, options_.port};
     Connection& hub = peers[0] = reach(0, first);
-    const Socket listener = Socket::listen({hub.socket().address().host, 0});
+    const Socket listener = listen_at({local_address(hub.socket()).host, 0});
     greet(hub, listener);
     std::optional<Bytes> answer;
     while (!(answer = hub.read())) {
       if (!hub.is_open())
-        fail({"rank 0 at ", first.text(),
-              " has ended or refused this one; all ranks need the same ",
-              "token and size, and each a rank of its own."});
-      if (left() <= Seconds{}) fail({"not all ranks have come to ", first.text(), " in time."});
+        fail(ErrorCode::network, {"rank 0 at ", first.text(),
+                                  " has ended or refused this one; all ranks need the same ",
+                                  "token and size, and each a rank of its own."});
+      if (left() <= Seconds{})
+        fail(ErrorCode::network, {"not all ranks have come to ", first.text(), " in time."});
       await(hub);
     }
     const Message message{0, std::move(*answer)};
@@ -114,22 +115,22 @@ class TcpRendezvous {
   /// Connects to `rank`, and retries until the time-out, since that rank may not be listening yet.
   [[nodiscard]] Connection reach(int rank, const SocketAddress& address) const {
     do {
-      if (Socket socket = Socket::connect(address, left()))
+      if (Socket socket = connect_to(address, left()))
         return {std::move(socket), most_greeting_bytes * options_.size};
       std::this_thread::sleep_for(Seconds{0.02});
     } while (left() > Seconds{});
-    fail({"rank ", rank, " does not answer at ", address.text(), "."});
+    fail(ErrorCode::network, {"rank ", rank, " does not answer at ", address.text(), "."});
   }
 
   void greet(Connection& peer, const Socket& listener) const {
     peer.send(encode(
-        Greeting{protocol, options_.token, options_.rank, options_.size, listener.address()}));
+        Greeting{protocol, options_.token, options_.rank, options_.size, local_address(listener)}));
     flush(peer);
   }
 
   void await(const Connection& peer) const {
-    pollfd watched = peer.watch();
-    await_sockets({&watched, 1}, left());
+    os::SocketWatch watched = peer.watch();
+    os::await_sockets({&watched, 1}, left());
   }
 
   void flush(Connection& peer) const {
@@ -150,10 +151,11 @@ class TcpRendezvous {
   void admit(const Socket& listener) {
     std::list<Connection> callers;
     while (!missing_ranks().empty()) {
-      if (left() <= Seconds{}) fail({"these ranks have not come in time: ", missing_ranks(), "."});
-      std::vector<pollfd> watched{listener.watch(POLLIN)};
+      if (left() <= Seconds{})
+        fail(ErrorCode::network, {"these ranks have not come in time: ", missing_ranks(), "."});
+      std::vector<os::SocketWatch> watched{listener.watch_input()};
       for (const Connection& caller : callers) watched.push_back(caller.watch());
-      await_sockets(watched, left());
+      os::await_sockets(watched, left());
       if (Socket socket = listener.accept())
         callers.emplace_back(std::move(socket), most_greeting_bytes);
       std::erase_if(callers, [&](Connection& caller) {

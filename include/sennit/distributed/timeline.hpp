@@ -4,7 +4,7 @@
 #include <string>
 
 #include <sennit/distributed/coordinator.hpp>
-#include <sennit/exec/profile.hpp>
+#include <sennit/run/profile.hpp>
 
 namespace sennit::detail {
 

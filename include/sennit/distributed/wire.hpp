@@ -84,7 +84,9 @@ class WireReader {
   }
 
   void require(bool holds) const {
-    if (!holds) fail({"a message from rank ", from_, " is damaged, or from another program."});
+    if (!holds)
+      fail(ErrorCode::network,
+           {"a message from rank ", from_, " is damaged, or from another program."});
   }
 
  private:

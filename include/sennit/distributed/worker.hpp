@@ -48,7 +48,7 @@ class RoundWorker {
               const WorkerOptions& options)
       : transport_(std::move(transport)),
         trainer_(trainer),
-        session_(Access::session(trainer)),
+        session_(session_of(trainer)),
         data_(data),
         options_(options),
         variances_(session_) {}
@@ -56,7 +56,13 @@ class RoundWorker {
   void run() {
     try {
       greet();
-      while (!stopped_) next_orders_ ? take_part() : static_cast<void>(listen(interval_));
+      while (!stopped_) {
+        if (next_orders_) {
+          take_part();
+        } else {
+          listen(interval_);
+        }
+      }
     } catch (const std::exception& error) {
       if (transport_.rank() != server_rank)
         send(server_rank, Topic::failure, std::string{error.what()});
@@ -165,10 +171,12 @@ class RoundWorker {
     const std::vector<Tensor> batch = data_.batch(shard.items);
     session_.progress.batches = shard.number;
     const UpdateReport result = train(std::vector<TensorRef>(batch.begin(), batch.end()));
-    report.skipped_steps += result.skipped ? 1 : 0;
-    report.samples += result.skipped ? 0 : count;
-    report.loss +=
-        result.skipped ? 0 : static_cast<double>(result.loss) * static_cast<double>(count);
+    if (result.skipped) {
+      ++report.skipped_steps;
+    } else {
+      report.samples += count;
+      report.loss += static_cast<double>(result.loss) * static_cast<double>(count);
+    }
     report.times.push_back(options_.pace ? options_.pace(watch(), count) : watch());
     require_time({"WorkerOptions", "the result of pace"}, report.times.back());
     heard_ = clock_();  // the time of the step does not count as the server's silence
@@ -197,7 +205,8 @@ class RoundWorker {
         return message;
       }
       if (from != server_rank && watch() > options_.timeout)
-        fail({"nothing has come from worker ", from, " for ", short_text(watch().count()), " s."});
+        fail(ErrorCode::network,
+             {"nothing has come from worker ", from, " for ", short_text(watch().count()), " s."});
     }
     return {};
   }
@@ -218,11 +227,16 @@ class RoundWorker {
     std::optional<Message> message = transport_.receive(std::min(patience, options_.timeout / 4));
     if (message && message->from == server_rank) heard_ = clock_();
     if (clock_() - heard_ > options_.timeout)
-      fail({"the server has been silent for ", short_text(options_.timeout.count()), " s."});
+      fail(ErrorCode::network,
+           {"the server has been silent for ", short_text(options_.timeout.count()), " s."});
     if (!message) return false;
-    if (message->is_end && message->from == server_rank) fail({"the server is gone."});
-    message->is_end ? send(server_rank, Topic::lost_peer, message->from)
-                    : dispatch(std::move(*message));
+    if (message->is_end && message->from == server_rank)
+      fail(ErrorCode::network, {"the server is gone."});
+    if (message->is_end) {
+      send(server_rank, Topic::lost_peer, message->from);
+    } else {
+      dispatch(std::move(*message));
+    }
     return true;
   }
 
@@ -247,7 +261,7 @@ class RoundWorker {
     } else if (header.topic == Topic::stop) {
       stopped_ = true;
       if (const auto reason = reader.last<std::string>(); !reason.empty())
-        fail({"the server has stopped it: ", reason});
+        fail(ErrorCode::network, {"the server has stopped it: ", reason});
     } else if (header.topic != Topic::alive) {
       inbox_.push_back({header, std::move(message)});
     }

@@ -1,19 +1,30 @@
 #pragma once
 
-#include <bit>
-#include <cstdint>
+#include <cstddef>
 #include <limits>
 #include <string>
 
-#include <sennit/core/access.hpp>
 #include <sennit/core/error.hpp>
+#include <sennit/core/float_class.hpp>
+#include <sennit/simd/function_table.hpp>
 
 namespace sennit {
+
+class Activation;
+
 namespace detail {
 
 /// An activation as the kernels read it.
 struct ActivationRule {
+  /// A kind is a function with `Trait::epilogue`, or none. Kinds have small numbers of their own,
+  /// so that a kernel tests `is_clamp_at_most` with one comparison.
   enum class Kind { none, clamp, leaky_relu, silu, hard_swish };
+  /// The number of those functions. Code that has a branch for each kind asserts it.
+  static constexpr std::size_t functions = count_functions(Trait::epilogue);
+
+  /// The settings of an epilogue's hard swish.
+  static constexpr float swish_slope = 1.0F / 6;
+  static constexpr float swish_offset = 0.5F;
 
   Kind kind = Kind::none;
   float low = 0;
@@ -22,18 +33,16 @@ struct ActivationRule {
 
   /// True for no activation or a clamp. Kernels apply those to a whole tile of sums in registers,
   /// and the other kinds a vector at a time.
-  [[nodiscard]] constexpr bool is_clamp_at_most() const { return kind <= Kind::clamp; }
+  [[nodiscard]] constexpr bool is_clamp_at_most() const {
+    static_assert(Kind::none == Kind{0} && Kind::clamp == Kind{1}, "One comparison tests both.");
+    return kind <= Kind::clamp;
+  }
 
   constexpr bool operator==(const ActivationRule&) const = default;
 };
 
-/// Tests for a NaN by its bits, since `-ffast-math` folds the usual tests away.
-constexpr bool is_nan(float value) {
-  return (std::bit_cast<std::uint32_t>(value) & 0x7fffffffU) > 0x7f800000U;
-}
-constexpr bool is_finite(float value) {
-  return (std::bit_cast<std::uint32_t>(value) & 0x7fffffffU) < 0x7f800000U;
-}
+/// Returns an activation in the form that the kernels read.
+constexpr ActivationRule rule_of(const Activation& activation);
 
 }  // namespace detail
 
@@ -64,7 +73,7 @@ class Activation {
   constexpr bool operator==(const Activation&) const = default;
 
  private:
-  friend detail::Access;
+  friend constexpr detail::ActivationRule detail::rule_of(const Activation& activation);
   using Kind = detail::ActivationRule::Kind;
 
   constexpr explicit Activation(const detail::ActivationRule& rule) : rule_(rule) {}
@@ -79,6 +88,12 @@ class Activation {
 
   detail::ActivationRule rule_;
 };
+
+namespace detail {
+
+constexpr ActivationRule rule_of(const Activation& activation) { return activation.rule_; }
+
+}  // namespace detail
 
 inline constexpr Activation Activation::none{};
 inline constexpr Activation Activation::relu = clamp(0, std::numeric_limits<float>::infinity());

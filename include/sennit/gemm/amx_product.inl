@@ -3,7 +3,7 @@
 
 /// Rounded rows of A, and the slices of depth in which they have values.
 struct AmxRows {
-  const float* words;
+  const Word* words;
   int64_t stride;
   bool is_tall;          ///< True if the rows take two tile registers.
   std::uint32_t slices;  ///< A bit for each slice that has values.
@@ -11,7 +11,7 @@ struct AmxRows {
 
 /// Sums up to 32 rows by 32 columns of a panel, which is `width` wide as the sums' rows are.
 /// Registers 0 to 3 hold sums, 4 and 5 hold A, and 6 and 7 hold B.
-SENNIT_INLINE void multiply_square(const AmxRows& a, const float* b, int64_t width, bool is_wide,
+SENNIT_INLINE void multiply_square(const AmxRows& a, const Word* b, int64_t width, bool is_wide,
                                    float* sums, PrefetchWalk& walk) {
   amx::clear<0>();
   amx::clear<1>();
@@ -63,7 +63,7 @@ void multiply_on_amx(const Product& product) {
   constexpr int64_t height = 2 * amx::side;
   constexpr int64_t slice_depth = 2 * amx::side;
   static_assert(max_block_words < 32 * amx::side, "AmxRows has a bit for each slice");
-  alignas(Vec) float words[height * (max_block_words + amx::side) + lanes];
+  alignas(Vec) Word words[height * (max_block_words + amx::side) + lanes];
   alignas(Vec) float sums[height * (panel_columns + lanes)];
 
   // An odd number of cache lines spreads the rows over the sets of L1.
@@ -77,7 +77,7 @@ void multiply_on_amx(const Product& product) {
   }
   if (has_gaps) {
     const int64_t used = product.rows < height ? product.rows : height;
-    __builtin_memset(words, 0, to_size(used * a.stride) * sizeof(float));
+    __builtin_memset(words, 0, to_size(used * a.stride) * sizeof(Word));
   }
 
   const int64_t padded_columns = round_up(product.columns, lanes);
@@ -85,7 +85,7 @@ void multiply_on_amx(const Product& product) {
   const int64_t steps = ceil_div(product.rows, height) * ceil_div(padded_columns, 2 * amx::side) *
                         __builtin_popcount(a.slices);
   // Prefetching more than 32 cache lines in a step would hold up the matrix unit's own loads.
-  const int64_t lines = ceil_div(product.upcoming.floats, lanes * (steps > 0 ? steps : 1));
+  const int64_t lines = ceil_div(product.upcoming.words, lanes * (steps > 0 ? steps : 1));
   PrefetchWalk walk{address_of(product.upcoming.base, product.upcoming.offset),
                     static_cast<std::uintptr_t>((lines < 32 ? lines : 32) * cache_line_bytes)};
 
@@ -96,7 +96,7 @@ void multiply_on_amx(const Product& product) {
     round_rows<Format>(product, rows, words, a.stride);
     for (int64_t column = 0, width = 0; column < product.columns; column += width) {
       width = column + odd == padded_columns ? odd : panel_columns;
-      const float* panel = product.b + column * depth_slices * amx::side;
+      const Word* panel = product.b + column * product.b_step;
       for (int64_t left = 0; left < width; left += 2 * amx::side)
         multiply_square(a, panel + left, width, width - left > amx::side, sums + left, walk);
       finish_panel(sums, width, product, rows, column);
@@ -106,11 +106,4 @@ void multiply_on_amx(const Product& product) {
 }
 
 template <class Format>
-inline constexpr GemmKernels amx_gemm_table{.isa = target_isa,
-                                            .lanes = lanes,
-                                            .masks_are_free = masks_are_free,
-                                            .panel_columns = panel_columns,
-                                            .multiply = &multiply_on_amx<Format>,
-                                            .finish_row = &finish_row,
-                                            .per_word = 2,
-                                            .slice_words = amx::side};
+inline constexpr GemmKernels amx_gemm_table = bf16_table(&multiply_on_amx<Format>, 1, amx::side);

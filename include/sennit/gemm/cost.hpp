@@ -38,8 +38,8 @@ inline double matrix_unit_cost(const GemmKernels& kernels, int64_t rows, int64_t
 
 /// Returns the cost of multiplying `rows` x `depth` by `depth` x `columns`, with both operands in
 /// the cache.
-inline double product_cost(const GemmKernels& kernels, int64_t rows, int64_t depth,
-                           int64_t columns) {
+[[gnu::noinline]] inline double product_cost(const GemmKernels& kernels, int64_t rows,
+                                             int64_t depth, int64_t columns) {
   if (kernels.slice_words > 1) return matrix_unit_cost(kernels, rows, depth, columns);
   const int64_t panel_vectors = kernels.panel_columns / kernels.lanes;
   const auto panel_cost = [&](int64_t vectors) {

@@ -44,7 +44,7 @@ class Dense {
   Dense(const DenseShape& shape, std::span<const float> weights, std::span<const float> bias = {},
         const DenseOptions& options = {})
       : shape_(checked(shape, weights, bias)),
-        activation_(detail::Access::rule(options.activation)),
+        activation_(detail::rule_of(options.activation)),
         packed_(Build{}, detail::choose_isa(options.isa), shape.inputs, shape.outputs) {
     packed_.pack(weights, bias);
   }
@@ -85,7 +85,7 @@ class Dense {
                             "[rows, inputs]");
     detail::require_output("Dense", input, output, residual, std::array{rows, shape_.outputs},
                            output_axes);
-    packed_.run(detail::Access::runner(context), {input, output, residual, activation_});
+    packed_.run(detail::runner_of(context), {input, output, residual, activation_});
   }
 
   [[nodiscard]] const DenseShape& shape() const { return shape_; }
@@ -102,7 +102,7 @@ class Dense {
   }
 
  private:
-  friend detail::Access;
+  friend Context;  // `Context::reserve` reads the layer's `workspace`.
   static constexpr const char* output_axes = "[rows, outputs]";
 
   static DenseShape checked(const DenseShape& shape, std::span<const float> weights,

@@ -52,7 +52,7 @@ class DenseJob final : public Job {
     RowOffsets offsets;  // NOLINT(*-member-init): written before it is read
     Product product = locate_rows(rows, operands_, offsets);
     product.upcoming = tiling_.upcoming(tile, product);
-    multiply_strips(kernels_, layout_, packed_.weights.data(), packed_.bias.data(), tile.strips,
+    multiply_strips(layout_, packed_.weights.data(), packed_.bias.data(), tile.strips,
                     {.length = layout_.depth}, product, 0);
   }
 

@@ -1,18 +1,25 @@
 // Kernel text: the last steps of every layer, in their general form. Kernels keep the commonest
 // case (whole vectors, a clamp at most) in registers, and come here for the rest.
 
+template <Function F>
+SENNIT_INLINE Vec activated(Vec sum, float alpha = 0, float beta = 0) {
+  return flushed_result_of<F>(sum, sum, broadcast(alpha), broadcast(beta));
+}
+
 /// Stores the first `count` lanes of `activation(sum + addend)`. `addend` may be null.
 SENNIT_INLINE void finish(Vec sum, const float* addend, float* output, int64_t count,
                           const ActivationRule& activation) {
   if (addend != nullptr) sum += load(addend, first_lanes(count));
+  static_assert(ActivationRule::functions == 4, "An epilogue's function needs a branch.");
   if (activation.kind == ActivationRule::Kind::clamp) {
-    sum = at_most(at_least(sum, broadcast(activation.low)), broadcast(activation.high));
+    sum = activated<Function::clamp>(sum, activation.low, activation.high);
   } else if (activation.kind == ActivationRule::Kind::leaky_relu) {
-    sum = sum < Vec{} ? sum * broadcast(activation.slope) : sum;
+    sum = activated<Function::leaky_relu>(sum, activation.slope);
   } else if (activation.kind == ActivationRule::Kind::silu) {
-    sum = silu_of(sum);
+    sum = activated<Function::silu>(sum);
   } else if (activation.kind == ActivationRule::Kind::hard_swish) {
-    sum *= hard_sigmoid_of(sum, broadcast(1.0F / 6), broadcast(0.5F));
+    sum = activated<Function::hard_swish>(sum, ActivationRule::swish_slope,
+                                          ActivationRule::swish_offset);
   }
   store_first(output, sum, count);
 }

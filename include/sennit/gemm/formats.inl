@@ -5,7 +5,7 @@
 struct FloatActivations {
   static constexpr int activation_zero = 0;
 
-  static float convert(const float* from, int64_t count, float* words) {
+  static float convert(const float* from, int64_t count, Word* words) {
     for (int64_t i = 0; i < count; i += lanes) {
       store(words + i, load(from + i, first_lanes(count - i < lanes ? count - i : lanes)));
     }
@@ -18,7 +18,7 @@ template <int Zero>
 struct ByteActivations {
   static constexpr int activation_zero = Zero;
 
-  static float convert(const float* from, int64_t count, float* words) {
+  static float convert(const float* from, int64_t count, Word* words) {
     const int64_t whole = (count - 1) / lanes * lanes;
     const Vec last = load(from + whole, first_lanes(count - whole));
     IntVec tops = bits_of(magnitude(last));
@@ -41,8 +41,6 @@ struct ByteActivations {
 };
 
 struct F32Weights : FloatWeights, FloatActivations {
-  static constexpr WeightFormat format = WeightFormat::f32;
-
   /// Packs the steps of depth that one word holds, which in float32 is only `first`.
   SENNIT_INLINE static Vec words_of(Vec first, Vec /*second*/) { return first; }
 };
@@ -52,7 +50,8 @@ struct WidenedBf16Weights : FloatWeights, FloatActivations {
   static constexpr WeightFormat format = WeightFormat::bf16;
   static constexpr int parts = 2;
 
-  SENNIT_INLINE static Vec weights(const float* b, int part, const float* /*group*/) {
+  SENNIT_INLINE static Vec weights(const Word* b, int part, const Word* /*group*/,
+                                   bool /*reloads*/) {
     return from_bits(part == 0 ? bits_of(load(b)) << 16 : bits_of(load(b)) & -0x10000);
   }
 };
@@ -60,7 +59,6 @@ struct WidenedBf16Weights : FloatWeights, FloatActivations {
 /// bf16 weights, packed as for `WidenedBf16Weights`, for the CPU's bf16 dot product. The
 /// activations are rounded to bf16 too.
 struct DottedBf16Weights : Bf16Pairs {
-  static constexpr WeightFormat format = WeightFormat::bf16;
   static constexpr int activation_zero = 0;
 
   /// Rounds each lane to bf16, and leaves the result in the lane's upper half.
@@ -74,7 +72,7 @@ struct DottedBf16Weights : Bf16Pairs {
     return from_bits((rounded(first) >> 16 & 0xffff) | (rounded(second) & -0x10000));
   }
 
-  static float convert(const float* from, int64_t count, float* words) {
+  static float convert(const float* from, int64_t count, Word* words) {
     using Halves = std::int16_t __attribute__((vector_size(sizeof(Vec) / 2)));
     for (int64_t i = 0; i < count; i += lanes) {
       const Vec value = load(from + i, first_lanes(count - i < lanes ? count - i : lanes));
@@ -91,7 +89,8 @@ struct F16Weights : FloatWeights, FloatActivations {
   static constexpr WeightFormat format = WeightFormat::f16;
   static constexpr int parts = 2;
 
-  SENNIT_INLINE static Vec weights(const float* b, int part, const float* /*group*/) {
+  SENNIT_INLINE static Vec weights(const Word* b, int part, const Word* /*group*/,
+                                   bool /*reloads*/) {
     return load_f16(b + part * lanes / 2);
   }
 };
@@ -103,7 +102,8 @@ struct I8Weights : ByteActivations<Vnni ? 128 : 0> {
   static constexpr WeightFormat format = WeightFormat::i8;
   static constexpr int parts = 1;
 
-  SENNIT_INLINE static Vec weights(const float* b, int /*part*/, const float* /*group*/) {
+  SENNIT_INLINE static Vec weights(const Word* b, int /*part*/, const Word* /*group*/,
+                                   bool /*reloads*/) {
     return load(b);
   }
   SENNIT_INLINE static Sum add_product(Sum sum, Vec a, Vec b) {
@@ -122,14 +122,15 @@ struct I4Weights : I8Weights<Vnni> {
   static constexpr WeightFormat format = WeightFormat::i4;
   static constexpr int parts = 2;
 
-  SENNIT_INLINE static Vec weights(const float* b, int part, const float* group) {
+  SENNIT_INLINE static Vec weights(const Word* b, int part, const Word* group, bool reloads) {
     using Pairs = std::uint16_t __attribute__((vector_size(sizeof(Vec))));
     using Bytes = std::uint8_t __attribute__((vector_size(sizeof(Vec))));
     // 15 * 17 is below 256, so two bytes are multiplied at once with no carry between them.
     const auto multiplier = reinterpret_cast<Pairs>(load(group));
+    const Pairs again = reloads ? reinterpret_cast<Pairs>(load(opaque(group))) : multiplier;
     const Pairs codes = reinterpret_cast<Pairs>(load(b)) >> (4 * part) & 0x0f0f;
     const auto eights = reinterpret_cast<Pairs>(in_register(from_bits(in_all_lanes(0x08080808))));
-    return reinterpret_cast<Vec>(reinterpret_cast<Bytes>(codes * multiplier) -
+    return reinterpret_cast<Vec>(reinterpret_cast<Bytes>(codes * again) -
                                  reinterpret_cast<Bytes>(eights * multiplier));
   }
 };

@@ -41,16 +41,16 @@ struct GeneralProduct {
 };
 
 /// Computes a `GeneralProduct`. A tile packs a block of B into its worker's L2, and takes all its
-/// rows through it. Tiles depend on the team, but the panel kernels' bits do not. The kernels must
-/// be able to `stage`.
+/// rows through it. Tiles depend on the team, but the bits of uniform panels do not. The kernels
+/// must be able to `stage`.
 class GeneralProductJob final : public Job {
  public:
-  GeneralProductJob(const PanelKernels& kernels, const GeneralProduct& product, int64_t workers)
+  GeneralProductJob(const GemmKernels& kernels, const GeneralProduct& product, int64_t workers)
       : kernels_(kernels),
         product_(product),
         block_depth_(round_up(
             even_part(product.depth, max_block_words * weights_per_word(kernels.format)), 2)),
-        strip_columns_(round_up(even_part(product.columns, most_columns), kernels.panel_columns())),
+        strip_columns_(round_up(even_part(product.columns, most_columns), kernels.panel_columns)),
         strips_(ceil_div(product.columns, strip_columns_)),
         bands_(product.count * strips_ >= 8 * workers
                    ? 1
@@ -68,7 +68,7 @@ class GeneralProductJob final : public Job {
   }
 
   [[nodiscard]] double cost() const override {
-    const PanelLayout whole{kernels_, product_.depth, product_.columns};
+    const PackedLayout whole{kernels_, product_.depth, product_.columns};
     return panel_cost(whole, product_.count * (product_.rows + 8), whole.panels);
   }
 
@@ -80,10 +80,10 @@ class GeneralProductJob final : public Job {
     const Range band = share(product_.rows, bands_, tile % bands_);
     const int64_t height = round_up(even_part(band.size(), block_rows), tile_rows);
     for (int64_t top = 0; top < product_.depth; top += block_depth_) {
-      const PanelLayout layout{kernels_, std::min(block_depth_, product_.depth - top),
-                               std::min(strip_columns_, product_.columns - left)};
-      layout.set(scratch.b, product_.b.at(matrix, top, left), product_.b.row_step,
-                 product_.b.column_step);
+      const PackedLayout layout{kernels_, std::min(block_depth_, product_.depth - top),
+                                std::min(strip_columns_, product_.columns - left)};
+      stage_matrix(layout, product_.b.at(matrix, top, left), product_.b.row_step,
+                   product_.b.column_step, scratch.b);
       if (has_bias())
         std::copy_n(product_.addend.at(matrix, 0, left), layout.columns, scratch.bias);
       for (int64_t row = band.begin; row < band.end; row += height)
@@ -96,9 +96,9 @@ class GeneralProductJob final : public Job {
   static constexpr int64_t block_rows = 96;
 
   struct Scratch {
-    float* b;
+    Word* b;
     float* bias;
-    float* planes;
+    Word* planes;
     std::byte* rest;
   };
 
@@ -119,16 +119,16 @@ class GeneralProductJob final : public Job {
   [[nodiscard]] Scratch carve(Carver& memory) const {
     const int64_t steps = block_depth_ / weights_per_word(kernels_.format);
     const int64_t planes = product_.a.column_step == 1 ? 0 : block_rows / kernels_.lanes;
-    return {memory.take(steps * strip_columns_), memory.take(strip_columns_),
-            memory.take(planes * plane_floats(steps, kernels_.lanes)),
+    return {memory.take<Word>(steps * strip_columns_), memory.take(strip_columns_),
+            memory.take<Word>(planes * plane_floats(steps, kernels_.lanes)),
             memory.take<std::byte>(
                 RowBlockProduct::scratch_bytes(kernels_, block_rows, block_depth_, 1))};
   }
 
-  void multiply(const PanelLayout& layout, const Place& place, const Scratch& scratch) const {
+  void multiply(const PackedLayout& layout, const Place& place, const Scratch& scratch) const {
     const auto& [count, rows, depth, columns, a, b, c, addend, activation] = product_;
     const int64_t lanes = kernels_.lanes;
-    const int64_t plane = plane_floats(layout.steps, lanes);
+    const int64_t plane = plane_floats(layout.steps(layout.depth), lanes);
     const bool staged = a.column_step != 1;
     const float* first = a.at(place.matrix, place.row, place.top);
     if (staged)
@@ -141,25 +141,21 @@ class GeneralProductJob final : public Job {
       offsets.residual[to_size(r)] = r * addend.row_step;
     }
     const bool opens = place.top == 0;
-    const bool adds_rows = opens && addend.data != nullptr && !has_bias();
-    PanelView panels{layout, scratch.b};
+    PackedView panels{layout, scratch.b};
     if (opens && has_bias()) panels.bias = scratch.bias;
-    const RowBlockProduct block{panels,
-                                place.rows,
-                                {staged ? scratch.planes : first, offsets.input.data()},
-                                scratch.rest,
-                                staged ? lanes : 1};
+    const int64_t* starts = offsets.input.data();
+    const RowBlockProduct block =
+        staged ? RowBlockProduct{panels, place.rows, {scratch.planes, starts}, lanes, scratch.rest}
+               : RowBlockProduct{panels, place.rows, {first, starts}, scratch.rest};
     const Rows<float> to{c.at(place.matrix, place.row, place.column), offsets.output.data()};
-    const bool activates =
-        place.top + layout.depth == depth && activation.kind != ActivationRule::Kind::none;
-    if (!activates && !adds_rows) return block.write_exactly({0, layout.panels}, to, !opens);
     Rows<const float> start{opens ? nullptr : to.base, to.offsets};
-    if (adds_rows)
+    if (opens && addend.data != nullptr && !has_bias())
       start = {addend.at(place.matrix, place.row, place.column), offsets.residual.data()};
-    block.store({0, layout.panels}, to, start, activates ? activation : ActivationRule{});
+    block.store({0, layout.panels}, to, start,
+                place.top + layout.depth == depth ? activation : ActivationRule{});
   }
 
-  const PanelKernels& kernels_;
+  const GemmKernels& kernels_;
   GeneralProduct product_;
   int64_t block_depth_;
   int64_t strip_columns_;

@@ -15,7 +15,7 @@ SENNIT_KERNEL_TABLE const GemmKernels& gemm_kernels(ThisBuild build, Isa isa);
 
 #if SENNIT_HAS_KERNEL_TEXT
 
-#include <sennit/gemm/outer_product.hpp>
+#include <sennit/gemm/micro_kernel.hpp>
 #include <sennit/simd/amx.hpp>
 
 #define SENNIT_KERNEL_TEXT <sennit/gemm/kernels.inl>

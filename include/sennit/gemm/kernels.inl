@@ -1,8 +1,5 @@
-// Kernel text: covers a product with the micro-kernel's tiles, and makes the target's table.
-
-#include <sennit/gemm/micro_kernel.inl>
-
-using TileKernel = void (*)(const Product&, const TileGrid&, PrefetchWalk&);
+// Kernel text: covers a product of fitted panels with the micro-kernel's tiles, and makes the
+// target's table.
 
 /// The kernels for panels of one width, by the number of rows less one.
 struct HeightKernels {
@@ -19,7 +16,7 @@ constexpr int compiled_height(int rows, int vectors) {
 template <class Format, int Vectors, int... Rows>
 inline constexpr HeightKernels height_kernels{
     tallest_tile(Vectors, panel_vectors),
-    {&multiply_tiles<Format, compiled_height(Rows, Vectors), Vectors>...}};
+    {&multiply_tiles<Format, Panels::fitted, compiled_height(Rows, Vectors), Vectors>...}};
 
 template <class Format, int... Index>
 inline constexpr HeightKernels kernels_by_width[] = {
@@ -39,18 +36,14 @@ inline constexpr const HeightKernels* tile_kernels =
                                                const Product& product, Range columns,
                                                int64_t vectors, PrefetchWalk& walk) {
   const HeightKernels& kernels = by_width[vectors - 1];
-  // Use tiles of nearly equal height, where there is a kernel for each: a last one of a row or two
-  // would wait on its own sums.
-  const int64_t tiles = ceil_div(product.rows, kernels.tallest);
-  const bool even = vectors == panel_vectors || tiles == 1;
-  const int64_t height = even ? ceil_div(product.rows, tiles) : kernels.tallest;
-  const int64_t split =
-      (even ? product.rows - tiles * (height - 1) : product.rows / height) * height;
-  kernels.by_height[height - 1](product, {{0, split}, height, columns}, walk);
-  if (split < product.rows) {
-    const int64_t rest = even ? height - 1 : product.rows - split;
-    kernels.by_height[rest - 1](product, {{split, product.rows}, rest, columns}, walk);
-  }
+  const int64_t tallest = kernels.tallest;
+  const int64_t tiles = ceil_div(product.rows, tallest);
+  // Only the usual width has a kernel for each height.
+  const RowTiles rows =
+      vectors == panel_vectors || tiles == 1
+          ? RowTiles::even(product.rows, tiles)
+          : RowTiles{tallest, product.rows / tallest * tallest, product.rows % tallest};
+  rows.multiply(kernels.by_height, product, columns, walk);
 }
 
 /// Spreads the fetching of the product's upcoming memory over its steps.
@@ -59,7 +52,7 @@ SENNIT_INLINE PrefetchWalk walk_for(const Product& product, int64_t depth_words)
   const int64_t last_vectors = odd_panel_vectors(vectors, panel_vectors);
   const int64_t panels = (vectors - last_vectors) / panel_vectors + (last_vectors > 0 ? 1 : 0);
   const int64_t steps = ceil_div(product.rows, tile_rows) * panels * depth_words;
-  const int64_t step = ceil_div(product.upcoming.floats * int64_t{sizeof(float)}, steps);
+  const int64_t step = ceil_div(product.upcoming.words * int64_t{sizeof(Word)}, steps);
   return {address_of(product.upcoming.base, product.upcoming.offset),
           static_cast<std::uintptr_t>(step < cache_line_bytes ? step : cache_line_bytes)};
 }
@@ -81,8 +74,26 @@ inline void multiply(const Product& product) {
   multiply_words(tile_kernels<FloatWeights>, product, walk);
 }
 
-inline constexpr GemmKernels gemm_table{target_isa,    lanes,     masks_are_free,
-                                        panel_columns, &multiply, &finish_row};
+inline constexpr GemmKernels gemm_table{.isa = target_isa,
+                                        .lanes = lanes,
+                                        .masks_are_free = masks_are_free,
+                                        .panels = Panels::fitted,
+                                        .panel_columns = panel_columns,
+                                        .multiply = &multiply,
+                                        .finish_row = &finish_row};
+
+/// Returns the table of a kernel that multiplies rows of floats by bf16 weights.
+constexpr GemmKernels bf16_table(void (*kernel)(const Product&), double depth_cost,
+                                 int64_t slice_words) {
+  GemmKernels table = gemm_table;
+  table.format = WeightFormat::bf16;
+  table.per_word = 2;
+  table.a_words = 2;
+  table.slice_words = slice_words;
+  table.depth_cost = depth_cost;
+  table.multiply = kernel;
+  return table;
+}
 
 #include <sennit/gemm/rounded_product.inl>
 

@@ -49,7 +49,7 @@ struct RowOffsets {
   template <std::size_t Rank>
   [[nodiscard]] Product product(int64_t rows, const LayerOperands<Rank>& operands) const {
     return {.rows = rows,
-            .a = {operands.input.data(), input.data()},
+            .a = {as_words(operands.input.data()), input.data()},
             .c = {operands.output.data(), output.data()},
             .addend = {operands.residual ? operands.residual->data() : nullptr, residual.data()},
             .activation = operands.activation};

@@ -26,14 +26,16 @@ struct RunGrid {
   Axis inner{};
 };
 
-/// Multiplies by one layer of one strip, a block of depth at a time.
+/// Multiplies by one layer of one strip of fitted panels, a block of depth at a time.
 ///
 /// `product` gives the rows, the columns and the epilogue, and `b` the layer's packed values. The
 /// first block adds the bias and the addend, later ones add to C, and the last one activates. Rows
 /// of B that no run meets are skipped. Unless the product names upcoming memory, that is B's next
-/// block.
-inline void multiply_strip(const GemmKernels& kernels, const PackedLayout& layout, const float* b,
-                           const RunGrid& grid, Product product) {
+/// block. The call uses `product` up: it leaves only the sizes, A, C and the activation as they
+/// were.
+inline void multiply_strip(const PackedLayout& layout, const Word* b, const RunGrid& grid,
+                           Product& product) {
+  const GemmKernels& kernels = *layout.kernels;
   const int64_t width = round_up(product.columns, kernels.lanes);
   const ActivationRule activation = std::exchange(product.activation, {});
   std::array<Run, 2 * max_block_words> runs;  // NOLINT(*-member-init): written before it is read
@@ -45,12 +47,13 @@ inline void multiply_strip(const GemmKernels& kernels, const PackedLayout& layou
   const auto open_block = [&](int64_t depth) {
     block.begin = depth < layout.block_depth ? 0 : depth - depth % layout.block_depth;
     block.end = std::min(block.begin + layout.block_depth, layout.depth);
-    product.b = b + layout.words(block.begin) * width;
+    const int64_t above = layout.words_above(block.begin);
+    product.b = b + above * width;
     product.b_depth = block.size();
+    product.b_step = layout.words_down(block.size());
     runs_end = runs.data();
     if (streams_b)
-      product.upcoming = {b, layout.words(block.end) * width,
-                          layout.words(layout.block_depth) * width};
+      product.upcoming = {b, (above + product.b_step) * width, layout.block_words * width};
   };
   const auto close_block = [&] {
     product.runs_end = runs_end;
@@ -65,7 +68,7 @@ inline void multiply_strip(const GemmKernels& kernels, const PackedLayout& layou
       for (const int64_t end = depth + grid.length; depth < end;) {
         if (depth >= block.end) {
           close_block();
-          product.upcoming.floats = 0;
+          product.upcoming.words = 0;
           product.bias = nullptr;
           product.addend = {product.c.base, product.c.offsets};
           open_block(depth);
@@ -80,14 +83,15 @@ inline void multiply_strip(const GemmKernels& kernels, const PackedLayout& layou
   }
   product.activation = activation;
   close_block();
+  product.runs = product.runs_end = nullptr;
 }
 
 /// Calls `multiply_strip` for some strips of a layer's packed weights and bias, which may be null.
 /// `rows` gives the product for the first column of the first group; A's rows move on by
 /// `a_group_step` from group to group.
-inline void multiply_strips(const GemmKernels& kernels, const PackedLayout& layout,
-                            const float* weights, const float* bias, Range strips,
-                            const RunGrid& grid, const Product& rows, int64_t a_group_step) {
+[[gnu::noinline]] inline void multiply_strips(const PackedLayout& layout, const Word* weights,
+                                              const float* bias, Range strips, const RunGrid& grid,
+                                              const Product& rows, int64_t a_group_step) {
   for (int64_t index = strips.begin; index < strips.end; ++index) {
     const PackedLayout::Strip strip = layout.strip(index);
     const int64_t column = strip.group * layout.columns + strip.first_column;
@@ -97,8 +101,8 @@ inline void multiply_strips(const GemmKernels& kernels, const PackedLayout& layo
     product.c.base += column;
     if (product.addend.base != nullptr) product.addend.base += column;
     if (bias != nullptr) product.bias = bias + strip.bias_offset;
-    product.upcoming.offset += (index - strips.begin) * product.upcoming.floats;
-    multiply_strip(kernels, layout, weights + strip.offset, grid, product);
+    product.upcoming.offset += (index - strips.begin) * product.upcoming.words;
+    multiply_strip(layout, weights + strip.offset, grid, product);
   }
 }
 

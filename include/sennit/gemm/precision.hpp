@@ -2,9 +2,9 @@
 
 #include <concepts>
 #include <cstdint>
-#include <string_view>
 
 #include <sennit/core/half.hpp>
+#include <sennit/core/kernel_choices.hpp>
 
 namespace sennit {
 
@@ -20,20 +20,6 @@ struct i4 {};
 template <class P>
 concept WeightPrecision = std::same_as<P, float> || std::same_as<P, bf16> || std::same_as<P, f16> ||
                           std::same_as<P, i8> || std::same_as<P, i4>;
-
-/// The choice of a `WeightPrecision` as a run-time value, for whole networks.
-enum class Precision { float32, bfloat16, float16, int8, int4 };
-
-[[nodiscard]] constexpr std::string_view to_string(Precision precision) {
-  switch (precision) {
-    case Precision::float32: return "fp32";
-    case Precision::bfloat16: return "bf16";
-    case Precision::float16: return "f16";
-    case Precision::int8: return "int8";
-    case Precision::int4: return "int4";
-  }
-  return "unknown";
-}
 
 namespace detail {
 
@@ -56,7 +42,9 @@ inline constexpr WeightFormat format_of = std::same_as<P, float>  ? WeightFormat
                                           : std::same_as<P, i8>   ? WeightFormat::i8
                                                                   : WeightFormat::i4;
 
-constexpr bool is_integer(WeightFormat format) { return format >= WeightFormat::i8; }
+constexpr bool is_integer(WeightFormat format) {
+  return format == WeightFormat::i8 || format == WeightFormat::i4;
+}
 
 /// Returns the number of weights in a 32-bit word.
 constexpr std::int64_t weights_per_word(WeightFormat format) {

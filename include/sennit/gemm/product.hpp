@@ -7,6 +7,9 @@
 
 #include <sennit/core/sizes.hpp>
 #include <sennit/gemm/activation.hpp>
+#include <sennit/gemm/precision.hpp>
+#include <sennit/gemm/tile_shapes.hpp>
+#include <sennit/gemm/word.hpp>
 #include <sennit/simd/isa.hpp>
 
 namespace sennit::detail {
@@ -18,8 +21,9 @@ struct Rows {
   const int64_t* offsets = nullptr;
 };
 
-/// A stretch that is contiguous in each row of A: `length` values from `offset`, which meet the
-/// rows of B from `depth`. A convolution's window is a few such runs, so it needs no lowering.
+/// A stretch that is contiguous in each row of A: `length` values from word `offset`, which meet
+/// the rows of B from `depth`. A convolution's window is a few such runs, so it needs no lowering.
+/// Runs are not empty, and rise in depth.
 struct Run {
   int64_t offset;
   std::int32_t depth;
@@ -28,80 +32,89 @@ struct Run {
 
 /// Memory that will soon be used, and that is fetched into the cache during a product.
 struct Upcoming {
-  const float* base = nullptr;
+  const Word* base = nullptr;
   int64_t offset = 0;  ///< Only a hint: the range may reach past the end of the buffer.
-  int64_t floats = 0;
+  int64_t words = 0;   ///< Uniform panels need no size: they fetch as much as a panel's block.
 };
 
-/// C = activation(A B + bias + addend), for one block of packed B.
+/// C = activation(A B + bias + addend), for one block of depth of packed B. The table whose kernel
+/// computes it says what the words of A and B hold.
 struct Product {
   int64_t rows = 0;
   int64_t columns = 0;
-  Rows<const float> a{};
+
+  Rows<const Word> a{};
+  /// The runs of each row of A, for fitted panels. Uniform ones take all `b_depth` values in order.
   const Run* runs = nullptr;
   const Run* runs_end = nullptr;
-  const float* b = nullptr;  ///< Panels, as `PackedLayout` describes.
-  int64_t b_depth = 0;
+  /// The words from one step of depth to the next in a row of A. Only tables that can `stage` take
+  /// any other than 1.
+  int64_t a_step = 1;
+  const float* a_scales = nullptr;  ///< The scale of each row of A, for the integer formats.
+
+  const Word* b = nullptr;  ///< The block's first panel, as `PackedLayout` describes it.
+  int64_t b_depth = 0;      ///< The rows of B in the block.
+  int64_t b_step = 0;       ///< The panel that starts at column j lies at `b + j * b_step`.
+
   Rows<float> c{};
-  const float* bias = nullptr;  ///< Null, or padded to whole vectors.
+  const float* bias = nullptr;  ///< Null, or padded as the columns of B are.
   Rows<const float> addend{};   ///< The addend is null, or C itself, or does not overlap C.
   ActivationRule activation{};
+
   Upcoming upcoming{};
+  bool c_is_far = false;  ///< A hint that C is unlikely to be in the cache.
 };
 
-/// The most words down a block of B. A longer sum is added up block by block, which bounds its
-/// rounding error, and keeps a tile's rows of A in L1. It is a constant so that a result does not
-/// depend on the caches.
-inline constexpr int64_t max_block_words = 384;
+/// A copy of a matrix in groups of columns, `[group][step of depth][column]`: the panels of B, or
+/// planes from which the kernel reads A's transpose. The last group is padded with zeros.
+struct Staging {
+  const float* from;
+  int64_t row_step;
+  int64_t rows;
+  int64_t columns;
+  Word* to;
+  int64_t group_columns;  ///< The columns in a group: a whole number of vectors.
+  int64_t group_step;
+  /// If not null, each column's sum is added to this array, which is padded like the groups.
+  float* sums = nullptr;
+};
 
-/// The micro-kernel's tile is up to this many rows by one panel of columns.
-inline constexpr int64_t tile_rows = 6;
-/// The most rows in a tile of a narrower panel, which needs more because it is short of sums and
-/// bound by its loads.
-inline constexpr int64_t narrow_tile_rows = 8;
-
-/// Returns the vectors in the last panel of a matrix that is `vectors` wide, or 0 if that panel is
-/// as wide as the others. A single vector left over would have too few sums to keep the core busy,
-/// so it joins the panel before it.
-constexpr int64_t odd_panel_vectors(int64_t vectors, int64_t panel_vectors) {
-  const int64_t rest = vectors % panel_vectors;
-  return rest == 1 && vectors > 1 ? panel_vectors + 1 : rest;
-}
-
-/// Returns the most rows in a tile of a panel that is `vectors` wide. A panel wider than usual
-/// leaves registers for fewer rows.
-constexpr int tallest_tile(int64_t vectors, int64_t panel_vectors) {
-  if (vectors < panel_vectors) return narrow_tile_rows;
-  return static_cast<int>(vectors <= panel_vectors ? tile_rows
-                                                   : (8 * panel_vectors - 1) / vectors - 1);
-}
-
-/// Returns the height of the kernel that serves a tile of `rows`. Each kernel costs compile time,
-/// so only the usual width gets every height, and then only down to where latency, not arithmetic,
-/// sets the pace.
-constexpr int kernel_height(int64_t rows, int64_t vectors, int64_t panel_vectors) {
-  const int64_t split = vectors <= 2 ? 2 : 1;
-  const int64_t shortest = ceil_div(8, vectors);
-  if (rows <= split) return static_cast<int>(split);
-  if (vectors != panel_vectors) return tallest_tile(vectors, panel_vectors);
-  return static_cast<int>(rows < shortest ? shortest : rows);
-}
-
-/// One target's matrix kernels.
+/// One target's matrix kernels for one format of weights and one kind of panel.
 struct GemmKernels {
   Isa isa;
   int64_t lanes;
   bool masks_are_free;
+  Panels panels;
   int64_t panel_columns;
+
+  WeightFormat format = WeightFormat::f32;
+  int64_t per_word = 1;  ///< The values of depth in a word of B, which make one *step*.
+  /// The words of A that meet one word of B. If that is `per_word`, A's words are floats.
+  int64_t a_words = 1;
+  int activation_zero = 0;  ///< The code of an 8-bit activation of zero: 0 or 128.
+  /// The words of depth, and also the rows, that a matrix unit takes at once. It is 1 without a
+  /// matrix unit.
+  int64_t slice_words = 1;
+  double depth_cost = 1;  ///< The time of a value of depth, against fp32's.
+
   void (*multiply)(const Product& product);
   /// `output = activation(sums + addend)` for `count` values. `sums` is padded to whole vectors.
   void (*finish_row)(const float* sums, const float* addend, float* output, int64_t count,
                      const ActivationRule& activation);
-  int64_t per_word = 1;   ///< The steps of depth in a word of B: 1 in fp32, or 2 in bf16.
-  double depth_cost = 1;  ///< The time of a step of depth, against fp32's.
-  /// The words of depth, and also the rows, that a matrix unit takes at once. It is 1 without a
-  /// matrix unit.
-  int64_t slice_words = 1;
+  /// Writes a row of A as the kernel reads it, padded to whole vectors, and returns its scale. Null
+  /// for fitted panels, whose kernels read any row of floats in place.
+  float (*convert)(const float* from, int64_t count, Word* words) = nullptr;
+  /// Copies a matrix as `staging` describes. Null unless the panels are uniform and both operands
+  /// have the same format of words: in float32, and in bf16 where the CPU has instructions for it.
+  void (*stage)(const Staging& staging) = nullptr;
 };
+
+/// Returns the rows of words before the weights of a block of `depth` values. Only integer formats
+/// have any: the columns' scales, then the sums' starting values, which cancel `activation_zero`,
+/// then a row of multipliers for each 4-bit group.
+constexpr int64_t header_rows(WeightFormat format, int64_t depth) {
+  if (!is_integer(format)) return 0;
+  return 2 + (format == WeightFormat::i4 ? ceil_div(depth, group_weights) : 0);
+}
 
 }  // namespace sennit::detail

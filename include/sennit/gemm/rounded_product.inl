@@ -18,9 +18,9 @@ SENNIT_INLINE void round_run(const float* from, int64_t count, std::uint16_t* to
 
 /// Rounds some rows of A into `words`, `stride` apart.
 template <class Format>
-SENNIT_INLINE void round_rows(const Product& product, Range rows, float* words, int64_t stride) {
+SENNIT_INLINE void round_rows(const Product& product, Range rows, Word* words, int64_t stride) {
   for (int64_t r = rows.begin; r < rows.end; ++r, words += stride) {
-    const float* from = product.a.base + product.a.offsets[r];
+    const float* from = as_floats(product.a.base + product.a.offsets[r]);
     auto* to = reinterpret_cast<std::uint16_t*>(words);
     for (const Run* run = product.runs; run != product.runs_end; ++run)
       round_run<Format>(from + run->offset, run->length, to + run->depth);
@@ -31,7 +31,7 @@ template <class Format>
 void multiply_rounded(const Product& product) {
   constexpr int64_t most_rows = 48;
   constexpr int64_t most_words = 16 * max_block_words;
-  alignas(Vec) float words[most_words + lanes];
+  alignas(Vec) Word words[most_words + lanes];
   int64_t offsets[most_rows];
 
   // Runs whose words touch become one. A word that is only half covered needs a zero.
@@ -42,9 +42,9 @@ void multiply_rounded(const Product& product) {
   for (const Run* run = product.runs; run != product.runs_end; ++run) {
     has_halves = has_halves || (run->depth != end && (run->depth | end) % 2 != 0);
     if (runs_end == runs || run->depth / 2 > (end + 1) / 2)
-      *runs_end++ = {run->depth / 2, run->depth / 2, 0};
+      *runs_end++ = {run->depth / 2, run->depth / 2 * 2, 0};
     end = run->depth + run->length;
-    runs_end[-1].length = (end + 1) / 2 - runs_end[-1].depth;
+    runs_end[-1].length = end - runs_end[-1].depth;
   }
   has_halves = has_halves || end % 2 != 0;
 
@@ -57,13 +57,12 @@ void multiply_rounded(const Product& product) {
   const int64_t share = even_part(product.rows, fitting - fitting % height);
   const int64_t size = height == tile_rows ? share : round_up(share, height);
   for (int64_t r = 0; r < size; ++r) offsets[r] = r * row_words;
-  if (has_halves) __builtin_memset(words, 0, to_size(size * row_words) * sizeof(float));
+  if (has_halves) __builtin_memset(words, 0, to_size(size * row_words) * sizeof(Word));
 
   Product part = product;
   part.a = {words, offsets};
   part.runs = runs;
   part.runs_end = runs_end;
-  part.b_depth = depth_words;
   PrefetchWalk walk = walk_for(product, depth_words);
   for (int64_t first = 0; first < product.rows; first += size) {
     part.rows = product.rows - first < size ? product.rows - first : size;
@@ -75,6 +74,5 @@ void multiply_rounded(const Product& product) {
 }
 
 template <class Format, bool Fast>
-inline constexpr GemmKernels rounded_gemm_table{
-    target_isa,  lanes, masks_are_free, panel_columns, &multiply_rounded<Format>,
-    &finish_row, 2,     Fast ? 0.5 : 1};
+inline constexpr GemmKernels rounded_gemm_table =
+    bf16_table(&multiply_rounded<Format>, Fast ? 0.5 : 1, 1);

@@ -5,9 +5,9 @@
 #include <span>
 
 #include <sennit/core/error.hpp>
+#include <sennit/core/float_class.hpp>
 #include <sennit/core/half.hpp>
 #include <sennit/core/sizes.hpp>
-#include <sennit/gemm/activation.hpp>
 #include <sennit/gemm/precision.hpp>
 
 namespace sennit::detail {

@@ -13,13 +13,6 @@ namespace sennit::detail {
 /// The most rows in a job's tile, whose offsets lie on the stack.
 inline constexpr int64_t max_block_rows = 192;
 
-/// Returns the width of a strip for a plain product of this depth. A shallow product is bound by
-/// its output, and writes that fastest in whole rows. A matrix unit multiplies 64 columns in the
-/// time that each strip takes to round its rows.
-constexpr int64_t strip_columns_for(const GemmKernels& kernels, int64_t depth) {
-  return depth <= 64 ? 256 : kernels.slice_words > 1 ? 128 : 64;
-}
-
 /// Returns `blocks`, or one more if that makes the job's tiles an even number, as teams' sizes
 /// mostly are.
 constexpr int64_t even_out(int64_t blocks, int64_t tiles_per_block) {
@@ -30,6 +23,7 @@ constexpr int64_t even_out(int64_t blocks, int64_t tiles_per_block) {
 /// measured on Zen 3.
 class ProductTiling {
  public:
+  ProductTiling() = default;
   /// `a_floats` is the memory that A's rows cover together, which is less than `rows * depth` where
   /// they overlap.
   ProductTiling(const PackedLayout& layout, int64_t rows, int64_t a_floats)
@@ -39,8 +33,8 @@ class ProductTiling {
         batches_(ceil_div(strips_, strips_per_tile_)),
         tile_rows_(register_tile_rows(layout)) {
     const int64_t half_l2 = caches().l2_bytes / 2 / int64_t{sizeof(float)};
-    by_strips_ = layout.floats() > std::max(a_floats * 3 / 2, half_l2 / 2);
-    b_stays_ = !by_strips_ && layout.floats() <= half_l2;
+    by_strips_ = layout.words() > std::max(a_floats * 3 / 2, half_l2 / 2);
+    b_stays_ = !by_strips_ && layout.words() <= half_l2;
     a_stays_ = a_floats <= half_l2;
 
     // A block's rows are used by each strip in turn, and should stay in L2 meanwhile.
@@ -48,7 +42,7 @@ class ProductTiling {
     // Workers finish within a tile of each other, so a product wants 32 or more, as long as each
     // still takes a few microseconds and uses its weights a few times.
     const int64_t row_cost =
-        ceil_div(layout.floats() / layout.lanes, batches_ * layout.slice_words);
+        ceil_div(layout.words() / layout.kernels->lanes, batches_ * layout.kernels->slice_words);
     const int64_t fewest = std::max(5 * tile_rows, 2 * tile_rows_);
     const int64_t balanced =
         std::max({ceil_div(rows, ceil_div(32, batches_)), ceil_div(16'000, row_cost), fewest});
@@ -98,18 +92,18 @@ class ProductTiling {
 
  private:
   static int64_t register_tile_rows(const PackedLayout& layout) {
-    if (layout.slice_words > 1) return 2 * layout.slice_words;
+    if (layout.kernels->slice_words > 1) return 2 * layout.kernels->slice_words;
     return layout.widest_strip() < layout.panel_columns ? narrow_tile_rows : tile_rows;
   }
 
-  int64_t strips_;
-  int64_t strips_per_tile_;
-  int64_t batches_;
-  int64_t tile_rows_;
-  bool by_strips_;
-  bool b_stays_;
-  bool a_stays_;
-  int64_t block_rows_;
+  int64_t strips_ = 1;
+  int64_t strips_per_tile_ = 1;
+  int64_t batches_ = 1;
+  int64_t tile_rows_ = 1;
+  bool by_strips_ = false;
+  bool b_stays_ = false;
+  bool a_stays_ = false;
+  int64_t block_rows_ = 1;
 };
 
 }  // namespace sennit::detail

@@ -42,9 +42,12 @@ class Attributes {
 
   /// Adds an attribute, or replaces the one of the same name.
   void set(Attribute attribute) {
-    const auto found = std::ranges::find(list_, attribute.name, &Attribute::name);
-    found != list_.end() ? void(*found = std::move(attribute))
-                         : list_.push_back(std::move(attribute));
+    for (Attribute& old : list_) {
+      if (old.name != attribute.name) continue;
+      old = std::move(attribute);
+      return;
+    }
+    list_.push_back(std::move(attribute));
   }
 
   [[nodiscard]] bool contains(std::string_view name) const { return find(name) != nullptr; }
@@ -54,16 +57,9 @@ class Attributes {
   template <class T>
   [[nodiscard]] const T& get(std::string_view name) const {
     const Attribute* attribute = find(name);
-    const T* value = attribute != nullptr ? std::get_if<T>(&attribute->value) : nullptr;
     if (attribute == nullptr) detail::fail({"the attribute ", name, " is missing."});
-    constexpr std::array kinds{
-        "an integer",      "a real",          "a text",  "a list of integers",
-        "a list of reals", "a list of texts", "a tensor"};
-    if (value == nullptr) {
-      detail::fail({"the attribute ", name, " is ", kinds.at(attribute->value.index()),
-                    ", but must be ", kinds.at(Attribute::Kinds{std::in_place_type<T>}.index()),
-                    "."});
-    }
+    const T* value = std::get_if<T>(&attribute->value);
+    if (value == nullptr) refuse_kind(*attribute, Attribute::Kinds{std::in_place_type<T>});
     return *value;
   }
 
@@ -77,9 +73,22 @@ class Attributes {
   [[nodiscard]] auto end() const { return list_.end(); }
 
  private:
+  [[noreturn, gnu::cold]] static void refuse_kind(const Attribute& attribute,
+                                                  const Attribute::Kinds& wanted) {
+    // The names are in the order of `Attribute::Kinds`.
+    constexpr std::array kinds{
+        "an integer",      "a real",          "a text",  "a list of integers",
+        "a list of reals", "a list of texts", "a tensor"};
+    static_assert(kinds.size() == std::variant_size_v<Attribute::Kinds>);
+    detail::fail({"the attribute ", attribute.name, " is ", kinds[attribute.value.index()],
+                  ", but must be ", kinds[wanted.index()], "."});
+  }
+
   [[nodiscard]] const Attribute* find(std::string_view name) const {
-    const auto found = std::ranges::find(list_, name, &Attribute::name);
-    return found != list_.end() ? &*found : nullptr;
+    for (const Attribute& attribute : list_) {
+      if (attribute.name == name) return &attribute;
+    }
+    return nullptr;
   }
 
   std::vector<Attribute> list_;

@@ -12,7 +12,6 @@
 #include <utility>
 #include <vector>
 
-#include <sennit/core/access.hpp>
 #include <sennit/graph/attributes.hpp>
 
 namespace sennit {
@@ -43,7 +42,12 @@ struct Port {
   std::optional<DataType> type{};
   /// The declared shape, with -1 where any extent will do. Without one, any rank will do.
   std::optional<Shape> shape{};
+  /// The axes' names, such as "batch": none, or one for each axis of `shape`, with "" for an axis
+  /// that has no name.
+  std::vector<std::string> axis_names{};
 };
+
+class Graph;
 
 namespace detail {
 
@@ -84,6 +88,26 @@ struct ImportedTensor {
   bool was_dropped = false;    ///< The exporter left it out for being all zeros.
 };
 
+/// A constant as it lies in a model's file. A model that has packed a constant can let its tensor
+/// go, and read it again if a later plan needs it. The file stays open, so renaming or deleting it
+/// does no harm. Several threads may call both functions at once.
+class StoredTensor {
+ public:
+  virtual ~StoredTensor() = default;
+
+  /// True if the file's size and time of modification are still those at the import.
+  [[nodiscard]] virtual bool is_unchanged() const = 0;
+
+  /// Returns a tensor equal to the imported one. Throws `ErrorCode::io` if the file has changed.
+  [[nodiscard]] virtual Tensor read() const = 0;
+};
+
+/// Tells where one tensor object was read from, without keeping the tensor alive.
+struct TensorOrigin {
+  std::weak_ptr<const Tensor> tensor;
+  std::shared_ptr<const StoredTensor> stored;
+};
+
 struct GraphData {
   std::string name;
   GraphBody body{};
@@ -94,7 +118,27 @@ struct GraphData {
   std::map<std::string, Value> parameters{};  ///< The constants that have names.
   std::size_t node_count = 0;
   std::map<std::int32_t, ImportedTensor> imported{};  ///< Keyed by the parameter's value id.
+  std::vector<TensorOrigin> origins{};  ///< The large constants that came from a file.
+  std::map<std::string, std::string> metadata{};
+
+  /// Returns where `tensor` can be read again, or null unless that very object came from a file.
+  [[nodiscard]] std::shared_ptr<const StoredTensor> stored(
+      const std::shared_ptr<const Tensor>& tensor) const {
+    // Owners are compared and not addresses, since a new tensor can take a freed one's address.
+    for (const TensorOrigin& origin : origins) {
+      if (!origin.tensor.owner_before(tensor) && !tensor.owner_before(origin.tensor))
+        return origin.stored;
+    }
+    return nullptr;
+  }
 };
+
+/// Returns a graph's nodes, ports and constants, which importers, planners and trainers work on.
+inline GraphData& data_of(Graph& graph);
+inline const GraphData& data_of(const Graph& graph);
+
+/// Adds a constant that shares `tensor` with its other owners.
+inline Value share_constant(Graph& graph, std::shared_ptr<const Tensor> tensor);
 
 }  // namespace detail
 
@@ -105,13 +149,19 @@ class Graph {
   /// Makes an empty graph. Error messages about it start with `name`.
   explicit Graph(std::string name = "Graph") : data_{std::move(name)} {}
 
-  /// Adds an input. An extent of -1 in `shape` allows any size along that axis.
-  Value input(std::string name, DataType type = DataType::float32,
-              std::optional<Shape> shape = {}) {
+  /// Adds an input. An extent of -1 in `shape` allows any size along that axis. `axis_names` must
+  /// be empty, or have a name or "" for each axis.
+  Value input(std::string name, DataType type = DataType::float32, std::optional<Shape> shape = {},
+              std::vector<std::string> axis_names = {}) {
     if (shape) detail::require_rank_limit(shape->size());
-    return data_.inputs
-        .emplace_back(detail::GraphInput{{std::move(name), type, std::move(shape)}, fresh()})
-        .value;
+    if (!axis_names.empty() && (!shape || axis_names.size() != shape->size())) {
+      detail::fail({"Graph: the input \"", name, "\" has ", axis_names.size(),
+                    " axis names, but must have none, or one for each axis of a declared shape."});
+    }
+    const Value value = fresh();
+    data_.inputs.push_back(
+        {{std::move(name), type, std::move(shape), std::move(axis_names)}, value});
+    return value;
   }
 
   Value constant(Tensor tensor) { return fresh(std::make_shared<const Tensor>(std::move(tensor))); }
@@ -145,7 +195,8 @@ class Graph {
   std::vector<Value> add_many(std::size_t outputs, std::string op, std::vector<Value> inputs,
                               Attributes attributes = {}, std::string name = {}) {
     if (++data_.node_count > detail::max_nodes)
-      detail::fail({"the graph has more than the limit of ", detail::max_nodes, " nodes."});
+      detail::fail(ErrorCode::limit_exceeded,
+                   {"the graph has more than the limit of ", detail::max_nodes, " nodes."});
     for (const Value input : inputs) require_own(input);
     if (name.empty()) name = op + '_' + std::to_string(data_.node_count - 1);
     std::vector<Value> values(outputs);
@@ -155,7 +206,7 @@ class Graph {
     return values;
   }
 
-  /// Adds oNNX's `If`. Each function adds its branch's nodes to this graph, and returns its
+  /// Adds ONNX's `If`. Each function adds its branch's nodes to this graph, and returns its
   /// results. The condition must follow from shapes, constants and small inputs.
   std::vector<Value> branch(Value condition, const std::function<std::vector<Value>()>& if_true,
                             const std::function<std::vector<Value>()>& if_false,
@@ -179,12 +230,21 @@ class Graph {
     data_.outputs.push_back({std::move(name)});
   }
 
+  /// Returns free text about the network, by key. ONNX files hold it, and it changes no result.
+  [[nodiscard]] std::map<std::string, std::string>& metadata() { return data_.metadata; }
+  [[nodiscard]] const std::map<std::string, std::string>& metadata() const {
+    return data_.metadata;
+  }
+
  private:
-  friend detail::Access;
+  friend detail::GraphData& detail::data_of(Graph& graph);
+  friend const detail::GraphData& detail::data_of(const Graph& graph);
+  friend Value detail::share_constant(Graph& graph, std::shared_ptr<const Tensor> tensor);
 
   Value fresh(std::shared_ptr<const Tensor> constant = nullptr) {
     if (data_.constants.size() >= 16 * detail::max_nodes)
-      detail::fail({"the graph has more than the limit of ", 16 * detail::max_nodes, " values."});
+      detail::fail(ErrorCode::limit_exceeded,
+                   {"the graph has more than the limit of ", 16 * detail::max_nodes, " values."});
     static std::atomic<std::uint32_t> count{0};
     data_.constants.push_back(std::move(constant));
     return {static_cast<std::int32_t>(data_.constants.size() - 1), stamps_.emplace_back(++count)};
@@ -216,22 +276,31 @@ class Graph {
 
 namespace detail {
 
+inline GraphData& data_of(Graph& graph) { return graph.data_; }
+
+inline const GraphData& data_of(const Graph& graph) { return graph.data_; }
+
+inline Value share_constant(Graph& graph, std::shared_ptr<const Tensor> tensor) {
+  return graph.fresh(std::move(tensor));
+}
+
 inline bool are_weights(const Tensor& tensor) {
   return tensor.type() == DataType::float32 && !tensor.shape().empty() && tensor.size() > 0;
 }
 
-/// Adds a parameter that shares `tensor`. If `name` is taken, "#" and a number are appended to it.
+/// Adds a parameter that shares the float32 `tensor`. If `name` is taken, "#" and a number are
+/// appended to it.
 inline Value share_weights(Graph& graph, std::string name, std::shared_ptr<const Tensor> tensor) {
-  GraphData& data = Access::data(graph);
+  GraphData& data = data_of(graph);
   while (data.parameters.contains(name)) name += '#' + std::to_string(data.parameters.size());
-  const Value value = graph.parameter(name, Tensor::scalar(0.0F));
-  data.constants[to_size(value.id())] = std::move(tensor);
+  const Value value = share_constant(graph, std::move(tensor));
+  data.parameters[name] = value;
   return value;
 }
 
 /// Marks all of the graph's parameters as imported from a file.
 inline void mark_imported(Graph& graph, bool may_be_merged) {
-  GraphData& data = Access::data(graph);
+  GraphData& data = data_of(graph);
   for (const auto& [name, value] : data.parameters)
     data.imported[value.id()].may_be_merged = may_be_merged;
 }

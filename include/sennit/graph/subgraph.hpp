@@ -11,9 +11,9 @@ namespace sennit {
 
 /// One stage as a network of its own, for one set of the model's input shapes.
 ///
-/// Its tensors have the model's names where they are the model's inputs or outputs. Any other is
-/// named after its node, as "node:0", alike in the subgraph that gives it and in those that take
-/// it.
+/// The subgraph's tensors have the model's names where they are the model's inputs or outputs. Any
+/// other is named after its node, as "node:0", alike in the subgraph that gives it and in those
+/// that take it.
 struct Subgraph {
   Graph graph;
   std::vector<std::string> inputs{};

@@ -2,9 +2,8 @@
 
 #include <array>
 #include <cstddef>
-#include <cstdio>
+#include <cstdint>
 #include <filesystem>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -13,7 +12,9 @@
 #include <vector>
 
 #include <sennit/core/error.hpp>
-#include <sennit/io/draft_file.hpp>
+#include <sennit/core/sizes.hpp>
+#include <sennit/os/draft_file.hpp>
+#include <sennit/os/file.hpp>
 
 namespace sennit {
 namespace detail {
@@ -22,55 +23,80 @@ inline std::string_view as_text(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-struct FileCloser {
-  void operator()(std::FILE* file) const { static_cast<void>(std::fclose(file)); }
-};
-using File = std::unique_ptr<std::FILE, FileCloser>;
-
 [[noreturn]] inline void fail_on_file(const std::filesystem::path& path, const char* action,
                                       std::error_code cause) {
-  fail({path.string(), ": cannot ", action, " the file: ", cause.message(), "."});
+  fail(ErrorCode::io, {path.string(), ": cannot ", action, " the file: ", cause.message(), "."});
 }
 
-/// Reads all of a regular file. A device or a pipe might never end, and is refused.
-inline std::vector<std::byte> read_file(const std::filesystem::path& path) {
-  std::error_code error;
-  const std::uintmax_t size = std::filesystem::file_size(path, error);
-  if (error == std::errc::not_supported) {
-    fail({path.string(), ": this is a pipe or a device, but must be a regular file."});
+/// A regular file that is open for reading. It stays the same file if its name is changed or
+/// removed. Several threads may read it at once.
+class InputFile {
+ public:
+  /// Throws if `path` is a device or a pipe, which might never end.
+  explicit InputFile(const std::filesystem::path& path)
+      : path_(regular_file(path)), file_(path_, os::for_reading) {
+    const std::optional<os::FileVersion> version = file_ ? file_.version() : std::nullopt;
+    if (!version) fail_on_file(path, "read", os::last_error());
+    version_ = *version;
   }
-  if (error) fail_on_file(path, "read", error);
-  const File file{std::fopen(path.string().c_str(), "rb")};
-  if (!file) fail_on_file(path, "read", last_error());
-  std::vector<std::byte> bytes(size);
-  if (size > 0) bytes.resize(std::fread(bytes.data(), 1, bytes.size(), file.get()));
-  if (std::ferror(file.get()) != 0) fail_on_file(path, "read", last_error());
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] const os::OpenFile& handle() const { return file_; }
+
+  /// Returns the size that the file had when it was opened.
+  [[nodiscard]] int64_t size() const { return version_.bytes; }
+
+  /// Fills `to` from `offset` on, and returns the count of bytes, which is short only at the end.
+  [[nodiscard]] std::size_t read_some(int64_t offset, std::span<std::byte> to) const {
+    const std::optional<std::size_t> count = file_.read(offset, to);
+    if (!count) fail_on_file(path_, "read", os::last_error());
+    return *count;
+  }
+
+  /// True if the file's size and time of modification are still those at its opening.
+  [[nodiscard]] bool is_unchanged() const { return file_.version() == version_; }
+
+  /// Fills all of `to` from `offset` on, with what the file held when it was opened, or throws.
+  void read(int64_t offset, std::span<std::byte> to) const {
+    // A write sets the time before the bytes, so one check after the reading covers all of it.
+    if (read_some(offset, to) == to.size() && is_unchanged()) return;
+    fail(ErrorCode::io,
+         {path_.string(), ": the file was changed in place while it was in use; load it again. ",
+          "To replace a file that is in use, write a new one and rename it."});
+  }
+
+ private:
+  /// Returns `path` if it names a regular file. That is checked before it is opened, since opening
+  /// a device can have effects.
+  static std::filesystem::path regular_file(const std::filesystem::path& path) {
+    std::error_code error;
+    static_cast<void>(std::filesystem::file_size(path, error));
+    if (error == std::errc::not_supported) {
+      fail(ErrorCode::io,
+           {path.string(), ": this is a pipe or a device, but must be a regular file."});
+    }
+    if (error) fail_on_file(path, "read", error);
+    return path;
+  }
+
+  std::filesystem::path path_;
+  os::OpenFile file_;
+  os::FileVersion version_;
+};
+
+/// Reads all of a regular file.
+inline std::vector<std::byte> read_file(const std::filesystem::path& path) {
+  const InputFile file{path};
+  std::vector<std::byte> bytes(to_size(file.size()));
+  bytes.resize(file.read_some(0, bytes));
   return bytes;
 }
 
 /// Writes a new file beside `path` and renames it, so that a full disk or a crash leaves the old
 /// file whole. A link is followed, and a device or a pipe is written as it is.
-inline void write_file(const std::filesystem::path& path, FileParts parts) {
-  namespace fs = std::filesystem;
-  std::error_code error;
-  const fs::file_status old = fs::status(path, error);
-  if (fs::exists(old) && !fs::is_regular_file(old)) {
-    const OpenFile device{path, O_WRONLY};
-    error = device ? device.write(parts) : last_error();
-    if (error) fail_on_file(path, "write", error);
-    return;
-  }
-  // Renaming would replace a file that may not be written, and a link in place of its target.
-  if (fs::exists(old) && !OpenFile{path, O_WRONLY}) fail_on_file(path, "write", last_error());
-  fs::path target = path;
-  for (int links = 0; fs::is_symlink(target, error); ++links) {
-    if (links == 40)
-      fail_on_file(path, "write", std::make_error_code(std::errc::too_many_symbolic_link_levels));
-    target = target.parent_path() / fs::read_symlink(target, error);
-  }
-  const auto permissions = fs::exists(old) ? std::optional{old.permissions()} : std::nullopt;
-  error = FileReplacement{target, parts, permissions}.run();
-  if (error) fail_on_file(path, "write", error);
+inline void write_file(const std::filesystem::path& path, os::FileParts parts) {
+  if (const std::error_code error = os::replace_contents(path, parts))
+    fail_on_file(path, "write", error);
 }
 
 }  // namespace detail

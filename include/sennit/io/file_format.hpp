@@ -34,12 +34,14 @@ struct FileFormat {
     for (int known = 1; known <= version; ++known) {
       if (found->second != std::to_string(known)) continue;
       if (known >= checksummed_since && !dict.metadata.contains(detail::checksum_key)) {
-        detail::fail({"its format is ", name, " version ", known,
+        detail::fail(ErrorCode::malformed_file,
+                     {"its format is ", name, " version ", known,
                       ", but it has no checksum, so it is damaged; use another copy of the file."});
       }
       return known;
     }
-    detail::fail({"its format is ", name, " version ", detail::printable(found->second),
+    detail::fail(ErrorCode::unsupported,
+                 {"its format is ", name, " version ", detail::printable(found->second),
                   ", but this program reads only versions up to ", version,
                   "; open it with the release that wrote it."});
   }

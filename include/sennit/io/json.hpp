@@ -12,6 +12,7 @@
 #include <vector>
 
 #include <sennit/core/error.hpp>
+#include <sennit/core/json_string.hpp>
 #include <sennit/io/text_literals.hpp>
 
 namespace sennit::detail {
@@ -72,7 +73,7 @@ class JsonParser {
   Json parse() {
     if (text_.starts_with("\xef\xbb\xbf")) at_ = 3;  // a byte-order mark
     if (text_.starts_with("\xff\xfe") || text_.starts_with("\xfe\xff"))
-      fail({source_, " is UTF-16, but must be UTF-8."});
+      fail(ErrorCode::malformed_file, {source_, " is UTF-16, but must be UTF-8."});
     Json root = value(0);
     skip_space();
     if (at_ < text_.size()) expected("the end");
@@ -82,14 +83,15 @@ class JsonParser {
  private:
   static constexpr int max_depth = 200;
 
-  [[noreturn]] void expected(std::string_view what) const {
+  [[noreturn]] void expected(std::string_view what,
+                             ErrorCode code = ErrorCode::malformed_file) const {
     const std::string_view before = text_.substr(0, at_);
     const std::string_view rest = text_.substr(before.size());
     const bool is_comment =
         rest.starts_with('#') || rest.starts_with("//") || rest.starts_with("/*");
-    fail({source_, " is not valid JSON: ", what, " was expected on line ",
-          1 + std::ranges::count(before, '\n'), ", at byte ", at_, " of ", text_.size(),
-          is_comment ? "; JSON has no comments." : "."});
+    fail(code, {source_, " is not valid JSON: ", what, " was expected on line ",
+                1 + std::ranges::count(before, '\n'), ", at byte ", at_, " of ", text_.size(),
+                is_comment ? "; JSON has no comments." : "."});
   }
 
   bool accept(std::string_view word) {
@@ -116,7 +118,7 @@ class JsonParser {
     }
     const bool object = accept("{");
     if (!object && !accept("[")) return {Json::Kind::number, number()};
-    if (depth == max_depth) expected("a value nested less deeply");
+    if (depth == max_depth) expected("a value nested less deeply", ErrorCode::limit_exceeded);
 
     Json list{object ? Json::Kind::object : Json::Kind::array};
     const std::string_view close = object ? "}" : "]";
@@ -200,20 +202,5 @@ class JsonParser {
   std::string_view text_;
   std::size_t at_ = 0;
 };
-
-/// Returns `text`, which must be UTF-8, as a JSON string.
-inline std::string json_quoted(std::string_view text) {
-  std::string quoted = "\"";
-  for (const char character : text) {
-    const auto code = static_cast<unsigned char>(character);
-    if (code < ' ') {
-      quoted += {'\\', 'u', '0', '0', code < 16 ? '0' : '1', "0123456789abcdef"[code % 16]};
-      continue;
-    }
-    if (character == '"' || character == '\\') quoted += '\\';
-    quoted += character;
-  }
-  return quoted + '"';
-}
 
 }  // namespace sennit::detail

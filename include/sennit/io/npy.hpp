@@ -45,7 +45,8 @@ void write_npy(const std::filesystem::path& path, const Values& values, const Sh
   const std::span<const T> span{values};
   detail::require_size({"write_npy", "values"}, span.size(), shape, "shape");
   if (shape.size() > detail::npy_max_rank) {
-    detail::fail({"write_npy: the shape has ", shape.size(), " axes, but NumPy allows 64."});
+    detail::fail(ErrorCode::limit_exceeded,
+                 {"write_npy: the shape has ", shape.size(), " axes, but NumPy allows 64."});
   }
   const char order = sizeof(T) == 1 ? '|' : detail::native_byte_order;
   const std::string header = detail::format_npy_header(order + detail::npy_type<T>(), shape);

@@ -43,7 +43,8 @@ class NpyDictionaryParser {
     while (!take("}")) {
       const std::string_view key = quoted("a key in quotes");
       if (std::erase(missing, key) == 0) {
-        fail({source_, ": the header has the key '", printable(key),
+        fail(ErrorCode::malformed_file,
+             {source_, ": the header has the key '", printable(key),
               "', but must have each of descr, fortran_order and shape once."});
       }
       expect(":");
@@ -52,7 +53,9 @@ class NpyDictionaryParser {
       if (key == "shape") header.shape = tuple();
       if (!take(",") && !rest_.starts_with('}')) refuse("',' or '}'");
     }
-    if (!missing.empty()) fail({source_, ": the header lacks the key '", missing.front(), "'."});
+    if (!missing.empty())
+      fail(ErrorCode::malformed_file,
+           {source_, ": the header lacks the key '", missing.front(), "'."});
     skip_space();
     if (!rest_.empty()) refuse("its end");
     return header;
@@ -60,7 +63,8 @@ class NpyDictionaryParser {
 
  private:
   [[noreturn]] void refuse(std::string_view wanted) const {
-    fail({source_, ": the header has \"", printable(rest_), "\" where it must have ", wanted, "."});
+    fail(ErrorCode::malformed_file,
+         {source_, ": the header has \"", printable(rest_), "\" where it must have ", wanted, "."});
   }
 
   void skip_space() {
@@ -117,20 +121,21 @@ class NpyDictionaryParser {
 inline NpyHeader parse_npy_header(std::string_view source, std::string_view file) {
   const auto require_bytes = [&](std::size_t count) {
     if (file.size() < count) {
-      fail({source, ": the file is cut off: it has ", file.size(), " bytes, but its header needs ",
-            count, "."});
+      fail(ErrorCode::malformed_file, {source, ": the file is cut off: it has ", file.size(),
+                                       " bytes, but its header needs ", count, "."});
     }
   };
   if (!npy_magic.starts_with(file.substr(0, npy_magic.size()))) {
-    fail({source, ": the file starts with \"", printable(file),
+    fail(ErrorCode::malformed_file,
+         {source, ": the file starts with \"", printable(file),
           "\", but a .npy file starts with \\x93NUMPY",
           file.starts_with("PK") ? "; this looks like an .npz archive, so unzip it." : "."});
   }
   require_bytes(10);
   const auto byte = [&](std::size_t i) { return std::size_t{static_cast<unsigned char>(file[i])}; };
   if (byte(6) < 1 || byte(6) > 3 || byte(7) != 0) {
-    fail({source, ": the .npy version is ", byte(6), ".", byte(7),
-          ", but must be 1.0, 2.0 or 3.0."});
+    fail(ErrorCode::unsupported, {source, ": the .npy version is ", byte(6), ".", byte(7),
+                                  ", but must be 1.0, 2.0 or 3.0."});
   }
   const std::size_t start = byte(6) == 1 ? 10 : 12;
   require_bytes(start);

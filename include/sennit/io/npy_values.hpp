@@ -66,7 +66,8 @@ template <class T, class Stored>
 Array<T> convert_npy(std::string_view source, const NpyHeader& header, std::string_view data) {
   const std::size_t count = to_size(count_values({source, "the array"}, header.shape));
   if (data.size() != count * sizeof(Stored)) {
-    fail({source,
+    fail(ErrorCode::malformed_file,
+         {source,
           ": shape ",
           {header.shape},
           " of '",
@@ -112,8 +113,8 @@ Array<T> convert_npy_from_any(std::string_view source, const NpyHeader& header,
   if constexpr (sizeof...(Others) > 0) {
     return convert_npy_from_any<T, Others...>(source, header, data);
   } else {
-    fail({source, ": the type is '", printable(header.descr),
-          "', but must be bool, an integer, float16, float32 or float64."});
+    fail(ErrorCode::unsupported, {source, ": the type is '", printable(header.descr),
+                                  "', but must be bool, an integer, float16, float32 or float64."});
   }
 }
 

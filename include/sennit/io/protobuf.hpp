@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 #include <string_view>
 #include <type_traits>
 #include <vector>
@@ -61,13 +62,20 @@ class ProtoReader {
       values.push_back(static_cast<std::int64_t>(varint(packed)));
   }
 
+  /// Returns the bytes of a repeated field of floats or doubles, packed or not. Each value takes
+  /// `width` bytes.
+  [[nodiscard]] std::string_view fixed_values(std::size_t width) const {
+    const Wire single = width == 4 ? Wire::fixed32 : Wire::fixed64;
+    if ((wire_ != single && wire_ != Wire::delimited) || bytes_.size() % width != 0) damaged();
+    return bytes_;
+  }
+
   template <std::floating_point T>
   void append_to(std::vector<T>& values) const {
-    const Wire single = sizeof(T) == 4 ? Wire::fixed32 : Wire::fixed64;
-    if ((wire_ != single && wire_ != Wire::delimited) || bytes_.size() % sizeof(T) != 0) damaged();
+    const std::string_view added = fixed_values(sizeof(T));
     const std::size_t before = values.size();
-    values.resize(before + bytes_.size() / sizeof(T));
-    if (!bytes_.empty()) std::memcpy(values.data() + before, bytes_.data(), bytes_.size());
+    values.resize(before + added.size() / sizeof(T));
+    if (!added.empty()) std::memcpy(values.data() + before, added.data(), added.size());
   }
 
  private:
@@ -102,5 +110,14 @@ class ProtoReader {
   std::uint64_t integer_ = 0;
   std::string_view bytes_;
 };
+
+/// Returns the bytes of the last field of this number in `message`, if there is one.
+inline std::optional<std::string_view> find_field(std::string_view message, int number) {
+  std::optional<std::string_view> found;
+  for (ProtoReader field{message}; field.next();) {
+    if (field.number() == number) found = field.bytes();
+  }
+  return found;
+}
 
 }  // namespace sennit::detail

@@ -13,6 +13,7 @@
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
@@ -53,6 +54,12 @@ inline int64_t dtype_bytes(std::string_view dtype) {
   return is({"U64", "I64", "F64", "C64"}) ? 8 : 0;
 }
 
+/// A safetensors file that has been checked, but whose tensors have not been copied.
+struct SafetensorsIndex {
+  TensorDict dict;  ///< The tensors' names, types and shapes, without their bytes.
+  std::map<std::string, std::string_view> bytes{};  ///< Each tensor's bytes in the file, by name.
+};
+
 class SafetensorsParser {
  public:
   SafetensorsParser(std::string source, std::span<const std::byte> bytes)
@@ -60,9 +67,20 @@ class SafetensorsParser {
         file_(reinterpret_cast<const char*>(bytes.data()), bytes.size()) {}
 
   TensorDict parse() {
+    SafetensorsIndex all = index();
+    for (auto& [name, entry] : entries_of(all.dict)) {
+      const auto bytes = std::as_bytes(std::span{all.bytes.at(name)});
+      entry.bytes.assign(bytes.begin(), bytes.end());
+    }
+    return std::move(all.dict);
+  }
+
+  SafetensorsIndex index() {
     const Json header = JsonParser{source_ + ": the header", split_header()}.parse();
-    if (header.kind != Json::Kind::object) fail({source_, ": the header must be a JSON object."});
-    TensorDict dict;
+    if (header.kind != Json::Kind::object)
+      fail(ErrorCode::malformed_file, {source_, ": the header must be a JSON object."});
+    SafetensorsIndex all;
+    TensorDict& dict = all.dict;
     std::vector<std::pair<Range, const Json*>> places;
     for (const Json& entry : header.items) {
       if (entry.key == metadata_name) {
@@ -80,20 +98,19 @@ class SafetensorsParser {
         refuse(*entry, "starts at byte " + std::to_string(range.begin) +
                            ", but must follow the one before, at " + std::to_string(end));
       }
-      const auto bytes =
-          std::as_bytes(std::span{data_.substr(to_size(range.begin), to_size(range.size()))});
-      Access::data(dict)[entry->key].bytes.assign(bytes.begin(), bytes.end());
+      all.bytes[entry->key] = data_.substr(to_size(range.begin), to_size(range.size()));
       end = range.end;
     }
     if (end != std::ssize(data_)) {
-      fail({source_, ": the tensors take ", end, " bytes, but the file has ", data_.size(),
+      fail(ErrorCode::malformed_file,
+           {source_, ": the tensors take ", end, " bytes, but the file has ", data_.size(),
             " after its header."});
     }
     if (dict.metadata.contains(checksum_key)) {
       require_checksum();
       dict.metadata[checksum_key] = checksum_kind;
     }
-    return dict;
+    return all;
   }
 
  private:
@@ -106,9 +123,10 @@ class SafetensorsParser {
       crc.add(file_.substr(0, digits)).add(file_.substr(digits + checksum_digits));
       if (header.substr(digits, checksum_digits) == hex_digits(crc.value())) return;
     }
-    fail({source_,
-          ": its contents do not match its checksum, so it is damaged, or another program ",
-          "has rewritten it; use another copy of the file."});
+    fail(
+        ErrorCode::malformed_file,
+        {source_, ": its contents do not match its checksum, so it is damaged, or another program ",
+         "has rewritten it; use another copy of the file."});
   }
 
   std::string_view split_header() {
@@ -117,16 +135,19 @@ class SafetensorsParser {
     if (size == 0 || size > file_.size() - sizeof(size)) {
       const char* other = guess_other_format(file_);
       if (other != nullptr)
-        fail({source_, ": this is ", other, ", but must be a safetensors file."});
-      fail({source_, ": the header's length is ", std::to_string(size), ", but the file has ",
+        fail(ErrorCode::malformed_file,
+             {source_, ": this is ", other, ", but must be a safetensors file."});
+      fail(ErrorCode::malformed_file,
+           {source_, ": the header's length is ", std::to_string(size), ", but the file has ",
             file_.size(), " bytes; it was cut off, or is no safetensors file."});
     }
     data_ = file_.substr(sizeof(size) + size);
     return file_.substr(sizeof(size), size);
   }
 
-  [[noreturn]] void refuse(const Json& entry, std::string_view fault) const {
-    fail({source_, ": ", json_quoted(entry.key), " ", fault, "."});
+  [[noreturn]] void refuse(const Json& entry, std::string_view fault,
+                           ErrorCode code = ErrorCode::malformed_file) const {
+    fail(code, {source_, ": ", json_quoted(entry.key), " ", fault, "."});
   }
 
   void read_metadata(const Json& entry, TensorDict& dict) const {
@@ -157,30 +178,31 @@ class SafetensorsParser {
     const Json* dtype = entry.find("dtype");
     if (dtype == nullptr || dtype->kind != Json::Kind::string) refuse(entry, "must have a dtype");
     if (dtype_bytes(dtype->text) == 0)
-      refuse(entry, "has the dtype " + json_quoted(dtype->text) + ", which is not supported");
+      refuse(entry, "has the dtype " + json_quoted(dtype->text) + ", which is not supported",
+             ErrorCode::unsupported);
     const std::vector<int64_t> shape = counts(entry, "shape");
     const std::vector<int64_t> offsets = counts(entry, "data_offsets");
     if (offsets.size() != 2) refuse(entry, "must have two data_offsets");
     const int64_t needed = count_values({source_, entry.key}, shape) * dtype_bytes(dtype->text);
     if (offsets[1] - offsets[0] != needed) {
-      fail({source_,
-            ": ",
-            json_quoted(entry.key),
-            " has data_offsets ",
-            {offsets},
-            ", but shape ",
-            {shape},
-            " of ",
-            dtype->text,
-            " needs ",
-            needed,
-            " bytes."});
+      fail(ErrorCode::malformed_file, {source_,
+                                       ": ",
+                                       json_quoted(entry.key),
+                                       " has data_offsets ",
+                                       {offsets},
+                                       ", but shape ",
+                                       {shape},
+                                       " of ",
+                                       dtype->text,
+                                       " needs ",
+                                       needed,
+                                       " bytes."});
     }
     if (offsets[1] > std::ssize(data_)) {
       refuse(entry, "ends at byte " + std::to_string(offsets[1]) + " of the data, but there are " +
                         std::to_string(data_.size()) + "; the file may have been cut off");
     }
-    if (!Access::data(dict).emplace(entry.key, StoredTensor{dtype->text, shape, {}}).second)
+    if (!entries_of(dict).emplace(entry.key, DictEntry{dtype->text, shape, {}}).second)
       refuse(entry, "comes twice");
     return {offsets[0], offsets[1]};
   }
@@ -235,7 +257,7 @@ inline void write_safetensors(const std::filesystem::path& path, const TensorDic
   std::size_t end = 0;
   for (const std::int64_t width :
        {8, 4, 2, 1}) {  // widest first, to align each tensor for readers that map the file
-    for (const auto& [name, tensor] : detail::Access::data(dict)) {
+    for (const auto& [name, tensor] : detail::entries_of(dict)) {
       if (detail::dtype_bytes(tensor.dtype) != width) continue;
       std::string shape;
       for (const std::int64_t extent : tensor.shape)

@@ -79,7 +79,8 @@ class Scanner {
       bool follows_word = false;
       for (; is_in_word(ahead.peek()); follows_word = true) ahead.word();
       if (counts(ahead.peek(), follows_word) && ++count > limit)
-        fail({"line ", ahead.line_, ": there are more than the limit of ", limit, " ", what, "."});
+        fail(ErrorCode::limit_exceeded,
+             {"line ", ahead.line_, ": there are more than the limit of ", limit, " ", what, "."});
       ahead.at_quote() ? static_cast<void>(ahead.quoted()) : ahead.skip_character();
     }
   }
@@ -92,7 +93,8 @@ class Scanner {
 
   void require_depth(int depth) const {
     if (depth > max_nesting)
-      fail({"line ", line_, ": the nesting is deeper than the limit of ", max_nesting, "."});
+      fail(ErrorCode::limit_exceeded,
+           {"line ", line_, ": the nesting is deeper than the limit of ", max_nesting, "."});
   }
 
  private:

@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include <sennit/core/error.hpp>
+
 namespace sennit::detail {
 
 /// Returns the first few of `bytes` for a message, with a question mark for each that cannot be
@@ -31,6 +33,12 @@ inline const char* guess_other_format(std::string_view file) {
     if (text.starts_with(tag)) return "an HTML page";
   }
   return nullptr;
+}
+
+/// Throws if `file` is of a kind that people often pass by mistake. `format` is what it should be.
+inline void require_plausible(std::string_view file, const char* format) {
+  if (const char* other = guess_other_format(file))
+    fail(ErrorCode::malformed_file, {"this is ", other, ", but must be ", format, "."});
 }
 
 }  // namespace sennit::detail

@@ -15,7 +15,6 @@
 #include <string_view>
 #include <vector>
 
-#include <sennit/core/access.hpp>
 #include <sennit/core/array.hpp>
 #include <sennit/core/error.hpp>
 #include <sennit/core/half.hpp>
@@ -23,6 +22,9 @@
 #include <sennit/io/values.hpp>
 
 namespace sennit {
+
+class TensorDict;
+
 namespace detail {
 
 template <class T>
@@ -38,17 +40,17 @@ std::string dtype_of() {
   return kind + std::to_string(8 * sizeof(T));
 }
 
-struct StoredTensor {
+struct DictEntry {
   std::string dtype;
   std::vector<int64_t> shape;
   std::vector<std::byte> bytes;
 
-  bool operator==(const StoredTensor&) const = default;
+  bool operator==(const DictEntry&) const = default;
 };
 
 /// Converts from whichever of the listed types the tensor has.
 template <class T, class Stored, class... Others>
-Array<T> convert_tensor(std::string_view name, const StoredTensor& tensor) {
+Array<T> convert_tensor(std::string_view name, const DictEntry& tensor) {
   const std::string_view dtype = tensor.dtype == "BOOL" ? std::string_view{"U8"} : tensor.dtype;
   if constexpr (std::same_as<T, Stored> || std::floating_point<T> ||
                 (std::integral<T> && std::integral<Stored>)) {
@@ -74,6 +76,12 @@ Array<T> convert_tensor(std::string_view name, const StoredTensor& tensor) {
           dtype_of<T>(), "."});
   }
 }
+
+using DictEntries = std::map<std::string, DictEntry, std::less<>>;
+
+/// Returns a dictionary's tensors as they are stored, by name.
+inline DictEntries& entries_of(TensorDict& dict);
+inline const DictEntries& entries_of(const TensorDict& dict);
 
 }  // namespace detail
 
@@ -118,9 +126,9 @@ class TensorDict {
     const std::span<const T> span{values};
     detail::require_size({"TensorDict", name}, span.size(), shape, "shape");
     const std::span<const std::byte> bytes = std::as_bytes(span);
-    data_.insert_or_assign(std::string{name}, detail::StoredTensor{detail::dtype_of<T>(),
-                                                                   {shape.begin(), shape.end()},
-                                                                   {bytes.begin(), bytes.end()}});
+    data_.insert_or_assign(std::string{name}, detail::DictEntry{detail::dtype_of<T>(),
+                                                                {shape.begin(), shape.end()},
+                                                                {bytes.begin(), bytes.end()}});
   }
 
   template <detail::DictValue T>
@@ -134,15 +142,24 @@ class TensorDict {
   bool operator==(const TensorDict&) const = default;
 
  private:
-  friend detail::Access;
+  friend detail::DictEntries& detail::entries_of(TensorDict& dict);
+  friend const detail::DictEntries& detail::entries_of(const TensorDict& dict);
 
-  [[nodiscard]] const detail::StoredTensor& at(std::string_view name) const {
+  [[nodiscard]] const detail::DictEntry& at(std::string_view name) const {
     const auto found = data_.find(name);
     if (found == data_.end()) detail::fail({"TensorDict: there is no tensor \"", name, "\"."});
     return found->second;
   }
 
-  std::map<std::string, detail::StoredTensor, std::less<>> data_;
+  detail::DictEntries data_;
 };
+
+namespace detail {
+
+inline DictEntries& entries_of(TensorDict& dict) { return dict.data_; }
+
+inline const DictEntries& entries_of(const TensorDict& dict) { return dict.data_; }
+
+}  // namespace detail
 
 }  // namespace sennit

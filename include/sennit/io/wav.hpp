@@ -46,7 +46,8 @@ inline float wav_sample(std::string_view bytes, bool floating) {
 inline Audio decode_wav_samples(std::string_view source, std::string_view format,
                                 std::string_view data) {
   if (format.size() < 16)
-    fail({source, ": a \"fmt \" chunk of 16 bytes or more must come before the samples."});
+    fail(ErrorCode::malformed_file,
+         {source, ": a \"fmt \" chunk of 16 bytes or more must come before the samples."});
   const auto field = [&](std::size_t at, std::size_t size) {
     return static_cast<int64_t>(little_endian(format.substr(at, size)));
   };
@@ -56,17 +57,20 @@ inline Audio decode_wav_samples(std::string_view source, std::string_view format
   const int64_t bytes = ceil_div(field(14, 2), 8);
   const bool floating = encoding == 3;
   if (floating ? bytes != 4 && bytes != 8 : encoding != 1 || bytes < 1 || bytes > 4) {
-    fail({source, ": the encoding is ", encoding, " with ", field(14, 2),
+    fail(ErrorCode::unsupported,
+         {source, ": the encoding is ", encoding, " with ", field(14, 2),
           " bits, but must be 1 (PCM) with up to 32 bits, or 3 (float) with 32 or 64."});
   }
   require_in_range({source, "the number of channels"}, channels, 1);
   require_in_range({source, "the sample rate"}, field(4, 4), 1);
   if (field(12, 2) != channels * bytes) {
-    fail({source, ": a frame is said to take ", field(12, 2), " bytes, but ", channels,
+    fail(ErrorCode::malformed_file,
+         {source, ": a frame is said to take ", field(12, 2), " bytes, but ", channels,
           " channels need ", channels * bytes, "."});
   }
   if (std::ssize(data) % (channels * bytes) != 0) {
-    fail({source, ": the samples take ", data.size(), " bytes, but must be whole frames of ",
+    fail(ErrorCode::malformed_file,
+         {source, ": the samples take ", data.size(), " bytes, but must be whole frames of ",
           channels * bytes, "."});
   }
   Audio audio{field(4, 4),
@@ -81,7 +85,8 @@ inline Audio decode_wav(std::string_view source, std::span<const std::byte> byte
   std::string_view rest{reinterpret_cast<const char*>(bytes.data()), bytes.size()};
   if (rest.size() < 12 || !rest.starts_with("RIFF") || rest.substr(8, 4) != "WAVE") {
     const char* other = guess_other_format(rest);
-    fail({source, ": this is ", other != nullptr ? other : "no RIFF WAVE file",
+    fail(ErrorCode::malformed_file,
+         {source, ": this is ", other != nullptr ? other : "no RIFF WAVE file",
           ", but must be a WAV file."});
   }
   std::string_view format;
@@ -92,14 +97,16 @@ inline Audio decode_wav(std::string_view source, std::span<const std::byte> byte
     // A program that writes to a pipe cannot go back to fill the size in, and leaves a huge one.
     if (name == "data" && size > rest.size() && size >= 0x7fff0000) size = rest.size();
     if (size > rest.size()) {
-      fail({source, ": the chunk \"", printable(name), "\" has ", size, " bytes, but only ",
+      fail(ErrorCode::malformed_file,
+           {source, ": the chunk \"", printable(name), "\" has ", size, " bytes, but only ",
             rest.size(), " are left; the file may have been cut off."});
     }
     if (name == "data") return decode_wav_samples(source, format, rest.substr(0, size));
     if (name == "fmt ") format = rest.substr(0, size);
     rest.remove_prefix(std::min<std::uint64_t>(size + size % 2, rest.size()));
   }
-  fail({source, ": there is no \"data\" chunk; the file may have been cut off."});
+  fail(ErrorCode::malformed_file,
+       {source, ": there is no \"data\" chunk; the file may have been cut off."});
 }
 
 }  // namespace detail

@@ -1,166 +1,121 @@
 #pragma once
 
-#include <array>
-#include <cstdint>
-#include <limits>
-#include <span>
+// The step that reduces some axes of a tensor to one value.
 
-#include <sennit/ops/elementwise.hpp>
+#include <optional>
+#include <string_view>
+#include <type_traits>
+
+#include <sennit/ops/map.hpp>
+#include <sennit/ops/sums.hpp>
 
 namespace sennit::detail {
 
-/// The kinds of reduction. A sum or a mean may have two inputs of one shape, and then reduces their
-/// products. A mean is of floats only, and is divided before it is rounded to float32.
-enum class Reduction { sum, mean, product, minimum, maximum };
+/// Reduces the axes along which the output has one value.
+struct Reduce : Primitive {
+  static constexpr std::string_view kind = "reduce";
+  Reduction reduction;
 
-constexpr bool adds_up(Reduction kind) { return kind == Reduction::sum || kind == Reduction::mean; }
+  explicit Reduce(Reduction how) : Primitive(kind), reduction(how) {}
 
-/// The extents of the axes that are reduced, and 1 for the others.
-inline Shape reduced_shape(const Strided& input, const Strided& output) {
-  Shape shape = input.shape;
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (output.shape[axis] != 1) shape[axis] = 1;
+  bool identify(Key& key) const override {
+    key.add(reduction);
+    return true;
   }
+
+  void lay_out(LayoutSite& site) const override { site.write(site.leading_order()); }
+
+  [[nodiscard]] std::unique_ptr<Operation> make_kernel(const KernelSite& site) const override {
+    return operation_from([how = reduction, kernels = &op_kernels(ThisBuild{}, site.cpu.isa)](
+                              const StepShapes& shapes) {
+      return FloatReduce{*kernels, how, shapes};
+    });
+  }
+};
+
+/// A `Reduce` of integers. It is a type of its own so that a program which reduces only floats does
+/// not compile its kernels.
+struct IntegerReduce final : Reduce {
+  using Reduce::Reduce;
+
+  /// Computes a sum or a product of a whole shape.
+  [[nodiscard]] std::optional<Extents> fold(const FoldSite& site) const override {
+    const bool adds = reduction == Reduction::sum;
+    if (site.inputs.size() > 1 || size_of(site.output.shape) > 1 ||
+        site.output.type == DataType::boolean || (!adds && reduction != Reduction::product))
+      return {};
+    std::optional<Extent> total = adds ? 0 : 1;
+    for (const Extent& value : site.inputs[0].values) {
+      total = apply_to_extents(adds ? Function::add : Function::multiply, *total, value, 0);
+      if (!total) return {};
+    }
+    return Extents{*total};
+  }
+
+  [[nodiscard]] std::unique_ptr<Operation> make_kernel(const KernelSite& site) const override {
+    return with_type(site.inputs[0].type, [&]<class T>(T) {
+      if constexpr (std::is_floating_point_v<T>) {
+        return Reduce::make_kernel(site);
+      } else {
+        return operation_from([how = reduction](const StepShapes& shapes) {
+          return ScalarReduce<T>{how, shapes.inputs, shapes.outputs[0]};
+        });
+      }
+    });
+  }
+};
+
+inline Extents with_axes_reduced(Extents shape, const Axes& axes) {
+  for (const std::size_t axis : axes) shape[axis] = 1;
   return shape;
 }
 
-/// Reduces the axes along which the output has one value, in `double` or `int64_t`.
-template <class T>
-class Reduce final : public Operation {
- public:
-  Reduce(Reduction kind, std::span<const Strided> inputs, const Strided& output)
-      : kind_(kind),
-        inputs_(inputs.size()),
-        kept_(output.shape, {inputs[0].strides, inputs.back().strides, output.strides}),
-        reduced_(reduced_shape(inputs[0], output), {inputs[0].strides, inputs.back().strides}) {
-    kept_.cut(std::max<int64_t>(8192 / std::max<int64_t>(reduced_.size(), 1), most_columns),
-              most_columns);
-    reduced_.cut(max_values, max_values);
+/// Reduces `x` along `axes`, which keep an extent of 1. Integers need `IntegerReduce` as the
+/// `Kind`, which takes floats too.
+template <class Kind = Reduce>
+Id reduce_axes(Emitter& emitter, Reduction how, Id x, const Axes& axes) {
+  const Extents to = with_axes_reduced(emitter.shape(x), axes);
+  if (std::is_same_v<Kind, Reduce> && !is_float(emitter.type(x)))
+    fail({"the input is ", to_string(emitter.type(x)), ", but must be float32."});
+  if (to == emitter.shape(x)) return x;
+  return emitter.emit(Kind{how}, {x}, {emitter.type(x), to}, {{1, emitter.size(x)}});
+}
+
+/// Sums x y along `axes` in one pass, or averages it if `how` is `mean`.
+template <class Kind = Reduce>
+Id sum_of_products(Emitter& emitter, Id x, Id y, const Axes& axes, Reduction how = Reduction::sum) {
+  emitter.require_same_type(x, y);
+  const Extents from = broadcast_shapes(emitter.shape(x), emitter.shape(y));
+  const Extents to = with_axes_reduced(from, axes);
+  if (to == from || size_of(from) == 0)
+    return reduce_axes<Kind>(emitter, how, map(emitter, Function::multiply, x, y), axes);
+  if (std::is_same_v<Kind, Reduce> && !is_float(emitter.type(x)))
+    fail({"the input is ", to_string(emitter.type(x)), ", but must be float32."});
+  return emitter.emit(Kind{how}, {emitter.broadcast(x, from), emitter.broadcast(y, from)},
+                      {emitter.type(x), to}, {{2, size_of(from)}});
+}
+
+/// Drops the axes of a reduction's result, unless the node says `keepdims`.
+inline Id drop_axes(Site& site, Id x, const Axes& axes) {
+  if (site.flag("keepdims", true)) return x;
+  Extents shape;
+  for (std::size_t axis = 0; axis < site.rank(x); ++axis) {
+    if (!contains(axes, axis)) shape.push_back(site.extent(x, axis));
   }
+  return site.reshape(x, shape);
+}
 
-  void run(Context& context, const Operands& operands) const override {
-    run_tiles(context, kept_.blocks(), 4 * kept_.size() * reduced_.size(), [&](int64_t tile) {
-      const auto reduce = [&](Wide start, const auto& combine) {
-        reduce_block(kept_.block(tile), operands, start, combine);
-      };
-      constexpr Wide top = std::is_floating_point_v<T>
-                               ? std::numeric_limits<Wide>::infinity()
-                               : static_cast<Wide>(std::numeric_limits<T>::max());
-      constexpr Wide bottom =
-          std::is_floating_point_v<T> ? -top : static_cast<Wide>(std::numeric_limits<T>::lowest());
-      switch (kind_) {
-        case Reduction::mean: fail({"a mean has no scalar kernel."});
-        case Reduction::sum:
-          return reduce(0, [](Wide a, Wide b) {
-            return static_cast<Wide>(static_cast<Ring>(a) + static_cast<Ring>(b));
-          });
-        case Reduction::product: return reduce(1, [](Wide a, Wide b) { return multiply(a, b); });
-        case Reduction::minimum:
-          return reduce(
-              top, [](Wide a, Wide b) { return apply_either<Wide>({Function::minimum}, a, b, 0); });
-        case Reduction::maximum:
-          return reduce(bottom, [](Wide a, Wide b) {
-            return apply_either<Wide>({Function::maximum}, a, b, 0);
-          });
-      }
-    });
-  }
-
- private:
-  using Wide = std::conditional_t<std::is_floating_point_v<T>, double, int64_t>;
-  using Ring = std::conditional_t<std::is_floating_point_v<T>, double, std::uint64_t>;
-  /// Several sums at once hide an addition's latency, whichever axis is contiguous.
-  static constexpr int64_t most_columns = 16;
-
-  /// Multiplies two values. Integers wrap around.
-  static Wide multiply(Wide a, Wide b) {
-    return static_cast<Wide>(static_cast<Ring>(a) * static_cast<Ring>(b));
-  }
-
-  template <class Combine>
-  void reduce_block(const Block<3>& block, const Operands& operands, Wide start,
-                    const Combine& combine) const {
-    for (int64_t row = 0; row < block.rows; ++row) {
-      std::array<Wide, most_columns> results;  // NOLINT(*-member-init)
-      results.fill(start);
-      for (int64_t index = 0, count = reduced_.blocks(); index < count; ++index) {
-        const Block<2> part = reduced_.block(index);
-        for (int64_t i = 0; i < part.rows; ++i) {
-          for (int64_t j = 0; j < part.columns; ++j) {
-            const auto first = [&](std::size_t input) -> const T* {
-              return operands.at<T>(input) + block.offsets[input] + row * block.row_steps[input] +
-                     part.offsets[input] + i * part.row_steps[input] + j * part.column_steps[input];
-            };
-            const T* x = first(0);
-            const T* y = inputs_ == 2 ? first(1) : nullptr;
-            for (int64_t c = 0; c < block.columns; ++c) {
-              auto term = static_cast<Wide>(x[c * block.column_steps[0]]);
-              if (y != nullptr)
-                term = multiply(term, static_cast<Wide>(y[c * block.column_steps[1]]));
-              results[to_size(c)] = combine(results[to_size(c)], term);
-            }
-          }
-        }
-      }
-      T* to = operands.at<T>(inputs_) + block.offsets[2] + row * block.row_steps[2];
-      for (int64_t c = 0; c < block.columns; ++c)
-        to[c * block.column_steps[2]] = static_cast<T>(results[to_size(c)]);
-    }
-  }
-
-  Reduction kind_;
-  std::size_t inputs_;
-  Walk<3> kept_;
-  Walk<2> reduced_;
-};
-
-struct ArgExtreme {
-  std::size_t axis;
-  bool largest;
-  bool last;  ///< True if the last of equal values wins, and not the first.
-};
-
-/// The index of the largest or the smallest value along an axis. A NaN counts as either.
-template <class T>
-class FindExtreme final : public Operation {
- public:
-  FindExtreme(const ArgExtreme& what, const Strided& input, const Strided& output)
-      : what_(what),
-        extent_(input.shape[what.axis]),
-        step_(input.strides[what.axis]),
-        kept_(output.shape, {input.strides, output.strides}) {
-    kept_.cut(64, 64);
-  }
-
-  void run(Context& context, const Operands& operands) const override {
-    run_tiles(context, kept_.blocks(), 4 * kept_.size() * extent_, [&](int64_t tile) {
-      const Block<2> block = kept_.block(tile);
-      for (int64_t i = 0; i < block.rows * block.columns; ++i) {
-        const auto offset = [&](std::size_t t) {
-          return block.offsets[t] + i / block.columns * block.row_steps[t] +
-                 i % block.columns * block.column_steps[t];
-        };
-        operands.at<int64_t>(1)[offset(1)] = find(operands.at<T>(0) + offset(0));
-      }
-    });
-  }
-
- private:
-  [[nodiscard]] int64_t find(const T* values) const {
-    int64_t best = what_.last ? extent_ - 1 : 0;
-    for (int64_t n = 0; n < extent_; ++n) {
-      const int64_t i = what_.last ? extent_ - 1 - n : n;
-      const T value = values[i * step_];
-      if (value != value) return i;  // NOLINT(misc-redundant-expression)
-      if (what_.largest ? value > values[best * step_] : value < values[best * step_]) best = i;
-    }
-    return best;
-  }
-
-  ArgExtreme what_;
-  int64_t extent_;
-  int64_t step_;
-  Walk<2> kept_;
-};
+/// Returns `root`, the p-th root of `sum`, and sets its gradient. The root's slope at zero is
+/// infinite, but a norm of zeros passes no gradient back.
+inline Id as_norm(Emitter& emitter, Id root, Id sum, double p) {
+  if (root == sum) return root;
+  emitter.set_gradient(root, {{sum}, [=](Emitter& e, Id dy) {
+                                const Id slope = map(e, Function::divide, root, scaled(e, sum, p));
+                                return std::vector{map(e, Function::multiply, dy,
+                                                       map(e, {Function::gate, 0, infinity},
+                                                           {slope, sum}, DataType::float32))};
+                              }});
+  return root;
+}
 
 }  // namespace sennit::detail

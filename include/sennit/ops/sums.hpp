@@ -6,17 +6,20 @@
 #include <array>
 #include <functional>
 #include <span>
+#include <variant>
 
-#include <sennit/ops/reduce.hpp>
+#include <sennit/math/kernel_table.hpp>
+#include <sennit/ops/scalar_reduce.hpp>
 
 namespace sennit::detail {
 
 /// A sum or a mean, added up in `double`.
-class VectorSum final : public Operation {
+class VectorSum {
  public:
+  VectorSum() = default;
   VectorSum(const OpKernels& kernels, Reduction kind, std::span<const Strided> inputs,
             const Strided& output)
-      : kernels_(kernels),
+      : kernels_(&kernels),
         inputs_(inputs.size()),
         kept_(output.shape, {inputs[0].strides, inputs.back().strides, output.strides}),
         reduced_(reduced_shape(inputs[0], output), {inputs[0].strides, inputs.back().strides}),
@@ -34,7 +37,11 @@ class VectorSum final : public Operation {
                                  std::max<int64_t>(reduced_.blocks(), 1));
   }
 
-  void run(Context& context, const Operands& operands) const override {
+  [[nodiscard]] Workspace workspace() const {
+    return {parts_ > 1 ? kept_.blocks() * parts_ * int64_t{sizeof(Totals)} : 0};
+  }
+
+  void run(Context& context, const Operands& operands) const {
     const int64_t values = kept_.size() * reduced_.size() * (by_rows_ || by_columns_ ? 1 : 8);
     if (parts_ == 1) {
       return run_tiles(context, kept_.blocks(), values, [&](int64_t tile) {
@@ -42,10 +49,10 @@ class VectorSum final : public Operation {
       });
     }
     const int64_t tiles = kept_.blocks() * parts_;
-    Access::runner(context).run(keeping_subnormals(TwoPhaseJob{
+    runner_of(context).run(keeping_subnormals(TwoPhaseJob{
         {tiles, kept_.blocks()},
         static_cast<double>(values) / 2,
-        {tiles * int64_t{sizeof(Totals)}},
+        workspace(),
         [&](int64_t phase, int64_t tile, Worker& worker) {
           auto* partials = reinterpret_cast<Totals*>(worker.shared);
           if (phase == 0) {
@@ -87,11 +94,11 @@ class VectorSum final : public Operation {
 
   /// Adds `count` terms to each total of one row of outputs.
   void add_line(Terms terms, int64_t count, const Block<3>& outputs, double* totals) const {
-    if (by_columns_) return kernels_.add_columns(terms, count, outputs.columns, totals);
+    if (by_columns_) return kernels_->add_columns(terms, count, outputs.columns, totals);
     for (int64_t c = 0; c < outputs.columns; ++c) {
       const float* x = terms.x + c * outputs.column_steps[0];
       const float* y = terms.y != nullptr ? terms.y + c * outputs.column_steps[1] : nullptr;
-      double sum = by_rows_ ? kernels_.sum_row({x, y}, count) : 0;
+      double sum = by_rows_ ? kernels_->sum_row({x, y}, count) : 0;
       for (int64_t i = 0; !by_rows_ && i < count; ++i)
         sum += static_cast<double>(x[i * terms.x_step] * (y != nullptr ? y[i * terms.y_step] : 1));
       totals[c] += sum;
@@ -107,18 +114,18 @@ class VectorSum final : public Operation {
     }
   }
 
-  const OpKernels& kernels_;
-  std::size_t inputs_;
+  const OpKernels* kernels_ = nullptr;
+  std::size_t inputs_ = 0;
   Walk<3> kept_;
   Walk<2> reduced_;
-  double divisor_;
-  bool by_rows_;     ///< True if each output's terms are contiguous.
-  bool by_columns_;  ///< True if the terms of neighbouring outputs are contiguous instead.
-  int64_t parts_;
+  double divisor_ = 1;
+  bool by_rows_ = false;     ///< True if each output's terms are contiguous.
+  bool by_columns_ = false;  ///< True if the terms of neighbouring outputs are contiguous instead.
+  int64_t parts_ = 1;
 };
 
 /// The largest value of each contiguous row.
-class RowMaximum final : public Operation {
+class RowMaximum {
  public:
   static bool suits(const Strided& input, const Strided& output) {
     const Walk<1> reduced{reduced_shape(input, output), {input.strides}};
@@ -126,14 +133,15 @@ class RowMaximum final : public Operation {
            reduced.columns().steps[0] == 1;
   }
 
+  RowMaximum() = default;
   RowMaximum(const OpKernels& kernels, const Strided& input, const Strided& output)
-      : kernels_(kernels),
+      : kernels_(&kernels),
         count_(size_of(reduced_shape(input, output))),
         kept_(output.shape, {input.strides, output.strides}) {
     kept_.cut(ceil_div(8192, count_), ceil_div(8192, count_));
   }
 
-  void run(Context& context, const Operands& operands) const override {
+  void run(Context& context, const Operands& operands) const {
     run_tiles(context, kept_.blocks(), kept_.size() * count_, [&](int64_t tile) {
       const Block<2> block = kept_.block(tile);
       for (int64_t row = 0; row < block.rows; ++row) {
@@ -142,16 +150,44 @@ class RowMaximum final : public Operation {
             return operands.at(i) + block.offsets[i] + row * block.row_steps[i] +
                    column * block.column_steps[i];
           };
-          *at(1) = kernels_.largest_in_row(at(0), count_);
+          *at(1) = kernels_->largest_in_row(at(0), count_);
         }
       }
     });
   }
 
  private:
-  const OpKernels& kernels_;
-  int64_t count_;
+  const OpKernels* kernels_ = nullptr;
+  int64_t count_ = 0;
   Walk<2> kept_;
+};
+
+/// Any reduction of floats, by the fastest kernel that suits its shape.
+class FloatReduce {
+ public:
+  FloatReduce() = default;
+  FloatReduce(const OpKernels& kernels, Reduction kind, const StepShapes& shapes) {
+    const Strided& output = shapes.outputs[0];
+    if (adds_up(kind)) {
+      kernel_.emplace<VectorSum>(kernels, kind, shapes.inputs, output);
+    } else if (kind == Reduction::maximum && RowMaximum::suits(shapes.inputs[0], output)) {
+      kernel_.emplace<RowMaximum>(kernels, shapes.inputs[0], output);
+    } else {
+      kernel_.emplace<ScalarReduce<float>>(kind, shapes.inputs, output);
+    }
+  }
+
+  [[nodiscard]] Workspace workspace() const {
+    const auto* sum = std::get_if<VectorSum>(&kernel_);
+    return sum != nullptr ? sum->workspace() : Workspace{};
+  }
+
+  void run(Context& context, const Operands& operands) const {
+    std::visit([&](const auto& kernel) { kernel.run(context, operands); }, kernel_);
+  }
+
+ private:
+  std::variant<VectorSum, RowMaximum, ScalarReduce<float>> kernel_;
 };
 
 }  // namespace sennit::detail

@@ -1,109 +1,91 @@
 #pragma once
 
-// The CPU's operation for a `Window`.
+// The step of which poolings, resizing and local sums are made; see math/axis_taps.hpp.
 
-#include <array>
-#include <cstdint>
+#include <algorithm>
+#include <string_view>
+#include <utility>
+#include <vector>
 
-#include <sennit/ops/axis_taps.hpp>
-#include <sennit/ops/kernel_table.hpp>
-#include <sennit/ops/operation.hpp>
-#include <sennit/simd/caches.hpp>
+#include <sennit/ops/window_kernel.hpp>
+#include <sennit/plan/site.hpp>
 
 namespace sennit::detail {
 
-inline Shape other_axes(const Window& window, Shape shape) {
-  for (const AxisTaps& taps : window.axes) shape[taps.axis] = 1;
-  return shape;
-}
+struct Windowed final : Primitive {
+  static constexpr std::string_view kind = "window";
+  Window window;               ///< The taps for the shapes that were planned.
+  std::vector<TapRule> rules;  ///< See `WindowOperation`.
 
-/// Returns the taps with their positions counted in floats of `input`'s memory, and not in indices
-/// along their axis.
-inline AxisTaps in_memory(AxisTaps taps, const Strided& input) {
-  const int64_t step = input.strides[taps.axis];
-  taps.stride *= step;
-  for (int64_t& offset : taps.offsets) offset *= step;
-  for (TapStretch& stretch : taps.stretches) stretch.origin *= step;
-  return taps;
-}
+  explicit Windowed(Window taps, std::vector<TapRule> for_other_shapes = {})
+      : Primitive(kind), window(std::move(taps)), rules(std::move(for_other_shapes)) {}
 
-/// Returns the window's vertical taps. A window of one axis gets a single tap that changes nothing.
-inline AxisTaps vertical_taps(const Window& window) {
-  if (window.axes.size() == 2) return window.axes[0];
-  AxisTaps taps;
-  taps.add(0, window.kind == WindowKind::sum ? 1 : 0);
-  taps.end_output();
-  return taps;
-}
-
-/// Runs a `Window`. A tile is a piece of one row of outputs, for some channels.
-class WindowOperation final : public Operation {
- public:
-  WindowOperation(const OpKernels& kernels, const Window& window, const Strided& input,
-                  const Strided& output)
-      : kernel_(kernels.window[static_cast<int>(window.kind)]),
-        inputs_(window.kind == WindowKind::chosen ? 2 : 1),
-        empty_(window.empty),
-        order_(order_for_input(size_of(input.shape))),
-        down_(in_memory(vertical_taps(window), input)),
-        across_(in_memory(window.axes.back(), input)),
-        output_steps_{window.axes.size() == 2 ? output.strides[down_.axis] : 0,
-                      output.strides[across_.axis]},
-        others_(other_axes(window, output.shape), {output.strides, input.strides}),
-        pieces_(ceil_div(across_.outputs(), piece_outputs)),
-        values_(static_cast<int64_t>(std::min(
-            static_cast<double>(others_.size()) * down_.count() * across_.count(), 0x1p60))) {
-    const bool contiguous = others_.columns().steps == std::array<int64_t, 2>{1, 1};
-    outputs_are_lanes_ = !contiguous && across_.stride == 1 && output_steps_[1] == 1;
-    // A global pooling has only its channels to share.
-    others_.cut(1, !contiguous ? 1 : down_.outputs() >= 4 ? 1024 : 128);
+  bool identify(Key& key) const override {
+    key.add(window.kind, window.empty, window.axes.size());
+    for (const AxisTaps& taps : window.axes) {
+      key.add(taps.axis, taps.stride, taps.offsets, taps.weights, taps.stretches.size());
+      for (const TapStretch& one : taps.stretches)
+        key.add(one.end, one.origin, one.first_tap, one.end_tap, one.divisor);
+    }
+    return true;
   }
 
-  void run(Context& context, const Operands& operands) const override {
-    run_tiles(
-        context, others_.blocks() * down_.outputs() * pieces_, values_ / 2,
-        [&](int64_t tile) { run_tile(tile / pieces_, tile % pieces_, operands); }, order_);
+  void lay_out(LayoutSite& site) const override {
+    const bool is_image =
+        site.shape(0).size() == 4 && window.axes[0].axis >= 2 && site.shape(0)[1] >= 4;
+    const Dims order = is_image ? Dims{0, 2, 3, 1} : site.leading_order();
+    for (std::size_t i = 0; i < site.inputs(); ++i) {
+      if (window.kind == WindowKind::chosen) {
+        site.read_dense(i, order);
+      } else if (is_image) {
+        site.read_rows(i, order);
+      }
+    }
+    site.write(order);
   }
 
- private:
-  static constexpr int64_t piece_outputs = 4096;
-
-  void run_tile(int64_t line, int64_t piece, const Operands& operands) const {
-    const Block<2> block = others_.block(line / down_.outputs());
-    const int64_t row = line % down_.outputs();
-    const TapStretch& vertical = down_.stretch_of(row);
-    const Range outputs{piece * piece_outputs,
-                        std::min((piece + 1) * piece_outputs, across_.outputs())};
-    kernel_({.input = operands.at(0),
-             .choices = operands.at(inputs_ - 1),
-             .origin = block.offsets[1] + vertical.origin + row * down_.stride,
-             .output = operands.at(inputs_) + block.offsets[0] + row * output_steps_[0],
-             .channels = block.columns,
-             .vertical = {down_.offsets.data() + vertical.first_tap,
-                          down_.weights.data() + vertical.first_tap,
-                          vertical.end_tap - vertical.first_tap},
-             .divisor = vertical.divisor,
-             .offsets = across_.offsets.data(),
-             .weights = across_.weights.data(),
-             .stretches = &across_.stretch_of(outputs.begin),
-             .outputs = outputs,
-             .input_step = across_.stride,
-             .output_step = output_steps_[1],
-             .outputs_are_lanes = outputs_are_lanes_,
-             .empty = empty_});
+  [[nodiscard]] std::unique_ptr<Operation> make_kernel(const KernelSite& site) const override {
+    return make_operation<WindowOperation>(op_kernels(ThisBuild{}, site.cpu.isa), window, rules);
   }
-
-  void (*kernel_)(const WindowRow&);
-  std::size_t inputs_;
-  float empty_;
-  TileOrder order_;
-  AxisTaps down_;
-  AxisTaps across_;
-  std::array<int64_t, 2> output_steps_;
-  Walk<2> others_;
-  int64_t pieces_;  ///< The number of pieces in a row of outputs.
-  int64_t values_;  ///< The number of values that the whole job reads.
-  bool outputs_are_lanes_;
 };
+
+/// A window along one axis.
+struct AxisWindow {
+  std::size_t axis;
+  Extent outputs;
+  TapRule rule;
+  Extent before = 0;
+  Extent after = 0;
+};
+
+/// Returns a window whose taps are given as a table. The input's extent must be pinned.
+inline AxisWindow fixed_window(const AxisTaps& table) {
+  return {table.axis, table.outputs(),
+          [table](const TapSizes& /*sizes*/, AxisTaps& taps) { taps = table; }};
+}
+
+/// Applies a window along any number of axes, with one step for every two. `empty` is the result
+/// where there is no tap.
+inline Id apply_window(Emitter& emitter, Id x, const std::vector<AxisWindow>& axes,
+                       WindowKind kind = WindowKind::sum, float empty = 0) {
+  for (std::size_t first = 0; first < axes.size(); first += 2) {
+    Windowed step{{{}, kind, empty}};
+    Extents to = emitter.shape(x);
+    StepDetails details{{1}};
+    for (std::size_t i = first; i < std::min(first + 2, axes.size()); ++i) {
+      const auto& [axis, outputs, rule, before, after] = axes[i];
+      AxisTaps& taps = step.window.axes.emplace_back(AxisTaps{axis});
+      rule({to[axis].current(), outputs.current(), before.current(), after.current()}, taps);
+      step.rules.push_back(rule);
+      details.arguments = joined(details.arguments, {before, after});
+      details.flops.each *=
+          taps.count() / static_cast<double>(std::max<int64_t>(outputs.current(), 1));
+      to[axis] = outputs;
+    }
+    details.flops.count = size_of(to);
+    x = emitter.emit(std::move(step), {x}, {DataType::float32, to}, details);
+  }
+  return x;
+}
 
 }  // namespace sennit::detail

@@ -14,7 +14,7 @@ struct Annealing {
   static constexpr const char* name = "anneal";
 
   static void solve(PartitionSearch& search) {
-    detail::SearchState& state = detail::Access::data(search);
+    detail::SearchState& state = detail::state_of(search);
     detail::Random random{search.seed(), static_cast<std::uint64_t>(state.evaluations)};
     // A small graph starts hotter, since each move changes more. A large one would collapse into a
     // few stages at that temperature.

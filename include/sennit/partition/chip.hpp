@@ -60,8 +60,10 @@ inline constexpr std::array<ChipFigure, 7> chip_figures{
      {"off_chip_bandwidth", &Chip::off_chip_bandwidth, 0}}};
 
 inline void require_valid(const Chip& chip) {
-  if (chip.columns < 1 || chip.rows < 1 || int64_t{chip.columns} * chip.rows > max_cores)
-    fail({"\"columns\" and \"rows\" are ", chip.columns, " and ", chip.rows,
+  const bool has_cores = chip.columns >= 1 && chip.rows >= 1;
+  if (!has_cores || int64_t{chip.columns} * chip.rows > max_cores)
+    fail(has_cores ? ErrorCode::limit_exceeded : ErrorCode::invalid_argument,
+         {"\"columns\" and \"rows\" are ", chip.columns, " and ", chip.rows,
           ", but must give 1 to ", max_cores, " cores."});
   for (const auto& [name, value, least] : chip_figures) {
     if (!is_figure(chip.*value - least))

@@ -166,7 +166,7 @@ struct DynamicProgramming {
   static constexpr const char* name = "dp";
 
   static void solve(PartitionSearch& search) {
-    detail::SearchState& state = detail::Access::data(search);
+    detail::SearchState& state = detail::state_of(search);
     EqualWork::solve(search);  // gives an upper bound, which prunes the table
     LayerAssignment split = detail::ChainTable{state}.split();
     if (split.cores.empty()) return;

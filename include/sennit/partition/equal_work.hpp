@@ -14,7 +14,7 @@ struct EqualWork {
   static constexpr const char* name = "equal";
 
   static void solve(PartitionSearch& search) {
-    detail::SearchState& state = detail::Access::data(search);
+    detail::SearchState& state = detail::state_of(search);
     const auto most =
         std::min<std::int64_t>(search.machine().cores, std::ssize(search.graph().layers));
     std::vector<double> work;

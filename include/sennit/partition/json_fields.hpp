@@ -12,8 +12,8 @@
 #include <utility>
 #include <vector>
 
+#include <sennit/core/naming.hpp>
 #include <sennit/core/seconds.hpp>
-#include <sennit/graph/naming.hpp>
 #include <sennit/io/file.hpp>
 #include <sennit/io/json.hpp>
 #include <sennit/io/scanner.hpp>
@@ -100,7 +100,7 @@ class JsonField {
 template <class Read>
 auto read_json(const std::string& source, std::string_view text, const Read& read) {
   const Json root = JsonParser{source, text}.parse();
-  return naming(source, [&] { return read(root); });
+  return naming_file(source, [&] { return read(root); });
 }
 
 inline std::string read_text(const std::filesystem::path& path) {

@@ -71,7 +71,8 @@ struct LayerLinks {
   explicit LayerLinks(const LayerGraph& graph)
       : sources(graph.layers.size()), readers(sources), touches(sources.size()) {
     if (sources.empty() || sources.size() > max_partition_layers)
-      fail({"the graph has ", sources.size(), " layers, but must have 1 to ", max_partition_layers,
+      fail(sources.empty() ? ErrorCode::invalid_argument : ErrorCode::limit_exceeded,
+           {"the graph has ", sources.size(), " layers, but must have 1 to ", max_partition_layers,
             "."});
     for (const LayerGraph::Layer& layer : graph.layers) {
       const auto figures = {layer.work, layer.useful_cores - 1, layer.host_work, layer.weight_bytes,

@@ -9,9 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include <sennit/exec/profile.hpp>
 #include <sennit/graph/branches.hpp>
 #include <sennit/partition/layer_graph.hpp>
+#include <sennit/run/profile.hpp>
 
 namespace sennit {
 namespace detail {

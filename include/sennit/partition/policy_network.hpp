@@ -11,7 +11,7 @@
 #include <vector>
 
 #include <sennit/partition/move_features.hpp>
-#include <sennit/train/cpu_door.hpp>
+#include <sennit/train/cpu_training.hpp>
 #include <sennit/train/layers.hpp>
 #include <sennit/train/trainer.hpp>
 

@@ -18,7 +18,7 @@ namespace sennit::detail {
 class PolicyWalk {
  public:
   PolicyWalk(PartitionSearch& search, PolicyNetwork& network, bool learns)
-      : state_(Access::data(search)),
+      : state_(state_of(search)),
         network_(network),
         learns_(learns),
         random_(search.seed(), static_cast<std::uint64_t>(state_.evaluations)),

@@ -44,7 +44,8 @@ class ProfiledReader {
     std::map<std::string, std::size_t> by_class;
     const std::vector<JsonField> nodes = root["nodes"].items();
     if (nodes.empty() || nodes.size() > max_partition_layers)
-      fail({"\"nodes\" has ", nodes.size(), " items, but must have 1 to ", max_partition_layers,
+      fail(nodes.empty() ? ErrorCode::invalid_argument : ErrorCode::limit_exceeded,
+           {"\"nodes\" has ", nodes.size(), " items, but must have 1 to ", max_partition_layers,
             "."});
     for (const JsonField& node : nodes) {
       const std::string id = node["id"].id();

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include <sennit/graph/naming.hpp>
+#include <sennit/core/naming.hpp>
 #include <sennit/partition/scorer.hpp>
 
 namespace sennit {

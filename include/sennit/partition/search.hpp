@@ -11,7 +11,6 @@
 #include <utility>
 #include <vector>
 
-#include <sennit/core/access.hpp>
 #include <sennit/core/seconds.hpp>
 #include <sennit/partition/result.hpp>
 
@@ -26,6 +25,8 @@ struct PartitionOptions {
   /// stop.
   std::function<bool(const Partition& best)> on_progress{};
 };
+
+class PartitionSearch;
 
 namespace detail {
 
@@ -171,6 +172,11 @@ inline LayerAssignment equal_split(const Scorer& scorer, int stages,
   return split;
 }
 
+/// Makes the solver's view of `state`, which must outlive it.
+inline PartitionSearch make_partition_search(SearchState& state);
+/// Returns the graph, the scorer and the best split behind a search.
+inline SearchState& state_of(PartitionSearch& search);
+
 }  // namespace detail
 
 /// A solver's view of one search. It keeps the best split that it is shown.
@@ -204,13 +210,22 @@ class PartitionSearch {
   [[nodiscard]] const PartitionLoads& loads() const { return score_.loads; }
 
  private:
-  friend detail::Access;
+  friend PartitionSearch detail::make_partition_search(detail::SearchState& state);
+  friend detail::SearchState& detail::state_of(PartitionSearch& search);
 
-  explicit PartitionSearch(detail::SearchState* state) : data_(*state) {}
+  explicit PartitionSearch(detail::SearchState& state) : data_(state) {}
 
   detail::SearchState& data_;
   detail::Score score_;
 };
+
+namespace detail {
+
+inline PartitionSearch make_partition_search(SearchState& state) { return PartitionSearch{state}; }
+
+inline SearchState& state_of(PartitionSearch& search) { return search.data_; }
+
+}  // namespace detail
 
 /// A solver's `solve` evaluates splits, at least one, until it is done or `goes_on` returns false.
 template <class S>
@@ -228,7 +243,7 @@ template <CostModel Model, class S>
                                   const PartitionOptions& options = {}) {
   return detail::naming("partition", [&] {
     detail::SearchState state{model, options, std::remove_cvref_t<S>::name};
-    auto search = detail::Access::make<PartitionSearch>(&state);
+    auto search = detail::make_partition_search(state);
     solver.solve(search);
     return state.finish();
   });

@@ -47,7 +47,7 @@ struct BackwardScratch {
       const int64_t columns =
           std::max(ChunkGradients::operand_columns(geometry, 0, i),
                    ChunkGradients::operand_columns(geometry, geometry.passes() - 1, i));
-      operands[i] = memory.take(rows * round_up(columns, geometry.panel_columns()));
+      operands[i] = memory.take<Word>(rows * round_up(columns, geometry.panel_columns()));
     }
     for (int64_t i = 0; i < std::min<int64_t>(geometry.shape.layers - 1, 2); ++i) {
       gradients[to_size(i)] = memory.take(steps * batch * geometry.shape.outputs());

@@ -28,9 +28,19 @@ inline void recompute_sums(const Pass& pass, Range ranks, Part part, std::byte* 
       const Rows<float> sums = to.of(rows, [&](StepRow row) {
         return pass.sums(row) + geometry.recurrent_slot + section.first_column;
       });
-      RowBlockProduct{pass.weights.forward.recurrent[to_size(i)], std::ssize(rows),
-                      from.of(rows, [&](StepRow row) { return pass.operand(i, row); }), scratch}
-          .store(panels, sums, {geometry.cell.sums_apart ? nullptr : sums.base, sums.offsets});
+      const RowBlockProduct product{
+          pass.weights.forward.recurrent[to_size(i)], std::ssize(rows),
+          from.of(rows, [&](StepRow row) { return pass.operand(i, row); }), scratch};
+      if (geometry.cell.sums_apart) return product.store(panels, sums, {});
+      // The input's sums are added to the whole product, and not to its first block of depth.
+      product.for_each_piece(panels, 1, false, [&](const ProductPiece& piece) {
+        const int64_t first = piece.panels.begin * geometry.panel_columns();
+        const int64_t end = std::min(piece.panels.end * geometry.panel_columns(), section.columns);
+        for (int64_t r = 0; r < std::ssize(rows); ++r) {
+          float* row = sums.base + sums.offsets[r] + first;
+          pass.plan.kernels->finish_row(piece.sums + r * piece.row_step, row, row, end - first, {});
+        }
+      });
     });
   }
 }
@@ -64,7 +74,7 @@ struct BackwardPass : Pass {
     const PassMatrices& back = weights.transposed;
     if (phase % geometry.stages() == 1) {
       const bool projects = geometry.projects();
-      const PanelMatrix& matrix = projects ? back.projection : back.recurrent[1];
+      const PackedMatrix& matrix = projects ? back.projection : back.recurrent[1];
       const Range panels = part.of(matrix.layout().panels);
       const int64_t from = projects
                                ? geometry.projection_slot
@@ -91,7 +101,7 @@ struct BackwardPass : Pass {
     bool adds;
   };
 
-  [[gnu::noinline]] void multiply(const PanelMatrix& matrix, int64_t t, Range ranks, Range panels,
+  [[gnu::noinline]] void multiply(const PackedMatrix& matrix, int64_t t, Range ranks, Range panels,
                                   Route route, std::byte* scratch) const {
     if (panels.size() == 0) return;
     schedule.for_each_block({t, t + 1}, ranks, [&](std::span<const StepRow> rows) {

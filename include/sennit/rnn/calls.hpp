@@ -52,7 +52,7 @@ inline ForwardCall checked_forward(const RecurrentPlan& plan, const Sequences& s
                                    RecurrentState* state, RecurrentTape* tape) {
   const RecurrentGeometry& geometry = plan.geometry;
   require_extent(geometry, sequences);
-  StateData* carried = state != nullptr ? &Access::data(*state) : nullptr;
+  StateData* carried = state != nullptr ? &data_of(*state) : nullptr;
   const ForwardViews views(geometry.cell.name, geometry.shape, sequences, input, output,
                            checked_state("the state", carried, geometry, sequences.batch));
   return {sequences, grid_of(views.input), grid_of(views.output), carried,
@@ -67,7 +67,7 @@ inline BackwardCall checked_backward(const RecurrentPlan& plan, const TapeData& 
   if (!gradients.empty()) require_tensors(geometry.cell, geometry.shape, gradients);
   const Sequences extent{tape.schedule.frames(), tape.schedule.batch()};
   StateData* state =
-      tensors.state_gradient != nullptr ? &Access::data(*tensors.state_gradient) : nullptr;
+      tensors.state_gradient != nullptr ? &data_of(*tensors.state_gradient) : nullptr;
   const BackwardViews views(
       geometry.cell.name, geometry.shape, extent, tensors,
       checked_state("state_gradient", state, geometry, extent.batch),

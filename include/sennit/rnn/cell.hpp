@@ -8,11 +8,14 @@
 #include <utility>
 #include <vector>
 
-#include <sennit/core/access.hpp>
 #include <sennit/rnn/formula.hpp>
 #include <sennit/rnn/mask_gate.hpp>
 
 namespace sennit {
+
+template <class T>
+class Unit;
+
 namespace detail {
 
 /// The numbers of gates, states, unit weights, constants and late gates that a cell declares.
@@ -25,6 +28,9 @@ struct CellCounts {
 
   constexpr bool operator==(const CellCounts&) const = default;
 };
+
+/// Makes a unit that records in `formula` what a cell does with it.
+constexpr Unit<Symbol> make_unit(Formula* formula, const CellCounts& counts);
 
 }  // namespace detail
 
@@ -66,7 +72,8 @@ class Unit {
   [[nodiscard]] constexpr T previous_duration() const { return leaf(Op::previous_duration, 0, 1); }
 
  private:
-  friend detail::Access;
+  friend constexpr Unit<detail::Symbol> detail::make_unit(detail::Formula* formula,
+                                                          const detail::CellCounts& counts);
   using Op = detail::Op;
 
   constexpr Unit(detail::Formula* formula, const detail::CellCounts& counts)
@@ -82,6 +89,14 @@ class Unit {
   detail::Formula* formula_;
   detail::CellCounts counts_;
 };
+
+namespace detail {
+
+constexpr Unit<Symbol> make_unit(Formula* formula, const CellCounts& counts) {
+  return {formula, counts};
+}
+
+}  // namespace detail
 
 /// The arithmetic of one hidden unit. The engine supplies the products, the vectors, the threads
 /// and the gradient.
@@ -135,7 +150,7 @@ inline constexpr CellCounts counts_of = [] {
 template <class Cell>
 inline constexpr Formula step_formula = [] {
   Formula formula;
-  for (const Symbol& result : Cell::step(Access::make<Unit<Symbol>>(&formula, counts_of<Cell>))) {
+  for (const Symbol& result : Cell::step(make_unit(&formula, counts_of<Cell>))) {
     formula.results[formula.result_count++] = result.node_in(formula);
   }
   return formula;
@@ -148,7 +163,7 @@ inline constexpr Formula relay_formula = [] {
   if constexpr (counts_of<Cell>.late_gates > 0) {
     CellCounts early = counts_of<Cell>;
     early.gates -= early.late_gates;
-    const Symbol result = Cell::relay(Access::make<Unit<Symbol>>(&formula, early));
+    const Symbol result = Cell::relay(make_unit(&formula, early));
     formula.results[formula.result_count++] = result.node_in(formula);
   }
   return formula;

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include <sennit/core/sizes.hpp>
+#include <sennit/gemm/word.hpp>
 
 namespace sennit::detail {
 
@@ -54,9 +55,9 @@ struct BackwardBlock : CellBlock {
   int64_t deltas_step;
 };
 
-/// The recurrent weights in fp32, as `PanelLayout` has them, and their bias.
+/// The recurrent weights in fp32, in uniform panels, and their bias.
 struct LoneProduct {
-  const float* weights;
+  const Word* weights;
   const float* bias;
 };
 

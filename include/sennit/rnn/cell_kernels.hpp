@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include <sennit/gemm/outer_product.hpp>
-#include <sennit/gemm/panel_product.hpp>
+#include <sennit/gemm/product.hpp>
 #include <sennit/rnn/cell.hpp>
 #include <sennit/rnn/cell_block.hpp>
 #include <sennit/rnn/cell_definition.hpp>

@@ -160,15 +160,15 @@ void step_cells(const ForwardBlock& __restrict block) {
 }
 
 /// Runs a whole step of one row, where only latency matters: the gates never leave their registers.
-/// The result has the same bits as that of the panel kernels and `step_cells`.
+/// The result has the same bits as that of the micro-kernel and `step_cells`.
 template <class Cell, class Baseline>
 void step_alone(const ForwardBlock& __restrict block, const LoneProduct& __restrict product) {
   constexpr const Formula& formula = step_formula<Cell>;
   constexpr int64_t width = vectors_per_panel * lanes;
-  const float* const h[1] = {block.before};
+  const Word* const h[1] = {as_words(block.before)};
   for (int64_t vector = 0; vector < block.vectors.end; ++vector) {
     Vec sums[Cell::gates][1][1];
-    const float* weights[Cell::gates];
+    const Word* weights[Cell::gates];
     SENNIT_UNROLL
     for (int g = 0; g < Cell::gates; ++g) {
       const auto column = static_cast<std::uint64_t>(vector * Cell::gates + g) * lanes;

@@ -8,7 +8,7 @@
 #include <string>
 
 #include <sennit/core/error.hpp>
-#include <sennit/gemm/activation.hpp>
+#include <sennit/core/float_class.hpp>
 #include <sennit/rnn/cell.hpp>
 #include <sennit/rnn/mask_gate.hpp>
 

@@ -22,7 +22,7 @@ class ChunkGradients {
  public:
   /// The buffers of what the weights multiplied: the input, h before the step, and the relay or the
   /// cell's output that is projected.
-  using Operands = std::array<float*, 3>;
+  using Operands = std::array<Word*, 3>;
 
   static int64_t operand_columns(const RecurrentGeometry& geometry, int64_t pass,
                                  std::size_t operand) {
@@ -73,7 +73,7 @@ class ChunkGradients {
         const auto put = [&](std::size_t i, const float* values) {
           if (count == 1) firsts[i] = values;
           if (count == per_word || index + 1 == rows_)
-            layouts[i].set_rows(operands_[i], index, firsts[i], values - firsts[i], count);
+            stage_rows(layouts[i], index, firsts[i], values - firsts[i], count, operands_[i]);
         };
         const Segment frames = pass_.segment(row);
         if (!gradients_.input.empty()) put(0, pass_.input.at(frames.anchor, frames.sequence));
@@ -88,7 +88,7 @@ class ChunkGradients {
   /// Writes the gradient of each row's anchor, or adds it.
   void put_input(const FrameGrid<float>& gradient, bool adds, bool by_unit, Part part,
                  std::byte* scratch) const {
-    const PanelMatrix& matrix = pass_.weights.transposed.input;
+    const PackedMatrix& matrix = pass_.weights.transposed.input;
     const bool by_panel = by_unit && matrix.layout().panels % part.count == 0;
     const Range panels = (by_panel ? part : Part{}).of(matrix.layout().panels);
     for_rows(by_panel ? Part{} : part, [&](std::span<const StepRow> rows) {
@@ -168,7 +168,7 @@ class ChunkGradients {
     list.vectors += ceil_div(count, geometry_.lanes);
   }
 
-  [[nodiscard]] PanelLayout layout(std::size_t operand) const {
+  [[nodiscard]] PackedLayout layout(std::size_t operand) const {
     return {*pass_.plan.gradient_kernels, rows_, operand_columns(geometry_, pass_.index, operand)};
   }
 
@@ -187,13 +187,13 @@ class ChunkGradients {
                                 std::initializer_list<Target> targets, std::byte* scratch) const {
     const int64_t lanes = geometry_.lanes;
     const int64_t plane = plane_floats(rows_, lanes);
-    auto* planes = reinterpret_cast<float*>(scratch);
+    auto* planes = reinterpret_cast<Word*>(scratch);
     std::array<float, max_block_rows> sums{};
     pass_.plan.gradient_kernels->stage({pass_.chunk_deltas + slot + list.first,
                                         geometry_.deltas_step, rows_, list.vectors * lanes, planes,
                                         lanes, plane, sums.data()});
     for (const Target& target : targets) {
-      const PanelLayout matrix = layout(target.operand);
+      const PackedLayout matrix = layout(target.operand);
       BlockOffsets from;  // NOLINT(*-member-init): written before it is read
       BlockOffsets to;    // NOLINT(*-member-init): likewise
       for (std::size_t i = 0; i < to_size(list.count); ++i) {
@@ -207,8 +207,8 @@ class ChunkGradients {
       RowBlockProduct{{matrix, operands_[target.operand]},
                       list.count,
                       {planes, from.data()},
-                      scratch + staging_bytes(rows_, lanes),
-                      lanes}
+                      lanes,
+                      scratch + staging_bytes(rows_, lanes)}
           .write_exactly({0, matrix.panels}, {target.matrix.data(), to.data()}, adds_);
     }
   }

@@ -14,37 +14,25 @@
 
 #include <sennit/core/error.hpp>
 #include <sennit/core/hash.hpp>
+#include <sennit/simd/function_table.hpp>
 
 namespace sennit::detail {
 
-/// Checkpoints hold a hash of these numbers, so an operation must keep the number that it has.
+/// What a node is: a leaf, or a call of a function. Checkpoints hold a hash of the leaves' numbers,
+/// so a leaf must keep the number that it has.
 enum class Op {
   // Leaves, in which `a` is an index.
-  literal,
-  input,
-  recurrent,
-  sum,
-  state,
-  weight,
-  constant,
-  elapsed,
-  previous_duration,
-  // Binary operations on the nodes `a` and `b`.
-  add,
-  subtract,
-  multiply,
-  divide,
-  minimum,
-  maximum,
-  // Unary operations on the node `a`.
-  negate,
-  abs,
-  exp,
-  expm1,
-  log,
-  sigmoid,
-  tanh,
-  softplus,
+  literal = 0,
+  input = 1,
+  recurrent = 2,
+  sum = 3,
+  state = 4,
+  weight = 5,
+  constant = 6,
+  elapsed = 7,
+  previous_duration = 8,
+  call,  ///< A function with `Trait::cell` of the nodes `a` and `b`, which are equal if it takes
+         ///< one.
 };
 
 /// When a node is computed.
@@ -61,8 +49,9 @@ struct Node {
   int a = 0;
   int b = 0;
   float value = 0;
-  /// The most elementary functions (`exp` and the operations after it) on any path to this node.
-  int functions = 0;
+  Function function = Function::cast;  ///< The function that a call applies.
+  /// The most functions with `Trait::elementary` on any path to this node.
+  int elementary_calls = 0;
   CellStage stage = CellStage::first;
 
   constexpr bool operator==(const Node&) const = default;
@@ -84,12 +73,13 @@ struct Formula {
   int result_count = 0;
 
   constexpr int add(Node node) {
-    if (node.op >= Op::add) {
+    if (node.op == Op::call) {
       const Node& a = nodes[node.a];
       const Node& b = nodes[node.b];
-      node.functions = std::max(a.functions, b.functions) + (node.op >= Op::exp ? 1 : 0);
-      node.stage =
-          std::max({a.stage, b.stage, node.functions > 1 ? CellStage::second : CellStage::first});
+      node.elementary_calls = std::max(a.elementary_calls, b.elementary_calls) +
+                              (has_trait(node.function, Trait::elementary) ? 1 : 0);
+      node.stage = std::max(
+          {a.stage, b.stage, node.elementary_calls > 1 ? CellStage::second : CellStage::first});
     }
     if (node.op == Op::elapsed) node.stage = CellStage::framewise;
     for (int i = 0; i < size; ++i) {
@@ -105,7 +95,7 @@ struct Formula {
     bool needed = std::find(results, results + result_count, index) != results + result_count;
     for (int i = index + 1; i < size; ++i) {
       const Node& node = nodes[i];
-      needed |= node.op >= Op::add && node.stage != CellStage::first &&
+      needed |= node.op == Op::call && node.stage != CellStage::first &&
                 (node.a == index || node.b == index);
     }
     return needed && nodes[index].stage == CellStage::first;
@@ -124,10 +114,13 @@ struct Formula {
     std::uint64_t hashes[capacity]{};
     for (int i = 0; i < size; ++i) {
       const Node& node = nodes[i];
+      const bool is_call = node.op == Op::call;
+      const FunctionRow& row = row_of(node.function);
       Digest digest;
-      digest.add(static_cast<std::uint64_t>(node.op)).add(std::bit_cast<std::uint32_t>(node.value));
-      digest.add(node.op < Op::add ? static_cast<std::uint64_t>(node.a) : hashes[node.a]);
-      if (node.op >= Op::add && node.op < Op::negate) digest.add(hashes[node.b]);
+      digest.add(static_cast<std::uint64_t>(is_call ? row.cell_code : static_cast<int>(node.op)));
+      digest.add(std::bit_cast<std::uint32_t>(node.value));
+      digest.add(is_call ? hashes[node.a] : static_cast<std::uint64_t>(node.a));
+      if (is_call && row.operands == 2) digest.add(hashes[node.b]);
       hashes[i] = digest.value;
     }
     Digest all;
@@ -158,40 +151,41 @@ class Symbol {
     return formula_ != nullptr ? node_ : formula.add({.value = value_});
   }
 
-  friend constexpr Symbol operator+(Symbol a, Symbol b) { return apply(Op::add, a, b); }
-  friend constexpr Symbol operator-(Symbol a, Symbol b) { return apply(Op::subtract, a, b); }
-  friend constexpr Symbol operator*(Symbol a, Symbol b) { return apply(Op::multiply, a, b); }
-  friend constexpr Symbol operator/(Symbol a, Symbol b) { return apply(Op::divide, a, b); }
-  friend constexpr Symbol operator-(Symbol a) { return apply(Op::negate, a, a); }
+  friend constexpr Symbol operator+(Symbol a, Symbol b) { return apply(Function::add, a, b); }
+  friend constexpr Symbol operator-(Symbol a, Symbol b) { return apply(Function::subtract, a, b); }
+  friend constexpr Symbol operator*(Symbol a, Symbol b) { return apply(Function::multiply, a, b); }
+  friend constexpr Symbol operator/(Symbol a, Symbol b) { return apply(Function::divide, a, b); }
+  friend constexpr Symbol operator-(Symbol a) { return apply(Function::negate, a, a); }
   constexpr Symbol& operator+=(Symbol other) { return *this = *this + other; }
   constexpr Symbol& operator-=(Symbol other) { return *this = *this - other; }
   constexpr Symbol& operator*=(Symbol other) { return *this = *this * other; }
   constexpr Symbol& operator/=(Symbol other) { return *this = *this / other; }
 
-  friend constexpr Symbol min(Symbol a, Symbol b) { return apply(Op::minimum, a, b); }
-  friend constexpr Symbol max(Symbol a, Symbol b) { return apply(Op::maximum, a, b); }
+  friend constexpr Symbol min(Symbol a, Symbol b) { return apply(Function::minimum, a, b); }
+  friend constexpr Symbol max(Symbol a, Symbol b) { return apply(Function::maximum, a, b); }
   friend constexpr Symbol clamp(Symbol x, Symbol low, Symbol high) {
     return min(max(x, low), high);
   }
   friend constexpr Symbol relu(Symbol x) { return max(x, 0); }
-  friend constexpr Symbol abs(Symbol x) { return apply(Op::abs, x, x); }
-  friend constexpr Symbol exp(Symbol x) { return apply(Op::exp, x, x); }
-  friend constexpr Symbol expm1(Symbol x) { return apply(Op::expm1, x, x); }
-  friend constexpr Symbol log(Symbol x) { return apply(Op::log, x, x); }
-  friend constexpr Symbol sigmoid(Symbol x) { return apply(Op::sigmoid, x, x); }
-  friend constexpr Symbol tanh(Symbol x) { return apply(Op::tanh, x, x); }
-  friend constexpr Symbol softplus(Symbol x) { return apply(Op::softplus, x, x); }
+  friend constexpr Symbol abs(Symbol x) { return apply(Function::abs, x, x); }
+  friend constexpr Symbol exp(Symbol x) { return apply(Function::exp, x, x); }
+  friend constexpr Symbol expm1(Symbol x) { return apply(Function::expm1, x, x); }
+  friend constexpr Symbol log(Symbol x) { return apply(Function::log, x, x); }
+  friend constexpr Symbol sigmoid(Symbol x) { return apply(Function::sigmoid, x, x); }
+  friend constexpr Symbol tanh(Symbol x) { return apply(Function::tanh, x, x); }
+  friend constexpr Symbol softplus(Symbol x) { return apply(Function::softplus, x, x); }
 
  private:
-  static constexpr Symbol apply(Op op, Symbol a, Symbol b) {
+  static constexpr Symbol apply(Function function, Symbol a, Symbol b) {
+    if (!has_trait(function, Trait::cell)) faulty_cell("The function has no form for cells.");
     if (Formula* formula = a.formula_ != nullptr ? a.formula_ : b.formula_) {
-      return {*formula, {op, a.node_in(*formula), b.node_in(*formula)}};
+      return {*formula, {Op::call, a.node_in(*formula), b.node_in(*formula), 0, function}};
     }
-    if (op == Op::add) return a.value_ + b.value_;
-    if (op == Op::subtract) return a.value_ - b.value_;
-    if (op == Op::multiply) return a.value_ * b.value_;
-    if (op == Op::divide) return a.value_ / b.value_;
-    if (op != Op::negate) faulty_cell("A function's argument must depend on the unit.");
+    if (function == Function::add) return a.value_ + b.value_;
+    if (function == Function::subtract) return a.value_ - b.value_;
+    if (function == Function::multiply) return a.value_ * b.value_;
+    if (function == Function::divide) return a.value_ / b.value_;
+    if (function != Function::negate) faulty_cell("A function's argument must depend on the unit.");
     return -a.value_;
   }
 

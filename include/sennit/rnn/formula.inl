@@ -35,52 +35,42 @@ SENNIT_INLINE void add_to_leaf(Leaves<Cell>& leaves, int index, Vec gradient) {
   if constexpr (Kind == Op::weight) leaves.weight[index] += gradient;
 }
 
-template <Op Kind>
-SENNIT_INLINE Vec result_of(Vec a, Vec b) {
-  if constexpr (Kind == Op::add) return a + b;
-  if constexpr (Kind == Op::subtract) return a - b;
-  // A product is never fused with an addition, or two kernels of one cell might round differently.
-  if constexpr (Kind == Op::multiply) return in_register(a * b);
-  if constexpr (Kind == Op::divide) return a / b;
-  // `at_most` and `at_least` pass on a NaN only in `a`, so one in `b` is selected here.
-  if constexpr (Kind == Op::minimum) return bits_of(magnitude(b)) > 0x7f800000 ? b : at_most(a, b);
-  if constexpr (Kind == Op::maximum) return bits_of(magnitude(b)) > 0x7f800000 ? b : at_least(a, b);
-  if constexpr (Kind == Op::negate) return -a;
-  if constexpr (Kind == Op::abs) return magnitude(a);
-  if constexpr (Kind == Op::exp) return exp_plus(a, 0);
-  if constexpr (Kind == Op::expm1) return exp_plus(a, -1);
-  if constexpr (Kind == Op::log) return log_of(a);
-  if constexpr (Kind == Op::sigmoid) return sigmoid_of(a);
-  if constexpr (Kind == Op::tanh) return tanh_of(a);
-  if constexpr (Kind == Op::softplus) return softplus_of(a);
-}
-
-/// Passes the gradient `d` of `y = Kind(a, b)` on to its arguments. A tie goes to `b`, so that
+/// Passes the gradient `d` of `y = F(a, b)` on to its arguments. A tie goes to `b`, so that
 /// `relu` and `clamp` pass nothing at their bounds.
-template <Op Kind>
+template <Function F>
 SENNIT_INLINE void pass_gradient(Vec a, Vec b, Vec y, Vec d, Vec& da, Vec& db) {
-  if constexpr (Kind == Op::add || Kind == Op::subtract) {
+  if constexpr (F == Function::add || F == Function::subtract) {
     da += d;
-    db += Kind == Op::add ? d : -d;
-  } else if constexpr (Kind == Op::multiply) {
+    db += F == Function::add ? d : -d;
+  } else if constexpr (F == Function::multiply) {
     da += d * b;
     db += d * a;
-  } else if constexpr (Kind == Op::divide) {
+  } else if constexpr (F == Function::divide) {
     da += d / b;
     db -= d / b * y;
-  } else if constexpr (Kind == Op::minimum || Kind == Op::maximum) {
-    const Vec lead = Kind == Op::maximum ? a - b : b - a;
+  } else if constexpr (F == Function::minimum || F == Function::maximum) {
+    const Vec lead = F == Function::maximum ? a - b : b - a;
     da += lead > 0 ? d : Vec{};
     db += lead > 0 ? Vec{} : d;
+  } else if constexpr (F == Function::negate) {
+    da -= d;
+  } else if constexpr (F == Function::abs) {
+    da += (a > 0 ? d : Vec{}) - (a < 0 ? d : Vec{});
+  } else if constexpr (F == Function::exp) {
+    da += d * y;
+  } else if constexpr (F == Function::expm1) {
+    da += d * (y + 1.0F);
+  } else if constexpr (F == Function::log) {
+    da += d / a;
+  } else if constexpr (F == Function::sigmoid) {
+    da += d * (y - y * y);
+  } else if constexpr (F == Function::tanh) {
+    da += d * (1.0F - y * y);
+  } else if constexpr (F == Function::softplus) {
+    da += d * sigmoid_of(a);
+  } else {
+    static_assert(is_handled<F>, "This function has no gradient for cells.");
   }
-  if constexpr (Kind == Op::negate) da -= d;
-  if constexpr (Kind == Op::abs) da += (a > 0 ? d : Vec{}) - (a < 0 ? d : Vec{});
-  if constexpr (Kind == Op::exp) da += d * y;
-  if constexpr (Kind == Op::expm1) da += d * (y + 1.0F);
-  if constexpr (Kind == Op::log) da += d / a;
-  if constexpr (Kind == Op::sigmoid) da += d * (y - y * y);
-  if constexpr (Kind == Op::tanh) da += d * (1.0F - y * y);
-  if constexpr (Kind == Op::softplus) da += d * sigmoid_of(a);
 }
 
 /// Computes the nodes from `Index` on that belong to the stages from `First` to `Last`.
@@ -90,10 +80,10 @@ SENNIT_INLINE void evaluate(Vec (&values)[F.size], const Leaves<Cell>& leaves) {
   if constexpr (node.stage < First || node.stage > Last) {
   } else if constexpr (node.op == Op::literal) {
     values[Index] = broadcast(node.value);
-  } else if constexpr (node.op < Op::add) {
+  } else if constexpr (node.op != Op::call) {
     values[Index] = leaf_value<node.op>(leaves, node.a);
   } else {
-    values[Index] = result_of<node.op>(values[node.a], values[node.b]);
+    values[Index] = flushed_result_of<node.function>(values[node.a], values[node.b], Vec{}, Vec{});
   }
   if constexpr (Index + 1 < F.size) evaluate<F, First, Last, Index + 1>(values, leaves);
 }
@@ -118,11 +108,11 @@ SENNIT_INLINE void differentiate(const Vec (&values)[F.size], Vec (&gradients)[F
                                  Leaves<Cell>& leaves) {
   constexpr Node node = F.nodes[Index];
   if constexpr ((node.stage == CellStage::framewise) == Framewise) {
-    if constexpr (node.op < Op::add) {
+    if constexpr (node.op != Op::call) {
       add_to_leaf<node.op>(leaves, node.a, gradients[Index]);
     } else {
-      pass_gradient<node.op>(values[node.a], values[node.b], values[Index], gradients[Index],
-                             gradients[node.a], gradients[node.b]);
+      pass_gradient<node.function>(values[node.a], values[node.b], values[Index], gradients[Index],
+                                   gradients[node.a], gradients[node.b]);
     }
     gradients[Index] = no_gradient();
   }

@@ -70,7 +70,7 @@ struct ForwardPass : Pass {
 
  private:
   /// True if a single sequence can use the cell's `alone` kernel. Weights beyond L2 are better read
-  /// by the panel kernels, which go back and forth; and those add a longer sum up in blocks.
+  /// by `RowBlockProduct`, which goes back and forth, and adds a longer sum up in blocks.
   [[nodiscard]] bool suits_lone_kernel() const {
     return plan.cell.alone != nullptr && plan.kernels->format == WeightFormat::f32 &&
            !geometry.projects() && geometry.shape.hidden <= max_block_words &&
@@ -160,7 +160,7 @@ struct ForwardPass : Pass {
 
   [[gnu::noinline]] void project(std::span<const StepRow> rows, Part part,
                                  std::byte* scratch) const {
-    const PanelLayout& layout = weights.forward.projection.layout();
+    const PackedLayout& layout = weights.forward.projection.layout();
     const Range panels = part.of(layout.panels);
     if (panels.size() == 0) return;
     float* after = states(rows.front().step + 1, rows.front().rank);
@@ -170,8 +170,8 @@ struct ForwardPass : Pass {
         weights.forward.projection, std::ssize(rows), {after, cell_outputs.offsets}, scratch}
         .store(panels, {after + geometry.output_slot, cell_outputs.offsets}, {});
 
-    const Range units{panels.begin * layout.width,
-                      std::min(panels.end * layout.width, layout.columns)};
+    const Range units{panels.begin * layout.panel_columns,
+                      std::min(panels.end * layout.panel_columns, layout.columns)};
     for (std::size_t i = 0; output.data != nullptr && i < rows.size(); ++i) {
       const Segment frame = segment(rows[i]);
       std::copy_n(after + cell_outputs.offsets[i] + geometry.output_slot + units.begin,

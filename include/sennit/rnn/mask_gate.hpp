@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include <sennit/core/error.hpp>
+#include <sennit/core/float_class.hpp>
 #include <sennit/core/sizes.hpp>
-#include <sennit/gemm/activation.hpp>
 
 namespace sennit {
 

@@ -7,7 +7,7 @@
 
 #include <sennit/core/aligned.hpp>
 #include <sennit/core/sizes.hpp>
-#include <sennit/gemm/panel_matrix.hpp>
+#include <sennit/gemm/packed_matrix.hpp>
 #include <sennit/gemm/rounding.hpp>
 #include <sennit/rnn/geometry.hpp>
 #include <sennit/rnn/shape.hpp>
@@ -16,9 +16,9 @@ namespace sennit::detail {
 
 /// A pass's matrices, each in one orientation.
 struct PassMatrices {
-  PanelMatrix input;
-  std::array<PanelMatrix, 2> recurrent;  ///< The recurrent weights of each section.
-  PanelMatrix projection;
+  PackedMatrix input;
+  std::array<PackedMatrix, 2> recurrent;  ///< The recurrent weights of each section.
+  PackedMatrix projection;
 
   [[nodiscard]] int64_t bytes() const {
     return input.bytes() + recurrent[0].bytes() + recurrent[1].bytes() + projection.bytes();
@@ -34,10 +34,10 @@ struct PackedPass {
   AlignedVector<float> unit_weights;
 
   /// `gradient_kernels` are the fp32 ones, `kernels` themselves, or null.
-  PackedPass(const RecurrentGeometry& geometry, int64_t pass, const PanelKernels& kernels,
-             const PanelKernels* gradient_kernels)
+  PackedPass(const RecurrentGeometry& geometry, int64_t pass, const GemmKernels& kernels,
+             const GemmKernels* gradient_kernels)
       : unit_weights(to_size(geometry.cell.unit_weights * geometry.padded_hidden)) {
-    const auto allocate = [&](PanelMatrix& matrix, PanelMatrix& back, int64_t depth,
+    const auto allocate = [&](PackedMatrix& matrix, PackedMatrix& back, int64_t depth,
                               int64_t columns) {
       if (columns == 0) return;
       matrix = {kernels, depth, columns};
@@ -89,19 +89,19 @@ struct PackedPass {
  private:
   [[gnu::noinline]] static void pack_rows(std::span<const float> weights,
                                           std::span<const float> bias, Range rows,
-                                          PanelMatrix& matrix, PanelMatrix& back, int64_t column) {
+                                          PackedMatrix& matrix, PackedMatrix& back,
+                                          int64_t column) {
     const int64_t depth = matrix.layout().depth;
     const auto values = weights.subspan(to_size(rows.begin * depth), to_size(rows.size() * depth));
     matrix.set_columns(column, values, bias.empty() ? bias : bias.subspan(to_size(rows.begin)));
     const WeightFormat format = matrix.layout().kernels->format;
     if (back.bytes() == 0) return;
     if (back.layout().kernels->format == format)
-      return back.layout().set_rows(back.words(), column, values.data(), depth, rows.size());
+      return stage_rows(back.layout(), column, values.data(), depth, rows.size(), back.words());
     for (int64_t i = 0; i < rows.size(); ++i) {
       const auto row = values.subspan(to_size(i * depth), to_size(depth));
-      for_each_rounded(format, row, [&](int64_t index, float value) {
-        back.words()[back.layout().float_at(column + i, index)] = value;
-      });
+      for_each_rounded(format, row,
+                       [&](int64_t index, float value) { back.at(column + i, index) = value; });
     }
   }
 };

@@ -19,10 +19,10 @@ namespace sennit::detail {
 /// A recurrent layer without its types: all that its jobs read.
 struct RecurrentPlan {
   RecurrentGeometry geometry;
-  const PanelKernels* kernels;
+  const GemmKernels* kernels;
   /// The kernels of the backward products, which must be able to `stage`. Null unless the layer is
   /// trainable.
-  const PanelKernels* gradient_kernels;
+  const GemmKernels* gradient_kernels;
   ForwardKernels cell;
   std::vector<float> constants{};
   MaskGate gate{};

@@ -5,7 +5,6 @@
 #include <optional>
 #include <span>
 
-#include <sennit/core/access.hpp>
 #include <sennit/core/context.hpp>
 #include <sennit/core/error.hpp>
 #include <sennit/gemm/panel_kernels.hpp>
@@ -62,7 +61,7 @@ class Recurrent {
 
   /// Returns a state of zeros for `batch` sequences.
   [[nodiscard]] RecurrentState make_state(std::int64_t batch = 1) const {
-    return detail::Access::make<RecurrentState>(plan().geometry, batch);
+    return detail::make_recurrent_state(plan().geometry, batch);
   }
 
   /// Runs the layers. `input` is [steps, batch, inputs] and `output` [steps, batch,
@@ -103,7 +102,7 @@ class Recurrent {
     const detail::TapeData& data = detail::data_of(tape);
     const detail::BackwardCall call =
         detail::checked_backward(trainable_plan(), data, tensors, weights);
-    detail::run_backward(detail::Access::runner(context), plan_,
+    detail::run_backward(detail::runner_of(context), plan_,
                          detail::backward_kernels_for<Cell, Baseline>(isa()), data, call);
   }
   template <class Baseline = detail::ThisBaseline>
@@ -143,7 +142,7 @@ class Recurrent {
   }
 
  private:
-  friend detail::Access;
+  friend Context;  // `Context::reserve` reads the layer's `workspace`.
   /// What `Context::reserve` takes besides the layer.
   using Bound = Sequences;
   static constexpr detail::CellTraits traits = detail::traits_of<Cell>;
@@ -156,7 +155,7 @@ class Recurrent {
     detail::require_valid(traits, shape);
     detail::require_weights(traits, shape, format, weights);
     const Isa isa = detail::choose_isa(options.isa);
-    const detail::PanelKernels& kernels = detail::panel_kernels<format>(Build{}, isa);
+    const detail::GemmKernels& kernels = detail::panel_kernels<format>(Build{}, isa);
     detail::RecurrentPlan plan{{traits, shape, kernels.lanes},
                                &kernels,
                                options.trainable
@@ -174,7 +173,7 @@ class Recurrent {
                                const Frames<float>& output, RecurrentState* state,
                                RecurrentTape* tape) {
     return detail::run_forward(
-        detail::Access::runner(context), plan,
+        detail::runner_of(context), plan,
         detail::checked_forward(plan, sequences, input, output, state, tape));
   }
 

@@ -12,7 +12,6 @@
 #include <string_view>
 #include <type_traits>
 
-#include <sennit/core/access.hpp>
 #include <sennit/core/error.hpp>
 #include <sennit/core/operands.hpp>
 #include <sennit/rnn/checks.hpp>
@@ -38,7 +37,7 @@ inline void require_valid(std::string_view operation, const Sequences& sequences
 
 template <class T>
 bool is_given(const Frames<T>& frames) {
-  return Access::data(frames).view || !Access::data(frames).buffer.empty();
+  return data_of(frames).view || !data_of(frames).buffer.empty();
 }
 
 /// Checks and returns the view of a tensor, which must be [steps, batch, features].
@@ -47,7 +46,7 @@ View<T, 3> checked_view(Subject subject, const Frames<T>& frames, const Sequence
                         int64_t features) {
   constexpr std::string_view axes = "[steps, batch, features]";
   const std::array shape{sequences.steps, sequences.batch, features};
-  const auto& [buffer, view] = Access::data(frames);
+  const auto& [buffer, view] = data_of(frames);
   if (!view) return view_buffer(subject, buffer, shape, axes);
   require_operand(subject, *view, shape, axes);
   if (!std::is_const_v<T> && sequences.steps > 0 && Footprint{*view}.may_repeat_values()) {

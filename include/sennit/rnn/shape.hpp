@@ -8,7 +8,6 @@
 #include <span>
 #include <utility>
 
-#include <sennit/core/access.hpp>
 #include <sennit/core/view.hpp>
 
 namespace sennit {
@@ -63,6 +62,23 @@ struct Sequences {
   std::span<const std::int32_t> lengths{};
 };
 
+template <class T>
+class Frames;
+
+namespace detail {
+
+template <class T>
+struct FramesData {
+  std::span<T> buffer;
+  std::optional<View<T, 3>> view;
+};
+
+/// Returns the buffer or the view that the caller gave.
+template <class T>
+const FramesData<T>& data_of(const Frames<T>& frames);
+
+}  // namespace detail
+
 /// An argument of shape [steps, batch, features]: a buffer in that order, or a view.
 template <class T>
 class Frames {
@@ -78,13 +94,20 @@ class Frames {
   Frames(const View<Value, 3>& view) : data_{{}, view} {}
 
  private:
-  friend detail::Access;
+  template <class U>
+  friend const detail::FramesData<U>& detail::data_of(const Frames<U>& frames);
 
-  struct Data {
-    std::span<T> buffer;
-    std::optional<View<T, 3>> view;
-  } data_;
+  detail::FramesData<T> data_;
 };
+
+namespace detail {
+
+template <class T>
+const FramesData<T>& data_of(const Frames<T>& frames) {
+  return frames.data_;
+}
+
+}  // namespace detail
 
 /// What a forward pass keeps for its backward pass. All three give the same bits. The figures are
 /// an LSTM's, for each sequence.

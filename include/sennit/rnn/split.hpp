@@ -1,7 +1,7 @@
 #pragma once
 
 // How a run is cut in time and shared among workers. Unlike a convolution's, this depends on the
-// number of workers. The bits do not, since the panel kernels give each sum one order.
+// number of workers. The bits do not, since uniform panels give each sum one order.
 
 #include <algorithm>
 #include <cmath>
@@ -62,7 +62,7 @@ struct Split {
         workers(team) {
     if (workers == 1 || steps == 0) return;
     const PassMatrices& weights = plan.passes.front().forward;
-    const PanelLayout& recurrent = weights.recurrent[0].layout();
+    const PackedLayout& recurrent = weights.recurrent[0].layout();
     const int64_t rows = ceil_div(schedule.rows(), steps);
     const double step_cost = panel_cost(recurrent, rows, recurrent.panels);
     cost = static_cast<double>(plan.geometry.passes()) *

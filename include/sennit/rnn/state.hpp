@@ -6,7 +6,6 @@
 #include <span>
 #include <vector>
 
-#include <sennit/core/access.hpp>
 #include <sennit/core/error.hpp>
 #include <sennit/core/sizes.hpp>
 #include <sennit/core/view.hpp>
@@ -14,6 +13,9 @@
 #include <sennit/rnn/run_checks.hpp>
 
 namespace sennit {
+
+class RecurrentState;
+
 namespace detail {
 
 /// How far a sequence is into its last segment.
@@ -35,6 +37,13 @@ struct StateData {
       starts{};  ///< [pass][sequence]: the open segment's row of sums, then of states
 
   StateData(const RecurrentGeometry& layer, int64_t sequences) : geometry(layer), batch(sequences) {
+    resize(sequences);
+  }
+
+  /// Changes the batch, and leaves the values unspecified. It allocates only for a larger batch
+  /// than any before.
+  void resize(int64_t sequences) {
+    batch = sequences;
     require_in_range({geometry.cell.name, "batch"}, batch, 1);
     count_values({geometry.cell.name, "the state"},
                  std::array{geometry.passes(), batch, start_step() + geometry.shape.inputs});
@@ -94,6 +103,12 @@ inline void store_state(const RecurrentGeometry& geometry, const float* row, Sta
   }
 }
 
+/// Makes the initial state of `batch` sequences of a layer.
+inline RecurrentState make_recurrent_state(const RecurrentGeometry& geometry, std::int64_t batch);
+/// Returns the values, the open segments and the geometry of a state.
+inline StateData& data_of(RecurrentState& state);
+inline const StateData& data_of(const RecurrentState& state);
+
 }  // namespace detail
 
 /// What a batch of sequences carries from one run to the next; or its gradient. A layer's
@@ -136,7 +151,10 @@ class RecurrentState {
   }
 
  private:
-  friend detail::Access;
+  friend RecurrentState detail::make_recurrent_state(const detail::RecurrentGeometry& geometry,
+                                                     std::int64_t batch);
+  friend detail::StateData& detail::data_of(RecurrentState& state);
+  friend const detail::StateData& detail::data_of(const RecurrentState& state);
 
   RecurrentState(const detail::RecurrentGeometry& geometry, std::int64_t batch)
       : data_(geometry, batch) {}
@@ -156,5 +174,17 @@ class RecurrentState {
 
   detail::StateData data_;
 };
+
+namespace detail {
+
+inline RecurrentState make_recurrent_state(const RecurrentGeometry& geometry, std::int64_t batch) {
+  return {geometry, batch};
+}
+
+inline StateData& data_of(RecurrentState& state) { return state.data_; }
+
+inline const StateData& data_of(const RecurrentState& state) { return state.data_; }
+
+}  // namespace detail
 
 }  // namespace sennit

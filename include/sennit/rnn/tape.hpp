@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <memory>
 
-#include <sennit/core/access.hpp>
 #include <sennit/core/aligned.hpp>
 #include <sennit/core/carver.hpp>
 #include <sennit/core/error.hpp>
@@ -13,6 +12,8 @@
 #include <sennit/rnn/split.hpp>
 
 namespace sennit {
+
+class RecurrentTape;
 
 namespace detail {
 
@@ -81,6 +82,9 @@ struct TapeData {
   }
 };
 
+/// Returns what a tape has recorded. Throws if the tape has been moved from.
+inline TapeData& data_of(const RecurrentTape& tape);
+
 }  // namespace detail
 
 /// Carries one run from a layer's `forward` to its `backward`. Each `forward` replaces what it
@@ -99,7 +103,7 @@ class RecurrentTape {
   }
 
  private:
-  friend detail::Access;
+  friend detail::TapeData& detail::data_of(const RecurrentTape& tape);
 
   std::unique_ptr<detail::TapeData> data_;
 };
@@ -107,8 +111,8 @@ class RecurrentTape {
 namespace detail {
 
 inline TapeData& data_of(const RecurrentTape& tape) {
-  if (!Access::data(tape)) fail({"RecurrentTape: it has been moved from; assign a new one to it."});
-  return *Access::data(tape);
+  if (!tape.data_) fail({"RecurrentTape: it has been moved from; assign a new one to it."});
+  return *tape.data_;
 }
 
 }  // namespace detail

@@ -1,12 +1,14 @@
 #pragma once
 
 // Intel's matrix unit, AMX: eight registers of 16 rows by 16 words, and their product in bf16.
-// These are in assembly and take only pointers, so they need no target region and no header.
+// The functions here are in assembly and take only pointers, so they need no target region and no
+// header.
 
 #ifdef __x86_64__
 
 #include <cstdint>
 
+#include <sennit/os/cpu_features.hpp>
 #include <sennit/simd/target.hpp>
 
 namespace sennit::detail::amx {
@@ -14,19 +16,10 @@ namespace sennit::detail::amx {
 /// The number of rows in a tile register, and of 32-bit words in each row.
 inline constexpr std::int64_t side = 16;
 
-/// Asks Linux, once, to let this process use the tile registers, and returns whether it may. Linux
-/// refuses while some thread has an alternate signal stack that is too small to save them on.
+/// Returns whether this process may use the tile registers. The first call asks the system.
 inline bool is_permitted() {
-#if defined(__linux__) && defined(__LP64__)
-  static const bool granted = [] {
-    std::int64_t result = 158;  // arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)
-    asm volatile("syscall" : "+a"(result) : "D"(0x1023L), "S"(18L) : "rcx", "r11", "memory");
-    return result == 0;
-  }();
+  static const bool granted = os::request_amx();
   return granted;
-#else
-  return false;
-#endif
 }
 
 /// Configures all tile registers to their full size, and zeroes them. Under the ABI, no caller may
@@ -46,7 +39,7 @@ SENNIT_INLINE void release() { asm volatile("tilerelease"); }
 
 /// Loads a tile register from rows that are `stride` words apart.
 template <int Register>
-SENNIT_INLINE void load(const float* from, std::int64_t stride) {
+SENNIT_INLINE void load(const void* from, std::int64_t stride) {
   asm volatile("tileloadd (%0,%1,4), %%tmm%c2"
                :
                : "r"(from), "r"(stride), "n"(Register)
@@ -55,7 +48,7 @@ SENNIT_INLINE void load(const float* from, std::int64_t stride) {
 
 /// Loads a tile register as `load` does, with a hint that the data should not stay in L1.
 template <int Register>
-SENNIT_INLINE void stream(const float* from, std::int64_t stride) {
+SENNIT_INLINE void stream(const void* from, std::int64_t stride) {
   asm volatile("tileloaddt1 (%0,%1,4), %%tmm%c2"
                :
                : "r"(from), "r"(stride), "n"(Register)

@@ -32,6 +32,7 @@ SENNIT_INLINE Vec in_register(Vec value) {
   asm("" : "+x"(value));
   return value;
 }
+SENNIT_INLINE void keep_register(Vec /*value*/) {}
 
 SENNIT_INLINE Mask first_lanes(std::int64_t count) {
   return _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count)),

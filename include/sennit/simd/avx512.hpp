@@ -37,6 +37,7 @@ SENNIT_INLINE Vec in_register(Vec value) {
   asm("" : "+v"(value));
   return value;
 }
+SENNIT_INLINE void keep_register(Vec value) { asm("" : : "v"(value)); }
 
 SENNIT_INLINE Mask first_lanes(std::int64_t count) { return static_cast<Mask>((1U << count) - 1); }
 SENNIT_INLINE Vec load(const float* from, Mask mask) { return _mm512_maskz_loadu_ps(mask, from); }

@@ -4,10 +4,7 @@
 
 #include <sennit/core/job.hpp>
 #include <sennit/core/sizes.hpp>
-
-#if __has_include(<unistd.h>)
-#include <unistd.h>
-#endif
+#include <sennit/os/cpus.hpp>
 
 namespace sennit::detail {
 
@@ -21,13 +18,10 @@ struct Caches {
 inline const Caches& caches() {
   static const Caches sizes = [] {
     Caches read;
-#ifdef _SC_LEVEL2_CACHE_SIZE
     // Virtual machines report 0, -1 and sizes that no core has.
-    const int64_t l1 = sysconf(_SC_LEVEL1_DCACHE_SIZE);
-    const int64_t l2 = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    const auto [l1, l2] = os::cache_sizes();
     if (l1 >= (16 << 10) && l1 <= (256 << 10)) read.l1_bytes = l1;
     if (l2 >= (128 << 10) && l2 <= (4 << 20)) read.l2_bytes = l2;
-#endif
     return read;
   }();
   return sizes;

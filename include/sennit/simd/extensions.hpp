@@ -1,5 +1,6 @@
 #pragma once
 
+#include <sennit/os/cpu_features.hpp>
 #include <sennit/simd/isa.hpp>
 
 namespace sennit::detail {
@@ -20,23 +21,12 @@ struct Extensions {
 };
 
 inline Extensions detect_extensions() {
-  Extensions found;
-#ifdef __x86_64__
-  unsigned eax = 0;
-  unsigned ebx = 0;
-  unsigned ecx = 0;
-  unsigned edx = 0;
-  if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) == 0) return found;
-  found.avx512_vnni = (ecx >> 11U & 1U) != 0;
-  found.amx_bf16 = (edx >> 22U & 1U) != 0 && (edx >> 24U & 1U) != 0;
-  if (eax < 1) return found;
-  __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx);
-  found.avx2_vnni = (eax >> 4U & 1U) != 0;
-  found.avx512_bf16 = (eax >> 5U & 1U) != 0;
-  __get_cpuid(0, &eax, &ebx, &ecx, &edx);
-  found.fast_bf16 = ebx == signature_AMD_ebx;
-#endif
-  return found;
+  const os::CpuFeatures cpu = os::cpu_features();
+  return {.avx2_vnni = cpu.avx2_vnni,
+          .avx512_vnni = cpu.avx512_vnni,
+          .avx512_bf16 = cpu.avx512_bf16,
+          .fast_bf16 = cpu.is_amd && cpu.avx512_bf16,
+          .amx_bf16 = cpu.amx_bf16};
 }
 
 /// Returns the extensions that new plans may use. The tests clear them, to reach the kernels of

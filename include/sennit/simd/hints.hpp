@@ -19,16 +19,17 @@ SENNIT_INLINE T opaque(T value) {
 
 /// Returns the address that `base[offset]` would have. Unlike a pointer, it may lie outside the
 /// buffer.
-SENNIT_INLINE std::uintptr_t address_of(const float* base, std::int64_t offset) {
-  return reinterpret_cast<std::uintptr_t>(base) +
-         static_cast<std::uintptr_t>(offset) * sizeof(float);
+template <class T>
+SENNIT_INLINE std::uintptr_t address_of(const T* base, std::int64_t offset) {
+  return reinterpret_cast<std::uintptr_t>(base) + static_cast<std::uintptr_t>(offset) * sizeof(T);
 }
 
 /// Starts to fetch a line into L2. Any address is harmless.
 SENNIT_INLINE void prefetch(std::uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(*-no-int-to-ptr)
 }
-SENNIT_INLINE void prefetch(const float* base, std::int64_t offset) {
+template <class T>
+SENNIT_INLINE void prefetch(const T* base, std::int64_t offset) {
   prefetch(address_of(base, offset));
 }
 

@@ -3,8 +3,9 @@
 // The x86 intrinsics that the vector primitives use.
 //
 // GCC spends a second on <immintrin.h> in every file, mostly on extensions that we do not touch.
-// Its parts have their own guards, so the few that we need can be read alone, and the program can
-// still include the whole later. Other compilers, and versions that were not tried, get the whole.
+// That header's parts have their own guards, so the few that we need can be read alone, and the
+// program can still include the whole later. Other compilers, and versions that were not tried, get
+// the whole.
 
 #if defined(__GNUC__) && __GNUC__ == 12 && !defined(__clang__) && !defined(__CUDACC__) && \
     !defined(_IMMINTRIN_H_INCLUDED)

@@ -2,5 +2,10 @@
 
 #include <limits>
 
+#include <sennit/simd/function_table.hpp>
+
 #define SENNIT_KERNEL_TEXT <sennit/simd/math.inl>
+#include <sennit/simd/each_target.inl>
+
+#define SENNIT_KERNEL_TEXT <sennit/simd/formulas.inl>
 #include <sennit/simd/each_target.inl>

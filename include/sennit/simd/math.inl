@@ -10,6 +10,15 @@ SENNIT_INLINE IntVec in_all_lanes(std::int32_t value) { return IntVec{} + value;
 SENNIT_INLINE Vec to_floats(IntVec value) { return __builtin_convertvector(value, Vec); }
 SENNIT_INLINE Vec magnitude(Vec value) { return from_bits(bits_of(value) & INT32_MAX); }
 
+/// `smaller_of` and `larger_of` return a NaN that is in either operand, and `a` in a tie. `at_most`
+/// and `at_least` pass on a NaN only in `a`, so one in `b` is selected here.
+SENNIT_INLINE Vec smaller_of(Vec a, Vec b) {
+  return bits_of(magnitude(b)) > 0x7f800000 ? b : at_most(a, b);
+}
+SENNIT_INLINE Vec larger_of(Vec a, Vec b) {
+  return bits_of(magnitude(b)) > 0x7f800000 ? b : at_least(a, b);
+}
+
 /// Rounds `a * b` to the nearest integer, which must be below 2^22: adding 1.5 * 2^23 leaves it in
 /// the low bits.
 SENNIT_INLINE IntVec rounded_product(Vec a, Vec b) {
@@ -48,6 +57,9 @@ SENNIT_INLINE Vec full_sigmoid_of(Vec x) {
   const Vec small = exp_of(-magnitude(x));
   return (x < Vec{} ? small : broadcast(1)) * reciprocal(small + 1.0F);
 }
+
+/// x sigmoid(x) over all of float's range. The bound makes minus infinity give zero.
+SENNIT_INLINE Vec full_silu_of(Vec x) { return at_least(x, broadcast(-200)) * full_sigmoid_of(x); }
 
 /// exp(x) + offset for x within +-88, with no loss where the offset is -1 and x is small.
 SENNIT_INLINE Vec bounded_exp_plus(Vec x, float offset) {

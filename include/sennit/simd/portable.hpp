@@ -54,6 +54,10 @@ SENNIT_INLINE Vec in_register(Vec value) {
   return value;
 }
 
+/// Keeps the register of `value` occupied up to here, on a target with registers to spare. GCC
+/// otherwise moves sums into the registers that their factors have just left, and back again.
+SENNIT_INLINE void keep_register(Vec /*value*/) {}
+
 /// Returns a mask of the first `count` lanes, for `count` from 1 to `lanes`. A masked load gives
 /// zero in the other lanes, and does not touch their memory.
 SENNIT_INLINE Mask first_lanes(std::int64_t count) { return count; }

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <tuple>
 
-#include <sennit/graph/naming.hpp>
+#include <sennit/core/naming.hpp>
 #include <sennit/io/safetensors.hpp>
 #include <sennit/train/stored_values.hpp>
 
@@ -25,7 +25,7 @@ void add_part(const auto& part, TensorDict& all) {
   TensorDict own;
   part.store(own);
   own.metadata.erase(checksum_key);  // any part may ask for the checksum that the file has anyway
-  Access::data(all).merge(Access::data(own));
+  entries_of(all).merge(entries_of(own));
   all.metadata.merge(own.metadata);
   if (own == TensorDict{}) return;
   fail({"save_checkpoint: two parts store \"",
@@ -53,7 +53,7 @@ void load_checkpoint(const std::filesystem::path& path, First& first, Others&...
   const TensorDict dict = read_safetensors(path);
   detail::naming(path.string(), [&] {
     if (detail::checkpoint_format.version_of(dict) == 0)
-      detail::fail({"it is no checkpoint of Sennit's."});
+      detail::fail(ErrorCode::malformed_file, {"it is no checkpoint of Sennit's."});
     std::tuple<Others...> copies{others...};
     std::apply([&](auto&... copy) { (copy.load(dict), ...); }, copies);
     first.load(dict);

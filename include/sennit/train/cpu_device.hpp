@@ -8,18 +8,19 @@
 #include <numeric>
 #include <vector>
 
-#include <sennit/exec/steps.hpp>
 #include <sennit/gemm/panel_kernels.hpp>
 #include <sennit/gemm/rounding.hpp>
-#include <sennit/ops/kernels.hpp>
-#include <sennit/train/device.hpp>
+#include <sennit/math/kernel_table.hpp>
+#include <sennit/ops/map.hpp>
+#include <sennit/run/steps.hpp>
+#include <sennit/train/cpu_training.hpp>
 
 namespace SENNIT_KERNELS {
 
 /// Returns the matrix kernels for `format` if the CPU has its arithmetic, or else those for
 /// float32.
-inline const PanelKernels& product_kernels(WeightFormat format, Isa isa) {
-  const PanelKernels& narrow = panel_kernels<WeightFormat::bf16>(ThisBuild{}, isa);
+inline const GemmKernels& product_kernels(WeightFormat format, Isa isa) {
+  const GemmKernels& narrow = panel_kernels<WeightFormat::bf16>(ThisBuild{}, isa);
   return format == WeightFormat::bf16 && narrow.stage != nullptr
              ? narrow
              : panel_kernels<WeightFormat::f32>(ThisBuild{}, isa);
@@ -47,9 +48,7 @@ class CpuDevice final : public TrainingDevice {
   void copy(const float* from, float* to, int64_t count) override { std::copy_n(from, count, to); }
 
   void run(Execution& execution, Recorder* recorder) override {
-    auto steps = Access::make<Steps>(&execution, recorder);
-    policies_.run(context_, steps);
-    execution.require_done();
+    execute(ThisBuild{}, context_, {execution, recorder}, policies_.run);
   }
 
   double sum_of_squares(const float* values, int64_t count) override {
@@ -66,7 +65,6 @@ class CpuDevice final : public TrainingDevice {
   }
 
   void scale(const float* from, float factor, bool adds, float* to, int64_t count) override {
-    constexpr float infinity = std::numeric_limits<float>::infinity();
     for_tiles(count, 2, [&](Range part) {
       kernels_.map({adds ? Function::multiply_add : Function::multiply, -infinity, infinity},
                    {1, part.size(), {}, {}, {1, 1, 0, 1}},
@@ -103,16 +101,16 @@ class CpuDevice final : public TrainingDevice {
   }
 
   void multiply(const GeneralProduct& product) override {
-    Access::runner(context_).run(
+    runner_of(context_).run(
         GeneralProductJob{product_kernels(WeightFormat::f32, isa_), product, context_.workers()});
   }
 
   PreparedProduct prepare(Matrices<const float> b, int64_t depth, int64_t columns) override {
     const auto packed =
-        std::make_shared<PanelMatrix>(product_kernels(WeightFormat::f32, isa_), depth, columns);
-    packed->layout().set(packed->words(), b.data, b.row_step, b.column_step);
+        std::make_shared<PackedMatrix>(product_kernels(WeightFormat::f32, isa_), depth, columns);
+    stage_matrix(packed->layout(), b.data, b.row_step, b.column_step, packed->words());
     return [this, packed](int64_t rows, Matrices<const float> a, Matrices<float> c, bool adds) {
-      const PanelLayout& layout = packed->layout();
+      const PackedLayout& layout = packed->layout();
       const int64_t tiles = std::min<int64_t>(layout.panels, context_.workers());
       const auto multiply_panels = [&](int64_t tile, Worker& worker) {
         BlockOffsets from;  // NOLINT(*-member-init): both are written before they are read
@@ -129,7 +127,7 @@ class CpuDevice final : public TrainingDevice {
       };
       const Workspace scratch{
           0, RowBlockProduct::scratch_bytes(*layout.kernels, rows, layout.depth, 1)};
-      Access::runner(context_).run(
+      runner_of(context_).run(
           SinglePhaseJob{tiles, panel_cost(layout, rows, layout.panels), scratch, multiply_panels});
     };
   }
@@ -151,5 +149,12 @@ class CpuDevice final : public TrainingDevice {
   CpuPolicies policies_;
   std::vector<double> partials_;
 };
+
+SENNIT_COMPILED_ONCE std::unique_ptr<TrainingDevice> make_cpu_device(ThisBuild /*build*/,
+                                                                     Context& context,
+                                                                     const TrainOptions& options,
+                                                                     CpuPolicies policies) {
+  return std::make_unique<CpuDevice>(context, choose_isa(options.isa), std::move(policies));
+}
 
 }  // namespace SENNIT_KERNELS

@@ -6,9 +6,10 @@
 #include <span>
 #include <vector>
 
-#include <sennit/exec/backend.hpp>
-#include <sennit/exec/steps.hpp>
 #include <sennit/gemm/general_product.hpp>
+#include <sennit/plan/backend.hpp>
+#include <sennit/plan/program.hpp>
+#include <sennit/run/steps.hpp>
 #include <sennit/train/optimisers.hpp>
 #include <sennit/train/options.hpp>
 
@@ -104,7 +105,7 @@ class TrainingDevice {
 /// The optimiser and the executor of a CPU trainer, type-erased.
 struct CpuPolicies {
   std::function<bool(const FlatUpdate& update, Range values)> update;
-  std::function<void(Context& context, Steps& steps)> run;
+  RunSteps run;
   bool is_serial;
 };
 

@@ -29,7 +29,7 @@ inline void add_gemm_bias(GraphBody& body, Value weight, const std::function<Val
 inline void restore_attention_biases(Graph& graph,
                                      const std::function<bool(const std::string&)>& is_wanted) {
   constexpr std::string_view ending = "out_proj.weight";
-  GraphData& data = Access::data(graph);
+  GraphData& data = data_of(graph);
   const std::map<std::string, Value> before = data.parameters;
   for (const auto& [name, weight] : before) {
     if (!name.ends_with(ending) || !data.imported.contains(weight.id())) continue;

@@ -7,8 +7,8 @@
 #include <cstdint>
 #include <span>
 
+#include <sennit/core/float_class.hpp>
 #include <sennit/core/tensor.hpp>
-#include <sennit/gemm/activation.hpp>
 
 namespace sennit::detail {
 

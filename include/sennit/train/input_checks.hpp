@@ -7,9 +7,8 @@
 #include <span>
 #include <string>
 
-#include <sennit/gemm/activation.hpp>
+#include <sennit/core/float_class.hpp>
 #include <sennit/graph/custom_operator.hpp>
-#include <sennit/ops/elementwise.hpp>
 
 namespace sennit::detail {
 
@@ -66,6 +65,10 @@ inline void check_ctc_target(std::size_t sequence, std::span<const std::int32_t>
 struct InputChecks {
   using In = std::span<const TensorRef>;
   using Out = std::span<Tensor>;
+
+  InputChecks() {
+    for (CustomOperator* check : {&indices, &labels, &ctc, &probabilities}) check->is_pure = true;
+  }
 
   /// Checks a `Gather`'s indices. The limit is the extent of the axis.
   CustomOperator indices{.name = "indices", .kernel = [](In in, Out out, const Attributes&) {

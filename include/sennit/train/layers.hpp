@@ -155,7 +155,7 @@ class Layers {
   Value parameter(const std::string& name, const Shape& shape, const Draw& draw) {
     for (const std::int64_t extent : shape)
       detail::require_in_range({name, "an extent"}, extent, 1);
-    const detail::GraphData& data = detail::Access::data(graph_);
+    const detail::GraphData& data = detail::data_of(graph_);
     if (const auto found = data.parameters.find(name); found != data.parameters.end()) {
       const Shape& has = data.constants[detail::to_size(found->second.id())]->shape();
       if (has != shape)
@@ -216,12 +216,14 @@ class Layers {
                              const std::shared_ptr<const detail::CellDefinition>& own) {
     detail::require_valid(cell, shape);
     if (shape.projection != 0)
-      detail::fail({name, ": projection is ", shape.projection, ", but must be 0 in a graph."});
+      detail::fail(ErrorCode::unsupported,
+                   {name, ": projection is ", shape.projection, ", but must be 0 in a graph."});
     if (std::ssize(given.states) > cell.states)
       detail::fail({name, ": ", given.states.size(), " states are given, but the cell has ",
                     cell.states, "."});
     if (cell.segmented && shape.layers > 1)
       detail::fail(
+          ErrorCode::unsupported,
           {name, ": layers is ", shape.layers,
            ", but in a graph each layer has a mask gate of its own; add them one by one."});
     attributes.set(
@@ -246,7 +248,7 @@ class Layers {
         inputs.push_back(state[detail::to_size(layer)]);
       const std::vector<Value> results =
           graph_.add_many(1 + lasts.size(), "sennit.Recurrent", inputs, attributes, name);
-      detail::Access::data(graph_).body.nodes.back().cell = own;
+      detail::data_of(graph_).body.nodes.back().cell = own;
       outputs.frames = results[0];
       for (std::size_t i = 0; i < lasts.size(); ++i) lasts[i].push_back(results[1 + i]);
     }

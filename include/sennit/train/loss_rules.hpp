@@ -2,8 +2,11 @@
 
 // The losses as operators.
 
-#include <sennit/graph/rules/reductions.hpp>
+#include <sennit/ops/custom.hpp>
+#include <sennit/ops/softmax.hpp>
+#include <sennit/plan/operator_table.hpp>
 #include <sennit/train/input_checks.hpp>
+#include <sennit/train/primitives.hpp>
 
 namespace sennit::detail::rules {
 
@@ -15,54 +18,46 @@ inline Id integer_input(const Site& site, std::size_t index, const char* name) {
 }
 
 inline void require_shape(const Site& site, std::size_t index, const char* name,
-                          const Shape& wanted) {
+                          const Extents& wanted) {
   if (site.size(site.in(0)) == 0)
-    fail({"the batch is empty: the output has shape ", {site.shape(site.in(0))}, "."});
+    fail({"the batch is empty: the output has shape ", site.shape(site.in(0)), "."});
   if (site.shape(site.in(index)) == wanted) return;
-  fail({"the ",
-        name,
-        " have shape ",
-        {site.shape(site.in(index))},
-        ", but an output of shape ",
-        {site.shape(site.in(0))},
-        " needs ",
-        {wanted},
-        "."});
+  fail({"the ", name, " have shape ", site.shape(site.in(index)), ", but an output of shape ",
+        site.shape(site.in(0)), " needs ", wanted, "."});
 }
 
 /// Makes the node's output the sum of `terms`, divided by `count` if the loss is a mean.
 inline void give_total(Site& site, Id terms, Id count) {
   const Id total =
-      site.reshape(site.reduce(Reduction::sum, terms, axes_from(0, site.rank(terms))), {});
-  site.give(site.flag("mean", true) ? site.map(Function::divide, total, count) : total);
+      site.reshape(reduce_axes(site, Reduction::sum, terms, axes_from(0, site.rank(terms))), {});
+  site.give(site.flag("mean", true) ? map(site, Function::divide, total, count) : total);
 }
 
 /// Sets the gradient of a loss step whose last output holds the losses, and whose first output
 /// already holds their gradient with respect to `input`.
 inline void offer_gradient(Site& site, Id input, const std::vector<Id>& outputs) {
   site.set_gradient(outputs.back(), {{input}, [slopes = outputs[0]](Emitter& e, Id dy) {
-                                       return std::vector{e.map(Function::multiply, slopes, dy)};
+                                       return std::vector{map(e, Function::multiply, slopes, dy)};
                                      }});
 }
 
 inline void cross_entropy(Site& site, const InputChecks& checks) {
   site.require_rank(0, 1);
-  Shape shape = site.shape(site.float_input(0));
-  const int64_t classes = shape.back();
+  Extents shape = site.shape(site.float_input(0));
+  const Extent classes = shape.back();
   shape.pop_back();
   require_shape(site, 1, "labels", shape);
   const float smoothing = site.number("smoothing", 0);
   if (is_nan(smoothing) || smoothing < 0 || smoothing > 1)
     fail({"smoothing is ", std::to_string(smoothing), ", but must be from 0 to 1."});
   const std::vector<Id> checked = site.emit_many(
-      Custom{&checks.labels}, {integer_input(site, 1, "labels"), site.constant(Shape{classes})},
+      Custom{checks.labels}, {integer_input(site, 1, "labels"), site.integers({classes})},
       {{DataType::int32, shape}, {DataType::float32, {}}});
-  const Shape matrix{size_of(shape), classes};
+  const Extents matrix{size_of(shape), classes};
   const Id logits = site.reshape(site.in(0), matrix);
-  const std::vector<Id> results =
-      site.emit_many(SoftmaxLoss{smoothing}, {logits, checked[0]},
-                     {{DataType::float32, matrix}, {DataType::float32, {matrix[0], 1}}},
-                     20 * static_cast<double>(size_of(matrix)));
+  const std::vector<Id> results = site.emit_many(
+      SoftmaxLoss{smoothing}, {logits, checked[0]},
+      {{DataType::float32, matrix}, {DataType::float32, {matrix[0], 1}}}, {{20, size_of(matrix)}});
   offer_gradient(site, logits, results);
   give_total(site, results[1], checked[1]);
 }
@@ -70,26 +65,26 @@ inline void cross_entropy(Site& site, const InputChecks& checks) {
 inline void ctc(Site& site, const InputChecks& checks) {
   site.require_rank(0, 3, 3);
   site.require_rank(1, 2, 2);
-  const Shape shape = site.shape(site.float_input(0));
-  const Shape labels{shape[1], site.shape(site.in(1))[1]};
+  const Extents shape = site.shape(site.float_input(0));
+  const Extents labels{shape[1], site.shape(site.in(1))[1]};
   require_shape(site, 1, "labels", labels);
   require_shape(site, 2, "lengths", {shape[1]});
   const int64_t blank = site.integer("blank", 0);
   if (blank < 0 || blank >= shape[2])
     fail({"blank is ", blank, ", but there are ", shape[2], " classes."});
   const std::vector<Id> checked =
-      site.emit_many(Custom{&checks.ctc},
+      site.emit_many(Custom{checks.ctc},
                      {integer_input(site, 1, "labels"), integer_input(site, 2, "lengths"),
-                      site.constant(Shape{shape[2], shape[0], blank})},
+                      site.integers({shape[2], shape[0], blank})},
                      {{DataType::int32, labels}, {DataType::int32, {shape[1]}}});
   const Id logarithms = softmax_along(site, site.in(0), {2}, true);
-  const Shape paths{shape[1], 2, shape[0], 2 * labels[1] + 1};
+  const Extents paths{shape[1], 2, shape[0], 2 * labels[1] + 1};
   const std::vector<Id> results = site.emit_many(
       CtcLoss{static_cast<std::int32_t>(blank)}, {logarithms, checked[0], checked[1]},
       {{DataType::float32, shape}, {DataType::int64, paths}, {DataType::float32, {shape[1], 1}}},
-      100 * static_cast<double>(size_of(paths)));
+      {{100, size_of(paths)}});
   offer_gradient(site, logarithms, results);
-  give_total(site, results[2], site.scalar(shape[1]));
+  give_total(site, results[2], site.scalar(shape[1].pinned()));
 }
 
 /// Lowers binary cross-entropy of logits x and targets y, as softplus(x) - x y.
@@ -100,29 +95,34 @@ inline void binary_cross_entropy(Site& site, const InputChecks& checks) {
   // Targets that the network itself makes are left unchecked, since the check has no gradient.
   const Id zero =
       site.is_input(site.float_input(1))
-          ? site.emit(Custom{&checks.probabilities}, {site.in(1)}, {DataType::float32, {}})
+          ? site.emit(Custom{checks.probabilities}, {site.in(1)}, {DataType::float32, {}})
           : site.scalar(0);
   give_total(site,
-             site.map(subtract, site.map({softplus}, x),
-                      site.map(multiply, x, site.map(add, site.in(1), zero))),
-             site.scalar(site.size(x)));
+             map(site, subtract, map(site, {softplus}, x),
+                 map(site, multiply, x, map(site, add, site.in(1), zero))),
+             site.scalar(site.size(x).pinned()));
 }
 
 inline void squared_error(Site& site) {
   require_shape(site, 1, "targets", site.shape(site.float_input(0)));
-  const Id errors = site.map(Function::subtract, site.in(0), site.float_input(1));
-  give_total(site, sum_of_squares(site, errors, axes_from(0, site.rank(errors))),
-             site.scalar(site.size(errors)));
+  const Id errors = map(site, Function::subtract, site.in(0), site.float_input(1));
+  give_total(site, sum_of_products(site, errors, errors, axes_from(0, site.rank(errors))),
+             site.scalar(site.size(errors).pinned()));
 }
 
 /// Adds the loss operators to `all`. `checks` must outlive the plans.
-inline void add_losses(Operators& all, const InputChecks& checks) {
-  all.push_back({"sennit.CrossEntropy", 2, 1, "smoothing mean",
-                 [&](Site& site) { cross_entropy(site, checks); }});
-  all.push_back({"sennit.Ctc", 3, 1, "blank mean", [&](Site& site) { ctc(site, checks); }});
-  all.push_back({"sennit.BinaryCrossEntropy", 2, 1, "mean",
-                 [&](Site& site) { binary_cross_entropy(site, checks); }});
-  all.push_back({"sennit.SquaredError", 2, 1, "mean", squared_error});
+inline void add_losses(std::vector<Definition>& all, const InputChecks& checks) {
+  // The rules need `checks`, so they are in the definitions and not in the schemas.
+  static constexpr Operator entropy{
+      "sennit.CrossEntropy", nullptr, 2, 1, {{"smoothing"}, {"mean"}}};
+  static constexpr Operator alignment{"sennit.Ctc", nullptr, 3, 1, {{"blank"}, {"mean"}}};
+  static constexpr Operator binary_entropy{"sennit.BinaryCrossEntropy", nullptr, 2, 1, {{"mean"}}};
+  static constexpr Operator squares{"sennit.SquaredError", nullptr, 2, 1, {{"mean"}}};
+  all.push_back({&entropy, nullptr, [&](Site& site) { cross_entropy(site, checks); }});
+  all.push_back({&alignment, nullptr, [&](Site& site) { ctc(site, checks); }});
+  all.push_back(
+      {&binary_entropy, nullptr, [&](Site& site) { binary_cross_entropy(site, checks); }});
+  all.push_back({&squares, nullptr, squared_error});
 }
 
 }  // namespace sennit::detail::rules

@@ -71,7 +71,7 @@ class SharingEditor {
   };
 
   explicit SharingEditor(Graph graph)
-      : before_(Access::data(graph)), flow_(before_), graph_(std::move(graph)) {
+      : before_(data_of(graph)), flow_(before_), graph_(std::move(graph)) {
     std::map<std::int32_t, std::int32_t> group_of;
     for (const auto& [name, value] : before_.parameters) {
       const std::int32_t first = original_of(value);
@@ -94,7 +94,7 @@ class SharingEditor {
 
   /// Makes all of the group's names refer to one parameter.
   void tie(const Group& group) {
-    GraphData& data = Access::data(graph_);
+    GraphData& data = data_of(graph_);
     const Value kept = before_.parameters.at(group.names[0]);
     settle(kept);
     for (const std::string& name : group.names) {
@@ -129,7 +129,7 @@ class SharingEditor {
 
   Graph finish() && {
     GraphBody body = rewritten(before_.body);
-    Access::data(graph_).body = std::move(body);
+    data_of(graph_).body = std::move(body);
     return std::move(graph_);
   }
 
@@ -151,14 +151,14 @@ class SharingEditor {
   /// Clears `may_be_merged`, so that a trainer of the rewritten graph does not ask for a choice
   /// again.
   void settle(Value value) {
-    auto& imported = Access::data(graph_).imported;
+    auto& imported = data_of(graph_).imported;
     if (imported.contains(value.id())) imported[value.id()].may_be_merged = false;
   }
 
   Value add_copy(const std::string& name, Value original) {
     const Value copy = share_weights(graph_, name, before_.constants[to_size(original.id())]);
     if (before_.imported.contains(original.id()))
-      Access::data(graph_).imported[copy.id()] = {.original = original};
+      data_of(graph_).imported[copy.id()] = {.original = original};
     return copy;
   }
 
@@ -171,7 +171,7 @@ class SharingEditor {
 
   // NOLINTNEXTLINE(misc-no-recursion): as deep as Ifs are nested
   GraphBody rewritten(const GraphBody& body) {
-    GraphBody& current = Access::data(graph_).body;
+    GraphBody& current = data_of(graph_).body;
     GraphBody outer = std::exchange(current, {});
     for (const GraphNode& old : body.nodes) {
       GraphNode node = old;
@@ -214,7 +214,7 @@ class SharingEditor {
       replace(inputs, tied_);
       const std::vector<Value> outputs =
           graph_.add_many(node.outputs.size(), node.op, inputs, node.attributes, node.name);
-      Access::data(graph_).body.nodes.back().unsupported = node.unsupported;
+      data_of(graph_).body.nodes.back().unsupported = node.unsupported;
       for (std::size_t i = 0; i < outputs.size(); ++i) {
         if (node.outputs[i]) replacements[node.outputs[i].id()] = outputs[i];
       }
@@ -257,10 +257,10 @@ inline Graph resolve_merged_tensors(Graph graph, const TrainOptions& options) {
     const NameChoice::Decision decision = choice.decide(layer + "weight");
     return decision.entry != nullptr && !decision.is_first;
   });
-  choice.require_valid(Access::data(graph));
-  if (Access::data(graph).imported.empty() && options.tied.empty() && options.separate.empty())
+  choice.require_valid(data_of(graph));
+  if (data_of(graph).imported.empty() && options.tied.empty() && options.separate.empty())
     return graph;
-  const GraphData before = Access::data(graph);
+  const GraphData before = data_of(graph);
   // A merged tensor has the name of only one of its layers. Options that select layers may mean to
   // train the others, so then only the full name freezes it for all.
   const NameChoice freezing{{"frozen", &options.frozen}, {"trained", &options.trained}};

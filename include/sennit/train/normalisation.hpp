@@ -10,7 +10,7 @@
 #include <vector>
 
 #include <sennit/core/array.hpp>
-#include <sennit/gemm/activation.hpp>
+#include <sennit/core/float_class.hpp>
 #include <sennit/train/stored_values.hpp>
 
 namespace sennit {

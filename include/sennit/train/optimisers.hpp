@@ -12,7 +12,7 @@
 
 #include <sennit/core/anywhere.hpp>
 #include <sennit/core/error.hpp>
-#include <sennit/gemm/activation.hpp>
+#include <sennit/core/float_class.hpp>
 
 namespace sennit {
 namespace detail {

@@ -1,13 +1,14 @@
 #pragma once
 
-#include <algorithm>
-#include <list>
 #include <memory>
 #include <span>
 #include <vector>
 
-#include <sennit/exec/plan_cache.hpp>
-#include <sennit/train/cpu_door.hpp>
+#include <sennit/ops/built_in.hpp>
+#include <sennit/plan/planner.hpp>
+#include <sennit/run/input_list.hpp>
+#include <sennit/run/plan_set.hpp>
+#include <sennit/train/cpu_training.hpp>
 #include <sennit/train/parameters.hpp>
 #include <sennit/train/step_queue.hpp>
 
@@ -26,11 +27,11 @@ class TrainingPlans {
                  .max_plans = options.max_plans,
                  .isa = options.isa},
         is_resident_(queue != nullptr) {
-    visible_.inputs = Access::data(graph).inputs;
-    require_distinct_inputs(visible_);
+    visible_ = data_of(graph).inputs;
+    require_distinct(visible_);
     graph.input("sennit.key", DataType::int32, Shape{2});
     graph.input("sennit.scale", DataType::float32, Shape{});
-    graph_ = std::move(Access::data(graph));
+    graph_ = std::move(data_of(graph));
     for (const Parameter& one : table.list)
       graph_.inputs.push_back({{one.name, DataType::float32, one.shape}, one.value});
     const std::size_t trained = table.count(Parameter::Role::trained);
@@ -38,49 +39,44 @@ class TrainingPlans {
     Target target = is_resident_ ? queue->target() : device.target();
     target.rewriter =
         make_rewriter(build,
-                      {visible_.inputs.size(), trained,
-                       table.count(Parameter::Role::statistic) - trained, table.list.size(), trains,
+                      {visible_.size(), trained, table.count(Parameter::Role::statistic) - trained,
+                       table.list.size(), trains,
                        device.multiplies_in(format) ? format : WeightFormat::f32, is_resident_},
                       options, target.backend != nullptr);
-    planner_ = make_planner(build, graph_, options_, target);
+    planner_ = make_planner(build, all_operators(build).library, graph_, options_, target);
   }
 
-  /// A graph that has only the inputs that a caller gives, to check a batch against.
-  [[nodiscard]] const GraphData& visible() const { return visible_; }
+  /// Returns the inputs that a caller gives.
+  [[nodiscard]] const std::vector<GraphInput>& visible() const { return visible_; }
   [[nodiscard]] const std::vector<Port>& outputs() const { return graph_.outputs; }
 
-  Execution& execution_for(const InputList& inputs) {
-    const auto found = std::ranges::find_if(
-        entries_, [&](const Entry& entry) { return fits(entry.keyed, inputs); });
-    if (found != entries_.end()) {
-      entries_.splice(entries_.begin(), entries_, found);
-    } else {
-      entries_.emplace_front(
-          PlanCache::in_order(inputs, [&](std::vector<TensorType> types, const auto& values) {
-            for (std::size_t i = types.size(); i < graph_.inputs.size(); ++i)
-              types.push_back(
-                  {graph_.inputs[i].port.type.value(), graph_.inputs[i].port.shape.value()});
-            return planner_->plan(types, is_resident_ ? std::span<const TensorRef>{} : values);
-          }));
-      if (std::ssize(entries_) > options_.max_plans) entries_.pop_back();
+  /// Checks a batch, and returns an execution that is bound to its shapes.
+  Execution& execution_for(std::span<const TensorRef> batch) {
+    view_inputs(visible_, batch, given_);
+    inputs_ = given_;
+    if (is_resident_) {
+      for (InputView& input : inputs_) input.values = nullptr;
     }
-    return entries_.front().execution;
+    for (std::size_t i = given_.size(); i < graph_.inputs.size(); ++i)
+      inputs_.push_back({graph_.inputs[i].port.type.value(), graph_.inputs[i].port.shape.value()});
+    CachedPlan* cached = plans_.find(inputs_).get();
+    if (cached == nullptr) cached = plans_.add(planner_->plan({inputs_}), options_.max_plans).get();
+    cached->sole_execution().bind(inputs_);
+    return cached->sole_execution();
   }
 
+  /// Returns the last batch, in the order of the graph's inputs.
+  [[nodiscard]] std::span<const InputView> batch() const { return given_; }
+
  private:
-  struct Entry {
-    explicit Entry(KeyedPlan plan) : keyed(std::move(plan)), execution(keyed.plan, false) {}
-
-    KeyedPlan keyed;
-    Execution execution;
-  };
-
-  GraphData visible_;
+  std::vector<GraphInput> visible_;
+  std::vector<InputView> given_;
+  std::vector<InputView> inputs_;  ///< The batch, and then the inputs that the trainer adds.
   GraphData graph_;
   ModelOptions options_;
   bool is_resident_;
-  std::unique_ptr<ModelPlanner> planner_;
-  std::list<Entry> entries_;  ///< The cached plans, most recently used first.
+  std::unique_ptr<Planner> planner_;
+  PlanSet plans_;
 };
 
 }  // namespace sennit::detail

@@ -6,10 +6,11 @@
 #include <memory>
 #include <vector>
 
-#include <sennit/exec/product_operation.hpp>
 #include <sennit/gemm/kernels.hpp>
-#include <sennit/graph/differentiate.hpp>
+#include <sennit/ops/matrix_product.hpp>
+#include <sennit/plan/backend.hpp>
 #include <sennit/train/cpu_device.hpp>
+#include <sennit/train/differentiate.hpp>
 #include <sennit/train/kernels/ctc.hpp>
 #include <sennit/train/kernels/dropout_mask.hpp>
 #include <sennit/train/kernels/layer_gradients.hpp>
@@ -28,15 +29,14 @@ class TrainingRewriter final : public Rewriter {
         reuse_(options.memory_reuse),
         on_device_(on_device) {}
 
-  void add_operators(Operators& all) override {
+  void add_operators(std::vector<Definition>& all) override {
     rules::add_losses(all, checks_);
-    all.push_back(
-        {"Gather", 2, 1, "axis", [this](Site& site) { rules::checked_gather(site, checks_); }});
+    all.push_back({&operators::Gather, nullptr,
+                   [this](Site& site) { rules::checked_gather(site, checks_); }});
     if (!ports_.trains) return;
-    all.push_back({"Dropout", 3, 2, "ratio seed",
+    all.push_back({&operators::Dropout, nullptr,
                    [this](Site& site) { rules::training_dropout(site, ports_.key); }});
-    all.push_back({"BatchNormalization", 5, 1, "epsilon momentum spatial=1 training_mode=0",
-                   [this](Site& site) {
+    all.push_back({&operators::BatchNormalization, nullptr, [this](Site& site) {
                      const bool learns =
                          ports_.is_statistic(site.in(3)) && ports_.is_statistic(site.in(4));
                      learns ? rules::training_batch_norm(site) : rules::batch_norm(site);
@@ -53,11 +53,8 @@ class TrainingRewriter final : public Rewriter {
     if (!ports_.trains) return;
     const Id loss = program.outputs[0];
     if (program.slots[loss].type != DataType::float32 || program.slots[loss].size() != 1) {
-      fail({"the loss is ",
-            to_string(program.slots[loss].type),
-            " of shape ",
-            {program.slots[loss].shape},
-            ", but must be one float32."});
+      fail({"the loss is ", to_string(program.slots[loss].type), " of shape ",
+            program.slots[loss].shape, ", but must be one float32."});
     }
     std::vector<Id> trained;
     trained.reserve(ports_.trained);
@@ -70,31 +67,29 @@ class TrainingRewriter final : public Rewriter {
     if (on_device_) program.device_outputs = program.outputs.size() - (ports_.is_resident ? 0 : 1);
   }
 
-  std::unique_ptr<StepKernel> make(const KernelSite& site) override {
-    const Primitive& primitive = site.step.primitive;
+  std::unique_ptr<Operation> make(const KernelSite& site) override {
+    const Step& step = site.step;
     const OpKernels& kernels = op_kernels(ThisBuild{}, isa_);
-    if (const auto* product = std::get_if<MatrixProduct>(&primitive);
-        product != nullptr && !site.constants[1])
-      return std::make_unique<GeneralProductOperation>(site, *product,
-                                                       product_kernels(product->format, isa_));
-    if (const auto* recurrence = std::get_if<Recurrence>(&primitive))
-      return std::make_unique<RecurrentOperation>(site, layer_of(site, *recurrence));
-    if (const auto* gradient = std::get_if<RecurrenceGradient>(&primitive)) {
-      return std::make_unique<RecurrentGradientOperation>(
+    if (const auto* product = step.as<MatrixProduct>();
+        product != nullptr && site.constants[1] == nullptr)
+      return make_general_product(*product, product_kernels(product->format, isa_));
+    if (const auto* recurrence = step.as<Recurrence>())
+      return make_operation<RecurrentOperation>(site, layer_of(site, *recurrence));
+    if (const auto* gradient = step.as<RecurrenceGradient>()) {
+      return make_operation<RecurrentGradientOperation>(
           site, *gradient, layer_of(site, gradient->forward),
           cell_of<true>(gradient->forward).backward(isa_));
     }
-    if (const auto* gradient = std::get_if<FilterGradient>(&primitive))
-      return std::make_unique<FilterGradientOperation>(gemm_kernels(ThisBuild{}, isa_), site,
-                                                       *gradient);
-    if (const auto* mask = std::get_if<DropoutMask>(&primitive))
-      return std::make_unique<DropoutMaskOperation>(*mask, site.outputs[0]);
-    if (const auto* scatter = std::get_if<ScatterAdd>(&primitive))
-      return std::make_unique<ScatterAddOperation>(kernels, site, *scatter);
-    if (const auto* loss = std::get_if<SoftmaxLoss>(&primitive))
-      return std::make_unique<SoftmaxLossOperation>(kernels, site, *loss);
-    if (const auto* loss = std::get_if<CtcLoss>(&primitive))
-      return std::make_unique<CtcOperation>(site, *loss);
+    if (const auto* gradient = step.as<FilterGradient>())
+      return make_operation<FilterGradientOperation>(gemm_kernels(ThisBuild{}, isa_), site,
+                                                     *gradient);
+    if (const auto* mask = step.as<DropoutMask>())
+      return make_operation<DropoutMaskOperation>(*mask, site.outputs[0]);
+    if (const auto* scatter = step.as<ScatterAdd>())
+      return make_operation<ScatterAddOperation>(kernels, site, *scatter);
+    if (const auto* loss = step.as<SoftmaxLoss>())
+      return make_operation<SoftmaxLossOperation>(kernels, site, *loss);
+    if (const auto* loss = step.as<CtcLoss>()) return make_operation<CtcOperation>(site, *loss);
     return nullptr;
   }
 
@@ -103,18 +98,18 @@ class TrainingRewriter final : public Rewriter {
   /// product is a dense layer if its second operand is a view of a parameter.
   void set_formats(Program& program) const {
     const auto is_parameter = [&](Id id) {
-      for (std::size_t step = 0;
-           (step = program.slots[id].step) != no_id && program.steps[step].is_view();)
-        id = program.steps[step].inputs[0];
+      while (program.producer(id) != nullptr && program.producer(id)->is_view())
+        id = program.producer(id)->inputs[0];
       return id >= ports_.parameter(0) && id < ports_.parameter(ports_.parameters);
     };
     for (Step& step : program.steps) {
-      if (auto* conv = std::get_if<Convolution>(&step.primitive)) conv->format = ports_.format;
-      if (auto* recurrence = std::get_if<Recurrence>(&step.primitive))
-        recurrence->format = ports_.format;
-      if (auto* product = std::get_if<MatrixProduct>(&step.primitive);
-          product != nullptr && is_parameter(step.inputs[1]))
-        product->format = ports_.format;
+      if (step.is<Convolution>() || (step.is<MatrixProduct>() && is_parameter(step.inputs[1])))
+        edit_layer(step).format = ports_.format;
+      if (const auto* recurrence = step.as<Recurrence>()) {
+        Recurrence rounding = *recurrence;
+        rounding.format = ports_.format;
+        step.primitive = std::move(rounding);
+      }
     }
   }
 
@@ -123,7 +118,7 @@ class TrainingRewriter final : public Rewriter {
   std::shared_ptr<RecurrentLayer> layer_of(const KernelSite& site, const Recurrence& recurrence) {
     auto& layer = layers_[{site.step.origin, recurrence.shape.inputs, recurrence.shape.hidden}];
     if (layer) return layer;
-    const PanelKernels& kernels = product_kernels(recurrence.format, isa_);
+    const GemmKernels& kernels = product_kernels(recurrence.format, isa_);
     layer = std::make_shared<RecurrentLayer>(recurrence, cell_of<true>(recurrence), kernels,
                                              ports_.trains ? &kernels : nullptr);
     layer->tape = RecurrentTape{reuse_};
@@ -137,5 +132,12 @@ class TrainingRewriter final : public Rewriter {
   InputChecks checks_;
   std::map<std::tuple<const GraphNode*, int64_t, int64_t>, std::shared_ptr<RecurrentLayer>> layers_;
 };
+
+SENNIT_COMPILED_ONCE std::shared_ptr<Rewriter> make_rewriter(ThisBuild /*build*/,
+                                                             const TrainingPorts& ports,
+                                                             const TrainOptions& options,
+                                                             bool on_device) {
+  return std::make_shared<TrainingRewriter>(ports, options, on_device);
+}
 
 }  // namespace SENNIT_KERNELS

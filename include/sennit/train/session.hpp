@@ -14,8 +14,10 @@
 #include <utility>
 #include <vector>
 
-#include <sennit/exec/model_io.hpp>
+#include <sennit/core/buffer.hpp>
 #include <sennit/rnn/checks.hpp>
+#include <sennit/run/model_io.hpp>
+#include <sennit/run/recorder.hpp>
 #include <sennit/train/clipping.hpp>
 #include <sennit/train/flat_state.hpp>
 #include <sennit/train/graph_hash.hpp>
@@ -62,8 +64,8 @@ class TrainingSession {
                  options.precision == Precision::float16
                      ? options.loss_scaling.value_or(LossScaling{})
                      : options.loss_scaling},
-        state(Access::data(graph), options, optimiser.states, *device),
-        constants_hash(hash_of_constants(Access::data(graph))),
+        state(data_of(graph), options, optimiser.states, *device),
+        constants_hash(hash_of_constants(data_of(graph))),
         network(without_weights(std::move(graph))),
         objective_(with_loss(network, loss)),
         training_(build, objective_, state.table, options, *device, true),
@@ -77,11 +79,11 @@ class TrainingSession {
     // As in PyTorch, weight decay leaves alone what the loss does not depend on, such as a second
     // head.
     std::set<std::int32_t> needed;
-    add_needed_values(Access::data(objective_).body, needed);
+    add_needed_values(data_of(objective_).body, needed);
     state.select_for_updates([&](Value value) { return needed.contains(value.id()); });
   }
 
-  [[nodiscard]] const std::vector<GraphInput>& inputs() const { return training_.visible().inputs; }
+  [[nodiscard]] const std::vector<GraphInput>& inputs() const { return training_.visible(); }
   [[nodiscard]] const Graph& objective() const { return objective_; }
   [[nodiscard]] int64_t arena_bytes() const { return arena_bytes_; }
 
@@ -91,7 +93,7 @@ class TrainingSession {
     float loss = 0;
     run(
         training_, inputs,
-        [&](const CompiledPlan& /*plan*/, std::size_t i) {
+        [&](const Binding& /*plan*/, std::size_t i) {
           return state.training_output(i, &loss, gradients);
         },
         profile);
@@ -149,10 +151,10 @@ class TrainingSession {
     }
     if (queue->is_full()) settle();
     if (!queued_) queued_ = make_queued_plans_(queue);
-    const InputList inputs{queued_->visible(), Access::data(given)};
-    Execution& execution = queued_->execution_for(inputs);
-    queue->push({execution, inputs, state, progress, options.clip_norm, has_bounded_rule()});
-    arena_bytes_ = std::max(arena_bytes_, execution.plan().device_arena_bytes);
+    Execution& execution = queued_->execution_for(tensors_of(given));
+    queue->push(
+        {execution, queued_->batch(), state, progress, options.clip_norm, has_bounded_rule()});
+    arena_bytes_ = std::max(arena_bytes_, execution.device_arena_bytes());
   }
 
   /// Waits for the enqueued steps and counts them. Throws what the first to fail would have thrown.
@@ -171,8 +173,8 @@ class TrainingSession {
 
   float evaluate(const Inputs& inputs) {
     Tensor loss;
-    run(evaluating_, inputs, [&](const CompiledPlan& plan, std::size_t /*output*/) {
-      return shaped(loss, plan.outputs[0]);
+    run(evaluating_, inputs, [&](const Binding& plan, std::size_t /*output*/) {
+      return shaped(loss, plan.outputs()[0]);
     });
     if (loss.size() != 1) fail({"the loss has shape ", {loss.shape()}, ", but must be one value."});
     return loss.values()[0];
@@ -180,15 +182,15 @@ class TrainingSession {
 
   Outputs predict(const Inputs& inputs) {
     Outputs outputs;
-    auto& data = Access::data(outputs);
+    auto& data = data_of(outputs);
     data.ports = ports_;
     data.tensors.resize(ports_->size());
-    const CompiledPlan& used =
-        run(predicting_, inputs, [&](const CompiledPlan& plan, std::size_t i) {
-          return shaped(data.tensors[i], plan.outputs[i]);
-        });
+    const Binding& used = run(predicting_, inputs, [&](const Binding& plan, std::size_t i) {
+      return shaped(data.tensors[i], plan.outputs()[i]);
+    });
     for (std::size_t i = 0; i < data.tensors.size(); ++i)
-      shaped(data.tensors[i], used.outputs[i]);  // an empty output was never asked for its address
+      shaped(data.tensors[i],
+             used.outputs()[i]);  // an empty output was never asked for its address
     return outputs;
   }
 
@@ -278,12 +280,12 @@ class TrainingSession {
 
   [[nodiscard]] Graph without_weights(Graph graph) const {
     for (const Parameter& one : state.table.list)
-      Access::data(graph).constants[to_size(one.value.id())] = nullptr;
+      data_of(graph).constants[to_size(one.value.id())] = nullptr;
     return graph;
   }
 
   static Graph with_loss(Graph graph, const Loss& loss) {
-    GraphData& data = Access::data(graph);
+    GraphData& data = data_of(graph);
     if (data.outputs.empty()) fail({"the graph has no output."});
     if (!loss) fail({"there is no loss."});
     const std::size_t parameters = data.parameters.size();
@@ -303,31 +305,26 @@ class TrainingSession {
   /// Runs the plan that fits `given`, and returns it. `output_at(plan, index)` gives an output's
   /// address.
   template <class OutputAt>
-  const CompiledPlan& run(TrainingPlans& plans, const Inputs& given, const OutputAt& output_at,
-                          Profile* profile = nullptr) {
+  const Binding& run(TrainingPlans& plans, const Inputs& given, const OutputAt& output_at,
+                     Profile* profile = nullptr) {
     std::vector<TensorRef> fetched;
-    if (!device->is_host()) fetched = device->on_host(Access::data(given));
-    const InputList inputs{plans.visible(), device->is_host() ? Access::data(given) : fetched};
-    Execution& execution = plans.execution_for(inputs);
-    const CompiledPlan& plan = execution.plan();
-    if (plan.arena_bytes > std::ssize(arena_)) {
-      arena_ = AlignedVector<std::byte>{};  // free the old arena before allocating the new one
-      arena_.resize(to_size(plan.arena_bytes));
-    }
-    arena_bytes_ = std::max(arena_bytes_, plan.arena_bytes + plan.device_arena_bytes);
+    if (!device->is_host()) fetched = device->on_host(tensors_of(given));
+    Execution& execution = plans.execution_for(device->is_host() ? tensors_of(given) : fetched);
+    const std::span<const InputView> inputs = plans.batch();
+    arena_bytes_ = std::max(arena_bytes_, execution.arena_bytes() + execution.device_arena_bytes());
     state.round();
     const std::uint64_t key = progress.key();
-    execution.set_arena(arena_.data());
-    execution.bind_addresses(
+    execution.begin(
+        arena_.hold(execution.arena_bytes()),
         [&](std::size_t i) {
-          if (i < inputs.size()) return inputs[i].bytes().data();
+          if (i < inputs.size()) return inputs[i].values;
           return state.added_input(i - inputs.size(), &key, &progress.loss_scale);
         },
-        [&](std::size_t i) { return output_at(plan, i); });
+        [&](std::size_t i) { return output_at(execution, i); });
     std::optional<Recorder> recorder;
-    if (profile != nullptr) recorder.emplace(plan, *profile);
+    if (profile != nullptr) recorder.emplace(execution, *profile);
     device->run(execution, recorder ? &*recorder : nullptr);
-    return plan;
+    return execution;
   }
 
   Graph objective_;
@@ -337,7 +334,7 @@ class TrainingSession {
   std::shared_ptr<const std::vector<Port>> ports_;
   std::function<std::unique_ptr<TrainingPlans>(StepQueue* queue)> make_queued_plans_;
   std::unique_ptr<TrainingPlans> queued_;  ///< Null until a step is enqueued.
-  AlignedVector<std::byte> arena_;
+  Buffer arena_;
   int64_t arena_bytes_ = 0;
   double losses_ = 0;  ///< The sum of the pending batches' losses.
 };

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include <sennit/core/naming.hpp>
 #include <sennit/train/graph_hash.hpp>
 #include <sennit/train/session_weights.hpp>
 
@@ -50,7 +51,7 @@ inline SettingList settings_of(const TrainingSession& session) {
 inline void require_graph(const TensorDict& dict, const std::string& key, const Graph& graph,
                           const char* difference) {
   const auto found = dict.metadata.find(key);
-  const std::string hash = graph_hash(Access::data(graph));
+  const std::string hash = graph_hash(data_of(graph));
   if (found == dict.metadata.end() || found->second == hash) return;
   fail({difference, " (the hash is ", printable(found->second), " there, but ", hash,
         " here). To start a new run from its weights, use read_weights and set_weights."});
@@ -87,8 +88,8 @@ inline void store_session(const TrainingSession& session, TensorDict& dict) {
   const FlatState& state = session.state;
   for (const auto& [key, value] : settings_of(session)) dict.metadata[key] = value;
   session.progress.store(dict);
-  dict.metadata[graph_key] = graph_hash(Access::data(session.network));
-  dict.metadata[loss_key] = graph_hash(Access::data(session.objective()));
+  dict.metadata[graph_key] = graph_hash(data_of(session.network));
+  dict.metadata[loss_key] = graph_hash(data_of(session.objective()));
   if (!session.constants_hash.empty()) dict.metadata[constants_key] = session.constants_hash;
   store_weights(session, "weights/", dict);
   for (int i = 0; i < session.optimiser.states; ++i)

@@ -17,7 +17,7 @@ inline void store_weights(const TrainingSession& session, const std::string& pre
                           TensorDict& dict) {
   const FlatState& state = session.state;
   const std::vector<float> all = state.read(state.master_weights(), Parameter::Role::frozen);
-  const GraphData& graph = Access::data(session.network);
+  const GraphData& graph = data_of(session.network);
   for (const auto& [name, value] : graph.parameters) {
     if (const Parameter* one = state.table.find(value)) {
       dict.set(prefix + name, FlatState::part(all, *one), one->shape);
@@ -38,7 +38,7 @@ inline std::vector<float> gather_weights(const TrainingSession& session, const s
         checked_weights(dict, prefix + one.name, one.shape, FlatState::part(all, one));
     std::ranges::copy(values, all.begin() + one.offset);
   }
-  const GraphData& graph = Access::data(session.network);
+  const GraphData& graph = data_of(session.network);
   for (const auto& [name, value] : graph.parameters) {
     const Parameter* one = state.table.find(value);
     if (!dict.contains(prefix + name) || (one != nullptr && one->name == name)) continue;

@@ -3,10 +3,11 @@
 // Training steps that a device takes by itself, while the host goes on.
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
-#include <sennit/exec/plan_cache.hpp>
+#include <sennit/run/execution.hpp>
 #include <sennit/train/flat_state.hpp>
 #include <sennit/train/progress.hpp>
 
@@ -15,7 +16,7 @@ namespace sennit::detail {
 /// One batch and its update.
 struct QueuedStep {
   Execution& execution;  ///< An execution of a plan that was made for the queue's target.
-  const InputList& inputs;
+  std::span<const InputView> inputs;
   FlatState& state;
   const TrainingProgress& progress;  ///< The counts without the steps that are still in the queue.
   float clip_norm;

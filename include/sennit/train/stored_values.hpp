@@ -11,8 +11,8 @@
 #include <string>
 #include <string_view>
 
+#include <sennit/core/float_class.hpp>
 #include <sennit/core/tensor.hpp>
-#include <sennit/gemm/activation.hpp>
 #include <sennit/io/file_format.hpp>
 #include <sennit/io/tensor_dict.hpp>
 

@@ -6,13 +6,22 @@
 #include <utility>
 #include <vector>
 
-#include <sennit/exec/executors.hpp>
+#include <sennit/run/executors.hpp>
 #include <sennit/train/merged_tensors.hpp>
 #include <sennit/train/session_store.hpp>
 #include <sennit/train/training_mode.hpp>
 #include <sennit/train/weights.hpp>
 
 namespace sennit {
+
+class Trainer;
+
+namespace detail {
+
+/// Returns a trainer's session, once its enqueued steps are over.
+inline TrainingSession& session_of(const Trainer& trainer);
+
+}  // namespace detail
 
 /// Trains a network's parameters, on the device of its context.
 ///
@@ -32,7 +41,7 @@ class Trainer {
                                  detail::has_bounded_rule(optimiser)};
     auto device =
         detail::DeviceOf<AnyContext>::make(Build{}, context, optimiser, options, executor);
-    const std::string name = detail::Access::data(network).name;
+    const std::string name = detail::data_of(network).name;
     detail::naming(name, [&] {
       network = detail::resolve_merged_tensors(detail::without_training_mode(std::move(network)),
                                                options);
@@ -51,7 +60,7 @@ class Trainer {
 
   /// Every parameter of the network in alphabetical order, with what training does to it.
   [[nodiscard]] std::vector<ParameterInfo> parameters() const {
-    const detail::GraphData& graph = detail::Access::data(session().network);
+    const detail::GraphData& graph = detail::data_of(session().network);
     std::vector<ParameterInfo> all;
     for (const auto& [name, value] : graph.parameters) {
       if (const detail::Parameter* one = session().state.table.find(value)) {
@@ -137,7 +146,7 @@ class Trainer {
   [[nodiscard]] TensorDict narrow_weights() const {
     TensorDict dict = weights();
     detail::narrow_format.mark(dict);
-    for (const auto& [name, value] : detail::Access::data(session().network).parameters) {
+    for (const auto& [name, value] : detail::data_of(session().network).parameters) {
       const detail::Parameter* one = session().state.table.find(value);
       if (one != nullptr && one->depth > 0)
         detail::narrow_tensor(dict, name, one->depth,
@@ -151,7 +160,7 @@ class Trainer {
   void set_weights(const TensorDict& weights) {
     detail::FlatState& state = session().state;
     named([&] {
-      const detail::GraphData& graph = detail::Access::data(session().network);
+      const detail::GraphData& graph = detail::data_of(session().network);
       TensorDict plain = detail::plain_weights(weights);
       detail::add_missing_copies(plain, graph);
       detail::require_taken(plain, graph);
@@ -176,7 +185,7 @@ class Trainer {
     const TensorDict dict = detail::plain_weights(narrow_weights());
     Graph graph = session().network;
     for (const detail::Parameter& one : session().state.table.list)
-      detail::Access::data(graph).constants[detail::to_size(one.value.id())] =
+      detail::data_of(graph).constants[detail::to_size(one.value.id())] =
           std::make_shared<const Tensor>(dict.get<float>(one.name));
     return graph;
   }
@@ -189,7 +198,7 @@ class Trainer {
   void load(const TensorDict& dict) { detail::load_session(session(), dict); }
 
  private:
-  friend detail::Access;
+  friend detail::TrainingSession& detail::session_of(const Trainer& trainer);
   using Role = detail::Parameter::Role;
 
   /// The session, whose enqueued steps may still be under way.
@@ -205,15 +214,21 @@ class Trainer {
   }
 
   [[nodiscard]] const std::string& name() const {
-    return detail::Access::data(unsettled().network).name;
+    return detail::data_of(unsettled().network).name;
   }
 
   template <class Body>
   auto named(const Body& body) const -> decltype(body()) {
-    return detail::naming(detail::Access::data(session().network).name, body);
+    return detail::naming(detail::data_of(session().network).name, body);
   }
 
   std::unique_ptr<detail::TrainingSession> session_;
 };
+
+namespace detail {
+
+inline TrainingSession& session_of(const Trainer& trainer) { return trainer.session(); }
+
+}  // namespace detail
 
 }  // namespace sennit

@@ -49,15 +49,16 @@ class TrainingModeRemover {
     if (node.attributes.get<int64_t>("training_mode", 0) != 1 && node.outputs.size() <= 1) return;
     if (node.inputs.size() != 5 || node.outputs.empty()) return;  // planning will refuse it
     if (!parameters_.contains(node.inputs[3].id()) || !parameters_.contains(node.inputs[4].id())) {
-      fail({"the batch norm \"", node.name,
+      fail(ErrorCode::unsupported,
+           {"the batch norm \"", node.name,
             "\" is in training mode, but its running mean and variance are no parameters, so "
             "they cannot be kept; export it with running statistics."});
     }
     for (std::size_t i = 1; i < node.outputs.size(); ++i) {
       if (node.outputs[i] && read_.contains(node.outputs[i].id()))
-        fail({"output ", i, " of the batch norm \"", node.name,
-              "\" is read, but a trainer keeps the statistics itself; ",
-              "export it without that output."});
+        fail(ErrorCode::unsupported, {"output ", i, " of the batch norm \"", node.name,
+                                      "\" is read, but a trainer keeps the statistics itself; ",
+                                      "export it without that output."});
     }
     node.outputs.resize(1);
     Attributes others;
@@ -74,7 +75,7 @@ class TrainingModeRemover {
 };
 
 inline Graph without_training_mode(Graph graph) {
-  TrainingModeRemover{Access::data(graph)}.run();
+  TrainingModeRemover{data_of(graph)}.run();
   return graph;
 }
 

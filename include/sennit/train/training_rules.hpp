@@ -2,10 +2,12 @@
 
 // The operators that mean something else in training.
 
-#include <sennit/graph/rules/movement.hpp>
-#include <sennit/graph/rules/reductions.hpp>
-#include <sennit/graph/rules/shapes.hpp>
+#include <sennit/ops/custom.hpp>
+#include <sennit/ops/gather.hpp>
+#include <sennit/ops/normalisations.hpp>
+#include <sennit/ops/shapes.hpp>
 #include <sennit/train/input_checks.hpp>
+#include <sennit/train/primitives.hpp>
 
 namespace sennit::detail::rules {
 
@@ -20,50 +22,51 @@ inline void training_batch_norm(Site& site) {
   const Id x = site.float_input(0);
   Axes axes = axes_from(0, site.rank(x));
   axes.erase(axes.begin() + 1);
-  const Shape channels{site.shape(x)[1]};
+  const Extents channels{site.extent(x, 1)};
   if (site.size(x) == 0) fail({"the batch is empty."});
-  const auto count = static_cast<double>(site.size(x)) / static_cast<double>(channels[0]);
+  const auto count = static_cast<double>((site.size(x) / channels[0]).pinned());
   if (count == 1)
     fail({"in training it needs two values or more of each channel, but the batch has one."});
 
-  const Id centre = site.reduce(Reduction::mean, x, axes);
-  const Id centred = site.map(subtract, x, centre);
-  const Id rest = site.reduce(Reduction::mean, centred, axes);
-  const Id minus_rest = site.scaled(rest, -1);
+  const Id centre = reduce_axes(site, Reduction::mean, x, axes);
+  const Id centred = map(site, subtract, x, centre);
+  const Id rest = reduce_axes(site, Reduction::mean, centred, axes);
+  const Id minus_rest = scaled(site, rest, -1);
   const Id variance =
-      site.map({multiply_add, 0, infinity},
-               {rest, minus_rest, site.sum_of_products(centred, centred, axes, Reduction::mean)},
-               DataType::float32);
+      map(site, {multiply_add, 0, infinity},
+          {rest, minus_rest, sum_of_products(site, centred, centred, axes, Reduction::mean)},
+          DataType::float32);
   const Id inverse = inverse_deviation(site, variance);
   const auto per_channel = [&](std::size_t input) {
     return site.reshape(site.float_input(input, channels), site.shape(centre));
   };
-  const Id a = site.map(multiply, per_channel(1), inverse);
-  const Id y = site.multiply_add(centred, a, site.multiply_add(minus_rest, a, per_channel(2)));
+  const Id a = map(site, multiply, per_channel(1), inverse);
+  const Id y =
+      multiply_and_add(site, centred, a, multiply_and_add(site, minus_rest, a, per_channel(2)));
   site.give(y);
 
   const float momentum = site.number("momentum", 0.9F);
   const auto move = [&](std::size_t input, Id value, double factor) {
     const Id old = site.update_of(site.float_input(input, channels));
-    site.update_of(site.in(input)) = site.multiply_add(
-        site.reshape(value, channels), site.scalar(factor * static_cast<double>(1 - momentum)),
-        site.scaled(old, momentum));
+    site.update_of(site.in(input)) = multiply_and_add(
+        site, site.reshape(value, channels),
+        site.scalar(factor * static_cast<double>(1 - momentum)), scaled(site, old, momentum));
   };
-  move(3, site.map(add, centre, rest), 1);
+  move(3, map(site, add, centre, rest), 1);
   move(4, variance, count / (count - 1));
 
   site.set_gradient(
       y, {{x, site.in(1), site.in(2)}, [=](Emitter& e, Id dy) {
-            const Id of_shift = e.reduce(Reduction::sum, dy, axes);
-            const Id of_scale =
-                e.map(multiply,
-                      e.multiply_add(minus_rest, of_shift, e.sum_of_products(dy, centred, axes)),
-                      inverse);
-            const Id share = e.scaled(a, -1 / count);
-            const Id p = e.map(multiply, e.map(multiply, share, inverse), of_scale);
-            const Id q = e.multiply_add(share, of_shift, e.map(multiply, p, minus_rest));
-            return std::vector{e.multiply_add(dy, a, e.multiply_add(centred, p, q)), of_scale,
-                               of_shift};
+            const Id of_shift = reduce_axes(e, Reduction::sum, dy, axes);
+            const Id of_scale = map(
+                e, multiply,
+                multiply_and_add(e, minus_rest, of_shift, sum_of_products(e, dy, centred, axes)),
+                inverse);
+            const Id share = scaled(e, a, -1 / count);
+            const Id p = map(e, multiply, map(e, multiply, share, inverse), of_scale);
+            const Id q = multiply_and_add(e, share, of_shift, map(e, multiply, p, minus_rest));
+            return std::vector{multiply_and_add(e, dy, a, multiply_and_add(e, centred, p, q)),
+                               of_scale, of_shift};
           }});
 }
 
@@ -77,27 +80,28 @@ inline void training_dropout(Site& site, Id key) {
     fail({"ratio is ", std::to_string(ratio), ", but must be from 0 to below 1."});
   if (ratio == 0 || site.size(x) == 0) return dropout(site);
   // An image's mask is drawn in NHWC, which is most likely the image's own layout.
-  const Shape s = site.shape(x);
-  Id mask = site.emit(DropoutMask{ratio, static_cast<std::uint32_t>(site.node().outputs[0].id())},
-                      {key}, {DataType::float32, s.size() == 4 ? Shape{s[0], s[2], s[3], s[1]} : s},
-                      8 * static_cast<double>(site.size(x)));
+  const Extents s = site.shape(x);
+  Id mask =
+      site.emit(DropoutMask{ratio, static_cast<std::uint32_t>(site.node().outputs[0].id())}, {key},
+                {DataType::float32, s.size() == 4 ? Extents{s[0], s[2], s[3], s[1]} : s},
+                {{8, site.size(x)}});
   if (s.size() == 4) mask = site.permute(mask, {0, 3, 1, 2});
-  site.give(site.map(Function::multiply, x, mask));
-  if (site.node().outputs.size() > 1) site.give(site.cast(mask, DataType::boolean));
+  site.give(map(site, Function::multiply, x, mask));
+  if (site.node().outputs.size() > 1) site.give(cast_to(site, mask, DataType::boolean));
 }
 
 inline void checked_gather(Site& site, const InputChecks& checks) {
   const Id indices = site.in(1);
   const DataType type = site.type(indices);
   const std::size_t axis = Site::axis(site.integer("axis", 0), site.rank(site.in(0)));
-  const int64_t extent = site.shape(site.in(0))[axis];
+  const Extent extent = site.extent(site.in(0), axis);
   if (site.is_constant(indices) || (type != DataType::int32 && type != DataType::int64) ||
       extent > INT32_MAX)
     return gather(site);
-  site.give(site.gather(site.in(0),
-                        site.emit(Custom{&checks.indices}, {indices, site.constant(Shape{extent})},
-                                  {DataType::int32, site.shape(indices)}),
-                        axis, true));
+  site.give(gather_along(site, site.in(0),
+                         site.emit(Custom{checks.indices}, {indices, site.integers({extent})},
+                                   {DataType::int32, site.shape(indices)}),
+                         axis, true));
 }
 
 }  // namespace sennit::detail::rules

@@ -11,9 +11,9 @@
 #include <string>
 #include <vector>
 
+#include <sennit/core/naming.hpp>
 #include <sennit/gemm/rounding.hpp>
 #include <sennit/graph/graph.hpp>
-#include <sennit/graph/naming.hpp>
 #include <sennit/io/safetensors.hpp>
 #include <sennit/train/merged_tensors.hpp>
 #include <sennit/train/stored_values.hpp>
@@ -73,7 +73,8 @@ inline Array<float> widen_integers(const TensorDict& dict, const std::string& na
   const int64_t size = count_values({"the weights", name}, extents);
   const int64_t rows = std::ssize(scales);
   if (rows == 0 || size % rows != 0)
-    fail({"\"", name, "\" has ", size, " values, but ", rows, " scales."});
+    fail(ErrorCode::malformed_file,
+         {"\"", name, "\" has ", size, " values, but ", rows, " scales."});
   const int64_t depth = size / rows;
   const int64_t groups = ceil_div(depth, group_weights);
   const bool paired = dict.contains(name + ":multipliers");
@@ -199,7 +200,7 @@ inline void require_taken(const TensorDict& weights, const GraphData& graph) {
 
 /// Returns a copy of each of the graph's parameters, by name.
 [[nodiscard]] inline TensorDict weights_of(const Graph& graph) {
-  const detail::GraphData& data = detail::Access::data(graph);
+  const detail::GraphData& data = detail::data_of(graph);
   TensorDict dict;
   for (const auto& [name, value] : data.parameters) {
     const Tensor& tensor = *data.constants[detail::to_size(value.id())];
@@ -216,17 +217,17 @@ inline void require_taken(const TensorDict& weights, const GraphData& graph) {
 /// meant for one of its layers. After an error the graph is as it was.
 inline void set_weights(Graph& graph, const TensorDict& weights) {
   using namespace detail;
-  graph = naming(Access::data(graph).name + ": the weights do not fit", [&] {
+  graph = naming(data_of(graph).name + ": the weights do not fit", [&] {
     TensorDict plain = plain_weights(weights);
     Graph result = graph;
     restore_attention_biases(
         result, [&](const std::string& layer) { return plain.contains(layer + "bias"); });
     std::set<std::string> copied;
     for (const std::string& name : plain.names())
-      copied.insert(copied_parameter(name, Access::data(result)));
+      copied.insert(copied_parameter(name, data_of(result)));
     copied.erase("");
     if (!copied.empty()) result = with_separate(std::move(result), copied);
-    GraphData& data = Access::data(result);
+    GraphData& data = data_of(result);
     add_missing_copies(plain, data);
     require_taken(plain, data);
     for (const std::string& name : undecided_merged_tensors(data))

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include <sennit/conv/shape.hpp>
-#include <sennit/core/access.hpp>
 #include <sennit/core/operands.hpp>
 #include <sennit/cuda/conv/planner.cuh>
 #include <sennit/cuda/core/context.cuh>
@@ -35,7 +34,7 @@ class Conv2d {
          const Conv2dOptions& options = {})
       : shape_(shape),
         geometry_(detail::check_shape(shape)),
-        activation_(detail::Access::rule(options.activation)),
+        activation_(detail::rule_of(options.activation)),
         choice_(detail::gpu::plan_conv<Precision>(device_, geometry_, options)) {
     if (std::same_as<Precision, bf16>) device_.require_capability("bf16", 80);
     detail::check_parameters(geometry_, addresses(weights), addresses(bias));
@@ -74,7 +73,7 @@ class Conv2d {
   /// no allocation. A weight that `Precision` cannot hold is not refused, but makes its outputs
   /// NaN.
   void set_weights(Context& context, Span<const float> weights, Span<const float> bias) {
-    const auto claim = detail::Access::resources(context).enter("Conv2d", device_);
+    const auto claim = detail::resources_of(context).enter("Conv2d", device_);
     detail::check_parameters(geometry_, addresses(weights), addresses(bias));
     device_.require_holds({"Conv2d", "weights"}, addresses(weights));
     device_.require_holds({"Conv2d", "bias"}, addresses(bias));
@@ -151,7 +150,7 @@ class Conv2d {
   /// It allocates, and waits for the context's stream. Returns the times in the variants' order.
   std::vector<Timed<ConvVariant>> tune(Context& context) {
     namespace gpu = detail::gpu;
-    gpu::Resources& resources = detail::Access::resources(context);
+    gpu::Resources& resources = detail::resources_of(context);
     const auto claim = resources.enter("Conv2d", device_);
     gpu::require_tunable("Conv2d", resources);
     const std::int64_t inputs = shape_.input_size();
@@ -174,7 +173,7 @@ class Conv2d {
   [[nodiscard]] std::int64_t workspace_bytes() const { return choice().workspace_bytes(); }
 
  private:
-  friend detail::Access;
+  friend Context;  // `Context::reserve` calls the layer's private `reserve`.
 
   template <class T>
   static std::span<T> addresses(Span<T> values) {
@@ -201,7 +200,7 @@ class Conv2d {
   template <class T>
   void run_views(Context& context, const View<const T, 4>& input, const View<T, 4>& output,
                  const std::optional<View<const T, 4>>& residual) const {
-    detail::gpu::Resources& resources = detail::Access::resources(context);
+    detail::gpu::Resources& resources = detail::resources_of(context);
     const auto claim = resources.enter("Conv2d", device_);
     detail::require_operand({"Conv2d", "input"}, input, geometry_.input_shape(),
                             detail::conv_input_axes);

@@ -9,6 +9,7 @@
 
 #include <sennit/cuda/conv/tensors.cuh>
 #include <sennit/cuda/core/algorithms.cuh>
+#include <sennit/cuda/gemm/formulas.cuh>
 #include <sennit/gemm/activation.hpp>
 
 namespace sennit::detail::gpu {
@@ -76,21 +77,26 @@ struct Epilogue {
   }
 
  private:
+  template <Function F>
+  static SENNIT_DEVICE float activated(float x, float alpha = 0, float beta = 0) {
+    return flushed_result_of<F>(x, x, alpha, beta);
+  }
+
   template <int Count>
   SENNIT_DEVICE void activate(Floats<Count>& sums) const {
+    static_assert(ActivationRule::functions == 4, "An epilogue's function needs a branch.");
     if (kind == ActivationRule::Kind::silu) {
       SENNIT_DEVICE_UNROLL
-      for (float& x : sums.values) x *= quick_reciprocal(1 + expf(-x));
+      for (float& x : sums.values) x = activated<Function::silu>(x);
     } else if (kind == ActivationRule::Kind::hard_swish) {
       SENNIT_DEVICE_UNROLL
-      for (float& x : sums.values) x *= fminf(fmaxf(x * (1.0F / 6) + 0.5F, 0), 1);
+      for (float& x : sums.values)
+        x = activated<Function::hard_swish>(x, ActivationRule::swish_slope,
+                                            ActivationRule::swish_offset);
     } else {
       SENNIT_DEVICE_UNROLL
-      for (float& x : sums.values) {
-        x = x < 0 ? x * slope : x;
-        x = x < low ? low : x;
-        x = x > high ? high : x;
-      }
+      for (float& x : sums.values)
+        x = activated<Function::clamp>(activated<Function::leaky_relu>(x, slope), low, high);
     }
   }
 };

@@ -32,7 +32,8 @@ class Temporaries {
   char* allocate(std::size_t bytes) {
     const int64_t taken = round_up(static_cast<int64_t>(bytes), 256);
     if (taken > left_) {
-      fail({"CUDA: this version of Thrust asks for ", bytes, " bytes of scratch, but only ", left_,
+      fail(ErrorCode::unsupported,
+           {"CUDA: this version of Thrust asks for ", bytes, " bytes of scratch, but only ", left_,
             " are set aside for it."});
     }
     left_ -= taken;

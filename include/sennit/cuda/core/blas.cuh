@@ -51,8 +51,10 @@ struct Gemm {
 inline void check(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   static_cast<void>(cudaGetLastError());
-  fail({"CUDA: ", status == CUBLAS_STATUS_ALLOC_FAILED ? "out of device memory" : "an error",
-        " in cuBLAS (", cublasGetStatusName(status), ")."});
+  const bool lacks_memory = status == CUBLAS_STATUS_ALLOC_FAILED;
+  fail(lacks_memory ? ErrorCode::out_of_memory : ErrorCode::device,
+       {"CUDA: ", lacks_memory ? "out of device memory" : "an error", " in cuBLAS (",
+        cublasGetStatusName(status), ")."});
 }
 
 /// A cuBLAS handle borrowed from a process-wide pool. `cublasDestroy` waits for the whole device,
@@ -110,7 +112,8 @@ class BlasHandle {
     unsigned long long id = 0;
     if (function == nullptr ||
         reinterpret_cast<decltype(&cuCtxGetId)>(function)(nullptr, &id) != CUDA_SUCCESS)
-      fail({"CUDA: the driver does not tell its current context (cuCtxGetId failed)."});
+      fail(ErrorCode::device,
+           {"CUDA: the driver does not tell its current context (cuCtxGetId failed)."});
     return id;
   }
 

@@ -31,7 +31,8 @@ inline void check(cudaError_t status, std::string_view doing) {
         "the default stream cannot be used while a blocking stream is being captured; give the "
         "context a stream of its own";
   }
-  fail({"CUDA: ", plainly, " (", cudaGetErrorName(status), " while ", doing, ")."});
+  fail(status == cudaErrorMemoryAllocation ? ErrorCode::out_of_memory : ErrorCode::device,
+       {"CUDA: ", plainly, " (", cudaGetErrorName(status), " while ", doing, ")."});
 }
 
 /// While this guard lives, its thread may allocate, free, and wait for streams and events while a

@@ -9,7 +9,6 @@
 #include <optional>
 #include <utility>
 
-#include <sennit/core/access.hpp>
 #include <sennit/core/claim.hpp>
 #include <sennit/core/error.hpp>
 #include <sennit/cuda/core/blas.cuh>
@@ -176,6 +175,17 @@ class Resources {
 }  // namespace detail::gpu
 
 namespace cuda {
+class Context;
+}  // namespace cuda
+
+namespace detail {
+
+/// Returns a context's stream and scratch memory. Throws if the context has been moved from.
+inline gpu::Resources& resources_of(const cuda::Context& context);
+
+}  // namespace detail
+
+namespace cuda {
 
 /// A stream of the caller's, and the scratch memory of the runs on it: all that a run needs besides
 /// its plan and tensors.
@@ -202,21 +212,20 @@ class Context {
   /// graph. Otherwise its first run does both.
   template <class Plan>
   void reserve(const Plan& plan) {
-    detail::Access::reserve(plan, resources());
+    plan.reserve(resources());
   }
 
   /// Reserves what a recurrent layer needs for every run of up to `{.steps, .batch}`.
   template <class Plan>
-  void reserve(const Plan& plan, const typename detail::Access::BoundOf<Plan>::Type& bound) {
-    detail::Access::reserve(plan, resources(), bound);
+  void reserve(const Plan& plan, const typename Plan::Bound& bound) {
+    plan.reserve(resources(), bound);
   }
 
   /// Reserves what a recurrent layer needs to train under the policy `reuse`, which may be less
   /// than it needs for all three policies.
   template <class Plan>
-  void reserve(const Plan& plan, const typename detail::Access::BoundOf<Plan>::Type& bound,
-               typename detail::Access::ReuseOf<Plan>::Type reuse) {
-    detail::Access::reserve(plan, resources(), bound, reuse);
+  void reserve(const Plan& plan, const typename Plan::Bound& bound, typename Plan::Reuse reuse) {
+    plan.reserve(resources(), bound, reuse);
   }
 
   /// Enqueues a copy between buffers of one size, each on the host or on the device. Both must last
@@ -232,7 +241,7 @@ class Context {
   }
 
  private:
-  friend detail::Access;
+  friend detail::gpu::Resources& detail::resources_of(const cuda::Context& context);
 
   template <class T>
   void copy_values(Span<const T> from, Span<T> to) const {
@@ -251,4 +260,10 @@ class Context {
 };
 
 }  // namespace cuda
+
+namespace detail {
+
+inline gpu::Resources& resources_of(const cuda::Context& context) { return context.resources(); }
+
+}  // namespace detail
 }  // namespace sennit

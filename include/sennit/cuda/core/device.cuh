@@ -39,7 +39,8 @@ struct Device {
 
   void require_capability(std::string_view what, int least) const {
     if (capability >= least) return;
-    fail({"CUDA: device ", index, " is too old: it has compute capability ", capability / 10, ".",
+    fail(ErrorCode::device,
+         {"CUDA: device ", index, " is too old: it has compute capability ", capability / 10, ".",
           capability % 10, ", but ", what, " needs ", least / 10, ".", least % 10, " or later."});
   }
 

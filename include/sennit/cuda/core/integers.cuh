@@ -16,8 +16,8 @@ inline constexpr int64_t max_count = int64_t{1} << 30;
 
 inline int checked_count(Subject subject, int64_t count) {
   if (count > max_count) {
-    fail({subject.operation, ": ", subject.name, " is ", count,
-          ", but must be at most 2^30 on a GPU."});
+    fail(ErrorCode::limit_exceeded, {subject.operation, ": ", subject.name, " is ", count,
+                                     ", but must be at most 2^30 on a GPU."});
   }
   return static_cast<int>(count);
 }

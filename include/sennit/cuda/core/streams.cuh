@@ -92,7 +92,8 @@ Graph capture(const Enqueue& enqueue) {
     check(cudaGraphInstantiateWithFlags(&graph, recorded.get(), 0), "instantiating a graph");
     return Graph{graph};
   }
-  fail({"CUDA: the capture of a graph was invalidated ", attempts,
+  fail(ErrorCode::device,
+       {"CUDA: the capture of a graph was invalidated ", attempts,
         " times in a row; if another thread calls cudaDeviceSynchronize, let it wait for its own "
         "streams instead."});
 }

@@ -11,7 +11,8 @@
 
 #include <sennit/cuda/exec/steps.cuh>
 #include <sennit/cuda/ops/operation.cuh>
-#include <sennit/exec/steps.hpp>
+#include <sennit/plan/step_order.hpp>
+#include <sennit/run/recorder.hpp>
 
 namespace sennit::detail::gpu {
 
@@ -89,7 +90,7 @@ class DeviceRun {
   /// Moves the count of the lanes' refused cooperative launches to the caller's context.
   void report_fallbacks(cuda::Context& context) const {
     for (const Lane& lane : lanes_)
-      Access::resources(context).take_fallbacks(Access::resources(lane.context));
+      resources_of(context).take_fallbacks(resources_of(lane.context));
   }
 
  private:
@@ -110,8 +111,8 @@ class DeviceRun {
   }
 
   void take_arena(cudaStream_t stream) {
-    execution_.set_arena(
-        pool_->arena.hold(stream, execution_.plan().device_arena_bytes, "a model's arena"), true);
+    execution_.set_device_arena(
+        pool_->arena.hold(stream, execution_.device_arena_bytes(), "a model's arena"));
   }
 
   /// Returns the GPU's operation for a step, or null if the step is the host's or only gathers
@@ -130,15 +131,14 @@ class DeviceRun {
         if (earlier >= turn.first) node.dependencies.push_back(earlier - turn.first);
       }
     }
-    const StepDag dag{std::move(nodes)};
-    auto steps = Access::make<cuda::Steps>(dag);
+    const StepDag dag = make_dag(std::move(nodes));
+    auto steps = make_cuda_steps(dag);
     deal_out(steps);
-    turn.launches = Access::execution(steps);
+    turn.launches = launches_of(steps);
     while (done_.size() < turn.launches.size()) done_.push_back(make_event());
     for (const Launch& launch : turn.launches) {
       while (lanes_.size() <= launch.stream)
-        Access::resources(lanes_.emplace_back().context)
-            .share_cooperative_turn(pool_->cooperative_turn);
+        resources_of(lanes_.emplace_back().context).share_cooperative_turn(pool_->cooperative_turn);
       if (const DeviceOperation* kernel = operation(turn.first + launch.step))
         kernel->reserve(lanes_[launch.stream].context);
     }
@@ -203,7 +203,7 @@ class DeviceRun {
   }
 
   Execution& execution_;
-  const std::vector<CompiledPlan::Call>& calls_;
+  const std::vector<Plan::Call>& calls_;
   std::shared_ptr<DevicePool> pool_;
   std::vector<Lane>& lanes_;
   std::vector<Event> done_;  ///< An event for the end of each step of a turn.

@@ -9,52 +9,57 @@
 #include <sennit/cuda/exec/recurrent_operation.cuh>
 #include <sennit/cuda/ops/reduce.cuh>
 #include <sennit/cuda/ops/window.cuh>
-#include <sennit/exec/recurrent_cells.hpp>
+#include <sennit/ops/reduce.hpp>
+#include <sennit/ops/sequence_lengths.hpp>
+#include <sennit/ops/window.hpp>
+#include <sennit/plan/backend.hpp>
 
 namespace sennit::detail::gpu {
 
 class GpuKernels : public Backend {
  public:
+  void prepare(Program& program) const override { check_lengths_on_host(program); }
+
   [[nodiscard]] bool has_kernel(const Program& program, const Step& step) const override {
     const auto slot = [&](std::size_t input) -> const Slot& {
       return program.slots[step.inputs[input]];
     };
     if (!takes_tensors(program, step, step.is<Recurrence>())) return false;
-    if (step.is<Convolution>()) return slot(1).data != nullptr;
-    if (step.is<MatrixProduct>()) return slot(1).data && slot(1).shape.size() == 2;
-    if (const auto* map = std::get_if<Map>(&step.primitive)) return device_has(map->function);
-    if (step.is<Recurrence>() && std::get<Recurrence>(step.primitive).custom) return false;
+    if (step.is<Convolution>()) return slot(1).is_stored();
+    if (step.is<MatrixProduct>()) return slot(1).is_stored() && slot(1).shape.size() == 2;
+    if (const Map* map = map_of(&step)) return device_has(map->function);
+    if (step.is<Recurrence>() && step.as<Recurrence>()->custom) return false;
     for (std::size_t i = Recurrence::w; step.is<Recurrence>() && i <= Recurrence::unit_weights;
          ++i) {
-      if (step.inputs[i] != no_id && !slot(i).data) return false;
+      if (step.inputs[i] != no_id && !slot(i).is_stored()) return false;
     }
-    return step.is<Recurrence>() || step.is<Window>() || step.is<Reduction>() ||
-           step.is<Concat>() || step.is<Relayout>();
+    return step.is<Recurrence>() || step.is<Windowed>() || step.is<Reduce>() || step.is<Concat>() ||
+           step.is<Relayout>();
   }
 
   std::unique_ptr<StepKernel> make(const KernelSite& site) override {
-    const Primitive& primitive = site.step.primitive;
+    const Step& step = site.step;
     const Strided& input = site.inputs[0];
     const Strided& output = site.outputs[0];
-    if (const auto* conv = std::get_if<Convolution>(&primitive))
+    if (const auto* conv = step.as<Convolution>())
       return std::make_unique<LayerOperation>(
-          site, *conv, plan_conv<float>(device_, check_shape(conv->shape), {}));
-    if (const auto* product = std::get_if<MatrixProduct>(&primitive))
+          site, *conv, plan_conv<float>(device_, conv->geometry_for(site), {}));
+    if (const auto* product = step.as<MatrixProduct>())
       return std::make_unique<LayerOperation>(device_, site, *product);
-    if (const auto* recurrence = std::get_if<Recurrence>(&primitive)) {
+    if (const auto* recurrence = step.as<Recurrence>()) {
       return with_cell(*recurrence, [&]<class Cell>(Cell cell) -> std::unique_ptr<StepKernel> {
         return std::make_unique<RecurrentOperation<Cell>>(site, recurrence->shape, cell);
       });
     }
-    if (const auto* window = std::get_if<Window>(&primitive))
-      return std::make_unique<WindowOperation>(*window, input, output);
-    if (const auto* map = std::get_if<Map>(&primitive))
+    if (const auto* window = step.as<Windowed>())
+      return std::make_unique<WindowOperation>(window->window, input, output);
+    if (const Map* map = map_of(&step))
       return std::make_unique<MapOperation>(*map, site.inputs, output);
-    if (const auto* kind = std::get_if<Reduction>(&primitive))
-      return std::make_unique<ReduceOperation>(*kind, site.inputs, output);
+    if (const auto* reduce = step.as<Reduce>())
+      return std::make_unique<ReduceOperation>(reduce->reduction, site.inputs, output);
     if (site.step.is<Transfer>())
       return std::make_unique<TransferOperation>(tensor_bytes(output.type, output.shape));
-    require_copy(site.step, "GPU");
+    if (!step.is<Concat>() && !step.is<Relayout>()) step.primitive->refuse_kernel("GPU");
     checked_count({"CUDA", "the number of values in a copy"}, size_of(output.shape));
     auto copy = std::make_unique<CopyOperation>(site.inputs.size());
     for (const auto& [part, offset] : site.parts)

@@ -10,8 +10,9 @@
 
 #include <sennit/cuda/conv/planner.cuh>
 #include <sennit/cuda/ops/elementwise.cuh>
-#include <sennit/exec/backend.hpp>
-#include <sennit/ops/copy.hpp>
+#include <sennit/math/copy_block.hpp>
+#include <sennit/ops/convolution.hpp>
+#include <sennit/ops/matrix_product.hpp>
 
 namespace sennit::detail::gpu {
 
@@ -32,6 +33,25 @@ Images<T> images_of(const PixelSteps& steps, T* data) {
   return {data, steps[0], steps[1], steps[2]};
 }
 
+/// Returns the walk that copies OIHW filters into HWIO order.
+inline Walk<2> walk_to_hwio(const Strided& filters) {
+  return {filters.shape, {dense_strides(filters.shape, {2, 3, 1, 0}), filters.strides}};
+}
+
+/// Returns OIHW filters in HWIO order. `scale` has a factor for each filter, or is empty.
+inline std::vector<float> to_hwio(const Strided& filters, const float* from,
+                                  const std::vector<float>& scale) {
+  Walk<2> walk = walk_to_hwio(filters);
+  walk.cut(2048, 32);
+  std::vector<float> to(to_size(walk.size()));
+  for (int64_t index = 0; index < walk.blocks(); ++index) {
+    const Block<2> block = walk.block(index);
+    copy_block(block, to.data() + block.offsets[0], from + block.offsets[1]);
+  }
+  for (std::size_t i = 0; !scale.empty() && i < to.size(); ++i) to[i] *= scale[i % scale.size()];
+  return to;
+}
+
 /// Runs a convolution or a matrix product. A product is a convolution of one tap, over one column
 /// of pixels. Filters that are not constant are packed in each run, into the workspace.
 class LayerOperation final : public DeviceOperation {
@@ -50,11 +70,11 @@ class LayerOperation final : public DeviceOperation {
 
   [[nodiscard]] bool reads(std::size_t input) const override { return input != 1 || reorder_; }
 
-  void reserve(cuda::Context& context) const override { workspace(Access::resources(context)); }
+  void reserve(cuda::Context& context) const override { scratch_in(resources_of(context)); }
 
   void enqueue(cuda::Context& context, const Operands& operands) const override {
-    Resources& resources = Access::resources(context);
-    std::byte* scratch = workspace(resources);
+    Resources& resources = resources_of(context);
+    std::byte* scratch = scratch_in(resources);
     std::byte* packed = packed_.data();
     if (reorder_) {
       auto* filters = reinterpret_cast<std::uint32_t*>(scratch);
@@ -78,7 +98,7 @@ class LayerOperation final : public DeviceOperation {
                  const Strided& filters)
       : choice_(std::move(choice)),
         batch_(site.inputs[0].shape.size() == 4 ? to_int(site.inputs[0].shape[0]) : 1),
-        activation_(Access::rule(layer.activation)),
+        activation_(rule_of(layer.activation)),
         input_(pixel_steps(site.inputs[0])),
         output_(pixel_steps(site.outputs[0])),
         residual_(site.inputs.size() == 3 ? pixel_steps(site.inputs[2]) : PixelSteps{}),
@@ -86,13 +106,12 @@ class LayerOperation final : public DeviceOperation {
             layer.bias.empty() ? std::vector<float>(to_size(filters.shape[0])) : layer.bias,
             "the bias")) {
     if (!site.constants[1]) {
-      reorder_.emplace(
-          Walk<2>{filters.shape, {dense_strides(filters.shape, {2, 3, 1, 0}), filters.strides}});
+      reorder_.emplace(walk_to_hwio(filters));
       return;
     }
     packed_ = {choice_.plan->weight_bytes(), "the weights"};
-    std::vector<float> staging;
-    FilterReorder{filters}.apply(site.constants[1]->values().data(), layer.scale, staging);
+    const std::vector<float> staging =
+        to_hwio(filters, site.values(1).values().data(), layer.scale);
     const Memory weights = upload<float>(staging, "the weights");
     run_and_wait([&](cudaStream_t stream) {
       choice_.plan->pack(stream, weights.data<float>(), packed_.data());
@@ -112,7 +131,7 @@ class LayerOperation final : public DeviceOperation {
     return reorder_ ? filter_bytes() + round_up(choice_.plan->weight_bytes(), 256) : 0;
   }
 
-  std::byte* workspace(Resources& resources) const {
+  std::byte* scratch_in(Resources& resources) const {
     choice_.plan->reserve(resources);
     return resources.workspace(fresh_bytes() + choice_.workspace_bytes());
   }

@@ -6,9 +6,10 @@
 #include <span>
 
 #include <sennit/cuda/exec/device_run.cuh>
-#include <sennit/exec/executors.hpp>
-#include <sennit/exec/model_base.hpp>
-#include <sennit/import/read_model.hpp>
+#include <sennit/formats/read_model.hpp>
+#include <sennit/ops/built_in.hpp>
+#include <sennit/run/executors.hpp>
+#include <sennit/run/model_base.hpp>
 
 // With sennit::precompiled_cuda only its own source sees the kernels, and any compiler takes the
 // rest.
@@ -43,7 +44,7 @@ class BasicModel : public detail::ModelBase {
  public:
   template <class Build = detail::ThisBuild>
   explicit BasicModel(Graph graph, ModelOptions options = {}, E executor = {})
-      : ModelBase(Build{}, std::move(graph), std::move(options),
+      : ModelBase(Build{}, all_operators(Build{}), std::move(graph), std::move(options),
                   {detail::is_serial<E>, detail::gpu::make_backend()}),
         executor_(std::move(executor)) {}
 
@@ -89,21 +90,20 @@ class BasicModel : public detail::ModelBase {
  private:
   void execute(Context& context, sennit::Context& cpu, const Inputs& inputs, Outputs& outputs,
                Profile* profile) const {
-    const auto claim = detail::Access::resources(context).enter("Model", device_);
-    named([&] {
-      if (detail::gpu::is_capturing(context.stream()))
-        detail::fail({"a run waits for its outputs, but the stream is being captured."});
-      const BoundRun bound{*this, inputs, outputs};
-      detail::Execution& execution = bound.execution();
+    const auto claim = detail::resources_of(context).enter("Model", device_);
+    if (detail::gpu::is_capturing(context.stream()))
+      detail::fail({"Model: a run waits for its outputs, but the stream is being captured."});
+    const auto take_steps = [&](const detail::StepRun& step_run) {
+      detail::Execution& execution = step_run.execution;
       if (!execution.on_device) {
         execution.on_device = std::make_shared<detail::gpu::DeviceRun>(
             execution, context.stream(), [&](Steps& steps) { executor_.enqueue(steps); });
       }
-      std::optional<detail::Recorder> recorder;
-      if (profile != nullptr) recorder.emplace(execution.plan(), *profile);
       static_cast<detail::gpu::DeviceRun*>(execution.on_device.get())
-          ->run(context, cpu, recorder ? &*recorder : nullptr);
-    });
+          ->run(context, cpu, step_run.recorder);
+    };
+    detail::run_model_by(detail::ThisBuild{}, *engine(), inputs, outputs, profile,
+                         std::cref(take_steps));
   }
 
   detail::gpu::Device device_;

@@ -6,8 +6,8 @@
 
 #include <sennit/cuda/ops/operation.cuh>
 #include <sennit/cuda/rnn/recurrent.cuh>
-#include <sennit/exec/backend.hpp>
-#include <sennit/exec/recurrent_cells.hpp>
+#include <sennit/ops/recurrence.hpp>
+#include <sennit/plan/kernel_site.hpp>
 
 namespace sennit::detail::gpu {
 
@@ -87,7 +87,7 @@ class RecurrentOperation final : public DeviceOperation {
   cuda::Recurrent<Cell> make_layer(const KernelSite& site, const Cell& cell) const {
     std::array<sennit::RecurrentWeights, 2> passes;
     const auto first = [&](std::size_t i) {
-      return site.constants[Recurrence::w + i]->values().data();
+      return site.values(Recurrence::w + i).values().data();
     };
     return {places_.shape, places_.weights.cut(first, passes), {.cell = cell}};
   }

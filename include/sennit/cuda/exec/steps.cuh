@@ -6,8 +6,8 @@
 #include <cstddef>
 #include <vector>
 
-#include <sennit/exec/ready_steps.hpp>
-#include <sennit/exec/step_graph.hpp>
+#include <sennit/run/ready_steps.hpp>
+#include <sennit/run/step_graph.hpp>
 
 namespace sennit {
 namespace detail::gpu {
@@ -22,6 +22,19 @@ struct Launch {
 };
 
 }  // namespace detail::gpu
+
+namespace cuda {
+class Steps;
+}  // namespace cuda
+
+namespace detail {
+
+/// Makes the steps of `dag`, none of which is on a stream yet.
+inline cuda::Steps make_cuda_steps(const StepDag& dag);
+/// Returns the launches that an executor has chosen. Throws if it has left a step out.
+inline const std::vector<gpu::Launch>& launches_of(const cuda::Steps& steps);
+
+}  // namespace detail
 
 namespace cuda {
 
@@ -69,7 +82,8 @@ class Steps : public StepGraph {
   }
 
  private:
-  friend detail::Access;
+  friend Steps detail::make_cuda_steps(const detail::StepDag& dag);
+  friend const std::vector<detail::gpu::Launch>& detail::launches_of(const cuda::Steps& steps);
 
   /// A vector clock: for each stream, how many of its steps are known to be done.
   using Clock = std::array<std::size_t, detail::gpu::model_streams>;
@@ -93,7 +107,7 @@ class Steps : public StepGraph {
 
   [[nodiscard]] bool is_enqueued(std::size_t step) const { return clocks_[step] != Clock{}; }
 
-  [[nodiscard]] const std::vector<detail::gpu::Launch>& execution() const {
+  [[nodiscard]] const std::vector<detail::gpu::Launch>& launches() const {
     if (launches_.size() < size()) detail::fail({"the executor left some steps out."});
     return launches_;
   }
@@ -110,4 +124,14 @@ concept Executor =
     std::copyable<E> && requires(const E executor, Steps& steps) { executor.enqueue(steps); };
 
 }  // namespace cuda
+
+namespace detail {
+
+inline cuda::Steps make_cuda_steps(const StepDag& dag) { return cuda::Steps{dag}; }
+
+inline const std::vector<gpu::Launch>& launches_of(const cuda::Steps& steps) {
+  return steps.launches();
+}
+
+}  // namespace detail
 }  // namespace sennit

@@ -3,7 +3,7 @@
 #include <cstddef>
 
 #include <sennit/cuda/core/integers.cuh>
-#include <sennit/ops/strided.hpp>
+#include <sennit/math/walk.hpp>
 
 namespace sennit::detail::gpu {
 
@@ -18,7 +18,8 @@ class Indexer {
 
   /// The walk must have at most `max_count` values.
   explicit Indexer(const Walk<std::size_t{N}>& walk) : size_(to_int(walk.size())) {
-    for (auto axis = walk.axes().rbegin(); axis != walk.axes().rend(); ++axis) {
+    const auto axes = walk.axes();
+    for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
       if (axis->size <= 1) continue;
       extents_[rank_] = Divisor{axis->size};
       for (int i = 0; i < N; ++i) steps_[rank_][i] = axis->steps[to_size(i)];

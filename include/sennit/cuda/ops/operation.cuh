@@ -1,7 +1,7 @@
 #pragma once
 
 #include <sennit/cuda/core/context.cuh>
-#include <sennit/ops/operation.hpp>
+#include <sennit/plan/kernel.hpp>
 
 namespace sennit::detail::gpu {
 

@@ -6,7 +6,7 @@
 
 #include <sennit/cuda/core/launch.cuh>
 #include <sennit/cuda/ops/elementwise.cuh>
-#include <sennit/ops/reduce.hpp>
+#include <sennit/ops/scalar_reduce.hpp>
 
 namespace sennit::detail::gpu {
 
@@ -103,7 +103,7 @@ class ReduceOperation final : public DeviceOperation {
 
   double* partials(cuda::Context& context) const {
     return reinterpret_cast<double*>(
-        Access::resources(context).workspace(8 * wide(terms_.parts, terms_.kept.size())));
+        resources_of(context).workspace(8 * wide(terms_.parts, terms_.kept.size())));
   }
 
   std::size_t inputs_;

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include <sennit/cuda/ops/elementwise.cuh>
-#include <sennit/ops/window.hpp>
+#include <sennit/ops/window_kernel.hpp>
 
 namespace sennit::detail::gpu {
 
@@ -15,8 +15,17 @@ class WindowOperation final : public DeviceOperation {
   WindowOperation(const Window& window, const Strided& input, const Strided& output)
       : task_{window.kind, window.empty,
               Indexer<2>{{other_axes(window, output.shape), {output.strides, input.strides}}}} {
-    task_.down = upload_axis(in_memory(vertical_taps(window), input), output);
-    task_.across = upload_axis(in_memory(window.axes.back(), input), output);
+    AxisTaps down;
+    if (window.axes.size() == 2) {
+      down = window.axes[0];
+    } else {
+      add_lone_tap(down, window.kind);
+    }
+    AxisTaps across = window.axes.back();
+    count_in_memory(down, input);
+    count_in_memory(across, input);
+    task_.down = upload_axis(down, output);
+    task_.across = upload_axis(across, output);
   }
 
   void enqueue(cuda::Context& context, const Operands& operands) const override {
@@ -95,7 +104,7 @@ class WindowOperation final : public DeviceOperation {
           const float number = row->weight + tap->weight;
           if (is_max) {
             if (value > largest) choice = number;
-            largest = map_value({Function::maximum}, largest, value);
+            largest = scalar::larger_of(largest, value);
           } else if (kind == WindowKind::sum) {
             sum += static_cast<double>(value * (row->weight * tap->weight));
           } else if (choices[offset] == number) {

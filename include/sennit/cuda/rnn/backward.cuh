@@ -30,7 +30,7 @@ inline BackwardCall checked_backward(const RecurrentPlan& plan, const TapeData& 
   if (!gradients.empty()) plan.require_on_device(gradients);
   std::span<float> state;
   if (tensors.state_gradient != nullptr) {
-    const StateLayout layout = Access::data(*tensors.state_gradient)
+    const StateLayout layout = data_of(*tensors.state_gradient)
                                    .checked("state_gradient", device, geometry, tape.extent.batch);
     state = {layout.values, to_size(layout.count)};
   }

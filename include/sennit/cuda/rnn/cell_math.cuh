@@ -3,35 +3,10 @@
 // A cell's formula and its gradient for one unit: the same source code as on the CPU, over plain
 // floats.
 
-#include <cmath>
-#include <cstdint>
-
-#include <sennit/cuda/gemm/operand.cuh>
+#include <sennit/cuda/gemm/formulas.cuh>
 #include <sennit/rnn/cell.hpp>
 
 namespace sennit::detail::gpu {
-
-using Vec = float;
-
-SENNIT_DEVICE float broadcast(float value) { return value; }
-SENNIT_DEVICE float in_register(float value) { return value; }
-SENNIT_DEVICE float magnitude(float value) { return fabsf(value); }
-SENNIT_DEVICE int bits_of(float value) { return bit_copy<int>(value); }
-SENNIT_DEVICE float at_most(float value, float bound) { return value > bound ? bound : value; }
-SENNIT_DEVICE float at_least(float value, float bound) { return value < bound ? bound : value; }
-
-/// Returns `exp(x) + offset`, with `x` clamped to [-88, 88]. `offset` is 0 or -1.
-SENNIT_DEVICE float exp_plus(float x, float offset) {
-  const float bounded = at_most(at_least(x, -88), 88);
-  return offset < 0 ? expm1f(bounded) : expf(bounded);
-}
-
-SENNIT_DEVICE float sigmoid_of(float x) { return quick_reciprocal(1 + expf(-x)); }
-SENNIT_DEVICE float tanh_of(float x) { return tanhf(x); }
-SENNIT_DEVICE float log_of(float x) {
-  return x >= 0x1p-126F && x < INFINITY ? logf(x) : not_a_number();
-}
-SENNIT_DEVICE float softplus_of(float x) { return at_least(x, 0) + log1pf(exp_plus(-fabsf(x), 0)); }
 
 #pragma push_macro("SENNIT_INLINE")
 #undef SENNIT_INLINE

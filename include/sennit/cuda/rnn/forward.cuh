@@ -51,7 +51,7 @@ inline ForwardCall checked_forward(const RecurrentPlan& plan, const cuda::Sequen
   OpenSegments open;
   if (state != nullptr) {
     const StateLayout layout =
-        Access::data(*state).checked("the state", plan.device, geometry, extent.batch);
+        data_of(*state).checked("the state", plan.device, geometry, extent.batch);
     values = {layout.values, to_size(layout.count)};
     open = layout.open;
   }

@@ -8,7 +8,6 @@
 #include <type_traits>
 #include <variant>
 
-#include <sennit/core/access.hpp>
 #include <sennit/cuda/core/device.cuh>
 #include <sennit/cuda/core/span.cuh>
 #include <sennit/cuda/rnn/geometry.cuh>
@@ -27,7 +26,25 @@ concept FrameValue = std::same_as<ConstLike<T, Value>, T> ||
                      std::same_as<ConstLike<T, Value>, ConstLike<T, __half>> ||
                      std::same_as<ConstLike<T, Value>, ConstLike<T, __nv_bfloat16>>;
 
+/// Frames of any of the value types that a layer takes.
+template <class T>
+using TypedFrames = std::variant<Frames<ConstLike<T, float>>, Frames<ConstLike<T, __half>>,
+                                 Frames<ConstLike<T, __nv_bfloat16>>>;
+
 }  // namespace detail::gpu
+
+namespace cuda {
+template <class T>
+class Frames;
+}  // namespace cuda
+
+namespace detail {
+
+/// Returns the frames with the value type that the caller gave.
+template <class T>
+const gpu::TypedFrames<T>& typed_frames_of(const cuda::Frames<T>& frames);
+
+}  // namespace detail
 
 namespace cuda {
 
@@ -53,19 +70,30 @@ class Frames {
   Frames(const View<Value, 3>& view) : data_(Of<Value>{view}) {}
 
  private:
-  friend detail::Access;
+  // Without `cuda::`, nvcc would take the parameter for a `sennit::Frames`.
+  template <class U>
+  friend const detail::gpu::TypedFrames<U>& detail::typed_frames_of(const cuda::Frames<U>& frames);
 
-  std::variant<Of<float>, Of<__half>, Of<__nv_bfloat16>> data_;
+  detail::gpu::TypedFrames<T> data_;
 };
 
 }  // namespace cuda
+
+namespace detail {
+
+template <class T>
+const gpu::TypedFrames<T>& typed_frames_of(const cuda::Frames<T>& frames) {
+  return frames.data_;
+}
+
+}  // namespace detail
 
 namespace detail::gpu {
 
 template <class T>
 bool is_given(const cuda::Frames<T>& frames) {
   return std::visit([](const auto& typed) { return detail::is_given(typed); },
-                    Access::data(frames));
+                    typed_frames_of(frames));
 }
 
 /// One of the caller's tensors, which has the right type and shape and lies on the device.
@@ -86,7 +114,7 @@ class CheckedFrames {
               device.require_holds(subject, view);
               return view;
             },
-            Access::data(frames))) {}
+            typed_frames_of(frames))) {}
 
   [[nodiscard]] BasicGrid<Byte> grid() const {
     const auto grid_of = [](const auto& view) -> BasicGrid<Byte> {

@@ -7,7 +7,6 @@
 #include <span>
 #include <vector>
 
-#include <sennit/core/access.hpp>
 #include <sennit/cuda/rnn/backward.cuh>
 #include <sennit/cuda/rnn/budget.cuh>
 #include <sennit/cuda/rnn/forward.cuh>
@@ -76,7 +75,7 @@ class Recurrent {
   /// Returns a state of zeros for `batch` sequences. It waits until they are written.
   [[nodiscard]] RecurrentState make_state(std::int64_t batch = 1) const {
     plan().device.require_current({traits.name, "the layer"});
-    return detail::Access::make<RecurrentState>(plan().geometry, batch);
+    return detail::make_cuda_recurrent_state(plan().geometry, batch);
   }
 
   /// Enqueues a run. `input` is [steps, batch, inputs] and `output`
@@ -111,10 +110,10 @@ class Recurrent {
   void backward(Context& context, const RecurrentTape& tape, const BackwardTensors& tensors,
                 std::span<const RecurrentGradients> weights = {}) const {
     const auto claim = enter(context);
-    detail::gpu::TapeData& data = detail::gpu::data_of(tape);
+    detail::gpu::TapeData& data = detail::data_of(tape);
     const detail::gpu::BackwardCall call =
         detail::gpu::checked_backward(trainable_plan(), data, tensors, weights);
-    detail::gpu::run_backward(detail::Access::resources(context), plan(),
+    detail::gpu::run_backward(detail::resources_of(context), plan(),
                               plan().backward_plan(data.extent), data, call);
   }
   void backward(Context& context, const RecurrentTape& tape, const BackwardTensors& tensors,
@@ -128,8 +127,8 @@ class Recurrent {
     if (detail::gpu::is_capturing(context.stream()))
       detail::fail({traits.name, ": report waits, but the stream is being captured."});
     detail::gpu::Tally tally{};
-    detail::gpu::copy(context.stream(),
-                      detail::Access::resources(context).slot<detail::gpu::Tally>(), &tally, 1);
+    detail::gpu::copy(context.stream(), detail::resources_of(context).slot<detail::gpu::Tally>(),
+                      &tally, 1);
     context.synchronize();
     if (tally.stale) {
       detail::fail({traits.name,
@@ -149,7 +148,7 @@ class Recurrent {
     layer.device.require_current({traits.name, "the layer"});
     layer.geometry.require_extent(bound.steps, bound.batch);
     RecurrentTape tape{reuse};
-    detail::gpu::data_of(tape).hold(
+    detail::data_of(tape).hold(
         layer.device, detail::gpu::make_stream().get(), layer.geometry,
         {detail::gpu::to_int(bound.steps), detail::gpu::to_int(bound.batch)});
     return tape;
@@ -193,7 +192,7 @@ class Recurrent {
                        const Frames<const float>& input,
                        MemoryReuse reuse = MemoryReuse::keep_all) {
     const auto claim = enter(context);
-    return detail::gpu::tune(detail::Access::resources(context), *plan_, sequences, input, reuse);
+    return detail::gpu::tune(detail::resources_of(context), *plan_, sequences, input, reuse);
   }
 
   /// The device memory that the packed weights take.
@@ -228,7 +227,7 @@ class Recurrent {
   }
 
  private:
-  friend detail::Access;
+  friend Context;  // `Context::reserve` calls the layer's private `reserve`.
   /// What `Context::reserve` takes besides the layer.
   using Bound = Sequences;
   using Reuse = MemoryReuse;
@@ -261,7 +260,7 @@ class Recurrent {
   }
 
   [[nodiscard]] detail::gpu::Call enter(const Context& context) const {
-    return detail::Access::resources(context).enter(traits.name, plan().device);
+    return detail::resources_of(context).enter(traits.name, plan().device);
   }
 
   void start(Context& context, const Plan& layer, const Sequences& sequences,
@@ -270,7 +269,7 @@ class Recurrent {
     const auto claim = enter(context);
     const detail::gpu::ForwardCall call =
         detail::gpu::checked_forward(layer, sequences, input, output, state, tape);
-    detail::gpu::run_forward(detail::Access::resources(context), layer,
+    detail::gpu::run_forward(detail::resources_of(context), layer,
                              layer.forward_plan(call.extent, call.reuse()), call);
   }
 

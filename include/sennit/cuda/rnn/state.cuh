@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <span>
 
-#include <sennit/core/access.hpp>
 #include <sennit/cuda/core/context.cuh>
 #include <sennit/cuda/rnn/geometry.cuh>
 #include <sennit/cuda/rnn/mask_gate.cuh>
@@ -62,6 +61,21 @@ struct StateData {
 }  // namespace detail::gpu
 
 namespace cuda {
+class RecurrentState;
+}  // namespace cuda
+
+namespace detail {
+
+/// Makes the initial state of `batch` sequences of a layer on the GPU.
+inline cuda::RecurrentState make_cuda_recurrent_state(const gpu::Geometry& geometry,
+                                                      std::int64_t batch);
+/// Returns the device memory and the geometry of a state.
+inline gpu::StateData& data_of(cuda::RecurrentState& state);
+inline const gpu::StateData& data_of(const cuda::RecurrentState& state);
+
+}  // namespace detail
+
+namespace cuda {
 
 /// `sennit::RecurrentState` in device memory. A layer's `make_state` gives one, and it fits every
 /// layer with the same cell and shape. It is move-only; `assign` copies its values.
@@ -83,7 +97,7 @@ class RecurrentState {
 
   /// Sets the state to zeros, with no open segment, in the stream's order.
   void reset(const Context& context) {
-    const auto call = detail::Access::resources(context).use_stream();
+    const auto call = detail::resources_of(context).use_stream();
     detail::gpu::clear(context.stream(), reinterpret_cast<std::byte*>(data_.layout().values),
                        data_.memory.bytes());
   }
@@ -91,7 +105,7 @@ class RecurrentState {
   /// Resets one sequence alone, so that a new sequence can take its place.
   void reset(const Context& context, std::int64_t sequence) {
     detail::require_state_index("sequence", sequence, batch());
-    const auto call = detail::Access::resources(context).use_stream();
+    const auto call = detail::resources_of(context).use_stream();
     const std::int64_t passes = data_.geometry.passes();
     for (int index = 0; index < data_.geometry.cell.states; ++index) {
       const Span<float> all = values(index);
@@ -107,16 +121,19 @@ class RecurrentState {
   /// Copies all of `other`, a state of the same kind, with its open segments, in the stream's
   /// order.
   void assign(const Context& context, const RecurrentState& other) {
-    const auto from = other.data_.checked(
-        "the other state", detail::Access::resources(context).device(), data_.geometry, batch());
+    const auto from = other.data_.checked("the other state", detail::resources_of(context).device(),
+                                          data_.geometry, batch());
     if (&other == this) return;
-    const auto call = detail::Access::resources(context).use_stream();
+    const auto call = detail::resources_of(context).use_stream();
     detail::gpu::copy_bytes(context.stream(), from.values, data_.layout().values,
                             data_.memory.bytes());
   }
 
  private:
-  friend detail::Access;
+  friend RecurrentState detail::make_cuda_recurrent_state(const detail::gpu::Geometry& geometry,
+                                                          std::int64_t batch);
+  friend detail::gpu::StateData& detail::data_of(cuda::RecurrentState& state);
+  friend const detail::gpu::StateData& detail::data_of(const cuda::RecurrentState& state);
 
   RecurrentState(const detail::gpu::Geometry& geometry, std::int64_t batch)
       : data_(geometry, batch) {}
@@ -133,4 +150,17 @@ class RecurrentState {
 };
 
 }  // namespace cuda
+
+namespace detail {
+
+inline cuda::RecurrentState make_cuda_recurrent_state(const gpu::Geometry& geometry,
+                                                      std::int64_t batch) {
+  return {geometry, batch};
+}
+
+inline gpu::StateData& data_of(cuda::RecurrentState& state) { return state.data_; }
+
+inline const gpu::StateData& data_of(const cuda::RecurrentState& state) { return state.data_; }
+
+}  // namespace detail
 }  // namespace sennit

@@ -5,7 +5,6 @@
 #include <memory>
 #include <vector>
 
-#include <sennit/core/access.hpp>
 #include <sennit/cuda/core/context.cuh>
 #include <sennit/cuda/rnn/scratch.cuh>
 #include <sennit/cuda/rnn/seal.cuh>
@@ -115,6 +114,17 @@ struct TapeData {
 }  // namespace detail::gpu
 
 namespace cuda {
+class RecurrentTape;
+}  // namespace cuda
+
+namespace detail {
+
+/// Returns what a tape has recorded. Throws if the tape has been moved from.
+inline gpu::TapeData& data_of(const cuda::RecurrentTape& tape);
+
+}  // namespace detail
+
+namespace cuda {
 
 /// Carries one run from a layer's `forward` to its `backward`, in device memory. Each `forward`
 /// replaces what it held; its memory only grows, so one tape serves a whole training.
@@ -132,19 +142,19 @@ class RecurrentTape {
   }
 
  private:
-  friend detail::Access;
+  friend detail::gpu::TapeData& detail::data_of(const cuda::RecurrentTape& tape);
 
   std::unique_ptr<detail::gpu::TapeData> data_;
 };
 
 }  // namespace cuda
 
-namespace detail::gpu {
+namespace detail {
 
-inline TapeData& data_of(const cuda::RecurrentTape& tape) {
-  if (!Access::data(tape)) fail({"RecurrentTape: it has been moved from; assign a new one to it."});
-  return *Access::data(tape);
+inline gpu::TapeData& data_of(const cuda::RecurrentTape& tape) {
+  if (!tape.data_) fail({"RecurrentTape: it has been moved from; assign a new one to it."});
+  return *tape.data_;
 }
 
-}  // namespace detail::gpu
+}  // namespace detail
 }  // namespace sennit

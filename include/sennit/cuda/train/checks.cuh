@@ -169,9 +169,11 @@ class CheckOperation final : public DeviceOperation {
                                                          "probabilities", "lengths"};
 
   CheckOperation(const KernelSite& site, std::string_view name)
-      : name_(name), inputs_(site.inputs) {
+      : name_(name), inputs_(site.inputs.begin(), site.inputs.end()) {
     using enum Requirement::Kind;
-    const auto limit = [&](std::size_t i) { return site.constants.back()->values<int64_t>()[i]; };
+    const auto limit = [&](std::size_t i) {
+      return site.values(inputs_.size() - 1).values<int64_t>()[i];
+    };
     if (name == "probabilities") add(probability, "target", inputs_[0], 0, 1);
     if (name == "indices") add(integer, "index", inputs_[0], -limit(0), limit(0) - 1);
     if (name == "lengths") add(integer, "length", inputs_[0], 0, limit(0));

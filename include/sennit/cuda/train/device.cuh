@@ -67,8 +67,7 @@ class GpuDevice final : public TrainingDevice {
              int64_t depth) override {
     const auto claim = enter();
     const Rounding rounding{format, from, to, rows, depth};
-    rounding.enqueue(stream(),
-                     Access::resources(setting_.context).workspace(rounding.scratch_bytes()));
+    rounding.enqueue(stream(), resources_of(setting_.context).workspace(rounding.scratch_bytes()));
   }
 
   bool update(const FlatUpdate& update) override {
@@ -84,7 +83,7 @@ class GpuDevice final : public TrainingDevice {
     using enum Gemm::Form;
     const bool a_by_rows = p.a.column_step == 1;
     const bool b_by_rows = p.b.column_step == 1;
-    Access::resources(setting_.context)
+    resources_of(setting_.context)
         .blas()
         .multiply(
             {a_by_rows ? (b_by_rows ? a_b : a_bt) : (b_by_rows ? at_b : at_bt),
@@ -126,8 +125,7 @@ class GpuDevice final : public TrainingDevice {
   template <class Enqueue>
   double sum_of_parts(int64_t parts, const Enqueue& enqueue) {
     partials_.resize(to_size(parts));
-    auto* results =
-        reinterpret_cast<double*>(Access::resources(setting_.context).workspace(8 * parts));
+    auto* results = reinterpret_cast<double*>(resources_of(setting_.context).workspace(8 * parts));
     enqueue(results);
     gpu::copy(stream(), results, partials_.data(), parts);
     setting_.context.synchronize();

@@ -25,14 +25,12 @@ class TrainingKernels : public GpuKernels {
   explicit TrainingKernels(MemoryReuse reuse) : reuse_(reuse) {}
 
   [[nodiscard]] bool has_kernel(const Program& program, const Step& step) const override {
-    const Primitive& primitive = step.primitive;
     // A recurrence's two steps must be on one device, so both follow from the same facts.
-    if (const auto* gradient = std::get_if<RecurrenceGradient>(&primitive))
+    if (const auto* gradient = step.as<RecurrenceGradient>())
       return takes(program, step, gradient->forward);
-    if (const auto* recurrence = std::get_if<Recurrence>(&primitive))
-      return takes(program, step, *recurrence);
+    if (const auto* recurrence = step.as<Recurrence>()) return takes(program, step, *recurrence);
     if (step.is<CtcLoss>()) return program.slots[step.inputs[1]].size() > 0;
-    if (const auto* gather = std::get_if<detail::Gather>(&primitive))
+    if (const auto* gather = step.as<detail::Gather>())
       return gather->is_checked && takes_tensors(program, step, true);
     if (step.is<ScatterAdd>() || step.is<DropoutMask>() || step.is<SoftmaxLoss>())
       return takes_tensors(program, step, true);
@@ -42,34 +40,33 @@ class TrainingKernels : public GpuKernels {
   }
 
   std::unique_ptr<StepKernel> make(const KernelSite& site) override {
-    const Primitive& primitive = site.step.primitive;
-    if (const auto* conv = std::get_if<Convolution>(&primitive)) {
+    const Step& step = site.step;
+    if (const auto* conv = step.as<Convolution>()) {
       return std::make_unique<LayerOperation>(
           site, *conv, with_operand(conv->format, [&]<class T>(T) {
-            return plan_conv<T>(device_, check_shape(conv->shape), {});
+            return plan_conv<T>(device_, conv->geometry_for(site), {});
           }));
     }
-    if (const auto* product = std::get_if<MatrixProduct>(&primitive);
+    if (const auto* product = step.as<MatrixProduct>();
         product != nullptr && (!site.constants[1] || site.inputs[1].shape.size() == 3))
       return std::make_unique<ProductOperation>(site, *product);
-    if (const auto* recurrence = std::get_if<Recurrence>(&primitive))
+    if (const auto* recurrence = step.as<Recurrence>())
       return std::make_unique<TrainedRecurrentOperation>(
           site, *recurrence, layer_of(site, *recurrence, recurrence->records));
-    if (const auto* gradient = std::get_if<RecurrenceGradient>(&primitive))
+    if (const auto* gradient = step.as<RecurrenceGradient>())
       return std::make_unique<RecurrentGradientOperation>(site, *gradient,
                                                           layer_of(site, gradient->forward, true));
-    if (const auto* gradient = std::get_if<FilterGradient>(&primitive))
+    if (const auto* gradient = step.as<FilterGradient>())
       return std::make_unique<FilterGradientOperation>(site, *gradient);
-    if (const auto* gather = std::get_if<detail::Gather>(&primitive))
+    if (const auto* gather = step.as<detail::Gather>())
       return std::make_unique<GatherOperation>(site, *gather);
-    if (const auto* scatter = std::get_if<ScatterAdd>(&primitive))
+    if (const auto* scatter = step.as<ScatterAdd>())
       return std::make_unique<ScatterAddOperation>(site, *scatter);
-    if (const auto* mask = std::get_if<DropoutMask>(&primitive))
+    if (const auto* mask = step.as<DropoutMask>())
       return std::make_unique<DropoutMaskOperation>(*mask, site.outputs[0]);
-    if (const auto* loss = std::get_if<SoftmaxLoss>(&primitive))
+    if (const auto* loss = step.as<SoftmaxLoss>())
       return std::make_unique<SoftmaxLossOperation>(site, *loss);
-    if (const auto* loss = std::get_if<CtcLoss>(&primitive))
-      return std::make_unique<CtcOperation>(site, *loss);
+    if (const auto* loss = step.as<CtcLoss>()) return std::make_unique<CtcOperation>(site, *loss);
     return GpuKernels::make(site);
   }
 
@@ -118,9 +115,9 @@ class ResidentKernels final : public TrainingKernels {
     if (std::ranges::any_of(step.inputs, is_too_large) || is_too_large(step.outputs[0]))
       return false;
     const Slot& input = program.slots[step.inputs.empty() ? step.outputs[0] : step.inputs[0]];
-    if (const auto* map = std::get_if<Map>(&step.primitive))
+    if (const Map* map = map_of(&step))
       return MaskOperation::has(map->function, input.type, program.slots[step.outputs[0]].type);
-    if (const auto* custom = std::get_if<Custom>(&step.primitive)) {
+    if (const auto* custom = step.as<Custom>()) {
       const std::string& name = custom->definition->name;
       return input.size() > 0 && std::ranges::count(CheckOperation::names, name) > 0 &&
              std::ranges::count(own_operators_, name) == 0;
@@ -130,11 +127,11 @@ class ResidentKernels final : public TrainingKernels {
 
   std::unique_ptr<StepKernel> make(const KernelSite& site) override {
     const Step& step = site.step;
-    if (const auto* custom = std::get_if<Custom>(&step.primitive))
+    if (const auto* custom = step.as<Custom>())
       return std::make_unique<CheckOperation>(site, custom->definition->name);
     const auto is_float = [](const Strided& tensor) { return tensor.type == DataType::float32; };
     const bool has_floats = std::ranges::all_of(site.inputs, is_float) && is_float(site.outputs[0]);
-    const auto* map = std::get_if<Map>(&step.primitive);
+    const Map* map = map_of(&step);
     if (map != nullptr ? !has_floats || !device_has(map->function)
                        : !has_floats && (step.is<Concat>() || step.is<Relayout>()))
       return std::make_unique<MaskOperation>(site);

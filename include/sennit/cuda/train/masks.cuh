@@ -2,14 +2,12 @@
 
 // Comparisons, selections, casts and copies of any type, such as make a mask from lengths.
 
-#include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
 
 #include <sennit/cuda/ops/elementwise.cuh>
-#include <sennit/exec/backend.hpp>
+#include <sennit/ops/map.hpp>
 
 namespace sennit::detail::gpu {
 
@@ -24,8 +22,9 @@ struct AnyValues {
       case DataType::float32: return static_cast<Wide>(as<float>()[index]);
       case DataType::int32: return static_cast<Wide>(as<std::int32_t>()[index]);
       case DataType::int64: return static_cast<Wide>(as<int64_t>()[index]);
-      default: return as<std::uint8_t>()[index] != 0 ? 1 : 0;
+      case DataType::boolean: break;
     }
+    return as<std::uint8_t>()[index] != 0 ? 1 : 0;
   }
 
   /// Stores `value` at `index`. The tensor's type must be able to hold the value.
@@ -35,7 +34,7 @@ struct AnyValues {
       case DataType::float32: as<float>()[index] = static_cast<float>(value); break;
       case DataType::int32: as<std::int32_t>()[index] = static_cast<std::int32_t>(value); break;
       case DataType::int64: as<int64_t>()[index] = static_cast<int64_t>(value); break;
-      default: as<std::uint8_t>()[index] = value != 0 ? 1 : 0;
+      case DataType::boolean: as<std::uint8_t>()[index] = value != 0 ? 1 : 0; break;
     }
   }
 
@@ -50,13 +49,10 @@ class MaskOperation final : public DeviceOperation {
   /// Whether this operation supports `function`, with a first input of type `from` and an output of
   /// type `to`. Casts that may overflow are left out.
   static bool has(Function function, DataType from, DataType to) {
-    using enum Function;
-    if (function == cast)
+    if (function == Function::cast)
       return to == DataType::float32 || to == DataType::boolean || from == DataType::boolean ||
              from == DataType::int32;
-    return std::ranges::count(std::array{equal, less, less_or_equal, logical_and, logical_or,
-                                         logical_xor, logical_not, where},
-                              function) > 0;
+    return has_trait(function, Trait::mask);
   }
 
   /// The step must be a `Map` that `has` accepts, a `Relayout` or a `Concat`.
@@ -64,8 +60,10 @@ class MaskOperation final : public DeviceOperation {
     for (const Strided& input : site.inputs) types_.push_back(input.type);
     const Strided& output = site.outputs[0];
     types_.push_back(output.type);
-    if (const auto* map = std::get_if<Map>(&site.step.primitive)) {
+    if (const Map* map = map_of(&site.step)) {
       function_ = map->function;
+      if (!has_trait(function_, Trait::mask))
+        refuse_function(function_, "for these types on a GPU");
       parts_.push_back({0, site.inputs.size(), 0, Indexer<4>{map_walk<4>(site.inputs, output)}});
     }
     for (const auto& [input, offset] : site.parts) {
@@ -110,17 +108,10 @@ class MaskOperation final : public DeviceOperation {
 
     template <class Wide>
     [[nodiscard]] SENNIT_DEVICE Wide apply(Wide a, Wide b, Wide c) const {
-      switch (function) {
-        case Function::equal: return static_cast<Wide>(a == b);
-        case Function::less: return static_cast<Wide>(a < b);
-        case Function::less_or_equal: return static_cast<Wide>(a <= b);
-        case Function::logical_and: return static_cast<Wide>(a != 0 && b != 0);
-        case Function::logical_or: return static_cast<Wide>(a != 0 || b != 0);
-        case Function::logical_xor: return static_cast<Wide>((a != 0) != (b != 0));
-        case Function::logical_not: return static_cast<Wide>(a == 0);
-        case Function::where: return a != 0 ? b : c;
-        default: return a;
-      }
+      Wide result{};
+      scalar::try_functions(FunctionsWith<Trait::mask>{}, function, a, b, c, Wide{}, Wide{},
+                            result);
+      return result;
     }
   };
 

@@ -6,7 +6,8 @@
 #include <algorithm>
 
 #include <sennit/cuda/exec/layer_operations.cuh>
-#include <sennit/exec/product_operation.hpp>
+#include <sennit/ops/matrix_product.hpp>
+#include <sennit/train/primitives.hpp>
 
 namespace sennit::detail::gpu {
 
@@ -46,7 +47,7 @@ class ProductOperation final : public DeviceOperation {
 
   void enqueue(cuda::Context& context, const Operands& operands) const override {
     const GeneralProduct p = operands_.at(operands);
-    Resources& resources = Access::resources(context);
+    Resources& resources = resources_of(context);
     Operand a = operand(p.a, p.rows, p.depth);
     Operand b = operand(p.b, p.depth, p.columns);
     a.staged.data = resources.workspace(a.bytes(p.count) + b.bytes(p.count));
@@ -153,7 +154,7 @@ class FilterGradientOperation final : public DeviceOperation {
         output_gradient_(pixel_steps(site.inputs[1])) {}
 
   void enqueue(cuda::Context& context, const Operands& operands) const override {
-    Resources& resources = Access::resources(context);
+    Resources& resources = resources_of(context);
     const int groups = sizes_.groups;
     Lower lower{sizes_,
                 {sizes_.y.outputs, sizes_.x.outputs},

@@ -31,7 +31,7 @@ struct TrainerSetting {
   [[nodiscard]] Call enter() const {
     if (is_capturing(context.stream()))
       fail({"a trainer's calls cannot be captured, but the stream is being captured."});
-    return Access::resources(context).enter("Trainer", device);
+    return resources_of(context).enter("Trainer", device);
   }
 };
 
@@ -148,8 +148,8 @@ class GpuStepQueue final : public StepQueue {
 
   PlannedStep& planned_step(Execution& execution, cudaStream_t stream) const {
     if (!execution.on_device) {
-      for (const CompiledPlan::Call& call : execution.plan().calls) {
-        if (call.on_device || call.addresses.size() == 0) continue;
+      for (const Plan::Call& call : execution.plan().calls) {
+        if (call.on_device || call.operands.size() == 0) continue;
         blaming(call.origin, [] {
           fail({"it has no kernel on the GPU, but enqueue_step needs all steps there; use step."});
         });
@@ -186,7 +186,7 @@ class GpuStepQueue final : public StepQueue {
     const FlatState& flat = step.state;
     flat.for_each_rounding(
         [&](auto... matrix) { Rounding{matrix...}.enqueue(stream, scratch.rounding); });
-    step.execution.bind_addresses(
+    step.execution.set_addresses(
         [&](std::size_t i) -> const std::byte* {
           const std::size_t given = scratch.inputs.size();
           if (i < given) return scratch.inputs[i];
@@ -195,7 +195,7 @@ class GpuStepQueue final : public StepQueue {
         [&](std::size_t i) { return flat.training_output(i, &state()->loss, flat.gradients()); });
     run.enqueue_all(stream);
     run.report_fallbacks(setting_.context);
-    for (const CompiledPlan::Call& call : step.execution.plan().calls) {
+    for (const Plan::Call& call : step.execution.plan().calls) {
       if (!call.on_device) continue;
       static_cast<const DeviceOperation&>(*call.kernel)
           .note_bad_value(stream, &state()->log.bad_value);

@@ -7,6 +7,7 @@
 #include <sennit/cuda/core/algorithms.cuh>
 #include <sennit/cuda/core/launch.cuh>
 #include <sennit/cuda/ops/operation.cuh>
+#include <sennit/ops/gather.hpp>
 #include <sennit/train/kernels/dropout_mask.hpp>
 #include <sennit/train/kernels/scatter_add.hpp>
 

@@ -7,7 +7,8 @@
 #include <cstdint>
 
 #include <sennit/core/anywhere.hpp>
-#include <sennit/exec/backend.hpp>
+#include <sennit/plan/kernel_site.hpp>
+#include <sennit/train/primitives.hpp>
 
 namespace sennit::detail {
 
@@ -26,7 +27,7 @@ struct CtcBatch {
   float* losses = nullptr;
 
   static CtcBatch of(const KernelSite& site, const CtcLoss& loss) {
-    const Shape& shape = site.inputs[0].shape;
+    const Dims& shape = site.inputs[0].shape;
     return {loss.blank, shape[0], shape[1], shape[2], site.inputs[1].shape[1]};
   }
 

@@ -4,8 +4,9 @@
 #include <cstdint>
 
 #include <sennit/core/anywhere.hpp>
-#include <sennit/graph/program.hpp>
-#include <sennit/ops/operation.hpp>
+#include <sennit/plan/kernel.hpp>
+#include <sennit/plan/kernel_site.hpp>
+#include <sennit/train/primitives.hpp>
 
 namespace sennit::detail {
 

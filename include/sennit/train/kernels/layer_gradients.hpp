@@ -5,8 +5,8 @@
 #include <memory>
 
 #include <sennit/conv/filter_gradient.hpp>
-#include <sennit/exec/layer_operations.hpp>
-#include <sennit/exec/recurrent_operation.hpp>
+#include <sennit/ops/layer.hpp>
+#include <sennit/ops/recurrent_kernel.hpp>
 #include <sennit/train/kernels/recurrent_places.hpp>
 
 namespace sennit::detail {
@@ -20,7 +20,7 @@ class FilterGradientOperation final : public Operation {
         output_gradient_(site.inputs[1], {0, 2, 3, 1}) {}
 
   void run(Context& context, const Operands& operands) const override {
-    plan_.run(Access::runner(context), input_.at(operands.at<const float>(0)),
+    plan_.run(runner_of(context), input_.at(operands.at<const float>(0)),
               output_gradient_.at(operands.at<const float>(1)), operands.at(2));
   }
 
@@ -47,7 +47,7 @@ class RecurrentGradientOperation final : public Operation {
     tensors.state_gradient = &carried.state;
     std::array<RecurrentGradients, 2> passes;
     const TapeData& tape = data_of(layer_->tape);
-    run_backward(Access::runner(context), layer_->plan, kernels_, tape,
+    run_backward(runner_of(context), layer_->plan, kernels_, tape,
                  checked_backward(layer_->plan, tape, tensors, places_.weights(operands, passes)));
     for (int i = 0; i < carried.count(); ++i) {
       if (places_.wants_state(i)) carried.store(operands, places_.first_state(), i);

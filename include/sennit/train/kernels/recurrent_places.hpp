@@ -4,8 +4,9 @@
 #include <span>
 #include <vector>
 
-#include <sennit/exec/backend.hpp>
-#include <sennit/exec/recurrent_cells.hpp>
+#include <sennit/ops/recurrence.hpp>
+#include <sennit/plan/kernel_site.hpp>
+#include <sennit/train/primitives.hpp>
 
 namespace sennit::detail {
 
@@ -21,7 +22,7 @@ class RecurrentGradientPlaces {
         shape_(gradient.forward.shape),
         of_input_(gradient.of_input),
         inputs_(site.inputs.size()),
-        outputs_(site.outputs),
+        outputs_(site.outputs.begin(), site.outputs.end()),
         weights_(site.outputs, shape_) {}
 
   template <class Tensors, class Span>

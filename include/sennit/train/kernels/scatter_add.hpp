@@ -6,8 +6,9 @@
 #include <utility>
 
 #include <sennit/core/anywhere.hpp>
-#include <sennit/exec/backend.hpp>
-#include <sennit/ops/kernel_table.hpp>
+#include <sennit/math/kernel_table.hpp>
+#include <sennit/plan/kernel_site.hpp>
+#include <sennit/train/primitives.hpp>
 
 namespace sennit::detail {
 
@@ -47,7 +48,7 @@ class ScatterAddOperation final : public Operation {
     const int64_t rows = rows_.outer * rows_.extent;
     const int64_t values = (rows + 2 * rows_.outer * rows_.count) * rows_.inner;
     const int64_t tiles = std::min(rows, ceil_div(values, 16384));
-    Access::runner(context).run(
+    runner_of(context).run(
         keeping_subnormals(TwoPhaseJob{{1, tiles},
                                        static_cast<double>(values) / 2,
                                        {(rows_.extent + rows_.count) * int64_t{sizeof(int64_t)}},

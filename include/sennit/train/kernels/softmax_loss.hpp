@@ -4,8 +4,10 @@
 #include <cmath>
 #include <limits>
 
-#include <sennit/exec/backend.hpp>
-#include <sennit/ops/kernel_table.hpp>
+#include <sennit/math/kernel_table.hpp>
+#include <sennit/ops/map.hpp>
+#include <sennit/plan/kernel_site.hpp>
+#include <sennit/train/primitives.hpp>
 
 namespace sennit::detail {
 
@@ -43,7 +45,6 @@ class SoftmaxLossOperation final : public Operation {
     const auto map = [&](const Map& function, const float* x, float y, float z) {
       kernels_.map(function, {1, classes_, {}, {}, {1, 1, 0, 0}}, {gradient, x, &y, &z});
     };
-    constexpr float infinity = std::numeric_limits<float>::infinity();
     const float share = smoothing_ / static_cast<float>(classes_);
     map({Function::subtract}, logits, kernels_.largest_in_row(logits, classes_), 0);
     float loss = smoothing_ < 1 ? (smoothing_ - 1) * gradient[label] : 0;

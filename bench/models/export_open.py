@@ -1,0 +1,72 @@
+"""Writes the models with open axes that the `shapes` benchmark takes.
+
+Usage: export_open.py FOLDER
+It needs `transformers`, and downloads all-MiniLM-L6-v2 and distilgpt2 from Hugging Face.
+"""
+
+import shutil
+import sys
+from pathlib import Path
+
+import torch
+import torchvision
+from huggingface_hub import hf_hub_download
+from transformers import GPT2LMHeadModel
+
+
+def export_segmenter(path: Path) -> None:
+    """ResNet-18's layers, with random weights and a head that labels each pixel."""
+    torch.manual_seed(0)
+    layers = list(torchvision.models.resnet18(weights=None).children())[:-2]
+    head = [torch.nn.Conv2d(512, 21, 1), torch.nn.Upsample(scale_factor=32, mode="bilinear")]
+    torch.onnx.export(
+        torch.nn.Sequential(*layers, *head).eval(),
+        (torch.randn(1, 3, 64, 64),),
+        path,
+        input_names=["image"],
+        dynamic_axes={"image": {0: "batch", 2: "height", 3: "width"}},
+        opset_version=17,
+        dynamo=False,
+    )
+
+
+def export_decoder(path: Path) -> None:
+    """distilgpt2 with its cache among the inputs and outputs, named as Optimum names them."""
+    model = GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2", attn_implementation="eager")
+    parts = [f"{layer}.{kind}" for layer in range(6) for kind in ("key", "value")]
+
+    def step(
+        ids: torch.Tensor, mask: torch.Tensor, positions: torch.Tensor, *past: torch.Tensor
+    ) -> tuple[torch.Tensor, ...]:
+        pairs = tuple(zip(past[::2], past[1::2], strict=True))
+        result = model(ids, pairs, attention_mask=mask, position_ids=positions, use_cache=True)
+        return result.logits, *(part for pair in result.past_key_values for part in pair)
+
+    wrapper = torch.nn.Module()
+    wrapper.model, wrapper.forward = model.eval(), step
+    axes = {
+        "input_ids": {0: "batch", 1: "tokens"},
+        "attention_mask": {0: "batch", 1: "all"},
+        "position_ids": {0: "batch", 1: "tokens"},
+        **{f"past_key_values.{part}": {0: "batch", 2: "past"} for part in parts},
+    }
+    ids, mask = (torch.ones(1, length, dtype=torch.int64) for length in (2, 5))
+    torch.onnx.export(
+        wrapper,
+        (ids, mask, torch.tensor([[3, 4]]), *(torch.zeros(1, 12, 3, 64) for _ in parts)),
+        path,
+        input_names=list(axes),
+        output_names=["logits", *(f"present.{part}" for part in parts)],
+        dynamic_axes=axes,
+        opset_version=17,
+        dynamo=False,
+    )
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    folder.mkdir(parents=True, exist_ok=True)
+    encoder = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    shutil.copyfile(encoder, folder / "minilm.onnx")
+    export_segmenter(folder / "segmenter.onnx")
+    export_decoder(folder / "distilgpt2.onnx")

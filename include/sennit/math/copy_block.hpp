@@ -1,0 +1,71 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <cstring>
+
+#include <sennit/math/walk.hpp>
+#include <sennit/simd/target.hpp>
+
+namespace sennit::detail {
+
+/// Interleaves three planes into pixels, as for an image's colours.
+template <class T>
+void interleave_planes(T* to, const T* from, int64_t plane_step, int64_t pixels) {
+  int64_t pixel = 0;
+#if __has_builtin(__builtin_shufflevector)
+  if constexpr (sizeof(T) == sizeof(float)) {
+    // Each step takes two lanes from each of two vectors, which is one instruction even in SSE.
+    using Four = float __attribute__((vector_size(16)));
+    for (; pixel + 4 <= pixels; pixel += 4) {
+      Four planes[3];
+      SENNIT_UNROLL
+      for (int i = 0; i < 3; ++i) std::memcpy(planes + i, from + i * plane_step + pixel, 16);
+      const auto [r, g, b] = planes;
+      const Four rg = __builtin_shufflevector(r, g, 0, 2, 4, 6);
+      const Four gb = __builtin_shufflevector(g, b, 1, 3, 5, 7);
+      const Four br = __builtin_shufflevector(b, r, 0, 2, 5, 7);
+      const Four mixed[]{__builtin_shufflevector(rg, br, 0, 2, 4, 6),
+                         __builtin_shufflevector(gb, rg, 0, 2, 5, 7),
+                         __builtin_shufflevector(br, gb, 1, 3, 5, 7)};
+      SENNIT_UNROLL
+      for (int i = 0; i < 3; ++i) std::memcpy(to + pixel * 3 + i * 4, mixed + i, 16);
+    }
+  }
+#endif
+  for (; pixel < pixels; ++pixel) {
+    SENNIT_UNROLL
+    for (int i = 0; i < 3; ++i)
+      std::memcpy(to + pixel * 3 + i, from + i * plane_step + pixel, sizeof(T));
+  }
+}
+
+/// Copies a block. Index 1 of the block's steps describes `from`, and index 0 describes `to`.
+template <class T>
+void copy_block(const Block<2>& block, T* to, const T* from) {
+  // The block is copied to locals, since the compiler must assume that a `memcpy` changes it.
+  const int64_t rows = block.rows;
+  const int64_t columns = block.columns;
+  const std::array row_steps = block.row_steps;
+  const std::array column_steps = block.column_steps;
+  const auto copy = [=](int64_t row, int64_t column) {
+    std::memcpy(to + row * row_steps[0] + column * column_steps[0],
+                from + row * row_steps[1] + column * column_steps[1], sizeof(T));
+  };
+  if (column_steps[0] == 1 && column_steps[1] == 1 && columns >= 8) {
+    for (int64_t row = 0; row < rows; ++row)
+      std::memcpy(to + row * row_steps[0], from + row * row_steps[1], to_size(columns) * sizeof(T));
+  } else if (columns == 3 && column_steps[0] == 1 && row_steps[0] == 3 && row_steps[1] == 1) {
+    interleave_planes(to, from, column_steps[1], rows);
+  } else if (columns < 8) {
+    for (int64_t column = 0; column < columns; ++column) {
+      for (int64_t row = 0; row < rows; ++row) copy(row, column);
+    }
+  } else {
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t column = 0; column < columns; ++column) copy(row, column);
+    }
+  }
+}
+
+}  // namespace sennit::detail

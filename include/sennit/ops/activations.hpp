@@ -1,0 +1,132 @@
+#pragma once
+
+// Activations, and the other functions of one float32 value.
+
+#include <sennit/ops/map.hpp>
+
+namespace sennit::detail::rules {
+
+inline void clip(Site& site) {
+  Id x = site.number_input(0);
+  const auto is_fixed = [&](std::size_t i) { return !site.has(i) || site.is_constant(site.in(i)); };
+  if (site.type(x) == DataType::float32 && is_fixed(1) && is_fixed(2)) {
+    const auto bound = [&](std::size_t i, const char* name, float otherwise) {
+      return site.has(i) ? static_cast<float>(site.known_scalar<double>(i))
+                         : site.number(name, otherwise);
+    };
+    return site.give(
+        map(site, {Function::clamp, bound(1, "min", -infinity), bound(2, "max", infinity)}, x));
+  }
+  if (site.given("min") || site.given("max")) fail({"min and max as attributes need float32."});
+  if (site.has(1)) x = map(site, Function::maximum, x, site.reshape(site.in(1), {}));
+  if (site.has(2)) x = map(site, Function::minimum, x, site.reshape(site.in(2), {}));
+  site.give(x);
+}
+
+/// The rule of a function of one float32 input, which has no attributes.
+template <Function F>
+void float_function(Site& site) {
+  site.give(map(site, {F}, site.float_input(0)));
+}
+
+inline void relu(Site& site) {
+  const Id x = site.number_input(0);
+  site.give(site.type(x) == DataType::float32
+                ? map(site, {Function::clamp, 0, infinity}, x)
+                : map(site, Function::maximum, x, site.scalar(0, site.type(x))));
+}
+
+inline void leaky_relu(Site& site) {
+  site.give(map(site, {Function::leaky_relu, site.number("alpha", 0.01F)}, site.float_input(0)));
+}
+
+inline void elu(Site& site) {
+  site.give(map(site, {Function::elu, site.number("alpha", 1), 1}, site.float_input(0)));
+}
+
+inline void selu(Site& site) {
+  site.give(map(
+      site, {Function::elu, site.number("alpha", 1.67326319F), site.number("gamma", 1.05070102F)},
+      site.float_input(0)));
+}
+
+inline void celu(Site& site) {
+  site.give(map(site, {Function::celu, site.number("alpha", 1)}, site.float_input(0)));
+}
+
+inline void thresholded_relu(Site& site) {
+  site.give(map(site, {Function::threshold, site.number("alpha", 1)}, site.float_input(0)));
+}
+
+inline void shrink(Site& site) {
+  site.give(map(site, {Function::shrink, site.number("lambd", 0.5F), site.number("bias", 0)},
+                site.float_input(0)));
+}
+
+inline void hard_sigmoid(Site& site) {
+  site.give(map(site,
+                {Function::hard_sigmoid, site.number("alpha", 0.2F), site.number("beta", 0.5F)},
+                site.float_input(0)));
+}
+
+inline void hard_swish(Site& site) {
+  site.give(map(site, {Function::hard_swish, 1.0F / 6, 0.5F}, site.float_input(0)));
+}
+
+inline void gelu(Site& site) {
+  site.give(map(site,
+                {site.text("approximate", "none") == "tanh" ? Function::gelu_tanh : Function::gelu},
+                site.float_input(0)));
+}
+
+inline void swish(Site& site) {
+  const Id x = site.float_input(0);
+  const float alpha = site.number("alpha", 1);
+  const Id gate = map(site, {Function::sigmoid}, alpha == 1 ? x : scaled(site, x, alpha));
+  site.give(map(site, Function::multiply, x, gate));
+}
+
+}  // namespace sennit::detail::rules
+
+namespace sennit::detail::operators {
+
+inline constexpr Choices gelu_forms{.texts = {"none", "tanh"}};
+
+inline constexpr Operator Sigmoid{.name = "Sigmoid",
+                                  .rule = rules::float_function<Function::sigmoid>};
+inline constexpr Operator Tanh{.name = "Tanh", .rule = rules::float_function<Function::tanh>};
+inline constexpr Operator Exp{.name = "Exp", .rule = rules::float_function<Function::exp>};
+inline constexpr Operator Log{.name = "Log", .rule = rules::float_function<Function::log>};
+inline constexpr Operator Sqrt{.name = "Sqrt", .rule = rules::float_function<Function::sqrt>};
+inline constexpr Operator Floor{.name = "Floor", .rule = rules::float_function<Function::floor>};
+inline constexpr Operator Ceil{.name = "Ceil", .rule = rules::float_function<Function::ceil>};
+inline constexpr Operator Round{.name = "Round", .rule = rules::float_function<Function::round>};
+inline constexpr Operator Erf{.name = "Erf", .rule = rules::float_function<Function::erf>};
+inline constexpr Operator Sin{.name = "Sin", .rule = rules::float_function<Function::sin>};
+inline constexpr Operator Cos{.name = "Cos", .rule = rules::float_function<Function::cos>};
+inline constexpr Operator Softplus{.name = "Softplus",
+                                   .rule = rules::float_function<Function::softplus>};
+inline constexpr Operator Softsign{.name = "Softsign",
+                                   .rule = rules::float_function<Function::softsign>};
+inline constexpr Operator Mish{.name = "Mish", .rule = rules::float_function<Function::mish>};
+inline constexpr Operator Relu{.name = "Relu", .rule = rules::relu};
+inline constexpr Operator LeakyRelu{
+    .name = "LeakyRelu", .rule = rules::leaky_relu, .attributes = {{"alpha"}}};
+inline constexpr Operator Elu{.name = "Elu", .rule = rules::elu, .attributes = {{"alpha"}}};
+inline constexpr Operator Selu{
+    .name = "Selu", .rule = rules::selu, .attributes = {{"alpha"}, {"gamma"}}};
+inline constexpr Operator Celu{.name = "Celu", .rule = rules::celu, .attributes = {{"alpha"}}};
+inline constexpr Operator ThresholdedRelu{
+    .name = "ThresholdedRelu", .rule = rules::thresholded_relu, .attributes = {{"alpha"}}};
+inline constexpr Operator Shrink{
+    .name = "Shrink", .rule = rules::shrink, .attributes = {{"lambd"}, {"bias"}}};
+inline constexpr Operator HardSigmoid{
+    .name = "HardSigmoid", .rule = rules::hard_sigmoid, .attributes = {{"alpha"}, {"beta"}}};
+inline constexpr Operator HardSwish{.name = "HardSwish", .rule = rules::hard_swish};
+inline constexpr Operator Gelu{
+    .name = "Gelu", .rule = rules::gelu, .attributes = {{"approximate", &gelu_forms}}};
+inline constexpr Operator Swish{.name = "Swish", .rule = rules::swish, .attributes = {{"alpha"}}};
+inline constexpr Operator Clip{
+    .name = "Clip", .rule = rules::clip, .inputs = 3, .attributes = {{"min"}, {"max"}}};
+
+}  // namespace sennit::detail::operators

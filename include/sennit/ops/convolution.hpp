@@ -1,0 +1,175 @@
+#pragma once
+
+// The step of a convolution, and its kernel.
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include <sennit/conv/kernels.hpp>
+#include <sennit/conv/planner.hpp>
+#include <sennit/ops/layer.hpp>
+
+namespace sennit::detail {
+
+/// A convolution of an NCHW input by OIHW weights. The step's arguments are the pads: top, left,
+/// bottom and right.
+struct Convolution final : Layer {
+  static constexpr std::string_view kind = "conv";
+  Conv2dShape layer;  ///< The fields but the batch, the image's size and the padding.
+  bool is_gradient;   ///< True if it passes a gradient back through another convolution.
+
+  Convolution(const Conv2dShape& shape, WeightFormat rounding, bool of_gradient)
+      : Layer(kind, rounding), layer(shape), is_gradient(of_gradient) {}
+
+  [[nodiscard]] Conv2dShape shape_for(std::span<const int64_t> input,
+                                      std::span<const int64_t> pads) const {
+    Conv2dShape shape = layer;
+    shape.batch = std::max<int64_t>(input[0], 1);
+    shape.height = input[2];
+    shape.width = input[3];
+    shape.padding = {pads[0], pads[1], pads[2], pads[3]};
+    return shape;
+  }
+
+  [[nodiscard]] ConvGeometry geometry_for(const StepShapes& shapes) const {
+    return check_shape(shape_for(shapes.inputs[0].shape, shapes.arguments));
+  }
+
+  [[nodiscard]] Layer* clone() const override { return new Convolution{*this}; }
+
+  void lay_out(LayoutSite& site) const override {
+    const Dims channels_last{0, 2, 3, 1};
+    site.read_rows(0, channels_last);
+    if (site.inputs() == 3) site.read_rows(2, channels_last);
+    site.write(channels_last);
+  }
+
+  [[nodiscard]] std::unique_ptr<Operation> make_kernel(const KernelSite& site) const override;
+};
+
+/// Constant weights are packed once, and others in each run.
+class ConvOperation final : public Operation {
+ public:
+  ConvOperation(const KernelSite& site, const Convolution& conv) : conv_(conv) {
+    const ConvGeometry geometry = conv.geometry_for(site);
+    const std::unique_ptr<ConvPlan> best = plan_conv(
+        conv_kernels(ThisBuild{}, site.cpu.isa), rounds(site) ? site.cpu.rounded : nullptr,
+        geometry, {.algorithm = site.cpu.conv_algorithm}, {tile_points, !conv.is_gradient});
+    packing_ = best->packing();
+    if (site.constants[1] != nullptr) find_or_pack_weights(site, *best);
+  }
+
+  [[nodiscard]] std::unique_ptr<OperationState> make_state() const override {
+    return std::unique_ptr<OperationState>{new State};
+  }
+
+  [[nodiscard]] bool rebinds() const override { return true; }
+
+  void bind(const StepShapes& shapes, OperationState* given) const override {
+    auto& state = static_cast<State&>(*given);
+    const ConvGeometry geometry = conv_.geometry_for(shapes);
+    if (!state.plan) {
+      state.plan = plan_conv_as(packing_, geometry);
+      if (!packed_) state.packed = state.plan->allocate();
+    }
+    state.plan->resize(geometry);
+    state.views = {shapes, {0, 2, 3, 1}};
+    state.weight_strides = strides_of(shapes.inputs[1]);
+  }
+
+  [[nodiscard]] Workspace workspace(const OperationState* state) const override {
+    return static_cast<const State&>(*state).plan->workspace();
+  }
+
+  [[nodiscard]] bool reads(std::size_t input) const override { return input != 1 || !packed_; }
+
+  [[nodiscard]] Precision precision() const override {
+    return packing_.kernels->gemm.per_word == 1 ? Precision::float32 : Precision::bfloat16;
+  }
+
+  void run(Context& context, const Operands& operands) const override {
+    auto& state = static_cast<State&>(*operands.state);
+    if (!packed_)
+      state.plan->pack(operands.at(1), state.weight_strides, conv_.scale, conv_.bias, state.packed);
+    state.plan->run(runner_of(context), packed_ ? *packed_ : state.packed,
+                    state.views.at(operands, rule_of(conv_.activation)));
+  }
+
+ private:
+  /// A deep network can amplify a layer's rounding a hundredfold. Tiles of 8 x 8 points then miss a
+  /// model's tolerance, and those of 6 x 6 come near a direct sum's error.
+  static constexpr int tile_points = 36;
+  /// A plan for varying shapes takes weights that are packed already, unless the cost rule expects
+  /// them to be this much slower than the best packing.
+  static constexpr double tolerated_cost = 1.15;
+
+  struct State : OperationState {
+    std::unique_ptr<ConvPlan> plan;
+    LayerViews<4> views;
+    std::array<int64_t, 4> weight_strides{};
+    PackedWeights packed;  ///< Empty if the weights are constant.
+  };
+
+  /// Returns OIHW weights' strides in the order kh, kw, channel, filter.
+  static std::array<int64_t, 4> strides_of(const Strided& weights) {
+    return {weights.strides[2], weights.strides[3], weights.strides[1], weights.strides[0]};
+  }
+
+  static bool rounds(const KernelSite& site) {
+    if (site.cpu.rounded == nullptr || site.constants[1] == nullptr) return false;
+    return *site.store.remember<bool>(Key{}.add('b', site.constants[1]->serial),
+                                      [&] { return suit_bf16(site.values(1).values()); });
+  }
+
+  void find_or_pack_weights(const KernelSite& site, const ConvPlan& best) {
+    const Conv2dShape& layer = conv_.layer;
+    const Key key =
+        conv_.weights_key(site).add(layer.stride.height, layer.stride.width, layer.dilation.height,
+                                    layer.dilation.width, layer.groups);
+    // All packings that this layer has had. Each one's weights are stored under its index here.
+    auto& packings = *site.store.remember<std::vector<ConvPacking>>(
+        key, [] { return std::vector<ConvPacking>{}; });
+    const auto key_of = [&](std::size_t index) { return Key{key}.add(index); };
+    const std::size_t own =
+        to_size(std::find(packings.begin(), packings.end(), packing_) - packings.begin());
+    if (own == packings.size()) packings.push_back(packing_);
+    packed_ = site.store.find<PackedWeights>(key_of(own));
+    if (packed_) return;
+
+    // Another packing will do if it is nearly as fast, or if the weights cannot be read again.
+    const bool must_reuse = !WeightStore::can_read(*site.constants[1]);
+    double least_cost =
+        must_reuse ? std::numeric_limits<double>::max() : tolerated_cost * best.cost();
+    for (std::size_t i = 0; i < packings.size() && (must_reuse || site.serves_other_shapes); ++i) {
+      if (i == own || !packings[i].suits(best.geometry())) continue;
+      const double cost = plan_conv_as(packings[i], best.geometry())->cost();
+      if (auto found = cost <= least_cost ? site.store.find<PackedWeights>(key_of(i)) : nullptr) {
+        least_cost = cost;
+        packing_ = packings[i];
+        packed_ = std::move(found);
+      }
+    }
+    if (packed_) return;
+    packed_ = site.store.remember<PackedWeights>(key_of(own), [&] {
+      PackedWeights packed = best.allocate();
+      best.pack(site.values(1).values().data(), strides_of(site.inputs[1]), conv_.scale, conv_.bias,
+                packed);
+      return packed;
+    });
+  }
+
+  Convolution conv_;
+  ConvPacking packing_;
+  std::shared_ptr<const PackedWeights> packed_;
+};
+
+inline std::unique_ptr<Operation> Convolution::make_kernel(const KernelSite& site) const {
+  return make_operation<ConvOperation>(site, *this);
+}
+
+}  // namespace sennit::detail

@@ -1,0 +1,163 @@
+#pragma once
+
+// The CPU's kernels for element-wise functions.
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <span>
+
+#include <sennit/core/convert.hpp>
+#include <sennit/math/copy_block.hpp>
+#include <sennit/math/kernel_table.hpp>
+#include <sennit/plan/kernel.hpp>
+
+namespace sennit::detail {
+
+/// The walk of an output and `N - 1` inputs. The first input stands in for those that are missing.
+template <std::size_t N>
+Walk<N> map_walk(std::span<const Strided> inputs, const Strided& output) {
+  std::array<Dims, N> strides{output.strides};
+  for (std::size_t i = 1; i < N; ++i) {
+    const Strided& input = inputs[i <= inputs.size() ? i - 1 : 0];
+    strides[i] = broadcast_strides(input.shape, input.strides, output.shape.size());
+  }
+  return {output.shape, strides};
+}
+
+/// An element-wise function of floats, with a vector kernel. The output may alias an input.
+class VectorMap {
+ public:
+  VectorMap() = default;
+  VectorMap(const OpKernels& kernels, const Map& map, std::span<const Strided> inputs,
+            const Strided& output)
+      : kernels_(&kernels), map_(map), inputs_(inputs.size()), walk_(map_walk<4>(inputs, output)) {
+    const std::array steps = walk_.columns().steps;
+    direct_ =
+        walk_.columns().size == 1 ||
+        (steps[0] == 1 && std::ranges::all_of(steps, [](int64_t s) { return s == 0 || s == 1; }));
+    if (!direct_) walk_.cut(staged_values, walk_.rows().size >= 16 ? 64 : staged_values);
+  }
+
+  void run(Context& context, const Operands& operands) const {
+    run_tiles(context, walk_.blocks(), 2 * walk_.size(), [&](int64_t tile) {
+      const Block<4> block = walk_.block(tile);
+      const auto input = [&](std::size_t i) {
+        return operands.at(i < inputs_ ? i : 0) + block.offsets[i + 1];
+      };
+      const MapTensors tensors{operands.at(inputs_) + block.offsets[0], input(0), input(1),
+                               input(2)};
+      if (!direct_) return run_staged(block, tensors);
+      joins_rows(block) ? run_joined(block, tensors) : kernels_->map(map_, block, tensors);
+    });
+  }
+
+ private:
+  static constexpr int64_t staged_values = 1024;
+  static constexpr int64_t widest_vector = 16;
+
+  /// Returns whether `run_joined` suits the block: it must have many short rows, such as pixels of
+  /// 8 channels. Each tensor's rows must follow one another, or all be the same row.
+  static bool joins_rows(const Block<4>& block) {
+    if (block.rows < 64 || block.columns % widest_vector == 0 || block.columns > 2 * widest_vector)
+      return false;
+    for (std::size_t i = 0; i < 4; ++i) {
+      const bool is_dense = block.row_steps[i] == block.columns && block.column_steps[i] == 1;
+      if (!is_dense && (i == 0 || block.row_steps[i] != 0)) return false;
+    }
+    return true;
+  }
+
+  /// Treats several short rows as one row of whole vectors. On Skylake a masked store stalls the
+  /// next row's load.
+  void run_joined(Block<4> block, const MapTensors& tensors) const {
+    const int64_t joined = widest_vector / std::gcd(widest_vector, block.columns);
+    Block<4> wide{block.rows / joined, joined * block.columns, {}, {}, {1, 1, 1, 1}};
+    for (std::size_t i = 0; i < 4; ++i) wide.row_steps[i] = joined * block.row_steps[i];
+    std::array<std::array<float, staged_values>, 3>
+        repeated;  // NOLINT(*-member-init): written first
+    const auto widen = [&](std::size_t i, const float* input) -> const float* {
+      if (block.row_steps[i + 1] != 0) return input;
+      copy_block<float>(
+          {joined, block.columns, {}, {block.columns, 0}, {1, block.column_steps[i + 1]}},
+          repeated[i].data(), input);
+      return repeated[i].data();
+    };
+    kernels_->map(map_, wide,
+                  {tensors.output, widen(0, tensors.x), widen(1, tensors.y), widen(2, tensors.z)});
+    block.rows %= joined;
+    const auto done = [&](std::size_t i) { return wide.rows * wide.row_steps[i]; };
+    kernels_->map(
+        map_, block,
+        {tensors.output + done(0), tensors.x + done(1), tensors.y + done(2), tensors.z + done(3)});
+  }
+
+  /// Runs a strided block by copying it to and from contiguous buffers.
+  void run_staged(const Block<4>& block, const MapTensors& tensors) const {
+    std::array<std::array<float, staged_values>, 3> staged;  // NOLINT(*-member-init): written first
+    const std::array inputs{tensors.x, tensors.y, tensors.z};
+    for (std::size_t i = 0; i < inputs_; ++i) {
+      copy_block<float>({block.rows,
+                         block.columns,
+                         {},
+                         {block.columns, block.row_steps[i + 1]},
+                         {1, block.column_steps[i + 1]}},
+                        staged[i].data(), inputs[i]);
+    }
+    kernels_->map(map_, {1, block.rows * block.columns, {}, {}, {1, 1, 1, 1}},
+                  {staged[0].data(), staged[0].data(), staged[inputs_ > 1 ? 1 : 0].data(),
+                   staged[inputs_ - 1].data()});
+    copy_block<float>({block.rows,
+                       block.columns,
+                       {},
+                       {block.row_steps[0], block.columns},
+                       {block.column_steps[0], 1}},
+                      tensors.output, staged[0].data());
+  }
+
+  const OpKernels* kernels_ = nullptr;
+  Map map_{};
+  std::size_t inputs_ = 0;
+  bool direct_ = false;
+  Walk<4> walk_;
+};
+
+/// An element-wise function of tensors of any types, computed one value at a time in `Wide`.
+template <class Wide>
+class ScalarMap {
+ public:
+  ScalarMap() = default;
+  ScalarMap(const Map& map, std::span<const Strided> inputs, const Strided& output)
+      : map_(map), inputs_(inputs.size()), types_{output.type}, walk_(map_walk<4>(inputs, output)) {
+    for (std::size_t i = 0; i < inputs_; ++i) types_[i + 1] = inputs[i].type;
+    walk_.cut(4096, most_columns);
+  }
+
+  void run(Context& context, const Operands& operands) const {
+    run_tiles(context, walk_.blocks(), 40 * walk_.size(), [&](int64_t tile) {
+      const Block<4> block = walk_.block(tile);
+      std::array<std::array<Wide, most_columns>, 3> values{};
+      for (int64_t row = 0; row < block.rows; ++row) {
+        for (std::size_t i = 1; i <= inputs_; ++i) {
+          widen_values(types_[i], operands.addresses[i - 1],
+                       block.offsets[i] + row * block.row_steps[i], block.column_steps[i],
+                       block.columns, values[i - 1].data());
+        }
+        for (std::size_t i = 0; i < to_size(block.columns); ++i)
+          values[0][i] = detail::apply(map_, values[0][i], values[1][i], values[2][i]);
+        narrow_values(values[0].data(), block.columns, types_[0], operands.addresses[inputs_],
+                      block.offsets[0] + row * block.row_steps[0], block.column_steps[0]);
+      }
+    });
+  }
+
+ private:
+  static constexpr int64_t most_columns = 64;
+
+  Map map_{};
+  std::size_t inputs_ = 0;
+  std::array<DataType, 4> types_{};
+  Walk<4> walk_;
+};
+
+}  // namespace sennit::detail

@@ -1,0 +1,159 @@
+#pragma once
+
+// Poolings, and local response normalisation.
+
+#include <limits>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <sennit/ops/reduce.hpp>
+#include <sennit/ops/window.hpp>
+#include <sennit/ops/window_axes.hpp>
+
+namespace sennit::detail::rules {
+
+enum class Pooling { max, mean, sum };
+
+/// Returns a pooling's window along one axis. `sennit.ceil_mode` 2 is Caffe's, which keeps a last
+/// window past the input unless there is padding, and 3 is Relay's, which always does.
+inline AxisWindow pooling_window(const Site& site, const WindowAxis& axis, std::size_t index,
+                                 Pooling kind) {
+  const Extent room = axis.room();
+  const std::string mode = site.text("auto_pad", "NOTSET");
+  if (mode == "VALID" && site.flag("ceil_mode") && room % axis.stride != 0) {
+    fail(
+        {"ceil_mode with auto_pad = VALID is not supported where it would add a window, as ONNX "
+         "and ONNX Runtime disagree on it."});
+  }
+  if (mode.starts_with("SAME") && room % axis.stride > 1) {
+    fail({"auto_pad = ", mode,
+          " is not supported where the stride skips the last two inputs, as "
+          "TensorFlow and ONNX Runtime disagree on it."});
+  }
+  const int64_t rounding =
+      mode == "NOTSET" ? site.integer("sennit.ceil_mode", site.integer("ceil_mode", 0)) : 0;
+  if (room + (rounding != 0 ? axis.stride - 1 : 0) < 0)
+    fail({"a window of ", axis.reach(), " does not fit in an input of ", axis.inputs,
+          " and its padding."});
+  Extent outputs = (rounding != 0 ? ceil_div(room, axis.stride) : room / axis.stride) + 1;
+  bool is_padded = false;
+  for (const int64_t pad : site.node().attributes.get("pads", Shape{}))
+    is_padded = is_padded || pad != 0;
+  const bool drops = rounding == 1 || (rounding == 2 && is_padded);
+  if (drops && (outputs - 1) * axis.stride >= axis.before + axis.inputs) outputs -= 1;
+
+  const auto rule = [taps = axis.taps, stride = axis.stride, dilation = axis.dilation, kind,
+                     counts_padding = site.flag("count_include_pad")](const TapSizes& sizes,
+                                                                      AxisTaps& table) {
+    const ConvAxis windows{sizes.inputs, sizes.outputs, taps, stride, dilation, sizes.before};
+    const ConvAxis padded{
+        sizes.before + sizes.inputs + sizes.after, sizes.outputs, taps, stride, dilation, 0};
+    if (kind != Pooling::mean) return add_sliding_taps(table, windows, 1);
+    add_sliding_taps(table, windows, 1, counts_padding ? padded : windows);
+  };
+  return {index, outputs, rule, axis.before, axis.after};
+}
+
+inline Id pool(Site& site, Id x, Pooling kind) {
+  site.require_rank(0, 3);
+  if (!site.given("kernel_shape")) fail({"kernel_shape is missing."});
+  std::vector<AxisWindow> windows;
+  for (const WindowAxis& axis :
+       window_axes(site, site.counts("kernel_shape", site.rank(x) - 2, 1, 1)))
+    windows.push_back(pooling_window(site, axis, windows.size() + 2, kind));
+  if (kind != Pooling::max) return apply_window(site, x, windows);
+  return apply_window(site, x, windows, WindowKind::max, std::numeric_limits<float>::lowest());
+}
+
+template <Pooling Kind>
+void local_pool(Site& site) {
+  site.give(pool(site, site.float_input(0), Kind));
+}
+
+inline Axes spatial_axes(const Site& site) {
+  site.require_rank(0, 3);
+  return axes_from(2, site.rank(site.float_input(0)));
+}
+
+template <Reduction How>
+void global_pool(Site& site) {
+  site.give(reduce_axes(site, How, site.float_input(0), spatial_axes(site)));
+}
+
+/// Gives `sum(|x|^p)^(1 / p)` over each window, or over the whole of each channel.
+template <bool IsGlobal>
+void lp_pool(Site& site) {
+  const auto p = static_cast<double>(Site::require_count("p", site.integer("p", 2), 1));
+  const Id powers =
+      map(site, Function::power, map(site, {Function::abs}, site.float_input(0)), site.scalar(p));
+  const Id sum = IsGlobal ? reduce_axes(site, Reduction::sum, powers, spatial_axes(site))
+                          : pool(site, powers, Pooling::sum);
+  site.give(as_norm(site, map(site, Function::power, sum, site.scalar(1 / p)), sum, p));
+}
+
+inline void local_response(Site& site) {
+  site.require_rank(0, 2);
+  const Id x = site.float_input(0);
+  const int64_t size = Site::require_count("size", site.integer("size"), 1);
+  const Extent channels = site.extent(x, 1);
+  const auto alpha = static_cast<double>(site.number("alpha", 1e-4F));
+  if (channels == 0) return site.give(x);
+  const auto rule = [size, alpha](const TapSizes& sizes, AxisTaps& taps) {
+    add_sliding_taps(taps, {sizes.inputs, sizes.outputs, size, 1, 1, (size - 1) / 2},
+                     alpha / static_cast<double>(size));
+  };
+  const Id sums = apply_window(site, map(site, Function::multiply, x, x), {{1, channels, rule}});
+  const Id scale = map(site, Function::add, sums, site.scalar(site.number("bias", 1)));
+  site.give(map(site, Function::multiply, x,
+                map(site, Function::power, scale, site.scalar(-site.number("beta", 0.75F)))));
+}
+
+}  // namespace sennit::detail::rules
+
+namespace sennit::detail::operators {
+
+inline constexpr Choices importers_roundings{.integers = {2, 3}};
+
+inline constexpr Operator MaxPool{.name = "MaxPool",
+                                  .rule = rules::local_pool<rules::Pooling::max>,
+                                  .attributes = {{"kernel_shape"},
+                                                 {"strides"},
+                                                 {"dilations"},
+                                                 {"pads"},
+                                                 {"auto_pad", &auto_pads},
+                                                 {"ceil_mode", &zero_or_one},
+                                                 {"sennit.ceil_mode", &importers_roundings},
+                                                 {"storage_order", &zero_or_one}},
+                                  .note = "Without the output Indices"};
+inline constexpr Operator AveragePool{.name = "AveragePool",
+                                      .rule = rules::local_pool<rules::Pooling::mean>,
+                                      .attributes = {{"kernel_shape"},
+                                                     {"strides"},
+                                                     {"dilations"},
+                                                     {"pads"},
+                                                     {"auto_pad", &auto_pads},
+                                                     {"ceil_mode", &zero_or_one},
+                                                     {"sennit.ceil_mode", &importers_roundings},
+                                                     {"count_include_pad", &zero_or_one}}};
+inline constexpr Operator LpPool{.name = "LpPool",
+                                 .rule = rules::lp_pool<false>,
+                                 .attributes = {{"kernel_shape"},
+                                                {"strides"},
+                                                {"dilations"},
+                                                {"pads"},
+                                                {"auto_pad", &auto_pads},
+                                                {"ceil_mode", &zero_or_one},
+                                                {"sennit.ceil_mode", &importers_roundings},
+                                                {"p"}}};
+inline constexpr Operator GlobalMaxPool{.name = "GlobalMaxPool",
+                                        .rule = rules::global_pool<Reduction::maximum>};
+inline constexpr Operator GlobalAveragePool{.name = "GlobalAveragePool",
+                                            .rule = rules::global_pool<Reduction::mean>};
+inline constexpr Operator GlobalLpPool{
+    .name = "GlobalLpPool", .rule = rules::lp_pool<true>, .attributes = {{"p"}}};
+inline constexpr Operator LRN{.name = "LRN",
+                              .rule = rules::local_response,
+                              .attributes = {{"size"}, {"alpha"}, {"beta"}, {"bias"}}};
+
+}  // namespace sennit::detail::operators

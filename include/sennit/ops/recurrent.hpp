@@ -1,0 +1,242 @@
+#pragma once
+
+// ONNX's LSTM, GRU and RNN in the terms of the recurrent engine, and the engine's own operator.
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <string>
+#include <vector>
+
+#include <sennit/ops/gather.hpp>
+#include <sennit/ops/recurrent_kernel.hpp>
+#include <sennit/ops/sequence_lengths.hpp>
+#include <sennit/plan/operator_table.hpp>
+
+namespace sennit::detail::rules {
+
+inline Recurrence::Cell cell_for(const Site& site, int64_t gates) {
+  using Cell = Recurrence::Cell;
+  if (gates == 4) return site.has(7) || site.given("clip") ? Cell::peephole_lstm : Cell::lstm;
+  if (gates == 3) return site.flag("linear_before_reset") ? Cell::gru : Cell::reset_before_gru;
+  const auto names = site.node().attributes.get("activations", std::vector<std::string>{});
+  return !names.empty() && names[0].starts_with("Relu") ? Cell::relu_rnn : Cell::rnn;
+}
+
+inline RecurrentShape recurrent_shape(const Site& site, Id x) {
+  const std::string direction = site.text("direction", "forward");
+  return {
+      Site::require_count("the input's size", site.extent(x, 2).pinned(), 1),
+      Site::require_count("hidden_size",
+                          site.integer("hidden_size", site.shape(site.in(2)).pinned().back()), 1),
+      1,
+      direction == "forward"   ? Direction::forward
+      : direction == "reverse" ? Direction::reverse
+                               : Direction::both};
+}
+
+/// Returns the sequence lengths as int32, or `no_id` if the node has none. The layer checks int32
+/// lengths itself; other types are checked before they are narrowed.
+inline Id lengths_input(Site& site, std::size_t index, Id frames) {
+  if (!site.has(index)) return no_id;
+  const Id lengths = site.reshape(site.in(index), {site.shape(frames)[1]});
+  return site.type(lengths) == DataType::int32 ? lengths : checked_lengths(site, lengths, frames);
+}
+
+inline std::vector<Id> emit_recurrence(Site& site, const Recurrence& recurrence,
+                                       const std::vector<Id>& inputs) {
+  const RecurrentShape& shape = recurrence.shape;
+  const Extents x = site.shape(inputs[Recurrence::x]);
+  std::vector<SlotType> outputs(1 + inputs.size() - Recurrence::states,
+                                {DataType::float32, {shape.directions(), x[1], shape.hidden}});
+  outputs[0].shape = {x[0], x[1], shape.outputs()};
+  const auto weights =
+      static_cast<double>((site.size(site.in(1)) + site.size(site.in(2))).current());
+  return site.emit_many(recurrence, inputs, outputs, {{2 * weights, x[0] * x[1]}});
+}
+
+/// The rule of `sennit.Recurrent`. It has the inputs and outputs of a `Recurrence`, with both
+/// directions' weights one below the other.
+inline void engine_recurrent(Site& site) {
+  using Cell = Recurrence::Cell;
+  struct Known {
+    std::string_view name;
+    Cell kind;
+    int gates;
+    int states;
+    int unit_weights = 0;
+  };
+  constexpr std::array cells{Known{"lstm", Cell::lstm, 4, 2},
+                             Known{"gru", Cell::gru, 3, 1},
+                             Known{"reset_before_gru", Cell::reset_before_gru, 3, 1},
+                             Known{"rnn", Cell::rnn, 1, 1},
+                             Known{"relu_rnn", Cell::relu_rnn, 1, 1},
+                             Known{"d_lstm", Cell::d_lstm, 4, 2, 5}};
+  const auto& custom = site.node().cell;
+  const Known cell = custom ? Known{"", Cell::custom, custom->traits.gates, custom->traits.states,
+                                    custom->traits.unit_weights}
+                            : *std::ranges::find(cells, site.text("cell", "lstm"), &Known::name);
+  site.require_rank(0, 3, 3);
+  site.require_rank(2, 2, 2);
+  const RecurrentShape shape = recurrent_shape(site, site.float_input(0));
+  const Extent batch = site.shape(site.in(0))[1];
+  const int64_t rows = shape.directions() * cell.gates * shape.hidden;
+  std::vector<Id> inputs{
+      site.in(0),
+      site.float_input(1, {rows, shape.inputs}),
+      site.float_input(2, {rows, shape.hidden}),
+      site.float_input(3, {rows}),
+      site.float_input(4, {rows}),
+      cell.unit_weights > 0 || site.has(5)
+          ? site.float_input(5, {shape.directions() * cell.unit_weights, shape.hidden})
+          : no_id,
+      lengths_input(site, Recurrence::lengths, site.in(0))};
+  while (inputs.size() < Recurrence::states + to_size(cell.states)) {
+    inputs.push_back(
+        site.has(inputs.size())
+            ? site.float_input(inputs.size(), {shape.directions(), batch, shape.hidden})
+            : no_id);
+  }
+  if (site.inputs().size() > inputs.size())
+    fail({"it has ", site.inputs().size(), " inputs, but its cell takes ", inputs.size(), "."});
+  Recurrence recurrence{cell.kind, shape, make_recurrent_operation};
+  recurrence.gate = {site.number("threshold", 0),
+                     site.integer("max_duration", MaskGate{}.max_duration)};
+  recurrence.custom = custom;
+  for (const Id id : emit_recurrence(site, recurrence, inputs)) site.give(id);
+}
+
+/// The rule of ONNX's LSTM, GRU and RNN. `order` gives ONNX's gate for each of the engine's gates.
+inline void recurrent(Site& site, const Shape& order) {
+  site.require_rank(0, 3, 3);
+  site.require_rank(2, 3, 3);
+  const bool batch_first = site.flag("layout");
+  const auto swapped = [&](Id x) { return batch_first ? site.permute(x, {1, 0, 2}) : x; };
+  const Id x = swapped(site.float_input(0));
+  const Extent steps = site.shape(x)[0];
+  const Extent batch = site.shape(x)[1];
+  const int64_t gates = std::ssize(order);
+  const RecurrentShape shape = recurrent_shape(site, x);
+  const int64_t passes = shape.directions();
+  const int64_t hidden = shape.hidden;
+  const auto reordered = [&](Id weights, const Shape& places) {
+    const int64_t count = std::ssize(places);
+    const Id apart = site.reshape(weights, {passes, count, site.size(weights) / (passes * count)});
+    return count == 1 ? apart : gather_along(site, apart, site.integers(places), 1, true);
+  };
+  const auto or_zeros = [&](std::size_t index, const Extents& wanted) {
+    return site.has(index) ? site.float_input(index, wanted)
+                           : site.filled(0, {DataType::float32, wanted});
+  };
+
+  const Recurrence::Cell kind = cell_for(site, gates);
+  const Id biases = or_zeros(3, {passes, 2 * gates * hidden});
+  std::vector<Id> inputs{
+      x,
+      reordered(site.float_input(1, {passes, gates * hidden, shape.inputs}), order),
+      reordered(site.float_input(2, {passes, gates * hidden, hidden}), order),
+      reordered(site.slice(biases, 1, 0, gates * hidden), order),
+      reordered(site.slice(biases, 1, gates * hidden, gates * hidden), order),
+      kind == Recurrence::Cell::peephole_lstm
+          ? reordered(or_zeros(7, {passes, 3 * hidden}), {0, 2, 1})
+          : no_id,
+      lengths_input(site, 4, x)};
+  for (std::size_t index = 5; index <= (gates == 4 ? 6U : 5U); ++index) {
+    inputs.push_back(site.has(index)
+                         ? swapped(site.float_input(index, {batch_first ? batch : passes,
+                                                            batch_first ? passes : batch, hidden}))
+                         : no_id);
+  }
+  const float clip = site.number("clip", std::numeric_limits<float>::max());
+  if (is_nan(clip) || clip <= 0) fail({"clip is ", std::to_string(clip), ", but must be above 0."});
+  Recurrence recurrence{kind, shape, make_recurrent_operation};
+  recurrence.clip = clip;
+  const std::vector<Id> results = emit_recurrence(site, recurrence, inputs);
+  site.give(site.permute(site.reshape(results[0], {steps, batch, passes, hidden}),
+                         batch_first ? Shape{1, 0, 2, 3} : Shape{0, 2, 1, 3}));
+  for (std::size_t i = 1; i < results.size(); ++i) site.give(swapped(results[i]));
+}
+
+inline void lstm(Site& site) { recurrent(site, {0, 2, 3, 1}); }
+inline void gru(Site& site) { recurrent(site, {1, 0, 2}); }
+inline void rnn(Site& site) { recurrent(site, {0}); }
+
+/// Objects to any activations but the operator's usual ones, or an RNN's `Relu`. They may be listed
+/// once, or once for each direction.
+inline std::string other_activations(const GraphNode& node) {
+  for (const Attribute& attribute : node.attributes) {
+    if (attribute.name != "activations") continue;
+    const auto* names = std::get_if<std::vector<std::string>>(&attribute.value);
+    if (names == nullptr || names->empty()) return "activations";
+    std::vector<std::string> usual{"Sigmoid", "Tanh"};
+    if (node.op == "LSTM") usual.emplace_back("Tanh");
+    if (node.op == "RNN") usual = {names->front() == "Relu" ? "Relu" : "Tanh"};
+    bool is_usual = names->size() == usual.size() || names->size() == 2 * usual.size();
+    for (std::size_t i = 0; i < names->size(); ++i)
+      is_usual = is_usual && (*names)[i] == usual[i % usual.size()];
+    if (!is_usual) return "activations" + describe_value(attribute);
+  }
+  return "";
+}
+
+}  // namespace sennit::detail::rules
+
+namespace sennit::detail::operators {
+
+inline constexpr Choices directions{.texts = {"forward", "reverse", "bidirectional"}};
+inline constexpr Choices engine_cells{
+    .texts = {"lstm", "gru", "reset_before_gru", "rnn", "relu_rnn", "d_lstm"}};
+
+// None of the activations that are supported takes an alpha or a beta.
+inline constexpr Operator LSTM{.name = "LSTM",
+                               .rule = rules::lstm,
+                               .inputs = 8,
+                               .outputs = 3,
+                               .attributes = {{"hidden_size"},
+                                              {"direction", &directions},
+                                              {"layout", &zero_or_one},
+                                              {"activation_alpha"},
+                                              {"activation_beta"},
+                                              {"activations"},
+                                              {"clip"},
+                                              {"input_forget", &only_zero}},
+                               .objection = rules::other_activations,
+                               .note = "The activations Sigmoid, Tanh, Tanh"};
+inline constexpr Operator GRU{.name = "GRU",
+                              .rule = rules::gru,
+                              .inputs = 6,
+                              .outputs = 2,
+                              .attributes = {{"hidden_size"},
+                                             {"direction", &directions},
+                                             {"layout", &zero_or_one},
+                                             {"activation_alpha"},
+                                             {"activation_beta"},
+                                             {"activations"},
+                                             {"linear_before_reset"}},
+                              .objection = rules::other_activations,
+                              .note = "The activations Sigmoid, Tanh"};
+inline constexpr Operator RNN{.name = "RNN",
+                              .rule = rules::rnn,
+                              .inputs = 6,
+                              .outputs = 2,
+                              .attributes = {{"hidden_size"},
+                                             {"direction", &directions},
+                                             {"layout", &zero_or_one},
+                                             {"activation_alpha"},
+                                             {"activation_beta"},
+                                             {"activations"}},
+                              .objection = rules::other_activations,
+                              .note = "The activation Tanh or Relu"};
+inline constexpr Operator SennitRecurrent{
+    .name = "sennit.Recurrent",
+    .rule = rules::engine_recurrent,
+    .inputs = Operator::many,
+    .outputs = Operator::many,
+    .attributes = {{"cell", &engine_cells},
+                   {"direction", &directions},
+                   {"hidden_size"},
+                   {"threshold"},
+                   {"max_duration"}},
+    .note = "What `Layers::recurrent` adds: any cell, in PyTorch's layout"};
+
+}  // namespace sennit::detail::operators

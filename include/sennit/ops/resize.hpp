@@ -1,0 +1,243 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <sennit/ops/window.hpp>
+
+namespace sennit::detail::rules {
+
+struct ResizeAxis {
+  int64_t inputs;
+  int64_t outputs;
+  double scale;
+  bool scale_is_float;  ///< True if the scale was given as a float, and not derived from the sizes.
+  double start = 0;     ///< The start of the region of interest, from 0 to 1.
+  double end = 1;
+
+  /// Returns x / scale, rounded as the scale was, so that 3 / float(0.1) is 30.
+  [[nodiscard]] double unscaled(double x) const {
+    return scale_is_float ? static_cast<double>(static_cast<float>(x / scale)) : x / scale;
+  }
+
+  /// Returns the input coordinate of the output at `index`.
+  [[nodiscard]] double source(const std::string& mode, int64_t index) const {
+    const auto x = static_cast<double>(index);
+    const auto from = static_cast<double>(inputs);
+    const auto to = static_cast<double>(outputs);
+    if (mode == "asymmetric") return unscaled(x);
+    if (mode == "tf_half_pixel_for_nn") return unscaled(x + 0.5);
+    if (mode == "align_corners") return outputs == 1 ? 0 : x * (from - 1) / (to - 1);
+    if (mode == "tf_crop_and_resize")
+      return (from - 1) * (outputs == 1 ? (start + end) / 2 : start + x * (end - start) / (to - 1));
+    if (mode == "pytorch_half_pixel" && outputs == 1) return 0;
+    // Measuring from the centre takes one rounding, so a tie stays exact.
+    if (mode == "half_pixel_symmetric") return unscaled(x - (to - 1) / 2) + (from - 1) / 2;
+    return unscaled(x + 0.5) - 0.5;
+  }
+};
+
+struct Interpolation {
+  std::string mode;
+  std::string coordinates;
+  std::string rounding;
+  double cubic = -0.75;
+  bool excludes_outside = false;
+  bool antialias = false;
+
+  [[nodiscard]] double weight(double distance) const {
+    if (mode == "linear") return std::max(1 - distance, 0.0);
+    if (distance <= 1) return ((cubic + 2) * distance - (cubic + 3)) * distance * distance + 1;
+    return distance < 2 ? cubic * (((distance - 5) * distance + 8) * distance - 4) : 0;
+  }
+
+  void add_taps(const ResizeAxis& axis, AxisTaps& all) const {
+    const auto last = static_cast<double>(axis.inputs - 1);
+    const auto inside = [&](double x) { return static_cast<int64_t>(std::clamp(x, 0.0, last)); };
+    const double shrink = antialias ? std::min(axis.scale, 1.0) : 1;
+    // Before opset 11 an axis that shrinks rounds up, and one that grows down.
+    const std::string_view rule = !rounding.empty() ? rounding.c_str()
+                                  : axis.scale < 1  ? "ceil"
+                                                    : "floor";
+    const double radius = (mode == "linear" ? 1 : 2) / shrink;
+    AxisTaps::require_few(static_cast<double>(axis.outputs) * (mode == "nearest" ? 1 : 2 * radius));
+    all.stretches.reserve(to_size(axis.outputs));
+    for (int64_t output = 0; output < axis.outputs; ++output, all.end_output()) {
+      double x = axis.source(coordinates, output);
+      // A scale that is not a binary fraction must not move a tie to its other side.
+      if (std::abs(2 * x - std::round(2 * x)) < 1e-9) x = std::round(2 * x) / 2;
+      const bool is_inside = x >= 0 && x <= last;
+      if (coordinates == "tf_crop_and_resize" && !is_inside) continue;
+      if (mode == "nearest") {
+        all.add(inside(rule == "floor"               ? std::floor(x)
+                       : rule == "ceil"              ? std::ceil(x)
+                       : rule == "round_prefer_ceil" ? std::floor(x + 0.5)
+                                                     : std::ceil(x - 0.5)),
+                1);
+        continue;
+      }
+      const std::size_t first = all.weights.size();
+      double total = 0;
+      for (auto i = static_cast<int64_t>(std::ceil(x - radius));
+           static_cast<double>(i) <= x + radius; ++i) {
+        const double part = weight(std::abs(static_cast<double>(i) - x) * shrink);
+        if (part == 0 || (excludes_outside && (i < 0 || i >= axis.inputs))) continue;
+        all.add(inside(static_cast<double>(i)), part);
+        total += part;
+      }
+      for (float& part : std::span{all.weights}.subspan(first))
+        part = static_cast<float>(static_cast<double>(part) / total);
+    }
+  }
+};
+
+inline void require_sane_scale(std::size_t axis, double scale, double outputs) {
+  if (scale > 0x1p-24 && scale < 0x1p24 && outputs <= 0x1p24) return;
+  fail({"axis ", axis, " has the scale ", std::to_string(scale),
+        ", but must have a positive one, and at most 2^24 outputs."});
+}
+
+/// Returns the outputs of an axis that is resized by `scale`. `rounds` is true if the scale comes
+/// from another axis's size, and false if it was given as a float.
+inline Extent scaled_size(const Interpolation& how, std::size_t axis, Extent inputs, double scale,
+                          bool rounds) {
+  const double exact = scale * static_cast<double>(inputs.current());
+  // A scale is a float, and so is its product.
+  const double outputs =
+      rounds ? std::round(exact) : std::floor(static_cast<double>(static_cast<float>(exact)));
+  require_sane_scale(axis, scale, outputs);
+  if (how.coordinates == "align_corners" && !rounds && std::abs(exact - outputs) > 1e-6 * outputs) {
+    fail(
+        {"align_corners with a scale that gives no whole number of outputs is not supported, as "
+         "ONNX and ONNX Runtime disagree on it; give sizes."});
+  }
+  // The usual scales, such as 2 and 0.25, have a formula, since their products are exact in float.
+  const double steps = scale * 64;
+  if (!rounds && steps == std::floor(steps) &&
+      (how.coordinates != "align_corners" || scale == std::floor(scale))) {
+    const Extent fine = inputs * static_cast<int64_t>(steps);
+    if (fine <= 1 << 24) return fine / 64;
+  }
+  static_cast<void>(inputs.pinned());
+  return static_cast<int64_t>(outputs);
+}
+
+/// Resizes the axes `which`. Either `scales` or `sizes` has a value for each of them, and `region`
+/// is empty or has two for each.
+inline void resize_to(Site& site, const Interpolation& how, const Axes& which,
+                      std::vector<double> scales, const Extents& sizes,
+                      const std::vector<double>& region) {
+  const Extents shape = site.shape(site.float_input(0));
+  if (scales.empty() == sizes.empty() || scales.size() + sizes.size() != which.size())
+    fail({"either scales or sizes must be given, with ", which.size(), " values."});
+  const std::string policy = site.text("keep_aspect_ratio_policy", "stretch");
+  const bool keeps_aspect = !sizes.empty() && policy != "stretch";
+  const bool takes_sizes = !sizes.empty() && !keeps_aspect;
+  for (std::size_t i = 0; i < sizes.size(); ++i) {
+    const auto real = [&](Extent extent) {
+      return static_cast<double>(keeps_aspect ? extent.pinned() : extent.current());
+    };
+    scales.push_back(real(sizes[i]) / real(shape[which[i]]));
+  }
+  if (keeps_aspect) {
+    const auto [least, most] = std::minmax_element(scales.begin(), scales.end());
+    scales.assign(scales.size(), double{policy == "not_larger" ? *least : *most});
+  }
+
+  std::vector<AxisWindow> windows;
+  for (std::size_t i = 0; i < which.size(); ++i) {
+    const Extent inputs = shape[which[i]];
+    if (inputs == 0 && (sizes.empty() || sizes[i] == 0)) continue;
+    if (takes_sizes) {
+      require_sane_scale(which[i], scales[i], static_cast<double>(sizes[i].current()));
+      if (sizes[i] < 1 || sizes[i] >= 1 << 24 || inputs >= 1 << 24)
+        Extents{sizes[i], inputs}.pinned();
+    }
+    const Extent outputs =
+        takes_sizes ? sizes[i] : scaled_size(how, which[i], inputs, scales[i], keeps_aspect);
+    ResizeAxis axis{0, 0, scales[i], sizes.empty()};
+    if (how.coordinates == "tf_crop_and_resize") {
+      if (region.size() != 2 * which.size()) fail({"roi must have ", 2 * which.size(), " values."});
+      axis.start = region[i];
+      axis.end = region[which.size() + i];
+    }
+    if ((takes_sizes ? outputs == inputs : axis.scale == 1) && axis.start == 0 && axis.end == 1)
+      continue;
+    windows.push_back(
+        {which[i], outputs, [how, axis, takes_sizes](const TapSizes& now, AxisTaps& taps) {
+           ResizeAxis sized = axis;
+           sized.inputs = now.inputs;
+           sized.outputs = now.outputs;
+           if (takes_sizes)
+             sized.scale = static_cast<double>(now.outputs) / static_cast<double>(now.inputs);
+           how.add_taps(sized, taps);
+         }});
+  }
+  site.give(apply_window(site, site.in(0), windows, WindowKind::sum,
+                         site.number("extrapolation_value", 0)));
+}
+
+inline void resize(Site& site) {
+  const auto reals = [&](std::size_t index) {
+    return site.has(index) && site.size(site.in(index)) > 0 ? site.known<double>(index)
+                                                            : std::vector<double>{};
+  };
+  const Interpolation how{site.text("mode", "nearest"),
+                          site.text("coordinate_transformation_mode", "half_pixel"),
+                          site.text("nearest_mode", "round_prefer_floor"),
+                          static_cast<double>(site.number("cubic_coeff_a", -0.75F)),
+                          site.flag("exclude_outside"),
+                          site.flag("antialias")};
+  const std::size_t rank = site.rank(site.in(0));
+  resize_to(site, how, Site::axes(site.node().attributes.get("axes", iota(rank)), rank), reals(2),
+            site.has(3) ? site.extents(3) : Extents{},
+            how.coordinates == "tf_crop_and_resize" ? reals(1) : std::vector<double>{});
+}
+
+/// The rule of Upsample, and of opset 10's Resize.
+inline void upsample(Site& site) {
+  const auto attribute = site.node().attributes.get("scales", std::vector<float>{});
+  resize_to(
+      site, {site.text("mode", "nearest") == "nearest" ? "nearest" : "linear", "asymmetric", ""},
+      axes_from(0, site.rank(site.in(0))),
+      site.has(1) ? site.known<double>(1) : std::vector<double>(attribute.begin(), attribute.end()),
+      {}, {});
+}
+
+}  // namespace sennit::detail::rules
+
+namespace sennit::detail::operators {
+
+inline constexpr Choices resize_modes{.texts = {"nearest", "linear", "cubic"}};
+inline constexpr Choices upsample_modes{.texts = {"nearest", "linear", "bilinear"}};
+inline constexpr Choices nearest_modes{
+    .texts = {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}};
+inline constexpr Choices coordinate_modes{
+    .texts = {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+              "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"}};
+inline constexpr Choices aspect_policies{.texts = {"stretch", "not_larger", "not_smaller"}};
+
+inline constexpr Operator Resize{
+    .name = "Resize",
+    .rule = rules::resize,
+    .inputs = 4,
+    .attributes = {{"mode", &resize_modes},
+                   {"nearest_mode", &nearest_modes},
+                   {"coordinate_transformation_mode", &coordinate_modes},
+                   {"keep_aspect_ratio_policy", &aspect_policies},
+                   {"antialias", &zero_or_one},
+                   {"axes"},
+                   {"cubic_coeff_a"},
+                   {"exclude_outside", &zero_or_one},
+                   {"extrapolation_value"}},
+    .note = "float32"};
+inline constexpr Operator Upsample{.name = "Upsample",
+                                   .rule = rules::upsample,
+                                   .inputs = 2,
+                                   .attributes = {{"mode", &upsample_modes}, {"scales"}},
+                                   .note = "float32"};
+
+}  // namespace sennit::detail::operators

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include <sennit/core/inline_vector.hpp>
+#include <sennit/graph/graph.hpp>
+
+namespace sennit::detail {
+
+class Site;
+struct Rewrite;
+
+/// The values that an attribute may have.
+struct Choices {
+  InlineVector<std::int64_t, 4> integers{};
+  InlineVector<const char*, 8> texts{};
+};
+
+inline constexpr Choices zero_or_one{.integers = {0, 1}};
+inline constexpr Choices only_zero{.integers = {0}};
+inline constexpr Choices only_one{.integers = {1}};
+
+struct AttributeSchema {
+  const char* name = nullptr;
+  const Choices* choices = nullptr;  ///< Null if the operator takes any value.
+};
+
+/// A built-in operator. It is constant data, so a program compiles the rule and the kernels of an
+/// operator only if it names it.
+struct Operator {
+  static constexpr std::size_t many = max_nodes;
+
+  std::string_view name;
+  /// Checks a node's inputs, and emits the steps that give its outputs. It is null for an operator
+  /// whose branches the planner follows itself, or whose `Definition` brings the rule.
+  void (*rule)(Site& site);
+  std::size_t inputs = 1;                          ///< The most inputs that a node may have.
+  std::size_t outputs = 1;                         ///< The most outputs.
+  InlineVector<AttributeSchema, 10> attributes{};  ///< A node with any other is refused.
+  /// Optionally says what else is not supported in a node, such as "3 dimensions", or returns "".
+  std::string (*objection)(const GraphNode& node) = nullptr;
+  const Rewrite* rewrite = nullptr;  ///< A fusion that concerns only this operator's steps.
+  std::string_view note{};           ///< A remark for docs/operators.md.
+};
+
+}  // namespace sennit::detail

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include <sennit/core/kernel_choices.hpp>
+
+namespace sennit {
+
+struct CustomOperator;
+
+namespace detail {
+
+struct ConvKernels;
+struct KernelSite;
+class Operation;
+struct Operator;
+struct Rewrite;
+class Site;
+
+/// All that the planner is given of operators and kernels. It names none itself.
+struct Library {
+  std::vector<const Operator*> operators;
+  std::vector<const Rewrite*> rewrites;  ///< The fusions, in the order in which they are tried.
+  void (*lower_custom)(Site& site, const CustomOperator& definition);
+  std::unique_ptr<Operation> (*make_copy)(const KernelSite& site);
+  Isa (*choose_isa)(std::optional<Isa> cap);
+  /// Returns the CPU's bfloat16 kernels, or null. The pointer is null if none were compiled.
+  const ConvKernels* (*rounded_kernels)(Isa isa) = nullptr;
+  bool is_complete = false;  ///< Whether these are all the built-in operators.
+};
+
+}  // namespace detail
+
+/// The built-in operators that a model may use. `choose_operators` makes one, so that a program
+/// compiles only what its models need.
+struct OperatorSet {
+  detail::Library library;  ///< No part of the interface.
+};
+
+}  // namespace sennit

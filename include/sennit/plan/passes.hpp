@@ -1,0 +1,159 @@
+#pragma once
+
+// The planner: all passes from a graph to a plan, in their order.
+
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <sennit/graph/node_names.hpp>
+#include <sennit/plan/evaluation.hpp>
+#include <sennit/plan/folding.hpp>
+#include <sennit/plan/lowering.hpp>
+#include <sennit/plan/planner.hpp>
+#include <sennit/plan/rewriting.hpp>
+
+namespace sennit::detail {
+
+/// Returns a model's operators. Training's replace built-in ones, and the user's replace both.
+inline OperatorTable make_operator_table(const Library& library, const ModelOptions& options,
+                                         Rewriter* rewriter) {
+  OperatorTable table;
+  for (const Operator* schema : library.operators)
+    table[schema->name] = {schema, nullptr, schema->rule};
+  std::vector<Definition> more;
+  if (rewriter != nullptr) rewriter->add_operators(more);
+  for (const Definition& definition : more) table[definition.schema->name] = definition;
+  for (const CustomOperator& custom : options.operators) {
+    if (custom.prepare ? custom.shapes || custom.kernel : !custom.shapes || !custom.kernel)
+      fail({"the custom operator \"", custom.name,
+            "\" needs both shapes and kernel, or else prepare alone."});
+    table[custom.name] = {nullptr, &custom, [&custom, lower = library.lower_custom](Site& site) {
+                            lower(site, custom);
+                          }};
+  }
+  return table;
+}
+
+inline CpuSettings cpu_settings(const Library& library, const ModelOptions& options) {
+  CpuSettings settings{library.choose_isa(options.isa), options.conv_algorithm, nullptr,
+                       library.make_copy};
+  if (options.precision != Precision::bfloat16) return settings;
+  if (library.rounded_kernels == nullptr)
+    fail(ErrorCode::unsupported,
+         {"precision is bf16, but the chosen operators have no such kernels; pass them through "
+          "with_bfloat16."});
+  settings.rounded = library.rounded_kernels(settings.isa);
+  return settings;
+}
+
+class PassPlanner final : public Planner {
+ public:
+  PassPlanner(const Library& library, GraphData& graph, const ModelOptions& options, Target target)
+      : graph_(graph),
+        names_(graph),
+        options_(options),
+        target_(std::move(target)),
+        operators_(make_operator_table(library, options, target_.rewriter.get())),
+        rewrites_(library.rewrites),
+        cpu_(cpu_settings(library, options)),
+        store_(graph) {
+    Refusals refusals;
+    refusals.add(operators_, graph.body);
+    refusals.require_none(
+        library.is_complete ? "" : " This program has only the operators that it chose.");
+    store_.compute = [this](std::span<Constant* const> wanted) {
+      compute_constants(wanted, store_, cpu_);
+    };
+  }
+
+  Plan plan(const PlanRequest& request) override {
+    const Finisher finisher{store_};
+    Trace trace;
+    Lowered lowered = lower({graph_, operators_, store_, options_.random_weights_seed, request,
+                             options_.stages.empty() ? nullptr : &trace});
+    if (lowered.lacks_weights) refuse_missing_weights();
+    const CheckedStages stages = check(trace, options_.stages);
+    const Passes& passes = options_.passes;
+    Program& program = lowered.program;
+    if (target_.backend) target_.backend->prepare(program);
+    if (target_.rewriter) target_.rewriter->rewrite(program);
+    if (passes.remove_dead_nodes) remove_dead_steps(program);
+    fold_constants(program, passes.fold_constants);
+    if (passes.fuse) apply_rewrites(program, rewrites_);
+    if (target_.backend) place(program, stages);
+    Plan plan = compile(std::move(program),
+                        {cpu_, passes, target_, stage_rule(stages), !request.varying.empty()});
+    plan.key = std::move(lowered.key);
+    plan.claim = store_.finish_plan();
+    return plan;
+  }
+
+  Trace trace(std::span<const InputView> inputs) override {
+    const Finisher finisher{store_};
+    Trace result;
+    lower({graph_, operators_, store_, std::nullopt, {inputs}, &result});
+    return result;
+  }
+
+  [[nodiscard]] CheckedStages check(const Trace& trace, const Stages& stages) const override {
+    return {trace.analysis, stages, [&](const std::string& name) { return names_.contains(name); }};
+  }
+
+  std::shared_ptr<const Tensor> constant(Value value) override {
+    return store_.values(*store_.of_graph(value));
+  }
+
+ private:
+  /// Ends the store's work on a plan that has failed, or that is only analysed.
+  struct Finisher {
+    WeightStore& store;
+    ~Finisher() { store.finish_plan(); }
+  };
+
+  static std::size_t stage_of(const Step& step, const CheckedStages& stages) {
+    return step.origin != nullptr ? stages.of_name(step.origin->name) : CheckedStages::none;
+  }
+
+  void place(Program& program, const CheckedStages& stages) const {
+    place_steps(program, [&](const Step& step) {
+      const std::size_t stage = stage_of(step, stages);
+      return (stage == CheckedStages::none || options_.stages[stage].device != Device::cpu) &&
+             target_.backend->has_kernel(program, step);
+    });
+  }
+
+  /// Returns the rule that assigns steps to stages, or null if there are none. A step that was
+  /// fused with a node of a later stage may have to run in that later stage.
+  [[nodiscard]] StageRule stage_rule(const CheckedStages& stages) const {
+    if (target_.backend) return by_turns;
+    if (options_.stages.empty()) return nullptr;
+    return [&](const Program& /*program*/, const Step& step, std::size_t earliest) {
+      const std::size_t stage = stage_of(step, stages);
+      return stage != CheckedStages::none ? std::max(stages.ranks[stage], earliest) : earliest;
+    };
+  }
+
+  const GraphData& graph_;
+  NodeNames names_;
+  const ModelOptions& options_;
+  Target target_;
+  OperatorTable operators_;
+  std::vector<const Rewrite*> rewrites_;
+  CpuSettings cpu_;
+  WeightStore store_;
+};
+
+}  // namespace sennit::detail
+
+namespace SENNIT_KERNELS {
+
+SENNIT_COMPILED_ONCE std::unique_ptr<Planner> make_planner(ThisBuild /*build*/,
+                                                           const Library& library, GraphData& graph,
+                                                           const ModelOptions& options,
+                                                           const Target& target) {
+  return std::unique_ptr<Planner>{new PassPlanner{library, graph, options, target}};
+}
+
+}  // namespace SENNIT_KERNELS

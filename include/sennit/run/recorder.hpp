@@ -1,0 +1,73 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include <sennit/run/execution.hpp>
+#include <sennit/run/profile.hpp>
+
+namespace sennit::detail {
+
+/// Notes who worked on each step, and when.
+class Recorder {
+ public:
+  Recorder(const Binding& binding, Profile& profile) : profile_(profile) {
+    const Plan& plan = binding.plan();
+    const std::span<const int64_t> values = binding.values();
+    profile = {{},
+               {},
+               binding.arena_bytes() + binding.device_arena_bytes(),
+               plan.arena.live_bytes(values) + plan.device_arena.live_bytes(values)};
+    for (const Plan::Call& call : plan.calls) {
+      profile.steps.push_back(
+          {call.origin != nullptr ? call.origin->name : "",
+           call.origin != nullptr ? call.origin->op : "", std::string{call.kernel_name}, 0,
+           call.flops.each * static_cast<double>(call.flops.count.in(values)),
+           call.on_device ? Device::accelerator : Device::cpu, call.kernel->precision()});
+    }
+    profile.activities.reserve(2 * plan.calls.size());
+    start_ = Shift::Clock::now();
+  }
+
+  void run(Execution& execution, Context& context, std::size_t step) {
+    std::vector<Shift> shifts(to_size(context.workers()));
+    Shift own;
+    {
+      const Runner::Watch watch{runner_of(context), shifts};
+      own.time([&] { execution.run(context, step); });
+    }
+    const std::scoped_lock lock{mutex_};
+    note(step, own, false);
+    for (const Shift& shift : shifts) {
+      if (shift.thread != std::thread::id{} && shift.thread != own.thread) note(step, shift, true);
+    }
+  }
+
+  void note(const Activity& activity) {
+    profile_.activities.push_back(activity);
+    if (!activity.helps) profile_.steps[activity.step].seconds = activity.end - activity.start;
+  }
+
+  [[nodiscard]] double seconds_at(Shift::Clock::time_point time) const {
+    return std::chrono::duration<double>(time - start_).count();
+  }
+
+ private:
+  void note(std::size_t step, const Shift& shift, bool helps) {
+    const auto worker =
+        std::find(threads_.begin(), threads_.end(), shift.thread) - threads_.begin();
+    if (worker == std::ssize(threads_)) threads_.push_back(shift.thread);
+    note({step, static_cast<int>(worker), seconds_at(shift.start), seconds_at(shift.end), helps});
+  }
+
+  Profile& profile_;
+  Shift::Clock::time_point start_;
+  std::mutex mutex_;
+  std::vector<std::thread::id> threads_{std::this_thread::get_id()};
+};
+
+}  // namespace sennit::detail
