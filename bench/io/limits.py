@@ -83,7 +83,7 @@ def onnx_cases() -> Iterator[Case]:
     large += node("Sum", "m " + " ".join(f"v{i}" for i in range(10)), "t")
     yield onnx("the arena", "32 GiB", large + node("ReduceMax", "t", "y"))
     folded = integers("s", [1 << 15, 1 << 15]) + node("ConstantOfShape", "s", "c")
-    folded += b"".join(node("Softmax", "c", f"v{i}") for i in range(3))
+    folded += b"".join(node(op, "c", f"v{i}") for i, op in enumerate(("Softmax", "Exp", "Sin")))
     folded += node("Sum", "x v0 v1 v2", "t") + node("ReduceMax", "t", "y")
     yield onnx("computed constants", "8 GiB", folded)
     wide = [listed("kernel_shape", [1 << 27]), listed("pads", [(1 << 27) - 1] * 2)]
