@@ -100,12 +100,7 @@ namespace sennit::detail::operators {
 inline constexpr Operator Conv{.name = "Conv",
                                .rule = rules::conv,
                                .inputs = 3,
-                               .attributes = {{"kernel_shape"},
-                                              {"strides"},
-                                              {"dilations"},
-                                              {"pads"},
-                                              {"auto_pad", &auto_pads},
-                                              {"group"}},
+                               .attributes = extended(window_attributes, {{"group"}}),
                                .objection = rules::too_many_dimensions,
                                .rewrite = &fusions::zeros_into_padding,
                                .note = "1-D and 2-D"};

@@ -235,19 +235,13 @@ inline void conv_transpose(Site& site) {
 
 namespace sennit::detail::operators {
 
-inline constexpr Operator ConvTranspose{.name = "ConvTranspose",
-                                        .rule = rules::conv_transpose,
-                                        .inputs = 3,
-                                        .attributes = {{"kernel_shape"},
-                                                       {"strides"},
-                                                       {"dilations"},
-                                                       {"pads"},
-                                                       {"auto_pad", &auto_pads},
-                                                       {"group"},
-                                                       {"output_padding"},
-                                                       {"output_shape"}},
-                                        .objection = rules::too_many_dimensions,
-                                        .rewrite = &fusions::zeros_into_padding,
-                                        .note = "1-D and 2-D"};
+inline constexpr Operator ConvTranspose{
+    .name = "ConvTranspose",
+    .rule = rules::conv_transpose,
+    .inputs = 3,
+    .attributes = extended(window_attributes, {{"group"}, {"output_padding"}, {"output_shape"}}),
+    .objection = rules::too_many_dimensions,
+    .rewrite = &fusions::zeros_into_padding,
+    .note = "1-D and 2-D"};
 
 }  // namespace sennit::detail::operators

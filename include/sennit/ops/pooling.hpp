@@ -114,38 +114,21 @@ inline void local_response(Site& site) {
 namespace sennit::detail::operators {
 
 inline constexpr Choices importers_roundings{.integers = {2, 3}};
+inline constexpr AttributeSchemas pooling_attributes = extended(
+    window_attributes, {{"ceil_mode", &zero_or_one}, {"sennit.ceil_mode", &importers_roundings}});
 
-inline constexpr Operator MaxPool{.name = "MaxPool",
-                                  .rule = rules::local_pool<rules::Pooling::max>,
-                                  .attributes = {{"kernel_shape"},
-                                                 {"strides"},
-                                                 {"dilations"},
-                                                 {"pads"},
-                                                 {"auto_pad", &auto_pads},
-                                                 {"ceil_mode", &zero_or_one},
-                                                 {"sennit.ceil_mode", &importers_roundings},
-                                                 {"storage_order", &zero_or_one}},
-                                  .note = "Without the output Indices"};
-inline constexpr Operator AveragePool{.name = "AveragePool",
-                                      .rule = rules::local_pool<rules::Pooling::mean>,
-                                      .attributes = {{"kernel_shape"},
-                                                     {"strides"},
-                                                     {"dilations"},
-                                                     {"pads"},
-                                                     {"auto_pad", &auto_pads},
-                                                     {"ceil_mode", &zero_or_one},
-                                                     {"sennit.ceil_mode", &importers_roundings},
-                                                     {"count_include_pad", &zero_or_one}}};
+inline constexpr Operator MaxPool{
+    .name = "MaxPool",
+    .rule = rules::local_pool<rules::Pooling::max>,
+    .attributes = extended(pooling_attributes, {{"storage_order", &zero_or_one}}),
+    .note = "Without the output Indices"};
+inline constexpr Operator AveragePool{
+    .name = "AveragePool",
+    .rule = rules::local_pool<rules::Pooling::mean>,
+    .attributes = extended(pooling_attributes, {{"count_include_pad", &zero_or_one}})};
 inline constexpr Operator LpPool{.name = "LpPool",
                                  .rule = rules::lp_pool<false>,
-                                 .attributes = {{"kernel_shape"},
-                                                {"strides"},
-                                                {"dilations"},
-                                                {"pads"},
-                                                {"auto_pad", &auto_pads},
-                                                {"ceil_mode", &zero_or_one},
-                                                {"sennit.ceil_mode", &importers_roundings},
-                                                {"p"}}};
+                                 .attributes = extended(pooling_attributes, {{"p"}})};
 inline constexpr Operator GlobalMaxPool{.name = "GlobalMaxPool",
                                         .rule = rules::global_pool<Reduction::maximum>};
 inline constexpr Operator GlobalAveragePool{.name = "GlobalAveragePool",

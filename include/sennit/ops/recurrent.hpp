@@ -188,43 +188,31 @@ inline constexpr Choices engine_cells{
     .texts = {"lstm", "gru", "reset_before_gru", "rnn", "relu_rnn", "d_lstm"}};
 
 // None of the activations that are supported takes an alpha or a beta.
-inline constexpr Operator LSTM{.name = "LSTM",
-                               .rule = rules::lstm,
-                               .inputs = 8,
-                               .outputs = 3,
-                               .attributes = {{"hidden_size"},
-                                              {"direction", &directions},
-                                              {"layout", &zero_or_one},
-                                              {"activation_alpha"},
-                                              {"activation_beta"},
-                                              {"activations"},
-                                              {"clip"},
-                                              {"input_forget", &only_zero}},
-                               .objection = rules::other_activations,
-                               .note = "The activations Sigmoid, Tanh, Tanh"};
-inline constexpr Operator GRU{.name = "GRU",
-                              .rule = rules::gru,
-                              .inputs = 6,
-                              .outputs = 2,
-                              .attributes = {{"hidden_size"},
-                                             {"direction", &directions},
-                                             {"layout", &zero_or_one},
-                                             {"activation_alpha"},
-                                             {"activation_beta"},
-                                             {"activations"},
-                                             {"linear_before_reset"}},
-                              .objection = rules::other_activations,
-                              .note = "The activations Sigmoid, Tanh"};
+inline constexpr AttributeSchemas recurrent_attributes{
+    {"hidden_size"},      {"direction", &directions}, {"layout", &zero_or_one},
+    {"activation_alpha"}, {"activation_beta"},        {"activations"}};
+
+inline constexpr Operator LSTM{
+    .name = "LSTM",
+    .rule = rules::lstm,
+    .inputs = 8,
+    .outputs = 3,
+    .attributes = extended(recurrent_attributes, {{"clip"}, {"input_forget", &only_zero}}),
+    .objection = rules::other_activations,
+    .note = "The activations Sigmoid, Tanh, Tanh"};
+inline constexpr Operator GRU{
+    .name = "GRU",
+    .rule = rules::gru,
+    .inputs = 6,
+    .outputs = 2,
+    .attributes = extended(recurrent_attributes, {{"linear_before_reset"}}),
+    .objection = rules::other_activations,
+    .note = "The activations Sigmoid, Tanh"};
 inline constexpr Operator RNN{.name = "RNN",
                               .rule = rules::rnn,
                               .inputs = 6,
                               .outputs = 2,
-                              .attributes = {{"hidden_size"},
-                                             {"direction", &directions},
-                                             {"layout", &zero_or_one},
-                                             {"activation_alpha"},
-                                             {"activation_beta"},
-                                             {"activations"}},
+                              .attributes = recurrent_attributes,
                               .objection = rules::other_activations,
                               .note = "The activation Tanh or Relu"};
 inline constexpr Operator SennitRecurrent{

@@ -68,5 +68,7 @@ inline std::vector<WindowAxis> window_axes(const Site& site, const Shape& kernel
 namespace sennit::detail::operators {
 
 inline constexpr Choices auto_pads{.texts = {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"}};
+inline constexpr AttributeSchemas window_attributes{
+    {"kernel_shape"}, {"strides"}, {"dilations"}, {"pads"}, {"auto_pad", &auto_pads}};
 
 }  // namespace sennit::detail::operators

@@ -28,6 +28,14 @@ struct AttributeSchema {
   const Choices* choices = nullptr;  ///< Null if the operator takes any value.
 };
 
+using AttributeSchemas = InlineVector<AttributeSchema, 10>;
+
+/// Returns the attributes that a family of operators shares, followed by one member's own.
+constexpr AttributeSchemas extended(AttributeSchemas shared, const AttributeSchemas& own) {
+  for (const AttributeSchema& attribute : own) shared.push_back(attribute);
+  return shared;
+}
+
 /// A built-in operator. It is constant data, so a program compiles the rule and the kernels of an
 /// operator only if it names it.
 struct Operator {
@@ -37,9 +45,9 @@ struct Operator {
   /// Checks a node's inputs, and emits the steps that give its outputs. It is null for an operator
   /// whose branches the planner follows itself, or whose `Definition` brings the rule.
   void (*rule)(Site& site);
-  std::size_t inputs = 1;                          ///< The most inputs that a node may have.
-  std::size_t outputs = 1;                         ///< The most outputs.
-  InlineVector<AttributeSchema, 10> attributes{};  ///< A node with any other is refused.
+  std::size_t inputs = 1;         ///< The most inputs that a node may have.
+  std::size_t outputs = 1;        ///< The most outputs.
+  AttributeSchemas attributes{};  ///< A node with any other is refused.
   /// Optionally says what else is not supported in a node, such as "3 dimensions", or returns "".
   std::string (*objection)(const GraphNode& node) = nullptr;
   const Rewrite* rewrite = nullptr;  ///< A fusion that concerns only this operator's steps.
