@@ -11,15 +11,31 @@
 #include <type_traits>
 
 #include <sennit/core/error.hpp>
+#include <sennit/core/half.hpp>
 #include <sennit/core/sizes.hpp>
 
 namespace sennit {
 
-enum class DataType { float32, int32, int64, boolean };
+/// A new type goes at the end, since checkpoints hold a hash of these numbers.
+enum class DataType {
+  float32,
+  int32,
+  int64,
+  boolean,
+  float16,
+  bfloat16,
+  float64,
+  int8,
+  int16,
+  uint8,
+  uint16,
+  uint32,
+  uint64
+};
 
 namespace detail {
 
-enum class NumberKind { floating, signed_integer, boolean };
+enum class NumberKind { floating, signed_integer, unsigned_integer, boolean };
 
 struct TypeFacts {
   std::string_view name;
@@ -42,6 +58,15 @@ constexpr decltype(auto) with_type_row(DataType type, const Row& row, const NoRo
     case DataType::int32: return row(std::int32_t{}, {"int32", 4, Kind::signed_integer, 6});
     case DataType::int64: return row(std::int64_t{}, {"int64", 8, Kind::signed_integer, 7});
     case DataType::boolean: return row(bool{}, {"bool", 1, Kind::boolean, 9});
+    case DataType::float16: return row(f16{}, {"float16", 2, Kind::floating, 10});
+    case DataType::bfloat16: return row(bf16{}, {"bfloat16", 2, Kind::floating, 16});
+    case DataType::float64: return row(double{}, {"float64", 8, Kind::floating, 11});
+    case DataType::int8: return row(std::int8_t{}, {"int8", 1, Kind::signed_integer, 3});
+    case DataType::int16: return row(std::int16_t{}, {"int16", 2, Kind::signed_integer, 5});
+    case DataType::uint8: return row(std::uint8_t{}, {"uint8", 1, Kind::unsigned_integer, 2});
+    case DataType::uint16: return row(std::uint16_t{}, {"uint16", 2, Kind::unsigned_integer, 4});
+    case DataType::uint32: return row(std::uint32_t{}, {"uint32", 4, Kind::unsigned_integer, 12});
+    case DataType::uint64: return row(std::uint64_t{}, {"uint64", 8, Kind::unsigned_integer, 13});
   }
   return no_row();
 }
@@ -70,10 +95,19 @@ inline constexpr auto data_types = [] {
   return all;
 }();
 
-constexpr TypeFacts facts_of(DataType type) {
-  return with_type_row(
-      type, [](auto /*value*/, const TypeFacts& facts) { return facts; },
-      [type]() -> TypeFacts { refuse_data_type(type); });
+inline constexpr auto type_facts = [] {
+  std::array<TypeFacts, data_types.size()> all{};
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    all[i] = with_type_row(
+        data_types[i], [](auto /*value*/, const TypeFacts& facts) { return facts; },
+        [] { return TypeFacts{}; });
+  }
+  return all;
+}();
+
+constexpr const TypeFacts& facts_of(DataType type) {
+  if (static_cast<std::size_t>(type) >= type_facts.size()) refuse_data_type(type);
+  return type_facts[static_cast<std::size_t>(type)];
 }
 
 /// Calls `visit(T{})` with the type's C++ type.
@@ -87,6 +121,9 @@ constexpr decltype(auto) with_type(DataType type, const Visit& visit) {
 
 constexpr int64_t value_bytes(DataType type) { return facts_of(type).bytes; }
 constexpr bool is_float(DataType type) { return facts_of(type).kind == NumberKind::floating; }
+constexpr bool is_integer(DataType type) { return !is_float(type) && type != DataType::boolean; }
+/// True for the 16-bit floats, which a model stores but computes with in float32.
+constexpr bool is_half(DataType type) { return is_float(type) && value_bytes(type) == 2; }
 constexpr int64_t onnx_code(DataType type) { return facts_of(type).onnx_code; }
 
 /// Returns the type that has the number `code` in ONNX, if a tensor can hold it.

@@ -13,7 +13,6 @@
 
 #include <sennit/core/naming.hpp>
 #include <sennit/formats/onnx_messages.hpp>
-#include <sennit/formats/onnx_other_floats.hpp>
 
 namespace sennit::detail::onnx {
 
@@ -23,7 +22,7 @@ inline constexpr int64_t last_opset = 27;
 class Importer {
  public:
   Importer(Graph& graph, FileContents& contents)
-      : graph_(graph), file_(contents.text()), tensors_(contents), other_floats_(graph) {}
+      : graph_(graph), file_(contents.text()), tensors_(contents) {}
 
   /// Adds the whole model to the graph.
   [[gnu::cold]] void add_model() {
@@ -36,7 +35,7 @@ class Importer {
     std::size_t node_count = 0;
     const GraphMessage message = read_graph(*body, 0, node_count);
     for (const TensorHeader& tensor : message.initializers) {
-      if (data_type(tensor.code, true) == DataType::float32) has_weights_ = true;
+      if (is_float(type_from_onnx(tensor.code).value_or(DataType::int64))) has_weights_ = true;
     }
     const std::vector<Value> results = add_graph(message);
     note_identities(message, find_field(file_, ModelField::producer_name) == "pytorch");
@@ -99,14 +98,15 @@ class Importer {
   }
 
   [[gnu::cold]] Value add_initializer(const TensorHeader& header) {
-    if (!data_type(header.code, true))
+    if (!type_from_onnx(header.code))
       return refuse("Initializer", header.name, "the type " + type_name(header.code));
-    DecodedTensor decoded = tensors_.read(header);
+    DecodedTensor decoded = tensors_.read(header, true);
     const Value value = add_weights(graph_, std::string{header.name}, std::move(decoded.tensor));
     GraphData& data = data_of(graph_);
     if (decoded.stored)
       data.origins.push_back({data.constants[to_size(value.id())], decoded.stored});
-    other_floats_.note_constant(value, {header.code, std::move(decoded.doubles)});
+    if (is_half(*type_from_onnx(header.code)))
+      data.widened[value.id()] = *type_from_onnx(header.code);
     return value;
   }
 
@@ -191,8 +191,7 @@ class Importer {
 
   /// Returns an attribute's value, or nothing if a graph cannot hold its kind. A tensor's stored
   /// type goes to `stored`.
-  [[gnu::cold]] std::optional<Attribute::Kinds> take_value(AttributeMessage& attribute,
-                                                           StoredAs& stored) {
+  [[gnu::cold]] std::optional<Attribute::Kinds> take_value(AttributeMessage& attribute) {
     switch (attribute.type) {
       case AttributeType::real: return attribute.real;
       case AttributeType::integer: return attribute.integer;
@@ -202,10 +201,8 @@ class Importer {
       case AttributeType::texts: return std::move(attribute.texts);
       case AttributeType::tensor: {
         const TensorHeader header{attribute.tensor};
-        if (!data_type(header.code, true)) return std::nullopt;
-        DecodedTensor decoded = tensors_.read(header);
-        stored = {header.code, std::move(decoded.doubles)};
-        return std::move(decoded.tensor);
+        if (!type_from_onnx(header.code)) return std::nullopt;
+        return tensors_.read(header).tensor;
       }
       default: return std::nullopt;
     }
@@ -214,11 +211,11 @@ class Importer {
   /// Decodes an AttributeProto into `attributes`. If its kind is not supported, its name is added
   /// to `unsupported`. A tensor's stored type goes to `stored`.
   [[gnu::cold]] void add_attribute(std::string_view message, Attributes& attributes,
-                                   std::string& unsupported, StoredAs& stored) {
+                                   std::string& unsupported) {
     AttributeMessage attribute = read_attribute(message);
     const std::string& name = attribute.name;
     if (attributes.contains(name)) fail({"a node has two attributes named \"", name, "\"."});
-    if (std::optional<Attribute::Kinds> value = take_value(attribute, stored)) {
+    if (std::optional<Attribute::Kinds> value = take_value(attribute)) {
       attributes.set({name, std::move(*value)});
       return;
     }
@@ -239,7 +236,7 @@ class Importer {
       if (!attributes.contains("axis")) attributes.set({"axis", 1});
     } else if (op == "Resize" && opset_ < 11) {
       op = "Upsample";
-    } else if (op == "Cast" && !data_type(attributes.get<int64_t>("to", float32), false)) {
+    } else if (op == "Cast" && !type_from_onnx(attributes.get<int64_t>("to", 1))) {
       unsupported = "to = " + type_name(attributes.get<int64_t>("to"));
       attributes = {};
     }
@@ -281,19 +278,13 @@ class Importer {
   /// to the graph and returns it. Otherwise adds nothing, and returns no value.
   [[gnu::cold]] Value add_as_constant(const NodeMessage& node, const std::string& op,
                                       const std::vector<Value>& inputs,
-                                      const Attributes& attributes, StoredAs& stored) {
+                                      const Attributes& attributes) {
     const std::string name{node.outputs[0]};
     if (auto weights = weights_in(op, inputs, attributes)) {
       const Value value = share_weights(graph_, name, std::move(weights));
-      if (inputs.empty()) {
-        other_floats_.note_constant(value, std::move(stored));
-      } else {
-        other_floats_.note_copy(value, inputs[0]);
-      }
       return value;
     }
-    return naming("the node \"" + std::string{node.name} + '"',
-                  [&] { return other_floats_.compute_exactly(op, inputs, attributes, name); });
+    return {};
   }
 
   std::vector<Value> add_if(const NodeMessage& node, Value condition) {
@@ -309,9 +300,8 @@ class Importer {
     for (const std::string_view name : node.inputs) inputs.push_back(value_of(name, node.name));
     Attributes attributes;
     std::string unsupported;
-    StoredAs stored;
     for (const std::string_view attribute : node.attributes)
-      add_attribute(attribute, attributes, unsupported, stored);
+      add_attribute(attribute, attributes, unsupported);
     std::string op{node.op};
     require_unreserved(node, attributes);
     if (node.domain.empty()) {
@@ -320,7 +310,7 @@ class Importer {
       op = std::string{node.domain} + '.' + op;
     }
     if (unsupported.empty() && node.outputs.size() == 1 && node.branches.empty()) {
-      if (const Value constant = add_as_constant(node, op, inputs, attributes, stored)) {
+      if (const Value constant = add_as_constant(node, op, inputs, attributes)) {
         define(node.outputs[0], {constant});
         return;
       }
@@ -333,8 +323,6 @@ class Importer {
     GraphNode& added = data_of(graph_).body.nodes.back();
     added.attributes = std::move(attributes);
     added.unsupported = unsupported;
-    if (node.domain.empty() && unsupported.empty())
-      other_floats_.note_node(added, std::move(stored));
     if (outputs.size() < node.outputs.size())
       fail({"the node \"", node.name, "\" (If) has more outputs than its branches."});
     for (std::size_t i = 0; i < node.outputs.size(); ++i) define(node.outputs[i], {outputs[i]});
@@ -343,7 +331,6 @@ class Importer {
   Graph& graph_;
   std::string_view file_;
   TensorReader tensors_;
-  OtherFloats other_floats_;
   int64_t opset_ = 0;
   bool has_weights_ = false;  ///< True if any initializer holds floats.
   std::vector<Entry> entries_;

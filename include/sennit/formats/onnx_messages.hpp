@@ -52,7 +52,7 @@ struct ValueInfo {
   for (ProtoReader field{tensor.value_or("")}; field.next();) {
     if (field.number() == TensorTypeField::shape) read_shape(field.bytes(), info.port);
     if (field.number() != TensorTypeField::elem_type || field.integer() == 0) continue;
-    info.port.type = data_type(field.integer(), false);
+    info.port.type = type_from_onnx(field.integer());
     if (!info.port.type) info.unsupported = "the type " + type_name(field.integer());
   }
   return info;

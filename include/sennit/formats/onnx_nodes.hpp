@@ -124,7 +124,6 @@ class NodeExporter {
       round_as_onnx();
     }
     take<int64_t>("spatial", 1);
-    take<int64_t>("sennit.rounded", 0);
     take<std::string>("round_mode", "");
   }
 

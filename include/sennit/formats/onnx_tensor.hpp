@@ -24,33 +24,16 @@
 
 namespace sennit::detail::onnx {
 
-enum TypeCode : int64_t {
-  float32 = onnx_code(DataType::float32),
-  boolean = onnx_code(DataType::boolean),
-  float16 = 10,
-  float64 = 11,
-  bfloat16 = 16
-};
-
+/// Returns the name of ONNX's type `code`, for a message.
 inline std::string type_name(int64_t code) {
-  constexpr std::array names{"undefined",  "float32", "uint8",  "int8",   "uint16",
-                             "int16",      "int32",   "int64",  "string", "bool",
-                             "float16",    "float64", "uint32", "uint64", "complex64",
-                             "complex128", "bfloat16"};
-  return code >= 0 && code < std::ssize(names) ? names[to_size(code)]
-                                               : "number " + std::to_string(code);
-}
-
-/// Whether the type is a floating-point one that a graph holds as float32.
-inline bool is_other_float(int64_t code) {
-  return code == float16 || code == float64 || code == bfloat16;
-}
-
-/// Returns the graph's type for ONNX's type `code`, if there is one. With `as_weights`, the other
-/// float types count as float32.
-inline std::optional<DataType> data_type(int64_t code, bool as_weights) {
-  if (as_weights && is_other_float(code)) return DataType::float32;
-  return type_from_onnx(code);
+  if (const std::optional<DataType> type = type_from_onnx(code))
+    return std::string{to_string(*type)};
+  constexpr std::array from_14{
+      "complex64",  "complex128",     "bfloat16", "float8e4m3fn", "float8e4m3fnuz",
+      "float8e5m2", "float8e5m2fnuz", "uint4",    "int4",         "float4e2m1",
+      "float8e8m0", "uint2",          "int2"};
+  if (code >= 14 && code < 14 + std::ssize(from_14)) return from_14[to_size(code - 14)];
+  return code == 8 ? "string" : "number " + std::to_string(code);
 }
 
 struct TensorHeader {
@@ -66,27 +49,6 @@ struct TensorHeader {
   }
 };
 
-inline float to_float32(double value) {
-  if (!fits<float>(value))
-    fail(ErrorCode::unsupported, {"a float64 value is beyond the range of float32."});
-  return static_cast<float>(value);
-}
-
-/// Whether any of `floats` differs from its double.
-inline bool are_rounded(std::span<const double> doubles, std::span<const float> floats) {
-  for (std::size_t i = 0; i < doubles.size(); ++i) {
-    if (doubles[i] != static_cast<double>(floats[i]) && !std::isnan(doubles[i])) return true;
-  }
-  return false;
-}
-
-/// Returns the bytes that a file takes for one value of the type `code`, which has a `data_type`.
-inline int64_t stored_width(int64_t code) {
-  if (code == float64) return 8;
-  if (code == float16 || code == bfloat16) return 2;
-  return value_bytes(data_type(code, false).value());
-}
-
 /// Reads 16-bit floats into the second half of `tensor`, and widens them from the front, so that
 /// each is read before its place is written.
 template <class Half>
@@ -101,40 +63,32 @@ void read_halves(const ByteRange& stored, Tensor& tensor) {
   }
 }
 
-/// A tensor as a graph holds it. Floats of all types have become float32.
 struct DecodedTensor {
   Tensor tensor;
-  std::vector<double> doubles{};  ///< The file's values, if float32 rounds any of them.
   /// Where the tensor can be read again. Null unless it is large and came from a path.
   std::shared_ptr<const StoredTensor> stored{};
 };
 
-/// A tensor's values as the file has them. `bytes` has the size that `code` and `shape` call for.
+/// A tensor's values as the file has them. `bytes` has the size that `type` and `shape` call for.
 struct EncodedTensor {
-  int64_t code;
+  DataType type;
   Shape shape;
-  ByteRange bytes;
+  bool widens;  ///< True if 16-bit floats are to become float32.
+  ByteRange bytes{};
 
-  [[nodiscard]] DecodedTensor decode() const {
-    DecodedTensor result{unfilled_tensor(data_type(code, true).value(), shape)};
-    Tensor& tensor = result.tensor;
-    if (code == float16) {
-      read_halves<f16>(bytes, tensor);
-    } else if (code == bfloat16) {
-      read_halves<bf16>(bytes, tensor);
-    } else if (code == float64) {
-      const std::span<float> floats = tensor.values();
-      std::vector<double> doubles(floats.size());
-      bytes.copy_to(doubles.data());
-      for (std::size_t i = 0; i < floats.size(); ++i) floats[i] = to_float32(doubles[i]);
-      if (are_rounded(doubles, floats)) result.doubles = std::move(doubles);
-    } else {
+  [[nodiscard]] Tensor decode() const {
+    Tensor tensor = unfilled_tensor(widens ? DataType::float32 : type, shape);
+    if (!widens) {
       bytes.copy_to(tensor.bytes().data());
+    } else if (type == DataType::float16) {
+      read_halves<f16>(bytes, tensor);
+    } else {
+      read_halves<bf16>(bytes, tensor);
     }
-    if (code == boolean) {
+    if (type == DataType::boolean) {
       for (std::byte& byte : tensor.bytes()) byte = std::byte{byte != std::byte{}};
     }
-    return result;
+    return tensor;
   }
 };
 
@@ -144,7 +98,7 @@ class TensorInFile final : public StoredTensor {
   explicit TensorInFile(EncodedTensor encoded) : encoded_(std::move(encoded)) {}
 
   [[nodiscard]] bool is_unchanged() const override { return encoded_.bytes.file->is_unchanged(); }
-  [[nodiscard]] Tensor read() const override { return encoded_.decode().tensor; }
+  [[nodiscard]] Tensor read() const override { return encoded_.decode(); }
 
  private:
   EncodedTensor encoded_;
@@ -173,6 +127,7 @@ struct TensorFields {
         fields.doubles.append(field.fixed_values(sizeof(double)));
         break;
       case TensorField::int32_data:
+      case TensorField::uint64_data:
       case TensorField::int64_data: field.append_to(fields.integers); break;
       case TensorField::raw_data: fields.raw = field.bytes(); break;
       case TensorField::external_data: fields.external.set(field.bytes()); break;
@@ -190,32 +145,32 @@ class TensorReader {
  public:
   explicit TensorReader(FileContents& model) : model_(model), external_(model.file()) {}
 
-  /// Reads a tensor of the model whose type has a `data_type`. Nothing is allocated for values that
-  /// the file lacks.
-  DecodedTensor read(const TensorHeader& header) {
+  /// Reads a tensor of the model, whose type must be a `DataType`. With `widen_halves`, 16-bit
+  /// floats become float32. Nothing is allocated for values that the file lacks.
+  DecodedTensor read(const TensorHeader& header, bool widen_halves = false) {
     try {
-      return read(header.code, read_tensor_fields(header.message));
+      const DataType type = type_from_onnx(header.code).value();
+      return read(type, read_tensor_fields(header.message), widen_halves && is_half(type));
     } catch (const Error& error) {
       fail(error.code(), {"the tensor \"", header.name, "\": ", error.what()});
     }
   }
 
  private:
-  [[gnu::cold]] DecodedTensor read(int64_t code, const TensorFields& fields) {
-    const DataType type = data_type(code, true).value();
+  [[gnu::cold]] DecodedTensor read(DataType type, const TensorFields& fields, bool widens) {
     require_rank_limit(fields.shape.size());
     const int64_t count = tensor_bytes(type, fields.shape) / value_bytes(type);
-    const int64_t width = stored_width(code);
+    const int64_t width = value_bytes(type);
 
-    EncodedTensor encoded{code, fields.shape, {}};
+    EncodedTensor encoded{type, fields.shape, widens};
     std::string narrowed;
     if (fields.is_external) {
       encoded.bytes = external_.locate(fields.external, count * width);
     } else if (!fields.raw.empty()) {
       encoded.bytes = model_.locate(fields.raw);
-    } else if (code == float32) {
+    } else if (type == DataType::float32) {
       encoded.bytes = fields.floats.locate(model_);
-    } else if (code == float64) {
+    } else if (type == DataType::float64) {
       encoded.bytes = fields.doubles.locate(model_);
     } else {
       for (const int64_t& integer : fields.integers)  // the low bytes come first
@@ -227,7 +182,7 @@ class TensorReader {
             std::span{fields.shape}, " needs ", count, "."});
     }
 
-    DecodedTensor result = encoded.decode();
+    DecodedTensor result{encoded.decode()};
     const ByteRange& bytes = encoded.bytes;
     if (bytes.file && bytes.size >= large_weights_bytes && external_.may_keep(bytes.file.get()))
       result.stored = std::make_shared<const TensorInFile>(std::move(encoded));

@@ -120,6 +120,8 @@ struct GraphData {
   std::map<std::int32_t, ImportedTensor> imported{};  ///< Keyed by the parameter's value id.
   std::vector<TensorOrigin> origins{};  ///< The large constants that came from a file.
   std::map<std::string, std::string> metadata{};
+  /// The file's type of each constant that an importer has widened to float32, by value id.
+  std::map<std::int32_t, DataType> widened{};
 
   /// Returns where `tensor` can be read again, or null unless that very object came from a file.
   [[nodiscard]] std::shared_ptr<const StoredTensor> stored(

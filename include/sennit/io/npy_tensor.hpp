@@ -4,9 +4,11 @@
 #include <array>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 
+#include <sennit/core/convert.hpp>
 #include <sennit/core/tensor.hpp>
 #include <sennit/io/npy.hpp>
 
@@ -19,42 +21,60 @@ inline std::string npy_type(DataType type) {
   switch (facts_of(type).kind) {
     case NumberKind::floating: letter = 'f'; break;
     case NumberKind::signed_integer: letter = 'i'; break;
+    case NumberKind::unsigned_integer: letter = 'u'; break;
     case NumberKind::boolean: letter = 'b'; break;
   }
   return letter + std::to_string(value_bytes(type));
 }
 
-/// Returns the type in which a tensor holds the values of NumPy's type `descr`.
+/// Returns the type whose name in NumPy is `descr`. For any other it returns float64, which the
+/// decoder then refuses with the name.
 inline DataType type_from_npy(const std::string& descr) {
   for (const DataType type : data_types) {
-    if (descr.ends_with(npy_type(type))) return type;
+    if (type != DataType::bfloat16 && descr.ends_with(npy_type(type))) return type;
   }
-  return descr.find_first_of("iu") != std::string::npos ? DataType::int64 : DataType::float32;
+  return DataType::float64;
+}
+
+/// Decodes a file's values as `Wide`, and makes them a tensor of `type`. Refuses an integer that
+/// does not fit.
+template <class Wide>
+Tensor decode_npy_tensor(const std::string& name, std::span<const std::byte> file, DataType type) {
+  const Array<Wide> values = decode_npy<Wide>(name, file);
+  Tensor tensor{type, values.shape()};
+  narrow_values(values.data(), tensor.size(), type, tensor.bytes().data(), 0, 1);
+  for (int64_t i = 0; is_integer(type) && i < tensor.size(); ++i) {
+    Wide kept{};
+    widen_values(type, tensor.bytes().data(), i, 1, 1, &kept);
+    if (kept != values[to_size(i)])
+      fail({name, ": value ", i, " is not in the range of ", to_string(type), "."});
+  }
+  return tensor;
 }
 
 }  // namespace detail
 
-/// Reads a `.npy` file in its own type: bool, int32 or int64; other integers as int64, and all
-/// floats as float32.
-[[nodiscard]] inline Tensor read_npy_tensor(const std::filesystem::path& path) {
+/// Reads a `.npy` file in its own type, or converts it to `type`. Floats are rounded to a narrower
+/// type. An integer that does not fit is refused, and so are floats that are read as integers.
+[[nodiscard]] inline Tensor read_npy_tensor(const std::filesystem::path& path,
+                                            std::optional<DataType> type = {}) {
   const std::string name = path.string();
-  const std::vector<std::byte> bytes = detail::read_file(path);
-  const std::string descr =
-      detail::parse_npy_header(name, {reinterpret_cast<const char*>(bytes.data()), bytes.size()})
-          .descr;
-  return detail::with_type(detail::type_from_npy(descr), [&]<class T>(T) {
-    if constexpr (std::same_as<T, bool>) {
-      const Array<std::uint8_t> flags = detail::decode_npy<std::uint8_t>(name, bytes);
-      Tensor tensor{DataType::boolean, flags.shape()};
-      std::ranges::copy(flags, tensor.values<bool>().begin());
-      return tensor;
-    } else {
-      return Tensor{detail::decode_npy<T>(name, bytes)};
-    }
-  });
+  const std::vector<std::byte> file = detail::read_file(path);
+  const std::string_view text{reinterpret_cast<const char*>(file.data()), file.size()};
+  const DataType to =
+      type.value_or(detail::type_from_npy(detail::parse_npy_header(name, text).descr));
+  if (to == DataType::float32) return Tensor{detail::decode_npy<float>(name, file)};
+  if (to == DataType::uint64) return Tensor{detail::decode_npy<std::uint64_t>(name, file)};
+  return detail::is_float(to) ? detail::decode_npy_tensor<double>(name, file, to)
+                              : detail::decode_npy_tensor<std::int64_t>(name, file, to);
 }
 
+/// Writes a tensor in its own type. NumPy has no bfloat16, so that is written as float32.
 inline void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
+  if (tensor.type() == DataType::bfloat16) {
+    const std::span<const bf16> values = tensor.values<bf16>();
+    return write_npy(path, std::vector<float>(values.begin(), values.end()), tensor.shape());
+  }
   const char order = detail::value_bytes(tensor.type()) == 1 ? '|' : detail::native_byte_order;
   const std::string type = order + detail::npy_type(tensor.type());
   const std::string header = detail::format_npy_header(type, tensor.shape());

@@ -69,4 +69,17 @@ inline int64_t apply(const Map& map, int64_t x, int64_t y, int64_t z) {
   }
 }
 
+/// Applies a function to unsigned integers. Most give the same bits as on signed ones.
+inline std::uint64_t apply(const Map& map, std::uint64_t x, std::uint64_t y, std::uint64_t z) {
+  using enum Function;
+  const Function function = map.function;
+  if (function == abs || function == prelu) return x;
+  if (function == divide && y != 0) return x / y;
+  if ((function == modulo || function == remainder) && y != 0) return x % y;
+  if (function == sign) return x != 0 ? 1 : 0;
+  if (has_trait(function, Trait::selects)) return apply_either(map, x, y, z);
+  return static_cast<std::uint64_t>(
+      apply(map, static_cast<int64_t>(x), static_cast<int64_t>(y), static_cast<int64_t>(z)));
+}
+
 }  // namespace sennit::detail

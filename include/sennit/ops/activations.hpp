@@ -1,6 +1,6 @@
 #pragma once
 
-// Activations, and the other functions of one float32 value.
+// Activations, and the other functions of one floating-point value.
 
 #include <sennit/ops/map.hpp>
 
@@ -17,70 +17,77 @@ inline void clip(Site& site) {
     return site.give(
         map(site, {Function::clamp, bound(1, "min", -infinity), bound(2, "max", infinity)}, x));
   }
-  if (site.given("min") || site.given("max")) fail({"min and max as attributes need float32."});
-  if (site.has(1)) x = map(site, Function::maximum, x, site.reshape(site.in(1), {}));
-  if (site.has(2)) x = map(site, Function::minimum, x, site.reshape(site.in(2), {}));
+  const auto limit = [&](std::size_t i, const char* name, Function function) {
+    if (site.has(i)) x = map(site, function, x, site.reshape(site.in(i), {}));
+    if (site.given(name))
+      x = map(site, function, x, site.scalar(site.number(name, 0), site.type(x)));
+  };
+  limit(1, "min", Function::maximum);
+  limit(2, "max", Function::minimum);
   site.give(x);
 }
 
-/// The rule of a function of one float32 input, which has no attributes.
+/// The rule of a function of one floating-point input, which has no attributes.
 template <Function F>
 void float_function(Site& site) {
-  site.give(map(site, {F}, site.float_input(0)));
+  site.give(map(site, {F}, site.real_input(0)));
 }
 
 inline void relu(Site& site) {
   const Id x = site.number_input(0);
-  site.give(site.type(x) == DataType::float32
-                ? map(site, {Function::clamp, 0, infinity}, x)
-                : map(site, Function::maximum, x, site.scalar(0, site.type(x))));
+  site.give(is_float(site.type(x)) ? map(site, {Function::clamp, 0, infinity}, x)
+                                   : map(site, Function::maximum, x, site.scalar(0, site.type(x))));
 }
 
 inline void leaky_relu(Site& site) {
-  site.give(map(site, {Function::leaky_relu, site.number("alpha", 0.01F)}, site.float_input(0)));
+  site.give(map(site, {Function::leaky_relu, site.number("alpha", 0.01F)}, site.real_input(0)));
 }
 
 inline void elu(Site& site) {
-  site.give(map(site, {Function::elu, site.number("alpha", 1), 1}, site.float_input(0)));
+  site.give(map(site, {Function::elu, site.number("alpha", 1), 1}, site.real_input(0)));
 }
 
 inline void selu(Site& site) {
   site.give(map(
       site, {Function::elu, site.number("alpha", 1.67326319F), site.number("gamma", 1.05070102F)},
-      site.float_input(0)));
+      site.real_input(0)));
 }
 
 inline void celu(Site& site) {
-  site.give(map(site, {Function::celu, site.number("alpha", 1)}, site.float_input(0)));
+  site.give(map(site, {Function::celu, site.number("alpha", 1)}, site.real_input(0)));
 }
 
 inline void thresholded_relu(Site& site) {
-  site.give(map(site, {Function::threshold, site.number("alpha", 1)}, site.float_input(0)));
+  site.give(map(site, {Function::threshold, site.number("alpha", 1)}, site.real_input(0)));
 }
 
 inline void shrink(Site& site) {
-  site.give(map(site, {Function::shrink, site.number("lambd", 0.5F), site.number("bias", 0)},
-                site.float_input(0)));
+  const Id x = site.number_input(0);
+  const Map function{Function::shrink, site.number("lambd", 0.5F), site.number("bias", 0)};
+  if (is_float(site.type(x))) return site.give(map(site, function, x));
+  // Integers are shrunk as real numbers, and then rounded toward zero.
+  const Id shrunk = map(site, function, cast_to(site, x, DataType::float64));
+  site.give(cast_to(site, cast_to(site, shrunk, DataType::int64), site.type(x)));
 }
 
 inline void hard_sigmoid(Site& site) {
   site.give(map(site,
                 {Function::hard_sigmoid, site.number("alpha", 0.2F), site.number("beta", 0.5F)},
-                site.float_input(0)));
+                site.real_input(0)));
 }
 
 inline void hard_swish(Site& site) {
-  site.give(map(site, {Function::hard_swish, 1.0F / 6, 0.5F}, site.float_input(0)));
+  site.give(map(site, {Function::hard_swish, 1.0F / 6, 0.5F}, site.real_input(0)));
 }
 
 inline void gelu(Site& site) {
   site.give(map(site,
                 {site.text("approximate", "none") == "tanh" ? Function::gelu_tanh : Function::gelu},
-                site.float_input(0)));
+                site.real_input(0)));
 }
 
 inline void swish(Site& site) {
-  const Id x = site.float_input(0);
+  const Id x = site.real_input(0);
   const float alpha = site.number("alpha", 1);
   const Id gate = map(site, {Function::sigmoid}, alpha == 1 ? x : scaled(site, x, alpha));
   site.give(map(site, Function::multiply, x, gate));

@@ -69,7 +69,7 @@ struct ArgExtreme final : Primitive {
   void lay_out(LayoutSite& site) const override { site.write(site.leading_order()); }
 
   [[nodiscard]] std::unique_ptr<Operation> make_kernel(const KernelSite& site) const override {
-    return with_type(site.inputs[0].type, [&]<class T>(T) {
+    return with_wide_type(site.inputs[0].type, [&]<class T>(T) {
       return operation_from([which = what](const StepShapes& shapes) {
         return FindExtreme<T>{which, shapes.inputs[0], shapes.outputs[0]};
       });
@@ -81,7 +81,7 @@ namespace rules {
 
 template <bool Largest>
 void arg_extreme(Site& site) {
-  const Id x = site.number_input(0);
+  const Id x = with_wide_integers(site, site.number_input(0));
   Extents shape = site.shape(x);
   const std::size_t axis = Site::axis(site.integer("axis", 0), shape.size());
   if (std::exchange(shape[axis], 1) == 0) fail({"axis ", axis, " is empty."});

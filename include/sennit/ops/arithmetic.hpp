@@ -8,16 +8,8 @@
 
 namespace sennit::detail::rules {
 
-/// An importer sets `sennit.rounded` on a node whose operand it had to round to float32. That is
-/// harmless only if the result is float32 too.
-inline void require_unrounded(const Site& site, DataType result) {
-  if (site.flag("sennit.rounded") && result != DataType::float32)
-    fail({"its result is ", to_string(result), ", but an operand of another floating-point type ",
-          "was rounded to float32; export the model in float32."});
-}
-
-/// Raises integers to float32 powers. A double holds only 53 bits, so whole exponents take the
-/// integers' own power.
+/// Raises integers to floating-point powers. A double holds only 53 bits, so whole exponents take
+/// the integers' own power.
 inline Id integer_to_float_power(Emitter& emitter, Id x, Id y) {
   const DataType type = emitter.type(x);
   const Id whole = cast_to(emitter, y, DataType::int64);
@@ -44,15 +36,13 @@ inline Id exponent_for_doubles(Emitter& emitter, Id y) {
 inline void power(Site& site) {
   const Id x = site.number_input(0);
   Id y = site.number_input(1);
-  require_unrounded(site, site.type(x));
   if (site.is_constant(y) && site.size(y) == 1 && site.rank(y) <= site.rank(x) &&
       site.known_scalar<double>(1) == 2) {
     return site.give(map(site, Function::multiply, x, x));
   }
-  const bool is_float = site.type(x) == DataType::float32;
-  if (!is_float && site.type(y) == DataType::float32)
+  if (!is_float(site.type(x)) && is_float(site.type(y)))
     return site.give(integer_to_float_power(site, x, y));
-  if (is_float && site.type(y) == DataType::int64) y = exponent_for_doubles(site, y);
+  if (is_float(site.type(x)) && site.type(y) == DataType::int64) y = exponent_for_doubles(site, y);
   site.give(map(site, {Function::power}, {x, y}, site.type(x)));
 }
 
@@ -93,17 +83,16 @@ void variadic(Site& site) {
 
 inline void mean(Site& site) {
   site.give(map(site, Function::divide, combine_inputs(site, Function::add),
-                site.scalar(static_cast<double>(site.inputs().size()))));
+                site.scalar(site.inputs().size(), site.type(site.real_input(0)))));
 }
 
 inline void reciprocal(Site& site) {
-  site.give(map(site, Function::divide, site.scalar(1), site.float_input(0)));
+  site.give(map(site, Function::divide, site.scalar(1, site.type(site.in(0))), site.real_input(0)));
 }
 
 inline void mod(Site& site) {
   const Id x = site.number_input(0);
-  if (site.type(x) == DataType::float32 && !site.flag("fmod"))
-    fail({"fmod is 0, but must be 1 for float32."});
+  if (is_float(site.type(x)) && !site.flag("fmod")) fail({"fmod is 0, but must be 1 for floats."});
   site.give(map(site, site.flag("fmod") ? Function::remainder : Function::modulo, x, site.in(1)));
 }
 
@@ -111,10 +100,7 @@ inline void cast(Site& site) {
   site.give(cast_to(site, site.in(0), type_from_onnx(site.integer("to")).value()));
 }
 
-inline void cast_like(Site& site) {
-  require_unrounded(site, site.type(site.in(1)));
-  site.give(cast_to(site, site.in(0), site.type(site.in(1))));
-}
+inline void cast_like(Site& site) { site.give(cast_to(site, site.in(0), site.type(site.in(1)))); }
 
 inline std::string unknown_cast(const GraphNode& node) {
   for (const Attribute& attribute : node.attributes) {
@@ -152,8 +138,7 @@ inline constexpr Operator Max{
     .name = "Max", .rule = rules::variadic<Function::maximum>, .inputs = Operator::many};
 inline constexpr Operator Mean{.name = "Mean", .rule = rules::mean, .inputs = Operator::many};
 inline constexpr Operator Reciprocal{.name = "Reciprocal", .rule = rules::reciprocal};
-inline constexpr Operator Pow{
-    .name = "Pow", .rule = rules::power, .inputs = 2, .attributes = {{"sennit.rounded"}}};
+inline constexpr Operator Pow{.name = "Pow", .rule = rules::power, .inputs = 2};
 inline constexpr Operator Mod{
     .name = "Mod", .rule = rules::mod, .inputs = 2, .attributes = {{"fmod", &zero_or_one}}};
 inline constexpr Operator Cast{
@@ -161,12 +146,13 @@ inline constexpr Operator Cast{
     .rule = rules::cast,
     .attributes = {{"to"}, {"saturate", &zero_or_one}, {"round_mode", &round_modes}},
     .objection = rules::unknown_cast,
-    .note = "To float32, int32, int64 or bool"};
+    .takes_halves = true};
 inline constexpr Operator CastLike{
     .name = "CastLike",
     .rule = rules::cast_like,
     .inputs = 2,
-    .attributes = {{"saturate", &zero_or_one}, {"round_mode", &round_modes}, {"sennit.rounded"}}};
+    .attributes = {{"saturate", &zero_or_one}, {"round_mode", &round_modes}},
+    .takes_halves = true};
 inline constexpr Operator SennitEltwise{.name = "sennit.Eltwise",
                                         .rule = rules::caffe_eltwise,
                                         .inputs = Operator::many,

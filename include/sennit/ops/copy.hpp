@@ -21,6 +21,7 @@ inline void copy_values(Context& context, const Walk<2>& walk, int64_t bytes, st
     };
     switch (bytes) {
       case 1: return copy(std::uint8_t{});
+      case 2: return copy(std::uint16_t{});
       case 4: return copy(std::uint32_t{});
       case 8: return copy(std::uint64_t{});
       default: fail({"there is no copy of values of ", bytes, " bytes."});

@@ -99,11 +99,9 @@ namespace rules {
 
 inline void gather(Site& site) {
   const Id x = site.in(0);
-  const Id indices = site.in(1);
+  const Id indices = site.index_input(1);
   const Extents shape = site.shape(x);
   const std::size_t axis = Site::axis(site.integer("axis", 0), shape.size());
-  if (site.type(indices) != DataType::int32 && site.type(indices) != DataType::int64)
-    fail({"the indices must be int32 or int64."});
   if (site.rank(indices) > 0 || !site.is_constant(indices))
     return site.give(gather_along(site, x, indices, axis));
   const auto index = site.known_scalar<int64_t>(1);

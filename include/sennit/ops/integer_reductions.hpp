@@ -75,14 +75,16 @@ void reduce_integer_rows(std::span<const TensorRef> inputs, std::span<Tensor> ou
   const std::span<const int64_t> matrix = inputs[0].values<int64_t>();
   const std::size_t columns = to_size(inputs[0].shape()[1]);
   Tensor& output = outputs[0];
-  const bool is_int32 = output.type() == DataType::int32;
-  const int64_t highest = is_int32 ? INT32_MAX : INT64_MAX;
+  const bool is_signed = facts_of(output.type()).kind == NumberKind::signed_integer;
+  const int64_t highest =
+      (INT64_MAX >> (64 - 8 * value_bytes(output.type()))) * (is_signed ? 1 : 2) +
+      (is_signed ? 0 : 1);
   for (int64_t row = 0; row < output.size(); ++row) {
     const Int128 result = OfRow(matrix.subspan(to_size(row) * columns, columns));
     if (result > highest)
       fail({"a result is above ", highest, ", the largest ", to_string(output.type()),
-            "; cast the input to ", is_int32 ? "int64." : "float32."});
-    const int64_t value = std::max(static_cast<int64_t>(result), -highest - 1);
+            "; cast the input to ", highest < INT64_MAX ? "int64." : "float64."});
+    const int64_t value = std::max(static_cast<int64_t>(result), is_signed ? -highest - 1 : 0);
     narrow_values(&value, 1, output.type(), output.bytes().data(), row, 1);
   }
 }
@@ -92,6 +94,9 @@ template <Int128 (*OfRow)(std::span<const int64_t>)>
 Id reduce_integers(Emitter& emitter, Id x, const Axes& axes) {
   static const CustomOperator by_rows{
       .name = "integer rows", .kernel = reduce_integer_rows<OfRow>, .is_pure = true};
+  if (emitter.type(x) == DataType::uint64 || emitter.type(x) == DataType::boolean)
+    fail(ErrorCode::unsupported, {"the input is ", to_string(emitter.type(x)),
+                                  ", but must hold floats or other integers."});
   Shape order;
   Extents kept = emitter.shape(x);
   Extents reduced;

@@ -17,7 +17,7 @@ namespace operators {}
 
 /// Returns these operators, with the fusions and the kernels that every model has.
 inline Library make_library(std::span<const Operator* const> chosen) {
-  Library library{{chosen.begin(), chosen.end()}, {}, lower_custom, make_copy, choose_isa};
+  Library library{{chosen.begin(), chosen.end()}, {}, lower_custom, make_copy, cast_to, choose_isa};
   std::vector<const Rewrite*>& rewrites = library.rewrites;
   for (const Operator* one : chosen) {
     if (one->rewrite != nullptr && std::count(rewrites.begin(), rewrites.end(), one->rewrite) == 0)

@@ -29,13 +29,13 @@ inline void logical_not(Site& site) {
 }
 
 inline void find_nans(Site& site) {
-  site.give(map(site, {Function::is_nan}, {site.float_input(0)}, DataType::boolean));
+  site.give(map(site, {Function::is_nan}, {site.real_input(0)}, DataType::boolean));
 }
 
 inline void find_infinities(Site& site) {
   const Map function{Function::is_infinite, site.flag("detect_negative", true) ? 1.0F : 0.0F,
                      site.flag("detect_positive", true) ? 1.0F : 0.0F};
-  site.give(map(site, function, {site.float_input(0)}, DataType::boolean));
+  site.give(map(site, function, {site.real_input(0)}, DataType::boolean));
 }
 
 inline void where(Site& site) {

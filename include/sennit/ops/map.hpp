@@ -75,9 +75,14 @@ struct Elementwise final : Primitive {
 
   [[nodiscard]] std::unique_ptr<Operation> make_kernel(const KernelSite& site) const override {
     bool has_floats = false;
-    for (const Strided& input : site.inputs) has_floats = has_floats || is_float(input.type);
-    if (!has_floats) return scalar_kernel<int64_t>();
-    if (!has_vectors(map.function)) return scalar_kernel<double>();
+    bool is_unsigned = false;
+    for (const Strided& input : site.inputs) {
+      has_floats = has_floats || is_float(input.type);
+      is_unsigned = is_unsigned || input.type == DataType::uint64;
+    }
+    if (!has_floats) return is_unsigned ? scalar_kernel<std::uint64_t>() : scalar_kernel<int64_t>();
+    if (!has_vectors(map.function) || site.outputs[0].type != DataType::float32)
+      return scalar_kernel<double>();
     return operation_from([function = map, kernels = &op_kernels(ThisBuild{}, site.cpu.isa)](
                               const StepShapes& shapes) {
       return VectorMap{*kernels, function, shapes.inputs, shapes.outputs[0]};
@@ -119,13 +124,30 @@ inline Id cast_to(Emitter& emitter, Id x, DataType to) {
   return emitter.type(x) == to ? x : map(emitter, {Function::cast}, {x}, to);
 }
 
+/// Casts integers of up to 32 bits to int64, for a kernel that is compiled for few types.
+inline Id with_wide_integers(Emitter& emitter, Id x) {
+  const DataType type = emitter.type(x);
+  return is_integer(type) && value_bytes(type) < 8 ? cast_to(emitter, x, DataType::int64) : x;
+}
+
+/// Calls `visit(T{})` with the C++ type of a tensor that `with_wide_integers` has returned, which
+/// must not be bool.
+template <class Visit>
+decltype(auto) with_wide_type(DataType type, const Visit& visit) {
+  if (type == DataType::float32) return visit(float{});
+  if (type == DataType::float64) return visit(double{});
+  if (type == DataType::uint64) return visit(std::uint64_t{});
+  require_type<int64_t>(type);
+  return visit(int64_t{});
+}
+
 inline Id multiply_and_add(Emitter& emitter, Id x, Id y, Id z) {
-  return map(emitter, {Function::multiply_add, -infinity, infinity}, {x, y, z}, DataType::float32);
+  return map(emitter, {Function::multiply_add, -infinity, infinity}, {x, y, z}, emitter.type(x));
 }
 
 template <class Number>
 Id scaled(Emitter& emitter, Id x, Number factor) {
-  return map(emitter, Function::multiply, x, emitter.scalar(factor));
+  return map(emitter, Function::multiply, x, emitter.scalar(factor, emitter.type(x)));
 }
 
 }  // namespace sennit::detail

@@ -134,7 +134,8 @@ class ScalarMap {
   }
 
   void run(Context& context, const Operands& operands) const {
-    run_tiles(context, walk_.blocks(), 40 * walk_.size(), [&](int64_t tile) {
+    const bool computes = map_.function != Function::cast;
+    run_tiles(context, walk_.blocks(), (computes ? 40 : 8) * walk_.size(), [&](int64_t tile) {
       const Block<4> block = walk_.block(tile);
       std::array<std::array<Wide, most_columns>, 3> values{};
       for (int64_t row = 0; row < block.rows; ++row) {
@@ -143,7 +144,7 @@ class ScalarMap {
                        block.offsets[i] + row * block.row_steps[i], block.column_steps[i],
                        block.columns, values[i - 1].data());
         }
-        for (std::size_t i = 0; i < to_size(block.columns); ++i)
+        for (std::size_t i = 0; computes && i < to_size(block.columns); ++i)
           values[0][i] = detail::apply(map_, values[0][i], values[1][i], values[2][i]);
         narrow_values(values[0].data(), block.columns, types_[0], operands.addresses[inputs_],
                       block.offsets[0] + row * block.row_steps[0], block.column_steps[0]);

@@ -3,6 +3,7 @@
 // ONNX's `Gemm` and `MatMul`.
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
 #include <sennit/ops/matrix_product.hpp>
@@ -30,7 +31,7 @@ inline Id multiply_matrices(Emitter& emitter, Id a, Id b, bool transposed,
                         {flops});
   }
   const Extent batch = last == 2 ? shape[0] : 1;
-  if (transposed) b = emitter.permute(b, {1, 0});
+  if (transposed) b = emitter.permute(b, last == 2 ? Shape{0, 2, 1} : Shape{1, 0});
   return emitter.reshape(sum_of_products<IntegerReduce>(
                              emitter, emitter.reshape(a, {batch, shape[last - 1], depth, 1}),
                              emitter.reshape(b, {batch, 1, depth, shape[last]}), {2}),
@@ -40,16 +41,24 @@ inline Id multiply_matrices(Emitter& emitter, Id a, Id b, bool transposed,
 inline void gemm(Site& site) {
   site.require_rank(0, 2, 2);
   site.require_rank(1, 2, 2);
+  const DataType type = site.type(site.number_input(0));
+  // Integers with a fractional factor are scaled in float64, and rounded toward zero at the end.
+  const auto is_whole = [&](const char* name) {
+    return std::fmod(site.number(name, 1), 1.0F) == 0;
+  };
+  const DataType wide =
+      is_float(type) || (is_whole("alpha") && is_whole("beta")) ? type : DataType::float64;
   const auto times = [&](Id x, const char* name) {
+    site.require_same_type(site.in(0), x);
     const float factor = site.number(name, 1);
-    return factor == 1 ? x : map(site, Function::multiply, x, site.scalar(factor));
+    x = cast_to(site, x, wide);
+    return factor == 1 ? x : scaled(site, x, factor);
   };
   const Id a = site.flag("transA") ? site.permute(site.in(0), {1, 0}) : site.in(0);
-  const Id y = times(multiply_matrices(site, a, site.in(1), site.flag("transB")), "alpha");
-  site.give(
-      site.has(2) && site.number("beta", 1) != 0
-          ? site.broadcast(map(site, Function::add, y, times(site.in(2), "beta")), site.shape(y))
-          : y);
+  Id y = times(multiply_matrices(site, a, site.in(1), site.flag("transB")), "alpha");
+  if (site.has(2) && site.number("beta", 1) != 0)
+    y = site.broadcast(map(site, Function::add, y, times(site.in(2), "beta")), site.shape(y));
+  site.give(cast_to(site, y, type));
 }
 
 /// Multiplies two stacks of matrices of one rank, whose batch axes broadcast. Neither is repeated

@@ -73,12 +73,12 @@ void local_pool(Site& site) {
 
 inline Axes spatial_axes(const Site& site) {
   site.require_rank(0, 3);
-  return axes_from(2, site.rank(site.float_input(0)));
+  return axes_from(2, site.rank(site.in(0)));
 }
 
 template <Reduction How>
 void global_pool(Site& site) {
-  site.give(reduce_axes(site, How, site.float_input(0), spatial_axes(site)));
+  site.give(reduce_axes(site, How, site.real_input(0), spatial_axes(site)));
 }
 
 /// Gives `sum(|x|^p)^(1 / p)` over each window, or over the whole of each channel.

@@ -50,13 +50,18 @@ struct Sequence final : Primitive {
     std::array<int64_t, 2> integers{};
 
     void run(Context& /*context*/, const Operands& operands) const {
-      const auto fill = [&](auto value, auto step) {
-        for (int64_t i = 0; i < size; ++i) {
-          if (i > 0) value += step;
-          narrow_values(&value, 1, type, operands.addresses[0], i, 1);
+      const auto fill = [&](auto first, auto step) {
+        std::array<decltype(first), 64> values{};
+        for (int64_t done = 0; done < size; done += 64) {
+          for (std::size_t i = 0; i < values.size(); ++i)
+            values[i] = first + static_cast<decltype(first)>(to_size(done) + i) * step;
+          narrow_values(values.data(), std::min<int64_t>(size - done, 64), type,
+                        operands.addresses[0], done, 1);
         }
       };
-      is_float(type) ? fill(floats[0], floats[1]) : fill(integers[0], integers[1]);
+      if (is_float(type)) return fill(floats[0], floats[1]);
+      // Unsigned integers may wrap around, as those past the sequence's end could.
+      fill(static_cast<std::uint64_t>(integers[0]), static_cast<std::uint64_t>(integers[1]));
     }
   };
 };
@@ -129,7 +134,8 @@ inline void triangle(Site& site) {
 
 namespace sennit::detail::operators {
 
-inline constexpr Operator Range{.name = "Range", .rule = rules::range, .inputs = 3};
+inline constexpr Operator Range{
+    .name = "Range", .rule = rules::range, .inputs = 3, .attributes = {{"stash_type"}}};
 inline constexpr Operator Trilu{
     .name = "Trilu", .rule = rules::triangle, .inputs = 2, .attributes = {{"upper", &zero_or_one}}};
 

@@ -26,15 +26,24 @@ struct Reduce : Primitive {
   void lay_out(LayoutSite& site) const override { site.write(site.leading_order()); }
 
   [[nodiscard]] std::unique_ptr<Operation> make_kernel(const KernelSite& site) const override {
+    if (site.inputs[0].type == DataType::float64) return scalar_kernel<double>();
     return operation_from([how = reduction, kernels = &op_kernels(ThisBuild{}, site.cpu.isa)](
                               const StepShapes& shapes) {
       return FloatReduce{*kernels, how, shapes};
     });
   }
+
+ protected:
+  template <class T>
+  [[nodiscard]] std::unique_ptr<Operation> scalar_kernel() const {
+    return operation_from([how = reduction](const StepShapes& shapes) {
+      return ScalarReduce<T>{how, shapes.inputs, shapes.outputs[0]};
+    });
+  }
 };
 
-/// A `Reduce` of integers. It is a type of its own so that a program which reduces only floats does
-/// not compile its kernels.
+/// A `Reduce` of 64-bit integers. It is a type of its own so that a program which reduces only
+/// floats does not compile its kernels.
 struct IntegerReduce final : Reduce {
   using Reduce::Reduce;
 
@@ -42,7 +51,7 @@ struct IntegerReduce final : Reduce {
   [[nodiscard]] std::optional<Extents> fold(const FoldSite& site) const override {
     const bool adds = reduction == Reduction::sum;
     if (site.inputs.size() > 1 || size_of(site.output.shape) > 1 ||
-        site.output.type == DataType::boolean || (!adds && reduction != Reduction::product))
+        (!adds && reduction != Reduction::product))
       return {};
     std::optional<Extent> total = adds ? 0 : 1;
     for (const Extent& value : site.inputs[0].values) {
@@ -53,15 +62,9 @@ struct IntegerReduce final : Reduce {
   }
 
   [[nodiscard]] std::unique_ptr<Operation> make_kernel(const KernelSite& site) const override {
-    return with_type(site.inputs[0].type, [&]<class T>(T) {
-      if constexpr (std::is_floating_point_v<T>) {
-        return Reduce::make_kernel(site);
-      } else {
-        return operation_from([how = reduction](const StepShapes& shapes) {
-          return ScalarReduce<T>{how, shapes.inputs, shapes.outputs[0]};
-        });
-      }
-    });
+    if (site.inputs[0].type == DataType::int64) return scalar_kernel<int64_t>();
+    if (site.inputs[0].type == DataType::uint64) return scalar_kernel<std::uint64_t>();
+    return Reduce::make_kernel(site);
   }
 };
 
@@ -70,15 +73,33 @@ inline Extents with_axes_reduced(Extents shape, const Axes& axes) {
   return shape;
 }
 
+/// Emits a reduction to the shape `to`. Booleans and narrow integers are reduced as int64.
+template <class Kind>
+Id emit_reduction(Emitter& emitter, Reduction how, std::vector<Id> inputs, const Extents& to) {
+  const DataType type = emitter.type(inputs[0]);
+  if (std::is_same_v<Kind, Reduce> && !is_float(type))
+    fail({"the input is ", to_string(type), ", but must hold floats."});
+  const bool is_narrow = !is_float(type) && value_bytes(type) < 8;
+  Extents from;
+  for (const Id id : inputs) from = broadcast_shapes(from, emitter.shape(id));
+  if (is_narrow && size_of(from) == 0 && (how == Reduction::minimum || how == Reduction::maximum)) {
+    // An infinity saturates to the type's own extreme, where int64's would wrap around.
+    const float lowest = type == DataType::boolean ? 0 : -infinity;
+    return emitter.filled(static_cast<double>(how == Reduction::minimum ? infinity : lowest),
+                          {type, to});
+  }
+  const DataType wide = is_narrow ? DataType::int64 : type;
+  for (Id& id : inputs) id = emitter.broadcast(cast_to(emitter, id, wide), from);
+  const Flops flops{static_cast<double>(inputs.size()), size_of(from)};
+  return cast_to(emitter, emitter.emit(Kind{how}, inputs, {wide, to}, {flops}), type);
+}
+
 /// Reduces `x` along `axes`, which keep an extent of 1. Integers need `IntegerReduce` as the
 /// `Kind`, which takes floats too.
 template <class Kind = Reduce>
 Id reduce_axes(Emitter& emitter, Reduction how, Id x, const Axes& axes) {
   const Extents to = with_axes_reduced(emitter.shape(x), axes);
-  if (std::is_same_v<Kind, Reduce> && !is_float(emitter.type(x)))
-    fail({"the input is ", to_string(emitter.type(x)), ", but must be float32."});
-  if (to == emitter.shape(x)) return x;
-  return emitter.emit(Kind{how}, {x}, {emitter.type(x), to}, {{1, emitter.size(x)}});
+  return to == emitter.shape(x) ? x : emit_reduction<Kind>(emitter, how, {x}, to);
 }
 
 /// Sums x y along `axes` in one pass, or averages it if `how` is `mean`.
@@ -89,10 +110,7 @@ Id sum_of_products(Emitter& emitter, Id x, Id y, const Axes& axes, Reduction how
   const Extents to = with_axes_reduced(from, axes);
   if (to == from || size_of(from) == 0)
     return reduce_axes<Kind>(emitter, how, map(emitter, Function::multiply, x, y), axes);
-  if (std::is_same_v<Kind, Reduce> && !is_float(emitter.type(x)))
-    fail({"the input is ", to_string(emitter.type(x)), ", but must be float32."});
-  return emitter.emit(Kind{how}, {emitter.broadcast(x, from), emitter.broadcast(y, from)},
-                      {emitter.type(x), to}, {{2, size_of(from)}});
+  return emit_reduction<Kind>(emitter, how, {x, y}, to);
 }
 
 /// Drops the axes of a reduction's result, unless the node says `keepdims`.
@@ -113,7 +131,7 @@ inline Id as_norm(Emitter& emitter, Id root, Id sum, double p) {
                                 const Id slope = map(e, Function::divide, root, scaled(e, sum, p));
                                 return std::vector{map(e, Function::multiply, dy,
                                                        map(e, {Function::gate, 0, infinity},
-                                                           {slope, sum}, DataType::float32))};
+                                                           {slope, sum}, e.type(sum)))};
                               }});
   return root;
 }

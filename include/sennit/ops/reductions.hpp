@@ -16,7 +16,7 @@ Id plain_reduction(Emitter& emitter, Id x, const Axes& axes) {
 }
 
 inline Id mean_along(Emitter& emitter, Id x, const Axes& axes) {
-  if (emitter.type(x) != DataType::float32) return reduce_integers<integer_mean>(emitter, x, axes);
+  if (!is_float(emitter.type(x))) return reduce_integers<integer_mean>(emitter, x, axes);
   return reduce_axes(emitter, Reduction::mean, x, axes);
 }
 
@@ -29,24 +29,26 @@ inline Id l1_norm(Emitter& emitter, Id x, const Axes& axes) {
 }
 
 inline Id l2_norm(Emitter& emitter, Id x, const Axes& axes) {
-  if (emitter.type(x) != DataType::float32) return reduce_integers<integer_norm>(emitter, x, axes);
+  if (!is_float(emitter.type(x))) return reduce_integers<integer_norm>(emitter, x, axes);
   const Id sum = sum_of_products(emitter, x, x, axes);
   return as_norm(emitter, map(emitter, {Function::sqrt}, sum), sum, 2);
 }
 
 inline Id log_sum(Emitter& emitter, Id x, const Axes& axes) {
-  if (emitter.type(x) != DataType::float32)
-    return reduce_integers<integer_log_sum>(emitter, x, axes);
+  if (!is_float(emitter.type(x))) return reduce_integers<integer_log_sum>(emitter, x, axes);
   return map(emitter, {Function::log}, reduce_axes(emitter, Reduction::sum, x, axes));
 }
 
 inline Id log_sum_exp(Emitter& emitter, Id x, const Axes& axes) {
   using enum Function;
-  if (emitter.type(x) != DataType::float32)
-    return reduce_integers<integer_log_sum_exp>(emitter, x, axes);
-  constexpr float largest = std::numeric_limits<float>::max();
+  if (!is_float(emitter.type(x))) return reduce_integers<integer_log_sum_exp>(emitter, x, axes);
+  // An infinite maximum must not be subtracted from itself.
+  const Id largest = reduce_axes(emitter, Reduction::maximum, x, axes);
+  constexpr float limit = std::numeric_limits<float>::max();
   const Id top =
-      map(emitter, {clamp, -largest, largest}, reduce_axes(emitter, Reduction::maximum, x, axes));
+      emitter.type(x) == DataType::float32
+          ? map(emitter, {clamp, -limit, limit}, largest)
+          : map(emitter, {gate, -infinity, infinity}, {largest, largest}, emitter.type(x));
   const Id total = reduce_axes(emitter, Reduction::sum,
                                map(emitter, {exp}, map(emitter, subtract, x, top)), axes);
   return map(emitter, add, map(emitter, {log}, total), top);

@@ -27,7 +27,7 @@ inline Dims reduced_shape(const Strided& input, const Strided& output) {
   return shape;
 }
 
-/// Reduces the axes along which the output has one value, in `double` or `int64_t`.
+/// Reduces the axes along which the output has one value, in `double` or in 64-bit integers.
 template <class T>
 class ScalarReduce {
  public:
@@ -53,7 +53,7 @@ class ScalarReduce {
       constexpr Wide bottom =
           std::is_floating_point_v<T> ? -top : static_cast<Wide>(std::numeric_limits<T>::lowest());
       switch (kind_) {
-        case Reduction::mean: fail({"a mean has no scalar kernel."});
+        case Reduction::mean:
         case Reduction::sum:
           return reduce(0, [](Wide a, Wide b) {
             return static_cast<Wide>(static_cast<Ring>(a) + static_cast<Ring>(b));
@@ -71,7 +71,7 @@ class ScalarReduce {
   }
 
  private:
-  using Wide = std::conditional_t<std::is_floating_point_v<T>, double, int64_t>;
+  using Wide = std::conditional_t<std::is_floating_point_v<T>, double, T>;
   using Ring = std::conditional_t<std::is_floating_point_v<T>, double, std::uint64_t>;
   /// Several sums at once hide an addition's latency, whichever axis is contiguous.
   static constexpr int64_t most_columns = 16;
@@ -104,6 +104,11 @@ class ScalarReduce {
               results[to_size(c)] = combine(results[to_size(c)], term);
             }
           }
+        }
+      }
+      if constexpr (std::is_floating_point_v<T>) {
+        for (Wide& result : results) {
+          if (kind_ == Reduction::mean) result /= static_cast<Wide>(reduced_.size());
         }
       }
       T* to = operands.at<T>(inputs_) + block.offsets[2] + row * block.row_steps[2];

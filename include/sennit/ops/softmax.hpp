@@ -28,7 +28,7 @@ inline Id softmax_along(Emitter& emitter, Id x, const Axes& axes, bool logarithm
 /// as before opset 13.
 template <bool Logarithm>
 void softmax(Site& site) {
-  const Id x = site.float_input(0);
+  const Id x = site.real_input(0);
   const std::size_t axis = Site::axis(site.integer("axis", -1), site.rank(x));
   site.give(softmax_along(site, x,
                           site.flag("sennit.flatten") ? axes_from(axis, site.rank(x)) : Axes{axis},

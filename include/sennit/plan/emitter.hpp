@@ -95,8 +95,11 @@ class Emitter {
 
   template <class Number>
   [[gnu::noinline]] Id scalar(Number number, DataType type = DataType::float32) {
-    return with_type(type,
-                     [&]<class T>(T) { return constant(Tensor::scalar(convert<T>(number))); });
+    using Wide = std::conditional_t<std::is_integral_v<Number>, int64_t, double>;
+    const auto wide = static_cast<Wide>(number);
+    Tensor tensor{type, Shape{}};
+    narrow_values(&wide, 1, type, tensor.bytes().data(), 0, 1);
+    return constant(std::move(tensor));
   }
 
   /// Returns a tensor of integers. Only up to `max_known_values` of them keep their formulas.
@@ -215,8 +218,8 @@ class Emitter {
 
  private:
   static bool is_small_integer(const SlotType& type) {
-    return !is_float(type.type) && !type.shape.vary() && type.size() > 0 &&
-           type.size() <= max_known_values;
+    return !is_float(type.type) && type.type != DataType::uint64 && !type.shape.vary() &&
+           type.size() > 0 && type.size() <= max_known_values;
   }
 
   /// Returns whether the values stay as they are in a tensor of this type.

@@ -12,16 +12,19 @@
 #include <sennit/plan/operator_table.hpp>
 #include <sennit/plan/plan.hpp>
 #include <sennit/plan/site.hpp>
+#include <sennit/plan/value_slots.hpp>
 
 namespace sennit::detail {
 
 struct LoweringTask {
   const GraphData& graph;
   const OperatorTable& operators;
+  CastRule cast;
   WeightStore& store;
   std::optional<std::uint64_t> weights_seed;
   const PlanRequest& request;
   Trace* trace = nullptr;  ///< Filled unless it is null.
+  std::uint64_t random_seed = 0;
 };
 
 struct Lowered {
@@ -33,17 +36,23 @@ struct Lowered {
 class Lowering final : LoweringServices {
  public:
   explicit Lowering(const LoweringTask& task)
-      : task_(task), result_{{&task.store}}, ids_(task.graph.constants.size(), no_id) {}
+      : task_(task),
+        result_{{&task.store}},
+        values_(result_.program, task.cast, task.graph.constants.size()) {}
 
   Lowered run() {
     if (task_.trace != nullptr) {
       tracer_.emplace(*task_.trace, task_.graph, [this](Value value) {
-        const Slot& slot = program().slots[id_of(value)];
+        const Slot& slot = program().slots[id_of(value, nullptr, true)];
         return ValueFacts{slot.current(), slot.constant != nullptr};
       });
     }
     add_inputs();
-    program().outputs = add_body(task_.graph.body);
+    add_body(task_.graph.body);
+    for (std::size_t i = 0; i < task_.graph.outputs.size(); ++i) {
+      program().outputs.push_back(id_of(task_.graph.body.results[i], nullptr,
+                                        task_.graph.outputs[i].type != DataType::float32));
+    }
     program().growing.assign(task_.request.growing.begin(), task_.request.growing.end());
     for (std::size_t i = 0; i < program().outputs.size(); ++i) {
       const Port& port = task_.graph.outputs[i];
@@ -75,48 +84,49 @@ class Lowering final : LoweringServices {
       key.values.emplace_back();
       const GraphInput& port = task_.graph.inputs[program().inputs.size()];
       program().inputs.push_back(program().add(Slot{checked_type(type)}));
-      ids_[to_size(port.value.id())] = program().inputs.back();
+      values_.set(port.value, program().inputs.back());
       if (tracer_) tracer_->note_input(port);
     }
   }
 
-  Id id_of(Value value) {
+  Id id_of(Value value, const GraphNode* reader = nullptr, bool exact = false) {
     if (!value) return no_id;
-    Id& id = ids_[to_size(value.id())];
-    if (id != no_id) return id;
-    Constant* constant = task_.store.of_graph(value);
-    if (constant == nullptr) fail({"a value is read outside the branch that makes it."});
-    id = program().add(constant);
-    return id;
+    if (!values_.has(value)) {
+      Constant* constant = task_.store.of_graph(value);
+      if (constant == nullptr) fail({"a value is read outside the branch that makes it."});
+      const auto half = task_.graph.widened.find(value.id());
+      values_.set(value, program().add(constant),
+                  half != task_.graph.widened.end() ? std::optional{half->second} : std::nullopt);
+    }
+    return exact ? values_.exact(value, reader) : values_.wide(value, reader);
   }
 
-  std::vector<Id> ids_of(const std::vector<Value>& values) {
-    std::vector<Id> ids(values.size());
-    for (std::size_t i = 0; i < ids.size(); ++i) ids[i] = id_of(values[i]);
-    return ids;
-  }
-
-  std::vector<Id> add_body(const GraphBody& body) {
+  void add_body(const GraphBody& body) {
     for (const GraphNode& node : body.nodes) blaming(&node, [&] { add_node(node); });
     for (const Value result : body.results) {
       if (!result) fail({"a result has no value."});
     }
-    return ids_of(body.results);
   }
 
   void add_node(const GraphNode& node) {
-    Site site{program(), *this, node, ids_of(node.inputs)};
+    const Definition& definition = task_.operators.find(node.op)->second;
+    const bool exact = definition.schema != nullptr && definition.schema->takes_halves;
+    std::vector<Id> inputs;
+    for (const Value input : node.inputs) inputs.push_back(id_of(input, &node, exact));
+    Site site{program(), *this, node, inputs};
     const GraphBody* taken = nullptr;
     if (!node.branches.empty()) {
       taken = &node.branches[site.known_scalar<int64_t>(0) != 0 ? 0 : 1];
-      for (const Id id : add_body(*taken)) site.give(id);
+      add_body(*taken);
+      for (const Value result : taken->results) site.give(id_of(result, &node, true));
     }
     const std::size_t first_step = program().steps.size();
-    if (taken == nullptr) task_.operators.find(node.op)->second.rule(site);
+    if (taken == nullptr) definition.rule(site);
     if (site.outputs().size() < node.outputs.size())
       fail({"it has ", node.outputs.size(), " outputs, but gives ", site.outputs().size(), "."});
     for (std::size_t i = 0; i < node.outputs.size(); ++i)
-      ids_[to_size(node.outputs[i].id())] = site.outputs()[i];
+      values_.set(node.outputs[i], site.outputs()[i],
+                  exact ? std::nullopt : values_.leading_half(node.inputs));
     if (!tracer_) return;
     double flops = 0;
     for (std::size_t i = first_step; i < program().steps.size(); ++i)
@@ -190,9 +200,11 @@ class Lowering final : LoweringServices {
     return task_.weights_seed;
   }
 
+  [[nodiscard]] std::uint64_t random_seed() const override { return task_.random_seed; }
+
   const LoweringTask& task_;
   Lowered result_;
-  std::vector<Id> ids_;  ///< The slot of each graph value.
+  ValueSlots values_;
   std::optional<Tracer> tracer_;
   bool depends_on_values_ = false;
 };

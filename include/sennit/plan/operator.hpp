@@ -10,6 +10,7 @@
 
 namespace sennit::detail {
 
+class HostCall;
 class Site;
 struct Rewrite;
 
@@ -28,7 +29,7 @@ struct AttributeSchema {
   const Choices* choices = nullptr;  ///< Null if the operator takes any value.
 };
 
-using AttributeSchemas = InlineVector<AttributeSchema, 10>;
+using AttributeSchemas = InlineVector<AttributeSchema, 12>;
 
 /// Returns the attributes that a family of operators shares, followed by one member's own.
 constexpr AttributeSchemas extended(AttributeSchemas shared, const AttributeSchemas& own) {
@@ -51,7 +52,15 @@ struct Operator {
   /// Optionally says what else is not supported in a node, such as "3 dimensions", or returns "".
   std::string (*objection)(const GraphNode& node) = nullptr;
   const Rewrite* rewrite = nullptr;  ///< A fusion that concerns only this operator's steps.
-  std::string_view note{};           ///< A remark for docs/operators.md.
+  /// True if the rule takes 16-bit floats as they are, and gives its outputs their exact types.
+  /// Other rules get such inputs as float32, and their float32 outputs count as the first input's
+  /// type; see plan/half_floats.hpp.
+  bool takes_halves = false;
+  bool is_random = false;  ///< True if the outputs differ from run to run, even on constants.
+  /// Runs a node between two segments of steps, where it has no rule: a loop, or an operator on
+  /// sequences.
+  void (*run)(HostCall& call) = nullptr;
+  std::string_view note{};  ///< A remark for docs/operators.md.
 };
 
 }  // namespace sennit::detail

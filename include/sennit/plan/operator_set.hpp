@@ -1,9 +1,11 @@
 #pragma once
 
+#include <cstddef>
 #include <memory>
 #include <optional>
 #include <vector>
 
+#include <sennit/core/data_type.hpp>
 #include <sennit/core/kernel_choices.hpp>
 
 namespace sennit {
@@ -13,6 +15,7 @@ struct CustomOperator;
 namespace detail {
 
 struct ConvKernels;
+class Emitter;
 struct KernelSite;
 class Operation;
 struct Operator;
@@ -25,6 +28,7 @@ struct Library {
   std::vector<const Rewrite*> rewrites;  ///< The fusions, in the order in which they are tried.
   void (*lower_custom)(Site& site, const CustomOperator& definition);
   std::unique_ptr<Operation> (*make_copy)(const KernelSite& site);
+  std::size_t (*cast)(Emitter& emitter, std::size_t slot, DataType to);
   Isa (*choose_isa)(std::optional<Isa> cap);
   /// Returns the CPU's bfloat16 kernels, or null. The pointer is null if none were compiled.
   const ConvKernels* (*rounded_kernels)(Isa isa) = nullptr;

@@ -39,6 +39,9 @@ struct ModelOptions {
   std::optional<Isa> isa{};  ///< A cap: the plans use no better instruction set than this.
   /// The stages of `Pipelined`, and the devices of a `cuda::Model`. Every model checks them.
   Stages stages{};
+  /// Seeds the random operators that have no seed of their own. Each run draws new numbers, and two
+  /// models with one seed draw the same ones.
+  std::uint64_t random_seed = 0;
 };
 
 }  // namespace sennit

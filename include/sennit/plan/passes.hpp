@@ -57,6 +57,7 @@ class PassPlanner final : public Planner {
         target_(std::move(target)),
         operators_(make_operator_table(library, options, target_.rewriter.get())),
         rewrites_(library.rewrites),
+        cast_(library.cast),
         cpu_(cpu_settings(library, options)),
         store_(graph) {
     Refusals refusals;
@@ -71,8 +72,9 @@ class PassPlanner final : public Planner {
   Plan plan(const PlanRequest& request) override {
     const Finisher finisher{store_};
     Trace trace;
-    Lowered lowered = lower({graph_, operators_, store_, options_.random_weights_seed, request,
-                             options_.stages.empty() ? nullptr : &trace});
+    Lowered lowered =
+        lower({graph_, operators_, cast_, store_, options_.random_weights_seed, request,
+               options_.stages.empty() ? nullptr : &trace, options_.random_seed});
     if (lowered.lacks_weights) refuse_missing_weights();
     const CheckedStages stages = check(trace, options_.stages);
     const Passes& passes = options_.passes;
@@ -93,7 +95,7 @@ class PassPlanner final : public Planner {
   Trace trace(std::span<const InputView> inputs) override {
     const Finisher finisher{store_};
     Trace result;
-    lower({graph_, operators_, store_, std::nullopt, {inputs}, &result});
+    lower({graph_, operators_, cast_, store_, std::nullopt, {inputs}, &result});
     return result;
   }
 
@@ -141,6 +143,7 @@ class PassPlanner final : public Planner {
   Target target_;
   OperatorTable operators_;
   std::vector<const Rewrite*> rewrites_;
+  CastRule cast_;
   CpuSettings cpu_;
   WeightStore store_;
 };

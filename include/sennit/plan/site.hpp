@@ -20,6 +20,8 @@ class LoweringServices {
   virtual const Tensor& known(Id id) = 0;
   /// Returns the seed for weights that the file lacks. Without one, the model can only be analysed.
   virtual std::optional<std::uint64_t> seed_for_missing_weights() = 0;
+  /// Returns `ModelOptions::random_seed`, for a random operator that has no seed of its own.
+  [[nodiscard]] virtual std::uint64_t random_seed() const = 0;
 
  protected:
   ~LoweringServices() = default;
@@ -57,18 +59,42 @@ class Site : public Emitter {
     return in(index);
   }
 
-  /// Returns an input, and throws unless it is float32.
+  /// Returns an input, and throws unless it is float32. A rule gets 16-bit floats as float32.
   [[nodiscard]] Id float_input(std::size_t index) const {
-    if (type(in(index)) != DataType::float32)
-      fail({"input ", index, " is ", to_string(type(in(index))), ", but must be float32."});
+    if (type(real_input(index)) != DataType::float32)
+      fail(ErrorCode::unsupported,
+           {"input ", index, " is float64, but this operator computes only in float32."});
     return in(index);
   }
 
-  /// Returns an input, and throws unless it is float32 and has the shape `wanted`.
+  /// Returns an input, and throws unless it is float32 or float64.
+  [[nodiscard]] Id real_input(std::size_t index) const {
+    if (!is_float(type(in(index))))
+      fail({"input ", index, " is ", to_string(type(in(index))), ", but must hold floats."});
+    return in(index);
+  }
+
+  // These two also throw unless the input has the shape `wanted`.
   [[nodiscard]] Id float_input(std::size_t index, const Extents& wanted) const {
+    require_shape(index, wanted);
+    return float_input(index);
+  }
+  [[nodiscard]] Id real_input(std::size_t index, const Extents& wanted) const {
+    require_shape(index, wanted);
+    return real_input(index);
+  }
+
+  /// Returns an input, and throws unless it is int32 or int64.
+  [[nodiscard]] Id index_input(std::size_t index) const {
+    if (type(in(index)) != DataType::int32 && type(in(index)) != DataType::int64)
+      fail({"input ", index, " is ", to_string(type(in(index))),
+            ", but indices must be int32 or int64."});
+    return in(index);
+  }
+
+  void require_shape(std::size_t index, const Extents& wanted) const {
     if (shape(in(index)) != wanted)
       fail({"input ", index, " has shape ", shape(in(index)), ", but must have ", wanted, "."});
-    return float_input(index);
   }
 
   void require_rank(std::size_t index, std::size_t least, std::size_t most = max_rank) const {
@@ -131,7 +157,7 @@ class Site : public Emitter {
   template <class Wide>
   [[nodiscard]] std::vector<Wide> known(std::size_t index) const {
     if (std::is_integral_v<Wide> && is_float(type(in(index))))
-      fail({"input ", index, " is float32, but must hold integers."});
+      fail({"input ", index, " is ", to_string(type(in(index))), ", but must hold integers."});
     const Tensor& tensor = lowering_.known(in(index));
     std::vector<Wide> values(to_size(tensor.size()));
     widen_values(tensor.type(), tensor.bytes().data(), 0, 1, tensor.size(), values.data());

@@ -46,8 +46,7 @@ inline std::vector<Id> differentiate(Program& program, Id loss, Id seed,
     const bool varies =
         std::ranges::any_of(step.inputs, [&](Id id) { return id != no_id && flow.varies[id]; });
     for (const Id id : step.outputs)
-      flow.varies[id] =
-          varies && program.slots[id].type == DataType::float32 && program.slots[id].size() > 0;
+      flow.varies[id] = varies && is_float(program.slots[id].type) && program.slots[id].size() > 0;
   }
   if (!flow.varies[loss]) fail({"the loss depends on no parameter that is trained."});
   const std::size_t forward_steps = program.steps.size();

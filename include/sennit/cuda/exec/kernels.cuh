@@ -80,7 +80,8 @@ class GpuKernels : public Backend {
       for (const Id id : *ids) {
         if (id == no_id) continue;
         const Slot& tensor = program.slots[id];
-        const bool is_index = integers && ids == &step.inputs && tensor.type != DataType::boolean;
+        const bool is_index = integers && ids == &step.inputs &&
+                              (tensor.type == DataType::int32 || tensor.type == DataType::int64);
         if ((tensor.type != DataType::float32 && !is_index) || tensor.size() == 0 ||
             tensor.size() > max_count / 8)
           return false;

@@ -109,10 +109,11 @@ class ResidentKernels final : public TrainingKernels {
 
   [[nodiscard]] bool has_kernel(const Program& program, const Step& step) const override {
     if (TrainingKernels::has_kernel(program, step)) return true;
-    const auto is_too_large = [&](Id id) {
-      return id != no_id && program.slots[id].size() > max_count / 8;
+    const auto is_unsuitable = [&](Id id) {
+      return id != no_id && (program.slots[id].size() > max_count / 8 ||
+                             !AnyValues::holds(program.slots[id].type));
     };
-    if (std::ranges::any_of(step.inputs, is_too_large) || is_too_large(step.outputs[0]))
+    if (std::ranges::any_of(step.inputs, is_unsuitable) || is_unsuitable(step.outputs[0]))
       return false;
     const Slot& input = program.slots[step.inputs.empty() ? step.outputs[0] : step.inputs[0]];
     if (const Map* map = map_of(&step))

@@ -11,31 +11,31 @@
 
 namespace sennit::detail::gpu {
 
-/// A tensor whose type is known only at run time.
+/// A tensor whose type is known only at run time. It must be one that `holds` accepts.
 struct AnyValues {
   DataType type;
   std::byte* data;
 
+  static constexpr bool holds(DataType type) {
+    return type == DataType::float32 || type == DataType::int32 || type == DataType::int64 ||
+           type == DataType::boolean;
+  }
+
   template <class Wide>
   [[nodiscard]] SENNIT_DEVICE Wide get(int64_t index) const {
-    switch (type) {
-      case DataType::float32: return static_cast<Wide>(as<float>()[index]);
-      case DataType::int32: return static_cast<Wide>(as<std::int32_t>()[index]);
-      case DataType::int64: return static_cast<Wide>(as<int64_t>()[index]);
-      case DataType::boolean: break;
-    }
+    if (type == DataType::float32) return static_cast<Wide>(as<float>()[index]);
+    if (type == DataType::int32) return static_cast<Wide>(as<std::int32_t>()[index]);
+    if (type == DataType::int64) return static_cast<Wide>(as<int64_t>()[index]);
     return as<std::uint8_t>()[index] != 0 ? 1 : 0;
   }
 
   /// Stores `value` at `index`. The tensor's type must be able to hold the value.
   template <class Wide>
   SENNIT_DEVICE void set(int64_t index, Wide value) const {
-    switch (type) {
-      case DataType::float32: as<float>()[index] = static_cast<float>(value); break;
-      case DataType::int32: as<std::int32_t>()[index] = static_cast<std::int32_t>(value); break;
-      case DataType::int64: as<int64_t>()[index] = static_cast<int64_t>(value); break;
-      case DataType::boolean: as<std::uint8_t>()[index] = value != 0 ? 1 : 0; break;
-    }
+    if (type == DataType::float32) as<float>()[index] = static_cast<float>(value);
+    if (type == DataType::int32) as<std::int32_t>()[index] = static_cast<std::int32_t>(value);
+    if (type == DataType::int64) as<int64_t>()[index] = static_cast<int64_t>(value);
+    if (type == DataType::boolean) as<std::uint8_t>()[index] = value != 0 ? 1 : 0;
   }
 
   template <class T>

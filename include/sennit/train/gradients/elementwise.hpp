@@ -161,6 +161,8 @@ inline void of_several(GradientSite& site, const Map& f) {
 }
 
 inline void rule(GradientSite& site, const Elementwise& step) {
+  if (step.map.function == Function::cast)
+    return site.add_to(site.in(0), cast_to(site, site.gradient(), site.type(site.in(0))));
   using enum Function;
   const Map& f = step.map;
   const Function function = f.function;
