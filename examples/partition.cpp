@@ -114,7 +114,10 @@ Problem read_problem(const Options& options) {
   const sennit::BasicModel<sennit::Sequential> model{options.graph, {.random_weights_seed = 0}};
   std::vector<sennit::Tensor> tensors;
   tensors.reserve(options.inputs.size());
-  for (const std::string& file : options.inputs) tensors.push_back(sennit::read_npy_tensor(file));
+  for (const std::string& file : options.inputs) {
+    const bool has_port = tensors.size() < model.inputs().size();
+    tensors.push_back(sennit::read_npy_tensor(file, has_port ? model.inputs()[tensors.size()].type : std::nullopt));
+  }
   const auto shapes = tensors.empty() ? input_shapes(model.inputs(), options.graph, options.batch)
                                       : std::vector<sennit::Shape>{};
   for (std::size_t i = 0; i < shapes.size(); ++i) {

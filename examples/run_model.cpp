@@ -122,7 +122,10 @@ std::vector<sennit::Tensor> read_inputs(const std::vector<sennit::Port>& ports,
                                         const Arguments& arguments) {
   std::vector<sennit::Tensor> inputs;
   inputs.reserve(arguments.inputs.size());
-  for (const std::string& file : arguments.inputs) inputs.push_back(sennit::read_npy_tensor(file));
+  for (const std::string& file : arguments.inputs) {
+    const bool has_port = inputs.size() < ports.size();
+    inputs.push_back(sennit::read_npy_tensor(file, has_port ? ports[inputs.size()].type : std::nullopt));
+  }
   for (const sennit::Port& port : arguments.inputs.empty() ? ports : std::vector<sennit::Port>{}) {
     if (!port.shape)
       throw std::runtime_error("the input \"" + port.name +
@@ -162,7 +165,10 @@ Json profile_steps(const std::vector<sennit::Profile>& runs) {
   for (const sennit::StepProfile& step : runs[0].steps) {
     std::vector<double> times;
     times.reserve(runs.size());
-    for (const sennit::Profile& run : runs) times.push_back(run.steps[steps.size()].seconds * 1e3);
+    // A run whose shapes follow from random numbers may take other steps than the first.
+    for (const sennit::Profile& run : runs) {
+      if (run.steps.size() == runs[0].steps.size()) times.push_back(run.steps[steps.size()].seconds * 1e3);
+    }
     steps.push_back({{"node", step.node},
                      {"op", step.op},
                      {"kernel", step.kernel},
@@ -230,7 +236,22 @@ Json measure(const Model& model, const std::vector<sennit::Tensor>& tensors,
   if (arguments.profile) report["steps"] = profile_steps(profiles);
   if (!arguments.trace.empty()) sennit::replace_file(arguments.trace, to_trace(profiles.back()));
   if (!arguments.out.empty()) write_outputs(arguments.out, outputs);
+  double flops = 0;
+  for (const sennit::StepProfile& step : profiles[0].steps) flops += step.flops;
+  report["flops"] = flops;
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    report["outputs"].push_back({{"name", model.outputs()[i].name}, {"shape", outputs[i].shape()}});
   return report;
+}
+
+template <class Model>
+void analyse(const Model& model, const std::vector<sennit::Tensor>& tensors, const Arguments& arguments, Json& report) {
+  const sennit::Analysis analysis = model.analyse_for(tensors);
+  report.update({{"nodes", analysis.nodes.size()}, {"flops", analysis.flops()}, {"outputs", Json::array()}});
+  for (std::size_t i = 0; i < analysis.outputs.size(); ++i)
+    report["outputs"].push_back(
+        {{"name", model.outputs()[i].name}, {"shape", analysis.outputs[i].shape}});
+  if (!arguments.dot.empty()) sennit::replace_file(arguments.dot, to_dot(analysis));
 }
 
 template <class Model>
@@ -248,13 +269,12 @@ void run_as(const Arguments& arguments, auto&... contexts) {
   const std::vector<sennit::Tensor> tensors = read_inputs(model.inputs(), arguments);
   Json report = arguments.repeat > 0 ? measure(model, tensors, arguments, start, contexts...)
                                      : Json::object();
-  const sennit::Analysis analysis =
-      model.analyse_for(std::vector<sennit::TensorRef>(tensors.begin(), tensors.end()));
-  report.update({{"nodes", analysis.nodes.size()}, {"flops", analysis.flops()}});
-  for (std::size_t i = 0; i < analysis.outputs.size(); ++i)
-    report["outputs"].push_back(
-        {{"name", model.outputs()[i].name}, {"shape", analysis.outputs[i].shape}});
-  if (!arguments.dot.empty()) sennit::replace_file(arguments.dot, to_dot(analysis));
+  try {
+    analyse(model, tensors, arguments, report);
+  } catch (const sennit::Error& error) {
+    // A model whose shapes depend on data has no analysis, but its run has told enough.
+    if (error.code() != sennit::ErrorCode::unsupported || arguments.repeat == 0 || !arguments.dot.empty()) throw;
+  }
   if (!arguments.json) return print(report);
   std::cout << report.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n';
 }

@@ -39,44 +39,78 @@ const std::vector<std::pair<std::regex, std::string>> reasons{
     {std::regex{R"(\((Conv|ConvTranspose)\): .* 3 to 4 axes)"},
      "a convolution in three dimensions"}};
 
-std::vector<Tensor> read_tensors(const fs::path& folder, const std::string& kind) {
+Tensor read_tensor(std::string_view message) {
+  auto contents = detail::FileContents::in_memory(message);
+  return detail::onnx::TensorReader{contents}.read(detail::onnx::TensorHeader{message}).tensor;
+}
+
+/// Reads the tensors of a TensorProto, a SequenceProto or an OptionalProto.
+std::vector<Tensor> read_value(std::string_view message, const Port& port) {
+  if (!port.is_optional && !port.is_sequence) {
+    Tensor tensor = read_tensor(message);
+    // Old versions of ONNX store the bits of bfloat16 as uint16.
+    if (port.type != DataType::bfloat16 || tensor.type() != DataType::uint16) return {tensor};
+    Tensor halves{DataType::bfloat16, tensor.shape()};
+    std::ranges::copy(tensor.bytes(), halves.bytes().begin());
+    return {halves};
+  }
+  constexpr int tensor_field = 3;
+  constexpr int sequence_field = 5;
   std::vector<Tensor> tensors;
-  for (fs::path file;
-       fs::exists(file = folder / (kind + '_' + std::to_string(tensors.size()) + ".pb"));) {
-    const std::vector<std::byte> bytes = detail::read_file(file);
-    auto contents = detail::FileContents::in_memory(detail::as_text(bytes));
-    const detail::onnx::TensorHeader header{contents.text()};
-    tensors.push_back(detail::onnx::TensorReader{contents}.read(header).tensor);
+  for (detail::ProtoReader field{message}; field.next();) {
+    if (field.number() == tensor_field) tensors.push_back(read_tensor(field.bytes()));
+    if (field.number() == sequence_field) tensors = read_value(field.bytes(), port);
   }
   return tensors;
 }
 
-/// With ONNX's own tolerance for each value, and an allowance for sums that cancel.
+std::vector<Tensor> read_value(const fs::path& folder, const char* kind, std::size_t index, const Port& port) {
+  const fs::path file = folder / "test_data_set_0" / (kind + std::to_string(index) + ".pb");
+  return read_value(detail::as_text(detail::read_file(file)), port);
+}
+
+std::vector<double> doubles_of(const Tensor& tensor) {
+  std::vector<double> values(static_cast<std::size_t>(tensor.size()));
+  detail::widen_values(tensor.type(), tensor.bytes().data(), 0, 1, tensor.size(), values.data());
+  return values;
+}
+
+/// Compares with ONNX's own tolerance for each value, and an allowance for sums that cancel. The
+/// tolerance for bfloat16 is ONNX's too.
 std::string difference(const Tensor& ours, const Tensor& expected) {
   if (ours.type() != expected.type() || ours.shape() != expected.shape())
     return "the type or the shape";
-  if (ours.type() != DataType::float32) return ours == expected ? "" : "the values";
-  for (std::int64_t i = 0; i < ours.size(); ++i) {
-    const float a = ours.values()[i];
-    const float b = expected.values()[i];
+  if (!detail::is_float(ours.type())) return ours == expected ? "" : "the values";
+  const std::vector<double> found = doubles_of(ours);
+  const std::vector<double> wanted = doubles_of(expected);
+  const double tolerance = ours.type() == DataType::bfloat16 ? 0x1p-6 : 1e-3;
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    const double a = found[i];
+    const double b = wanted[i];
     if (a == b || (std::isnan(a) && std::isnan(b)) ||
-        (std::isfinite(b) && std::abs(a - b) <= 1e-6 + 1e-3 * std::abs(b)))
+        (std::isfinite(b) && std::abs(a - b) <= 1e-6 + tolerance * std::abs(b)))
       continue;
     return "value " + std::to_string(i) + ": " + std::to_string(a) + ", not " + std::to_string(b);
   }
   return "";
 }
 
-/// Empty if it passes.
+/// Returns what is wrong, or "" if the test passes.
 std::string run_test(const fs::path& folder) {
   const Model model{folder / "model.onnx"};
-  const std::vector<Tensor> inputs = read_tensors(folder / "test_data_set_0", "input");
-  const std::vector<Tensor> expected = read_tensors(folder / "test_data_set_0", "output");
+  std::vector<TensorRef> inputs;
+  for (std::size_t i = 0; i < model.inputs().size(); ++i) {
+    for (Tensor& tensor : read_value(folder, "input_", i, model.inputs()[i]))
+      inputs.emplace_back(model.inputs()[i].name, std::move(tensor));
+  }
   Context context;
-  const Outputs outputs = model.run(context, std::vector<TensorRef>(inputs.begin(), inputs.end()));
-  if (outputs.size() != expected.size()) return "the number of outputs";
+  const Outputs outputs = model.run(context, inputs);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (std::string found = difference(outputs[i], expected[i]); !found.empty()) return found;
+    const std::vector<Tensor> expected = read_value(folder, "output_", i, model.outputs()[i]);
+    if (outputs.sequence(i).size() != expected.size()) return "the number of tensors";
+    for (std::size_t j = 0; j < expected.size(); ++j) {
+      if (std::string found = difference(outputs.sequence(i)[j], expected[j]); !found.empty()) return found;
+    }
   }
   return "";
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <utility>
@@ -53,6 +54,12 @@ class Context {
     runner().reserve(plan.workspace(bound));
   }
 
+  /// Makes a model's run on this context throw `ErrorCode::stopped` once `flag` is true, at the
+  /// next trip of any loop. Any thread or signal handler may set the flag, which must outlive the
+  /// runs. Null removes it.
+  void set_stop_flag(const std::atomic<bool>* flag) { stop_flag_ = flag; }
+  [[nodiscard]] const std::atomic<bool>* stop_flag() const { return stop_flag_; }
+
  private:
   friend detail::Runner& detail::runner_of(const Context& context);
   friend Context detail::make_context(std::unique_ptr<detail::Runner> runner);
@@ -65,6 +72,7 @@ class Context {
   }
 
   std::unique_ptr<detail::Runner> runner_;
+  const std::atomic<bool>* stop_flag_ = nullptr;
 };
 
 namespace detail {

@@ -24,6 +24,7 @@ enum class ErrorCode {
   out_of_memory,     ///< The host or the GPU has too little memory, or no room for more threads.
   device,            ///< A GPU is missing or too old, or its driver or a kernel has failed.
   network,           ///< Another process cannot be reached, has failed, or has stopped this one.
+  stopped,  ///< The caller has set the context's stop flag.
 };
 
 /// Returns the enumerator's own name, such as "malformed_file".
@@ -37,6 +38,7 @@ enum class ErrorCode {
     case ErrorCode::out_of_memory: return "out_of_memory";
     case ErrorCode::device: return "device";
     case ErrorCode::network: return "network";
+    case ErrorCode::stopped: return "stopped";
   }
   return "unknown";
 }

@@ -12,12 +12,11 @@
 #include <vector>
 
 #include <sennit/core/naming.hpp>
-#include <sennit/formats/onnx_messages.hpp>
+#include <sennit/formats/onnx_attributes.hpp>
+#include <sennit/formats/onnx_node_order.hpp>
+#include <sennit/formats/onnx_opsets.hpp>
 
 namespace sennit::detail::onnx {
-
-inline constexpr int64_t first_opset = 7;
-inline constexpr int64_t last_opset = 27;
 
 class Importer {
  public:
@@ -28,21 +27,22 @@ class Importer {
   [[gnu::cold]] void add_model() {
     const std::optional<std::string_view> body = find_field(file_, ModelField::graph);
     if (!body) fail({"the file has no graph, so it is no ONNX model."});
-    opset_ = read_opset(file_);
-    if (opset_ == 0 && !find_field(file_, ModelField::opset_import))
+    frame_.opset = read_opset(file_, ModelField::opset_import);
+    if (frame_.opset == 0 && !find_field(file_, ModelField::opset_import))
       fail({"the file declares no opset; it may have been cut off."});
     read_metadata(file_, graph_.metadata());
     std::size_t node_count = 0;
+    read_model_fields(node_count);
     const GraphMessage message = read_graph(*body, 0, node_count);
     for (const TensorHeader& tensor : message.initializers) {
       if (is_float(type_from_onnx(tensor.code).value_or(DataType::int64))) has_weights_ = true;
     }
     const std::vector<Value> results = add_graph(message);
+    note_replaceable(message);
     note_identities(message, find_field(file_, ModelField::producer_name) == "pytorch");
     for (std::size_t i = 0; i < results.size(); ++i) {
       const ValueInfo& output = message.outputs[i];
-      if (!output.unsupported.empty()) refuse("Output", output.port.name, output.unsupported);
-      graph_.output(results[i], output.port.name);
+      graph_.output(output.unsupported.empty() ? results[i] : refuse("Output", output.port.name, output.unsupported), output.port.name);
       data_of(graph_).outputs.back() = output.port;
     }
   }
@@ -53,8 +53,39 @@ class Importer {
     Value value;
     const TensorHeader* initializer = nullptr;
   };
-  /// Gives each name its place in a list.
-  using NameIndex = std::unordered_map<std::string_view, std::size_t>;
+
+  /// The main graph, or one call of a function. Functions are inlined.
+  struct Frame {
+    std::vector<NameIndex> scopes{};  ///< The names in `entries_`, from the outermost graph in.
+    int64_t opset = 0;
+    std::vector<NamedAttribute> attributes{};  ///< The call's attributes, and then the defaults.
+    std::string prefix{};                      ///< The start of the nodes' names.
+  };
+
+  /// Checks the file's version, and reads its functions.
+  [[gnu::cold]] void read_model_fields(std::size_t& node_count) {
+    for (ProtoReader field{file_}; field.next();) {
+      if (field.number() == ModelField::ir_version && field.integer() > last_ir_version)
+        fail(ErrorCode::unsupported, {"the IR version is ", field.integer(), ", but must be at most ", last_ir_version, "."});
+      if (field.number() != ModelField::functions) continue;
+      const auto text = [&](int number) { return find_field(field.bytes(), number).value_or(""); };
+      const std::string key = function_key(text(FunctionField::domain), text(FunctionField::name), text(FunctionField::overload));
+      if (!function_indices_.try_emplace(key, functions_.size()).second)
+        fail({"two functions are named \"", text(FunctionField::name), "\"."});
+      functions_.push_back(read_function(field.bytes(), node_count));
+    }
+  }
+
+  /// Records the initializers that are inputs too, if any node reads them.
+  [[gnu::cold]] void note_replaceable(const GraphMessage& message) {
+    for (const ValueInfo& input : message.inputs) {
+      const Entry& entry = *find(input.port.name);
+      if (entry.initializer == nullptr || !entry.value || !type_from_onnx(entry.initializer->code)) continue;
+      Port port = input.port;
+      port.type = type_from_onnx(entry.initializer->code);
+      data_of(graph_).defaults.push_back({port, entry.value});
+    }
+  }
 
   /// Records which parameters are an Identity of another, so that a trainer can ask whether they
   /// are one. PyTorch's TorchScript exporter stores equal parameters once, and restores each of the
@@ -92,8 +123,8 @@ class Importer {
 
   void define(std::string_view name, const Entry& entry) {
     if (name.empty()) return;
-    if (scopes_.back().contains(name)) fail({"the tensor \"", name, "\" is made twice."});
-    scopes_.back()[name] = entries_.size();
+    if (!frame_.scopes.back().try_emplace(name, entries_.size()).second)
+      fail({"the tensor \"", name, "\" is made twice."});
     entries_.push_back(entry);
   }
 
@@ -110,74 +141,43 @@ class Importer {
     return value;
   }
 
+  Entry* find(std::string_view name) {
+    for (auto scope = frame_.scopes.rbegin(); scope != frame_.scopes.rend(); ++scope) {
+      if (const auto found = scope->find(name); found != scope->end()) return &entries_[found->second];
+    }
+    return nullptr;
+  }
+
   Value value_of(std::string_view name, std::string_view reader) {
     if (name.empty()) return {};
-    for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
-      const auto found = scope->find(name);
-      if (found == scope->end()) continue;
-      Entry& entry = entries_[found->second];
-      if (!entry.value) entry.value = add_initializer(*entry.initializer);
-      return entry.value;
-    }
-    fail({"\"", reader, "\" reads the tensor \"", name, "\", which nothing makes."});
+    Entry* entry = find(name);
+    if (entry == nullptr) fail({"\"", reader, "\" reads the tensor \"", name, "\", which nothing makes."});
+    if (!entry->value && entry->initializer != nullptr) entry->value = add_initializer(*entry->initializer);
+    return entry->value;
   }
 
-  static void list_reads(const NodeMessage& node, std::vector<std::string_view>& names) {
-    names.insert(names.end(), node.inputs.begin(), node.inputs.end());
-    for (const GraphMessage& branch : node.branches) {
-      for (const NodeMessage& inner : branch.nodes) list_reads(inner, names);
-      for (const ValueInfo& output : branch.outputs) names.emplace_back(output.port.name);
-    }
+  void add_nodes(const std::vector<NodeMessage>& nodes) {
+    if (++depth_ > 2 * max_nesting)
+      fail(ErrorCode::limit_exceeded, {"functions and bodies are nested deeper than the limit of ", 2 * max_nesting, "; no function may call itself."});
+    for (const std::size_t index : order_nodes(nodes)) add_node(nodes[index]);
+    --depth_;
   }
 
-  /// Adds the nodes in a topological order, which is the file's order where that is valid. The
-  /// search keeps its own stack, as chains of nodes can be long.
-  [[gnu::cold]] void add_nodes(const std::vector<NodeMessage>& nodes) {
-    NameIndex producers;
-    for (std::size_t i = 0; i < nodes.size(); ++i) {
-      for (const std::string_view name : nodes[i].outputs) {
-        if (!name.empty() && !producers.contains(name)) producers[name] = i;
-      }
-    }
-    enum class Mark { fresh, open, done };
-    std::vector<Mark> marks(nodes.size());
-    std::vector<std::pair<std::size_t, std::vector<std::string_view>>> stack;
-    const auto open = [&](std::size_t index) {
-      if (marks[index] == Mark::open)
-        fail({"the node \"", nodes[index].name, "\" is part of a cycle."});
-      if (marks[index] == Mark::done) return;
-      marks[index] = Mark::open;
-      list_reads(nodes[index], stack.emplace_back(index, std::vector<std::string_view>{}).second);
-    };
-    for (std::size_t first = 0; first < nodes.size(); ++first) {
-      for (open(first); !stack.empty();) {
-        auto& [index, reads] = stack.back();
-        if (reads.empty()) {
-          add_node(nodes[index]);
-          marks[index] = Mark::done;
-          stack.pop_back();
-          continue;
-        }
-        const auto producer = producers.find(reads.back());
-        reads.pop_back();
-        if (producer != producers.end()) open(producer->second);
-      }
-    }
-  }
-
-  [[gnu::cold]] std::vector<Value> add_graph(const GraphMessage& message) {
-    scopes_.emplace_back();
+  /// Adds the main graph, whose scope stays open, or a body with these `arguments`.
+  [[gnu::cold]] std::vector<Value> add_graph(const GraphMessage& message, const std::vector<Value>* arguments = nullptr) {
+    frame_.scopes.emplace_back(message.nodes.size());
     for (const TensorHeader& tensor : message.initializers) define(tensor.name, {{}, &tensor});
-    for (const ValueInfo& input : message.inputs) {
-      const Port& port = input.port;
-      if (scopes_.back().contains(port.name)) continue;  // old files list their weights as inputs
-      if (scopes_.size() > 1)
-        fail({"a branch has the input \"", port.name, "\", but must have none."});
-      if (port.type) {
-        define(port.name, {graph_.input(port.name, *port.type, port.shape, port.axis_names)});
+    for (std::size_t i = 0; i < message.inputs.size(); ++i) {
+      const auto& [port, unsupported] = message.inputs[i];
+      if (port.name.empty()) fail({"a graph's input has no name."});
+      if (frame_.scopes.back().contains(port.name) && (arguments == nullptr || i >= arguments->size())) continue;
+      if (arguments != nullptr) {
+        if (i >= arguments->size()) fail({"a branch has the input \"", port.name, "\", but must have none."});
+        define(port.name, {(*arguments)[i]});
+      } else if (port.type) {
+        define(port.name, {graph_.input_like(port)});
       } else {
-        const std::string reason = input.unsupported.empty() ? "no type" : input.unsupported;
-        define(port.name, {refuse("Input", port.name, reason)});
+        define(port.name, {refuse("Input", port.name, unsupported.empty() ? "no type" : unsupported)});
       }
     }
     add_nodes(message.nodes);
@@ -185,61 +185,29 @@ class Importer {
     results.reserve(message.outputs.size());
     for (const ValueInfo& output : message.outputs)
       results.push_back(value_of(output.port.name, "the graph's output"));
-    scopes_.pop_back();
+    if (arguments != nullptr) frame_.scopes.pop_back();
     return results;
   }
 
-  /// Returns an attribute's value, or nothing if a graph cannot hold its kind. A tensor's stored
-  /// type goes to `stored`.
-  [[gnu::cold]] std::optional<Attribute::Kinds> take_value(AttributeMessage& attribute) {
-    switch (attribute.type) {
-      case AttributeType::real: return attribute.real;
-      case AttributeType::integer: return attribute.integer;
-      case AttributeType::text: return std::string{attribute.text};
-      case AttributeType::reals: return std::move(attribute.reals);
-      case AttributeType::integers: return std::move(attribute.integers);
-      case AttributeType::texts: return std::move(attribute.texts);
-      case AttributeType::tensor: {
-        const TensorHeader header{attribute.tensor};
-        if (!type_from_onnx(header.code)) return std::nullopt;
-        return tensors_.read(header).tensor;
-      }
-      default: return std::nullopt;
-    }
-  }
-
-  /// Decodes an AttributeProto into `attributes`. If its kind is not supported, its name is added
-  /// to `unsupported`. A tensor's stored type goes to `stored`.
-  [[gnu::cold]] void add_attribute(std::string_view message, Attributes& attributes,
-                                   std::string& unsupported) {
-    AttributeMessage attribute = read_attribute(message);
-    const std::string& name = attribute.name;
-    if (attributes.contains(name)) fail({"a node has two attributes named \"", name, "\"."});
-    if (std::optional<Attribute::Kinds> value = take_value(attribute)) {
-      attributes.set({name, std::move(*value)});
-      return;
-    }
-    if (!unsupported.empty()) unsupported += " and ";
-    unsupported += name;
-    if (attribute.type == AttributeType::tensor)
-      unsupported += " of type " + type_name(TensorHeader{attribute.tensor}.code);
-  }
-
-  /// Rewrites an operator of an older opset in the terms of the latest one.
-  [[gnu::cold]] void modernise(std::string& op, Attributes& attributes,
-                               std::string& unsupported) const {
-    if (opset_ < first_opset || opset_ > last_opset) {
-      unsupported = "opset " + std::to_string(opset_) + ", outside " + std::to_string(first_opset) +
-                    " to " + std::to_string(last_opset);
-    } else if ((op == "Softmax" || op == "LogSoftmax") && opset_ < 13) {
-      attributes.set({"sennit.flatten", 1});
-      if (!attributes.contains("axis")) attributes.set({"axis", 1});
-    } else if (op == "Resize" && opset_ < 11) {
-      op = "Upsample";
-    } else if (op == "Cast" && !type_from_onnx(attributes.get<int64_t>("to", 1))) {
-      unsupported = "to = " + type_name(attributes.get<int64_t>("to"));
-      attributes = {};
-    }
+  /// Adds the nodes of a function in place of a call, and returns its results.
+  [[gnu::cold]] std::vector<Value> inline_function(const FunctionMessage& function, const GraphNode& call, std::vector<NamedAttribute> attributes) {
+    if (call.inputs.size() > function.inputs.size())
+      fail({"the node \"", call.name, "\" has ", call.inputs.size(), " inputs, but its function takes ", function.inputs.size(), "."});
+    // Calls within calls multiply, so a short file could ask for any amount of time and memory.
+    inlined_bytes_ += 256 + function.bytes + (function.nodes.size() + 1) * call.name.size();
+    for (const NamedAttribute& given : attributes) inlined_bytes_ += given.message.size() * function.nodes.size();
+    if (inlined_bytes_ > 16 * file_.size() + (std::size_t{1} << 28U))
+      fail(ErrorCode::limit_exceeded, {"the inlined functions take more than the limit of 256 MiB and 16 times the file."});
+    for (const NamedAttribute& fallback : resolve_attributes(function.default_attributes, {})) attributes.push_back(fallback);
+    Frame outer = std::exchange(frame_, {std::vector<NameIndex>(1), function.opset != 0 ? function.opset : frame_.opset, std::move(attributes), call.name + '/'});
+    for (std::size_t i = 0; i < function.inputs.size(); ++i)
+      define(function.inputs[i], {i < call.inputs.size() ? call.inputs[i] : Value{}});
+    add_nodes(function.nodes);
+    std::vector<Value> results;
+    results.reserve(function.outputs.size());
+    for (const std::string_view name : function.outputs) results.push_back(value_of(name, call.name));
+    frame_ = std::move(outer);
+    return results;
   }
 
   /// Returns the weights of a node that only holds weights, or else null. PyTorch stores equal
@@ -274,67 +242,113 @@ class Importer {
             "\" uses a name that starts with \"sennit.\", which is reserved."});
   }
 
-  /// If a node with one output only holds weights, or is computed by the importer, adds its result
-  /// to the graph and returns it. Otherwise adds nothing, and returns no value.
-  [[gnu::cold]] Value add_as_constant(const NodeMessage& node, const std::string& op,
-                                      const std::vector<Value>& inputs,
-                                      const Attributes& attributes) {
-    const std::string name{node.outputs[0]};
-    if (auto weights = weights_in(op, inputs, attributes)) {
-      const Value value = share_weights(graph_, name, std::move(weights));
-      return value;
+  /// Returns the float32 parameter that a node's one output is, if it only holds or converts
+  /// weights. A trainer can then change those. Otherwise adds nothing, and returns no value.
+  [[gnu::cold]] Value add_as_weights(const NodeMessage& message, const GraphNode& node) {
+    GraphData& data = data_of(graph_);
+    const Value source = node.inputs.size() == 1 ? node.inputs[0] : Value{};
+    const auto half = data.widened.find(source.id());
+    if (auto weights = weights_in(node.op, node.inputs, node.attributes)) {
+      const Value copy = share_weights(graph_, frame_.prefix + std::string{message.outputs[0]}, std::move(weights));
+      if (half != data.widened.end()) data.widened[copy.id()] = half->second;
+      return copy;
     }
-    return {};
+    if (node.op != "Cast" || !source || node.attributes.get<int64_t>("to", 0) != onnx_code(DataType::float32)) return {};
+    if (half != data.widened.end()) {
+      data.widened.erase(half);
+      return source;
+    }
+    const std::shared_ptr<const Tensor> doubles = data.constants[to_size(source.id())];
+    if (!doubles || doubles->type() != DataType::float64) return {};
+    Value& rounded = rounded_[source.id()];
+    if (rounded) return rounded;
+    Tensor floats{DataType::float32, doubles->shape()};
+    narrow_values(doubles->values<double>().data(), floats.size(), floats.type(), floats.bytes().data(), 0, 1);
+    return rounded = add_weights(graph_, std::string{message.inputs[0]}, std::move(floats));
   }
 
-  std::vector<Value> add_if(const NodeMessage& node, Value condition) {
-    const auto branch = [&](std::size_t index) {
-      return [this, &body = node.branches[index]] { return add_graph(body); };
+  std::vector<Value> add_loop(const GraphMessage& body, std::size_t outputs, const GraphNode& node) {
+    const auto build = [&](const std::vector<Value>& arguments) { return add_graph(body, &arguments); };
+    std::vector<Value> results = graph_.add_with_body(outputs, node.op, node.inputs, body.inputs.size(), build, node.attributes, node.name);
+    for (const ValueInfo& output : body.outputs)
+      data_of(graph_).body.nodes.back().branches[0].declared.push_back(output.port);
+    return results;
+  }
+
+  /// Adds opset 8's `Scan`, all of whose tensors have a batch axis, as a scan of scans.
+  [[gnu::cold]] std::vector<Value> add_batched_scan(const GraphMessage& body, std::size_t outputs, GraphNode& node) {
+    if (node.inputs.empty() || node.inputs[0]) return std::vector<Value>(outputs, refuse("Scan", node.name, "sequence_lens"));
+    if (node.attributes.contains("directions")) node.attributes.set({"scan_input_directions", node.attributes.get<Shape>("directions")});
+    node.attributes.erase("directions");
+    const std::vector<Value> batches(node.inputs.begin() + 1, node.inputs.end());
+    const auto build = [&](const std::vector<Value>& items) {
+      node.inputs = items;
+      return add_loop(body, outputs, node);
     };
-    return graph_.branch(condition, branch(0), branch(1), std::string{node.name});
+    return graph_.add_with_body(outputs, "Scan", batches, batches.size(), build, {{"num_scan_inputs", batches.size()}}, node.name);
   }
 
-  [[gnu::cold]] void add_node(const NodeMessage& node) {
-    std::vector<Value> inputs;
-    inputs.reserve(node.inputs.size());
-    for (const std::string_view name : node.inputs) inputs.push_back(value_of(name, node.name));
-    Attributes attributes;
-    std::string unsupported;
-    for (const std::string_view attribute : node.attributes)
-      add_attribute(attribute, attributes, unsupported);
-    std::string op{node.op};
-    require_unreserved(node, attributes);
-    if (node.domain.empty()) {
-      modernise(op, attributes, unsupported);
-    } else {
-      op = std::string{node.domain} + '.' + op;
+  /// Adds `node`, which has no outputs yet, and returns those.
+  [[gnu::cold]] std::vector<Value> add_operator(const NodeMessage& message, GraphNode& node) {
+    const std::size_t count = message.outputs.size();
+    if (node.unsupported.empty() && count == 1) {
+      if (const Value weights = add_as_weights(message, node)) return {weights};
     }
-    if (unsupported.empty() && node.outputs.size() == 1 && node.branches.empty()) {
-      if (const Value constant = add_as_constant(node, op, inputs, attributes)) {
-        define(node.outputs[0], {constant});
-        return;
-      }
-    }
-
-    const std::vector<Value> outputs =
-        node.branches.empty()
-            ? graph_.add_many(node.outputs.size(), op, inputs, {}, std::string{node.name})
-            : add_if(node, inputs.empty() ? Value{} : inputs[0]);
+    if (node.op == "Scan" && frame_.opset == 8) return add_batched_scan(message.branches[0], count, node);
+    const Value first = node.inputs.empty() ? Value{} : node.inputs[0];
+    const auto branch = [&](std::size_t index) {
+      return [this, &body = message.branches[index]] {
+        const std::vector<Value> none;
+        return add_graph(body, &none);
+      };
+    };
+    std::vector<Value> outputs = message.branches.size() == 2 ? graph_.branch(first, branch(0), branch(1), node.name)
+        : message.branches.size() == 1 ? add_loop(message.branches[0], count, node)
+        : graph_.add_many(count, node.op, std::move(node.inputs), {}, node.name);
     GraphNode& added = data_of(graph_).body.nodes.back();
-    added.attributes = std::move(attributes);
-    added.unsupported = unsupported;
-    if (outputs.size() < node.outputs.size())
-      fail({"the node \"", node.name, "\" (If) has more outputs than its branches."});
-    for (std::size_t i = 0; i < node.outputs.size(); ++i) define(node.outputs[i], {outputs[i]});
+    added.attributes = std::move(node.attributes);
+    added.unsupported = std::move(node.unsupported);
+    added.needs_opset = node.needs_opset;
+    // Before opset 10, a dropout's mask has the input's type.
+    if (node.op == "Dropout" && count == 2 && frame_.opset < 10)
+      outputs[1] = graph_.add("CastLike", {outputs[1], first}, {}, node.name);
+    return outputs;
+  }
+
+  [[gnu::cold]] void add_node(const NodeMessage& message) {
+    GraphNode node{frame_.prefix + std::string{message.name}, std::string{message.op}, {}, {}, {}};
+    node.inputs.reserve(message.inputs.size());
+    for (const std::string_view name : message.inputs) node.inputs.push_back(value_of(name, node.name));
+    // A function's call may leave out an input that the function passes on.
+    while (!node.inputs.empty() && !node.inputs.back()) node.inputs.pop_back();
+    std::vector<NamedAttribute> attributes = resolve_attributes(message.attributes, frame_.attributes);
+    std::vector<Value> outputs;
+    const auto function = functions_.empty() ? function_indices_.end() : function_indices_.find(function_key(message.domain, message.op, message.overload));
+    if (function != function_indices_.end()) {
+      outputs = inline_function(functions_[function->second], node, std::move(attributes));
+    } else {
+      if (!message.domain.empty()) node.op = std::string{message.domain} + '.' + node.op;
+      for (const NamedAttribute& attribute : attributes) add_attribute(attribute, node, tensors_);
+      require_unreserved(message, node.attributes);
+      if (message.domain.empty()) modernise(graph_, node, frame_.opset);
+      outputs = add_operator(message, node);
+    }
+    if (outputs.size() < message.outputs.size())
+      fail({"the node \"", node.name, "\" has ", message.outputs.size(), " outputs, but its branches or its function give ", outputs.size(), "."});
+    for (std::size_t i = 0; i < message.outputs.size(); ++i) define(message.outputs[i], {outputs[i]});
   }
 
   Graph& graph_;
   std::string_view file_;
   TensorReader tensors_;
-  int64_t opset_ = 0;
   bool has_weights_ = false;  ///< True if any initializer holds floats.
   std::vector<Entry> entries_;
-  std::vector<NameIndex> scopes_;  ///< The names in `entries_`, from the outermost graph in.
+  std::map<std::int32_t, Value> rounded_;  ///< The float32 copies of float64 constants.
+  std::vector<FunctionMessage> functions_;
+  std::unordered_map<std::string, std::size_t> function_indices_;
+  Frame frame_;
+  int depth_ = 0;
+  std::size_t inlined_bytes_ = 0;
 };
 
 }  // namespace sennit::detail::onnx

@@ -14,8 +14,13 @@ struct ModelField {
     doc_string = 6,
     graph = 7,
     opset_import = 8,
-    metadata_props = 14
+    metadata_props = 14,
+    functions = 25
   };
+};
+
+struct FunctionField {
+  enum : int { name = 1, input = 4, output = 5, node = 7, opset_import = 9, domain = 10, attribute_proto = 11, overload = 13 };
 };
 
 /// OperatorSetIdProto.
@@ -40,7 +45,7 @@ struct GraphField {
 };
 
 struct NodeField {
-  enum : int { input = 1, output = 2, name = 3, op_type = 4, attribute = 5, domain = 7 };
+  enum : int { input = 1, output = 2, name = 3, op_type = 4, attribute = 5, domain = 7, overload = 8 };
 };
 
 struct AttributeField {
@@ -54,7 +59,9 @@ struct AttributeField {
     floats = 7,
     ints = 8,
     strings = 9,
-    type = 20
+    type = 20,
+    ref_attr_name = 21,
+    sparse_tensor = 22
   };
 };
 
@@ -68,7 +75,8 @@ struct AttributeType {
     graph = 5,
     reals = 6,
     integers = 7,
-    texts = 8
+    texts = 8,
+    sparse_tensor = 11
   };
 };
 
@@ -77,7 +85,16 @@ struct ValueInfoField {
 };
 
 struct TypeField {
-  enum : int { tensor_type = 1 };
+  enum : int { tensor_type = 1, sequence_type = 4, optional_type = 9 };
+};
+
+/// TypeProto.Sequence and TypeProto.Optional.
+struct ContainerField {
+  enum : int { elem_type = 1 };
+};
+
+struct SparseTensorField {
+  enum : int { values = 1, indices = 2, dims = 3 };
 };
 
 /// TypeProto.Tensor.

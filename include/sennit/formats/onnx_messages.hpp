@@ -46,9 +46,16 @@ struct ValueInfo {
 [[gnu::cold]] inline ValueInfo read_value_info(std::string_view message) {
   ValueInfo info;
   info.port.name = find_field(message, ValueInfoField::name).value_or("");
-  const std::string_view type = find_field(message, ValueInfoField::type).value_or("");
+  std::string_view type = find_field(message, ValueInfoField::type).value_or("");
+  const auto unwrap = [&](int container) {
+    const std::optional<std::string_view> inner = find_field(type, container);
+    if (inner) type = find_field(*inner, ContainerField::elem_type).value_or("");
+    return inner.has_value();
+  };
+  info.port.is_optional = unwrap(TypeField::optional_type);
+  info.port.is_sequence = unwrap(TypeField::sequence_type);
   const std::optional<std::string_view> tensor = find_field(type, TypeField::tensor_type);
-  if (!tensor && !type.empty()) info.unsupported = "a type that is no tensor";
+  if (!tensor && !type.empty()) info.unsupported = "a type that is neither a tensor nor a sequence of them";
   for (ProtoReader field{tensor.value_or("")}; field.next();) {
     if (field.number() == TensorTypeField::shape) read_shape(field.bytes(), info.port);
     if (field.number() != TensorTypeField::elem_type || field.integer() == 0) continue;
@@ -79,11 +86,12 @@ struct ValueInfo {
   add("doc_string", find_field(model, ModelField::doc_string));
 }
 
-/// Returns the version of ONNX's own operators that a ModelProto imports, or 0 if it imports none.
-inline int64_t read_opset(std::string_view model) {
+/// Returns the version of ONNX's own operators that a model or a function imports, or 0 if it imports none.
+/// `number` is the field that lists its imports.
+inline int64_t read_opset(std::string_view model, int number) {
   int64_t opset = 0;
   for (ProtoReader field{model}; field.next();) {
-    if (field.number() != ModelField::opset_import) continue;
+    if (field.number() != number) continue;
     const std::string_view domain = find_field(field.bytes(), OpsetField::domain).value_or("");
     if (!domain.empty() && domain != "ai.onnx") continue;
     for (ProtoReader inner{field.bytes()}; inner.next();) {
@@ -100,7 +108,7 @@ struct AttributeMessage {
   int64_t integer = 0;
   float real = 0;
   std::string_view text;
-  std::string_view tensor;  ///< An encoded TensorProto.
+  std::string_view tensor;  ///< An encoded TensorProto or SparseTensorProto.
   std::vector<int64_t> integers;
   std::vector<float> reals;
   std::vector<std::string> texts;
@@ -115,6 +123,7 @@ struct AttributeMessage {
       case AttributeField::i: attribute.integer = field.integer(); break;
       case AttributeField::f: attribute.real = field.real(); break;
       case AttributeField::s: attribute.text = field.bytes(); break;
+      case AttributeField::sparse_tensor:
       case AttributeField::t: attribute.tensor = field.bytes(); break;
       case AttributeField::ints: field.append_to(attribute.integers); break;
       case AttributeField::floats: field.append_to(attribute.reals); break;
@@ -131,10 +140,11 @@ struct NodeMessage {
   std::string_view name;
   std::string_view op;
   std::string_view domain;
+  std::string_view overload;
   std::vector<std::string_view> inputs;
   std::vector<std::string_view> outputs;
   std::vector<std::string_view> attributes;
-  std::vector<GraphMessage> branches;  ///< The then and else branches of an `If`.
+  std::vector<GraphMessage> branches;  ///< The then and else branches of an `If`, or a loop's body.
 };
 
 struct GraphMessage {
@@ -158,6 +168,7 @@ struct GraphMessage {
       case NodeField::name: node.name = field.bytes(); break;
       case NodeField::op_type: node.op = field.bytes(); break;
       case NodeField::attribute: node.attributes.push_back(field.bytes()); break;
+      case NodeField::overload: node.overload = field.bytes(); break;
       case NodeField::domain: node.domain = field.bytes() == "ai.onnx" ? "" : field.bytes(); break;
       default: break;
     }
@@ -172,13 +183,15 @@ struct GraphMessage {
   if (node.name.empty() && !node.outputs.empty()) node.name = node.outputs.back();
   // Elsewhere an output with no name is left out, but a Split cuts a part for each.
   if (node.op == "Split" && node.domain.empty()) node.outputs.resize(listed_outputs);
-  if (node.op != "If" || !node.domain.empty()) return node;
-  for (const std::string_view name : {"then_branch", "else_branch"}) {
+  std::vector<std::string_view> graphs;
+  if (node.domain.empty() && node.op == "If") graphs = {"then_branch", "else_branch"};
+  if (node.domain.empty() && (node.op == "Loop" || node.op == "Scan" || node.op == "SequenceMap")) graphs = {"body"};
+  for (const std::string_view name : graphs) {
     const auto found = std::ranges::find(node.attributes, name, [](std::string_view one) {
       return find_field(one, AttributeField::name).value_or("");
     });
     if (found == node.attributes.end())
-      fail({"the node \"", node.name, "\" (If) has no ", name, "."});
+      fail({"the node \"", node.name, "\" (", node.op, ") has no ", name, "."});
     const std::string_view branch = find_field(*found, AttributeField::g).value_or("");
     node.branches.push_back(read_graph(branch, depth + 1, node_count));
     node.attributes.erase(found);
@@ -186,16 +199,21 @@ struct GraphMessage {
   return node;
 }
 
-inline GraphMessage read_graph(std::string_view message, int depth, std::size_t& node_count) {
-  if (depth > max_nesting)
-    fail(ErrorCode::limit_exceeded,
-         {"the branches are nested deeper than the limit of ", max_nesting, "."});
+/// Adds the number of a message's nodes, which are in the field `number`, to `node_count`.
+inline void count_nodes(std::string_view message, int number, std::size_t& node_count) {
   for (ProtoReader field{message}; field.next();) {
-    if (field.number() == GraphField::node) ++node_count;
+    if (field.number() == number) ++node_count;
     if (node_count > max_nodes)
       fail(ErrorCode::limit_exceeded,
            {"the graph has more than the limit of ", max_nodes, " nodes."});
   }
+}
+
+inline GraphMessage read_graph(std::string_view message, int depth, std::size_t& node_count) {
+  if (depth > max_nesting)
+    fail(ErrorCode::limit_exceeded,
+         {"the branches are nested deeper than the limit of ", max_nesting, "."});
+  count_nodes(message, GraphField::node, node_count);
   GraphMessage graph;
   for (ProtoReader field{message}; field.next();) {
     switch (field.number()) {
@@ -206,7 +224,8 @@ inline GraphMessage read_graph(std::string_view message, int depth, std::size_t&
       case GraphField::input: graph.inputs.push_back(read_value_info(field.bytes())); break;
       case GraphField::output: graph.outputs.push_back(read_value_info(field.bytes())); break;
       case GraphField::sparse_initializer:
-        fail(ErrorCode::unsupported, {"sparse initializers are not supported."});
+        graph.initializers.emplace_back(field.bytes(), true);
+        break;
       default: break;
     }
     if (graph.initializers.size() + graph.inputs.size() + graph.outputs.size() > 4 * max_nodes) {
@@ -215,6 +234,38 @@ inline GraphMessage read_graph(std::string_view message, int depth, std::size_t&
     }
   }
   return graph;
+}
+
+/// A function that the model defines.
+struct FunctionMessage {
+  std::vector<std::string_view> inputs;
+  std::vector<std::string_view> outputs;
+  std::vector<std::string_view> default_attributes;
+  std::vector<NodeMessage> nodes;
+  int64_t opset = 0;
+  std::size_t bytes = 0;  ///< The size of the message.
+};
+
+/// Returns the name under which a function is found.
+inline std::string function_key(std::string_view domain, std::string_view name, std::string_view overload) {
+  return std::string{domain == "ai.onnx" ? "" : domain}.append(1, '\0').append(name).append(1, '\0').append(overload);
+}
+
+[[gnu::cold]] inline FunctionMessage read_function(std::string_view message, std::size_t& node_count) {
+  count_nodes(message, FunctionField::node, node_count);
+  FunctionMessage function;
+  for (ProtoReader field{message}; field.next();) {
+    switch (field.number()) {
+      case FunctionField::input: function.inputs.push_back(field.bytes()); break;
+      case FunctionField::output: function.outputs.push_back(field.bytes()); break;
+      case FunctionField::attribute_proto: function.default_attributes.push_back(field.bytes()); break;
+      case FunctionField::node: function.nodes.push_back(read_node(field.bytes(), 0, node_count)); break;
+      default: break;
+    }
+  }
+  function.opset = read_opset(message, FunctionField::opset_import);
+  function.bytes = message.size();
+  return function;
 }
 
 }  // namespace sennit::detail::onnx

@@ -71,11 +71,7 @@ class NodeExporter {
   template <class T>
   T take(const std::string& name, T otherwise) {
     T value = node_.attributes.get(name, std::move(otherwise));
-    Attributes others;
-    for (const Attribute& attribute : node_.attributes) {
-      if (attribute.name != name) others.set(attribute);
-    }
-    node_.attributes = std::move(others);
+    node_.attributes.erase(name);
     return value;
   }
 
@@ -258,10 +254,22 @@ class GraphExporter {
   std::vector<Value> add_node(const GraphNode& node) {
     if (node.cell) fail(ErrorCode::unsupported, {"the cell ", cell_name_(*node.cell)});
     if (node.branches.empty()) return NodeExporter{graph_, node}.outputs();
+    if (node.branches.size() == 1) return add_loop(node);
     const auto branch = [&](std::size_t index) {
       return [this, &body = node.branches[index]] { return add_body(body); };
     };
     return graph_.branch(node.inputs.at(0), branch(0), branch(1), node.name);
+  }
+
+  std::vector<Value> add_loop(const GraphNode& node) {
+    const GraphBody& body = node.branches[0];
+    const auto build = [&](const std::vector<Value>& arguments) {
+      for (std::size_t i = 0; i < arguments.size(); ++i) values_[to_size(body.arguments[i].id())] = arguments[i];
+      return add_body(body);
+    };
+    std::vector<Value> outputs = graph_.add_with_body(node.outputs.size(), node.op, node.inputs, body.arguments.size(), build, node.attributes, node.name);
+    data_of(graph_).body.nodes.back().branches[0].declared = body.declared;
+    return outputs;
   }
 
   std::vector<Value> add_body(const GraphBody& body) {

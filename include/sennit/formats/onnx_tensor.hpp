@@ -3,7 +3,6 @@
 // Reads ONNX's TensorProto.
 
 #include <array>
-#include <cmath>
 #include <cstring>
 #include <memory>
 #include <optional>
@@ -13,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include <sennit/core/half.hpp>
+#include <sennit/core/convert.hpp>
 #include <sennit/core/naming.hpp>
 #include <sennit/formats/onnx_external.hpp>
 #include <sennit/formats/onnx_fields.hpp>
@@ -40,9 +39,12 @@ struct TensorHeader {
   std::string_view message;
   std::string_view name{};
   int64_t code = 0;
+  bool is_sparse;
 
-  explicit TensorHeader(std::string_view bytes) : message(bytes) {
-    for (ProtoReader field{message}; field.next();) {
+  /// Takes a TensorProto, or a SparseTensorProto, whose values have its name and its type.
+  explicit TensorHeader(std::string_view bytes, bool sparse = false) : message(bytes), is_sparse(sparse) {
+    if (sparse) bytes = find_field(message, SparseTensorField::values).value_or("");
+    for (ProtoReader field{bytes}; field.next();) {
       if (field.number() == TensorField::data_type) code = field.integer();
       if (field.number() == TensorField::name) name = field.bytes();
     }
@@ -149,6 +151,7 @@ class TensorReader {
   /// floats become float32. Nothing is allocated for values that the file lacks.
   DecodedTensor read(const TensorHeader& header, bool widen_halves = false) {
     try {
+      if (header.is_sparse) return {read_sparse(header.message, widen_halves)};
       const DataType type = type_from_onnx(header.code).value();
       return read(type, read_tensor_fields(header.message), widen_halves && is_half(type));
     } catch (const Error& error) {
@@ -157,6 +160,42 @@ class TensorReader {
   }
 
  private:
+  /// Returns the dense tensor. The indices are places in it, or have a column for each axis.
+  [[gnu::cold]] Tensor read_sparse(std::string_view message, bool widen_halves) {
+    const auto part = [&](int number) {
+      const TensorHeader header{find_field(message, number).value_or("")};
+      if (!type_from_onnx(header.code)) fail({"its values or its indices are missing."});
+      return read(header, widen_halves).tensor;
+    };
+    Shape shape;
+    for (ProtoReader field{message}; field.next();) {
+      if (field.number() == SparseTensorField::dims) field.append_to(shape);
+    }
+    const Tensor values = part(SparseTensorField::values);
+    require_rank_limit(shape.size());
+    // A short file could ask for any amount of memory.
+    sparse_bytes_ += size_of(shape) * value_bytes(values.type());
+    if (sparse_bytes_ > max_tensor_bytes)
+      fail(ErrorCode::limit_exceeded, {"the sparse tensors take more than the limit of 8 GiB when they are dense."});
+    Tensor dense{values.type(), shape};
+    if (values.size() == 0) return dense;
+    const Tensor indices = part(SparseTensorField::indices);
+    const Shape extents = indices.shape().size() == 1 ? Shape{dense.size()} : shape;
+    if (indices.type() != DataType::int64 || indices.size() != values.size() * std::ssize(extents))
+      fail({"its indices must be int64, with one index or one row for each of its ", values.size(), " values."});
+    const int64_t* index = indices.values<int64_t>().data();
+    const auto width = to_size(value_bytes(values.type()));
+    for (std::size_t i = 0; i < to_size(values.size()); ++i) {
+      int64_t place = 0;
+      for (const int64_t extent : extents) {
+        if (*index < 0 || *index >= extent) fail({"value ", i, " has the index ", *index, ", but that must be below ", extent, "."});
+        place = place * extent + *index++;
+      }
+      copy_bytes(values.bytes().subspan(i * width, width), &dense.bytes()[to_size(place) * width]);
+    }
+    return dense;
+  }
+
   [[gnu::cold]] DecodedTensor read(DataType type, const TensorFields& fields, bool widens) {
     require_rank_limit(fields.shape.size());
     const int64_t count = tensor_bytes(type, fields.shape) / value_bytes(type);
@@ -191,6 +230,7 @@ class TensorReader {
 
   FileContents& model_;
   ExternalFiles external_;
+  int64_t sparse_bytes_ = 0;
 };
 
 }  // namespace sennit::detail::onnx

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include <sennit/core/convert.hpp>
 #include <sennit/formats/onnx_fields.hpp>
 #include <sennit/graph/graph.hpp>
 #include <sennit/io/protobuf_writer.hpp>
@@ -46,8 +47,15 @@ inline ProtoWriter port_message(const Port& port) {
   ProtoWriter tensor;
   tensor.integer(TensorTypeField::elem_type, onnx_code(*port.type));
   if (port.shape) tensor.message(TensorTypeField::shape, shape_message(port));
-  return message.message(ValueInfoField::type,
-                         ProtoWriter{}.message(TypeField::tensor_type, tensor));
+  ProtoWriter type;
+  type.message(TypeField::tensor_type, tensor);
+  const auto wrap = [&](int container) {
+    const ProtoWriter inner = ProtoWriter{}.message(ContainerField::elem_type, std::exchange(type, {}));
+    type.message(container, inner);
+  };
+  if (port.is_sequence) wrap(TypeField::sequence_type);
+  if (port.is_optional) wrap(TypeField::optional_type);
+  return message.message(ValueInfoField::type, type);
 }
 
 /// Writes the value of any kind of attribute into `message`, and returns its `AttributeType`.
@@ -108,12 +116,23 @@ class GraphWriter {
     }
     for (std::size_t id = 0; id < names_.size(); ++id) {
       if (is_named_in_node_[id] && graph_.constants[id])
-        message.message(GraphField::initializer, tensor_message(*graph_.constants[id], names_[id]));
+        message.message(GraphField::initializer, initializer(id));
     }
     return message;
   }
 
  private:
+  /// Encodes a constant, in 16 bits again if an importer has widened it.
+  ProtoWriter initializer(std::size_t id) {
+    const Tensor& tensor = *graph_.constants[id];
+    const auto half = graph_.widened.find(static_cast<std::int32_t>(id));
+    if (half == graph_.widened.end()) return tensor_message(tensor, names_[id]);
+    const std::vector<double> values(tensor.values().begin(), tensor.values().end());
+    Tensor narrow{half->second, tensor.shape()};
+    narrow_values(values.data(), narrow.size(), narrow.type(), narrow.bytes().data(), 0, 1);
+    return tensor_message(narrow, names_[id]);
+  }
+
   void name_ports_and_parameters() {
     for (const GraphInput& input : graph_.inputs) {
       names_[to_size(input.value.id())] = input.port.name;
@@ -148,7 +167,7 @@ class GraphWriter {
       message.message(NodeField::attribute, attribute_message(attribute));
     for (std::size_t i = 0; i < node.branches.size(); ++i) {
       ProtoWriter branch;
-      branch.text(AttributeField::name, i == 0 ? "then_branch" : "else_branch");
+      branch.text(AttributeField::name, node.branches.size() == 1 ? "body" : i == 0 ? "then_branch" : "else_branch");
       branch.message(AttributeField::g, body_message(node.branches[i], {}));
       branch.integer(AttributeField::type, AttributeType::graph);
       message.message(NodeField::attribute, branch);
@@ -159,9 +178,10 @@ class GraphWriter {
   /// `outputs` is empty for a branch, whose results have no names.
   ProtoWriter body_message(const GraphBody& body, std::vector<Port> outputs) {
     ProtoWriter message;
+    for (const Value argument : body.arguments) message.message(GraphField::input, port_message({name_of(argument)}));
     for (const GraphNode& node : body.nodes) message.message(GraphField::node, node_message(node));
     for (std::size_t i = 0; i < body.results.size(); ++i) {
-      if (i == outputs.size()) outputs.push_back({unique("result")});
+      if (i == outputs.size()) outputs.emplace_back(i < body.declared.size() ? body.declared[i] : Port{}).name = unique("result");
       ProtoWriter identity;
       identity.text(NodeField::input, name_of(body.results[i]));
       identity.text(NodeField::output, outputs[i].name).text(NodeField::op_type, "Identity");

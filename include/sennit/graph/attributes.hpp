@@ -50,6 +50,11 @@ class Attributes {
     list_.push_back(std::move(attribute));
   }
 
+  /// Removes the attribute of this name, if there is one.
+  void erase(std::string_view name) {
+    if (const Attribute* found = find(name)) list_.erase(list_.begin() + (found - list_.data()));
+  }
+
   [[nodiscard]] bool contains(std::string_view name) const { return find(name) != nullptr; }
 
   /// Returns an attribute's value. `T` is one of `Attribute::Kinds`. Throws if the attribute is

@@ -45,6 +45,9 @@ struct Port {
   /// The axes' names, such as "batch": none, or one for each axis of `shape`, with "" for an axis
   /// that has no name.
   std::vector<std::string> axis_names{};
+  /// True for a list of any number of tensors, each of which has the type and the shape above.
+  bool is_sequence = false;
+  bool is_optional = false;  ///< True if the value may be absent.
 };
 
 class Graph;
@@ -56,11 +59,13 @@ inline constexpr std::size_t max_nodes = 1'000'000;
 struct CellDefinition;
 struct GraphNode;
 
-/// The nodes and results of a graph or of an `If`'s branch. Each node comes after those that it
-/// reads.
+/// The nodes and results of a graph or of a branch or a loop's body in it. Each node comes after
+/// those that it reads, and may read the values of the bodies around it.
 struct GraphBody {
   std::vector<GraphNode> nodes;
   std::vector<Value> results;
+  std::vector<Value> arguments{};  ///< What a loop gives its body on each trip.
+  std::vector<Port> declared{};    ///< What a file says of a loop body's results, if anything.
 };
 
 struct GraphNode {
@@ -69,9 +74,11 @@ struct GraphNode {
   std::vector<Value> inputs;
   std::vector<Value> outputs;
   Attributes attributes;
-  std::vector<GraphBody> branches{};
+  std::vector<GraphBody> branches{};  ///< The two branches of an `If`, or the one body of a loop.
   std::string unsupported{};  ///< What an importer could not express, if anything.
   std::shared_ptr<const CellDefinition> cell{};  ///< A user's own recurrent cell, or null.
+  /// The operator's first opset if the file's is older, and otherwise 0.
+  int64_t needs_opset = 0;
 };
 
 struct GraphInput {
@@ -122,6 +129,7 @@ struct GraphData {
   std::map<std::string, std::string> metadata{};
   /// The file's type of each constant that an importer has widened to float32, by value id.
   std::map<std::int32_t, DataType> widened{};
+  std::vector<GraphInput> defaults{};  ///< The constants that a run may replace, by their names.
 
   /// Returns where `tensor` can be read again, or null unless that very object came from a file.
   [[nodiscard]] std::shared_ptr<const StoredTensor> stored(
@@ -155,14 +163,19 @@ class Graph {
   /// be empty, or have a name or "" for each axis.
   Value input(std::string name, DataType type = DataType::float32, std::optional<Shape> shape = {},
               std::vector<std::string> axis_names = {}) {
-    if (shape) detail::require_rank_limit(shape->size());
-    if (!axis_names.empty() && (!shape || axis_names.size() != shape->size())) {
-      detail::fail({"Graph: the input \"", name, "\" has ", axis_names.size(),
+    return input_like({std::move(name), type, std::move(shape), std::move(axis_names)});
+  }
+
+  /// Adds an input as `port` describes it, which may be a sequence or optional.
+  Value input_like(Port port) {
+    if (port.shape) detail::require_rank_limit(port.shape->size());
+    if (!port.type) detail::fail({"Graph: the input \"", port.name, "\" has no type."});
+    if (!port.axis_names.empty() && (!port.shape || port.axis_names.size() != port.shape->size())) {
+      detail::fail({"Graph: the input \"", port.name, "\" has ", port.axis_names.size(),
                     " axis names, but must have none, or one for each axis of a declared shape."});
     }
     const Value value = fresh();
-    data_.inputs.push_back(
-        {{std::move(name), type, std::move(shape), std::move(axis_names)}, value});
+    data_.inputs.push_back({std::move(port), value});
     return value;
   }
 
@@ -209,7 +222,7 @@ class Graph {
   }
 
   /// Adds ONNX's `If`. Each function adds its branch's nodes to this graph, and returns its
-  /// results. The condition must follow from shapes, constants and small inputs.
+  /// results.
   std::vector<Value> branch(Value condition, const std::function<std::vector<Value>()>& if_true,
                             const std::function<std::vector<Value>()>& if_false,
                             std::string name = {}) {
@@ -221,6 +234,22 @@ class Graph {
     std::vector<Value> results =
         add_many(bodies[0].results.size(), "If", {condition}, {}, std::move(name));
     data_.body.nodes.back().branches = std::move(bodies);
+    return results;
+  }
+
+  /// Adds a node that has a body, as `Loop`, `Scan` and `SequenceMap` do, and returns its `outputs`
+  /// outputs. `body` is called once, with `arguments` new values for the body's inputs. It adds the
+  /// body's nodes to this graph, and returns its results.
+  std::vector<Value> add_with_body(
+      std::size_t outputs, std::string op, std::vector<Value> inputs, std::size_t arguments,
+      const std::function<std::vector<Value>(const std::vector<Value>&)>& body,
+      Attributes attributes = {}, std::string name = {}) {
+    std::vector<Value> given(arguments);
+    for (Value& value : given) value = fresh();
+    detail::GraphBody recorded = record([&] { return body(given); });
+    recorded.arguments = given;
+    std::vector<Value> results = add_many(outputs, std::move(op), std::move(inputs), std::move(attributes), std::move(name));
+    data_.body.nodes.back().branches.push_back(std::move(recorded));
     return results;
   }
 

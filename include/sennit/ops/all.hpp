@@ -26,6 +26,11 @@
 #include <sennit/ops/resize.hpp>
 #include <sennit/ops/shapes.hpp>
 #include <sennit/ops/softmax.hpp>
+#include <sennit/ops/control_flow.hpp>
+#include <sennit/ops/non_max_suppression.hpp>
+#include <sennit/ops/non_zero.hpp>
+#include <sennit/ops/sequences.hpp>
+#include <sennit/ops/unique.hpp>
 
 namespace SENNIT_KERNELS {
 
@@ -43,6 +48,7 @@ SENNIT_COMPILED_ONCE std::vector<OperatorFamily> operator_families(ThisBuild /*b
        {&ops::Abs, &ops::Neg, &ops::Sign, &ops::Add, &ops::Sub, &ops::Mul, &ops::Div, &ops::PRelu,
         &ops::Sum, &ops::Min, &ops::Max, &ops::Mean, &ops::Reciprocal, &ops::Pow, &ops::Mod,
         &ops::Cast, &ops::CastLike, &ops::SennitEltwise}},
+      {"control_flow", {&ops::If, &ops::Loop, &ops::Scan}},
       {"conv", {&ops::Conv}},
       {"conv_transpose", {&ops::ConvTranspose}},
       {"gather", {&ops::Gather}},
@@ -54,6 +60,8 @@ SENNIT_COMPILED_ONCE std::vector<OperatorFamily> operator_families(ThisBuild /*b
       {"movement",
        {&ops::Transpose, &ops::Slice, &ops::Split, &ops::Concat, &ops::Expand, &ops::Tile,
         &ops::DepthToSpace, &ops::SpaceToDepth, &ops::SennitCrop, &ops::SennitAlign}},
+      {"non_max_suppression", {&ops::NonMaxSuppression}},
+      {"non_zero", {&ops::NonZero, &ops::Compress}},
       {"normalisations",
        {&ops::BatchNormalization, &ops::InstanceNormalization, &ops::GroupNormalization,
         &ops::LayerNormalization}},
@@ -68,10 +76,12 @@ SENNIT_COMPILED_ONCE std::vector<OperatorFamily> operator_families(ThisBuild /*b
         &ops::ReduceSumSquare, &ops::ReduceLogSumExp, &ops::ReduceL1, &ops::ReduceL2,
         &ops::ReduceLogSum}},
       {"resize", {&ops::Resize, &ops::Upsample}},
+      {"sequences", {&ops::SequenceEmpty, &ops::SequenceConstruct, &ops::SequenceInsert, &ops::SequenceErase, &ops::SequenceAt, &ops::SequenceLength, &ops::SplitToSequence, &ops::ConcatFromSequence, &ops::SequenceMap, &ops::Optional, &ops::OptionalHasElement, &ops::OptionalGetElement}},
       {"shapes",
        {&ops::Identity, &ops::Dropout, &ops::Reshape, &ops::Flatten, &ops::Squeeze, &ops::Unsqueeze,
-        &ops::Shape, &ops::Size, &ops::Constant, &ops::ConstantOfShape, &ops::If}},
+        &ops::Shape, &ops::Size, &ops::Constant, &ops::ConstantOfShape}},
       {"softmax", {&ops::Softmax, &ops::LogSoftmax}},
+      {"unique", {&ops::Unique}},
   };
 }
 

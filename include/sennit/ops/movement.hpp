@@ -158,13 +158,15 @@ inline void crop(Site& site) {
 }
 
 /// Appends axes of extent 1 to the second input, so that it broadcasts against the first from
-/// `axis` on.
+/// `axis` on. Its extents must be the first's, unless `broadcast` is set.
 inline void align(Site& site) {
   const Extents like = site.shape(site.in(0));
   Extents shape = site.shape(site.in(1));
+  const bool is_exact = !site.flag("broadcast");
+  if (!is_exact && (size_of(shape) == 1 || shape.size() == like.size())) return site.give(site.in(1));
   const std::size_t axis = Site::axis(site.integer("axis", 1), like.size());
   if (shape.empty()) return site.give(site.in(1));
-  if (shape.size() > like.size() - axis || shape != like.part(axis, axis + shape.size())) {
+  if (shape.size() > like.size() - axis || (is_exact && shape != like.part(axis, axis + shape.size()))) {
     fail({"the shape ", shape, " does not match ", like, " from axis ", axis, "."});
   }
   shape.resize(like.size() - axis, 1);
@@ -206,7 +208,7 @@ inline constexpr Operator SennitAlign{
     .name = "sennit.Align",
     .rule = rules::align,
     .inputs = 2,
-    .attributes = {{"axis"}},
+    .attributes = {{"axis"}, {"broadcast"}},
     .note = "Shapes input 1 to broadcast from an axis of input 0"};
 
 }  // namespace sennit::detail::operators

@@ -1,17 +1,19 @@
 #pragma once
 
-// Operators that make tensors, choose a branch, or change only a shape.
+// Operators that make tensors, or change only a shape.
 
 #include <algorithm>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include <sennit/plan/run_value.hpp>
 #include <sennit/plan/site.hpp>
 
 namespace sennit::detail::rules {
 
 inline void identity(Site& site) { site.give(site.in(0)); }
+inline void pass_on(HostCall& call) { call.outputs = std::move(call.inputs); }
 
 inline void reshape(Site& site) {
   const Extents from = site.shape(site.in(0));
@@ -113,15 +115,11 @@ inline void dropout(Site& site) {
     site.give(site.filled(1, {DataType::boolean, site.shape(site.in(0))}));
 }
 
-inline std::string lacks_branches(const GraphNode& node) {
-  return node.branches.size() != 2 ? "no branches" : "";
-}
-
 }  // namespace sennit::detail::rules
 
 namespace sennit::detail::operators {
 
-inline constexpr Operator Identity{.name = "Identity", .rule = rules::identity};
+inline constexpr Operator Identity{.name = "Identity", .rule = rules::identity, .run = rules::pass_on};
 inline constexpr Operator Dropout{.name = "Dropout",
                                   .rule = rules::dropout,
                                   .inputs = 3,
@@ -148,11 +146,5 @@ inline constexpr Operator Constant{
     .attributes = {{"value"}, {"value_int"}, {"value_ints"}, {"value_float"}, {"value_floats"}}};
 inline constexpr Operator ConstantOfShape{
     .name = "ConstantOfShape", .rule = rules::constant_of_shape, .attributes = {{"value"}}};
-inline constexpr Operator If{
-    .name = "If",
-    .rule = nullptr,
-    .outputs = Operator::many,
-    .objection = rules::lacks_branches,
-    .note = "The condition must follow from shapes, constants and small inputs"};
 
 }  // namespace sennit::detail::operators

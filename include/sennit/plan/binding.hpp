@@ -111,13 +111,9 @@ class Binding {
   static std::byte* writable(const std::byte* bytes) { return const_cast<std::byte*>(bytes); }
 
   [[nodiscard]] bool has_shapes(std::span<const InputView> inputs) const {
-    std::size_t position = 0;
-    for (const InputView& input : inputs) {
-      for (const int64_t extent : input.shape) {
-        if (values_.inputs[position++] != extent) return false;
-      }
-    }
-    return true;
+    return plan_.key.for_each_number(inputs, [this](std::size_t position, int64_t number) {
+      return values_.inputs[position] == number;
+    });
   }
 
   void bind_outputs() {

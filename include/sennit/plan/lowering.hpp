@@ -1,14 +1,14 @@
 #pragma once
 
-// From a graph and its inputs' shapes to a program.
+// From nodes to a program's steps. plan/graph_lowering.hpp applies this to a whole graph, and
+// plan/segment_lowering.hpp to one segment.
 
+#include <algorithm>
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
-#include <sennit/graph/trace.hpp>
 #include <sennit/plan/operator_table.hpp>
 #include <sennit/plan/plan.hpp>
 #include <sennit/plan/site.hpp>
@@ -16,141 +16,160 @@
 
 namespace sennit::detail {
 
-struct LoweringTask {
+/// What all lowerings of one graph share.
+struct LoweringContext {
   const GraphData& graph;
+  const Liveness& liveness;
   const OperatorTable& operators;
   CastRule cast;
   WeightStore& store;
+  std::vector<ValueSlots::Entry>& entries;
   std::optional<std::uint64_t> weights_seed;
-  const PlanRequest& request;
-  Trace* trace = nullptr;  ///< Filled unless it is null.
-  std::uint64_t random_seed = 0;
+  std::uint64_t random_seed;
 };
 
 struct Lowered {
   Program program;
   PlanKey key{};
+  SegmentEdges edges{};
   bool lacks_weights = false;
 };
 
-class Lowering final : LoweringServices {
- public:
-  explicit Lowering(const LoweringTask& task)
-      : task_(task),
-        result_{{&task.store}},
-        values_(result_.program, task.cast, task.graph.constants.size()) {}
+class Lowering : LoweringServices {
+ protected:
+  /// What a slot's values are computed from.
+  struct Sources {
+    std::vector<std::size_t> inputs{};  ///< Indices among the program's inputs.
+    bool has_large_tensor = false;
+    bool has_impure_step = false;
 
-  Lowered run() {
-    if (task_.trace != nullptr) {
-      tracer_.emplace(*task_.trace, task_.graph, [this](Value value) {
-        const Slot& slot = program().slots[id_of(value, nullptr, true)];
-        return ValueFacts{slot.current(), slot.constant != nullptr};
-      });
+    /// Returns whether planning would repeat a run's work, or freeze a random result.
+    [[nodiscard]] bool belong_in_a_run() const {
+      return has_impure_step || (has_large_tensor && !inputs.empty());
     }
-    add_inputs();
-    add_body(task_.graph.body);
-    for (std::size_t i = 0; i < task_.graph.outputs.size(); ++i) {
-      program().outputs.push_back(id_of(task_.graph.body.results[i], nullptr,
-                                        task_.graph.outputs[i].type != DataType::float32));
-    }
-    program().growing.assign(task_.request.growing.begin(), task_.request.growing.end());
-    for (std::size_t i = 0; i < program().outputs.size(); ++i) {
-      const Port& port = task_.graph.outputs[i];
-      const DataType type = program().slots[program().outputs[i]].type;
-      if (type != port.type.value_or(type))
-        fail({"the output \"", port.name, "\" is ", to_string(type), ", but is declared as ",
-              to_string(port.type.value_or(type)), "."});
-      if (tracer_) tracer_->note_output(task_.graph.body.results[i]);
-    }
-    if (tracer_ && !depends_on_values_) note_integers();
-    return std::move(result_);
-  }
+  };
 
- private:
+  explicit Lowering(const LoweringContext& context)
+      : context_(context), result_{{&context.store}}, values_(result_.program, context.cast, context.entries) {}
+  ~Lowering() = default;
+
+  /// Gives a slot to a value that has none yet.
+  virtual void fetch(Value value) = 0;
+  /// Adds the nodes of the branch that an `If` takes.
+  virtual void add_branch(const GraphBody& body) = 0;
+  /// Throws unless the values of a slot, which is no constant, may be computed while planning.
+  virtual void allow_computing(Id id) = 0;
+  /// Throws, for a node that only the host can run.
+  virtual void leave_to_host() = 0;
+  /// Is told that an input's values have become a constant, and a part of the plan's key.
+  virtual void note_pinned(std::size_t input) = 0;
+
   Program& program() { return result_.program; }
 
-  void add_inputs() {
+  /// Adds an input. `varies(axis)` tells whether the plan should serve other extents too.
+  template <class Varies>
+  Id add_input(const InputView& input, const Varies& varies) {
     PlanKey& key = result_.key;
-    const std::vector<bool>& varying = task_.request.varying;
-    for (const InputView& input : task_.request.inputs) {
-      SlotType type{input.type};
-      for (const int64_t extent : input.shape) {
-        const std::size_t position = key.extents.size();
-        const bool varies = !varying.empty() && varying[position] && extent > 1;
-        type.shape.push_back(varies ? Extent::input(*key.formulas, position, extent) : extent);
-        key.extents.push_back(varies ? PlanKey::any : extent);
-      }
-      key.ranks.push_back(input.shape.size());
-      key.values.emplace_back();
-      const GraphInput& port = task_.graph.inputs[program().inputs.size()];
-      program().inputs.push_back(program().add(Slot{checked_type(type)}));
-      values_.set(port.value, program().inputs.back());
-      if (tracer_) tracer_->note_input(port);
+    SlotType type{input.type};
+    for (const int64_t extent : input.shape) {
+      const std::size_t position = key.extents.size();
+      const bool is_open = extent > 1 && varies(type.shape.size());
+      type.shape.push_back(is_open ? Extent::input(*key.formulas, position, extent) : extent);
+      key.extents.push_back(is_open ? PlanKey::any : extent);
     }
+    key.types.push_back(input.type);
+    key.ranks.push_back(input.shape.size());
+    key.open_values.push_back(0);
+    key.values.emplace_back();
+    given_.push_back(input.values);
+    return program().inputs.emplace_back(program().add(Slot{checked_type(type)}));
   }
 
-  Id id_of(Value value, const GraphNode* reader = nullptr, bool exact = false) {
+  /// Gives a slot to one of the graph's constants.
+  void add_constant(Value value) {
+    Constant* constant = context_.store.of_graph(value);
+    if (constant == nullptr) fail({"a value is read outside the branch that makes it."});
+    const auto half = context_.graph.widened.find(value.id());
+    values_.set(value, program().add(constant),
+                half != context_.graph.widened.end() ? std::optional{half->second} : std::nullopt);
+  }
+
+  /// Returns a value's slot. A 16-bit float comes as float32, unless `exact` is set.
+  Id id_of(Value value, const GraphNode* reader, bool exact) {
     if (!value) return no_id;
-    if (!values_.has(value)) {
-      Constant* constant = task_.store.of_graph(value);
-      if (constant == nullptr) fail({"a value is read outside the branch that makes it."});
-      const auto half = task_.graph.widened.find(value.id());
-      values_.set(value, program().add(constant),
-                  half != task_.graph.widened.end() ? std::optional{half->second} : std::nullopt);
-    }
+    if (!values_.has(value)) fetch(value);
     return exact ? values_.exact(value, reader) : values_.wide(value, reader);
   }
 
-  void add_body(const GraphBody& body) {
-    for (const GraphNode& node : body.nodes) blaming(&node, [&] { add_node(node); });
-    for (const Value result : body.results) {
-      if (!result) fail({"a result has no value."});
-    }
+  Id result_of(Value value, const GraphNode* reader) {
+    if (!value) fail({"a result has no value."});
+    return id_of(value, reader, true);
   }
 
-  void add_node(const GraphNode& node) {
-    const Definition& definition = task_.operators.find(node.op)->second;
-    const bool exact = definition.schema != nullptr && definition.schema->takes_halves;
-    std::vector<Id> inputs;
-    for (const Value input : node.inputs) inputs.push_back(id_of(input, &node, exact));
-    Site site{program(), *this, node, inputs};
+  /// Calls a node's rule. A node with two branches gives way to the one that it takes, which is
+  /// then returned.
+  const GraphBody* add_node(const GraphNode& node) {
+    const Definition& definition = context_.operators.find(node.op)->second;
+    const bool branches = node.branches.size() == 2;
+    if (!branches && !definition.rule) leave_to_host();
+    const bool exact = branches || (definition.schema != nullptr && definition.schema->takes_halves);
+    std::vector<Id> inputs(node.inputs.size());
+    for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i] = id_of(node.inputs[i], &node, exact);
+    Site site{program(), *this, node, std::move(inputs)};
     const GraphBody* taken = nullptr;
-    if (!node.branches.empty()) {
+    if (branches) {
       taken = &node.branches[site.known_scalar<int64_t>(0) != 0 ? 0 : 1];
-      add_body(*taken);
-      for (const Value result : taken->results) site.give(id_of(result, &node, true));
+      add_branch(*taken);
+      for (const Value result : taken->results) site.give(result_of(result, &node));
+    } else {
+      definition.rule(site);
     }
-    const std::size_t first_step = program().steps.size();
-    if (taken == nullptr) definition.rule(site);
     if (site.outputs().size() < node.outputs.size())
       fail({"it has ", node.outputs.size(), " outputs, but gives ", site.outputs().size(), "."});
+    const std::optional<DataType> half = exact ? std::nullopt : values_.leading_half(node.inputs);
     for (std::size_t i = 0; i < node.outputs.size(); ++i)
-      values_.set(node.outputs[i], site.outputs()[i],
-                  exact ? std::nullopt : values_.leading_half(node.inputs));
-    if (!tracer_) return;
-    double flops = 0;
-    for (std::size_t i = first_step; i < program().steps.size(); ++i)
-      flops += program().steps[i].flops.current();
-    tracer_->note(node, flops, taken != nullptr ? taken->results : std::vector<Value>{});
+      values_.set(node.outputs[i], site.outputs()[i], half);
+    return taken;
   }
 
-  void note_integers() {
-    for (const GraphNode& node : task_.trace->nodes) {
-      for (const Value value : node.outputs) {
-        const Slot& slot = program().slots[id_of(value)];
-        if (slot.constant == nullptr || !slot.constant->kept || is_float(slot.type) ||
-            slot.size() > max_known_values)
-          continue;
-        Tensor shaped{slot.type, slot.shape.current()};
-        copy_bytes(slot.constant->kept->bytes(), shaped.bytes().data());
-        task_.trace->integers[to_size(value.id())] =
-            std::make_shared<const Tensor>(std::move(shaped));
+  /// Follows a slot back to constants and inputs.
+  Sources sources_of(Id id) {
+    Sources sources;
+    visits_.resize(program().slots.size());
+    ++searches_;
+    for (std::vector<Id> open{id}; !open.empty();) {
+      const Id next = open.back();
+      open.pop_back();
+      if (next == no_id || program().slots[next].constant != nullptr ||
+          std::exchange(visits_[next], searches_) == searches_)
+        continue;
+      if (program().slots[next].size().current() > max_known_values) sources.has_large_tensor = true;
+      if (const Step* step = program().producer(next)) {
+        if (!step->primitive->is_pure()) sources.has_impure_step = true;
+        append(open, step->inputs);
+      } else {
+        sources.inputs.push_back(index_of_input(next));
       }
     }
+    return sources;
+  }
+
+  /// Returns the values of an input, or null if the plan is made for its shape alone.
+  [[nodiscard]] const std::byte* given(std::size_t input) const { return given_[input]; }
+
+  const LoweringContext& context_;
+  Lowered result_;
+  ValueSlots values_;
+
+ private:
+  std::size_t index_of_input(Id id) {
+    const std::vector<Id>& inputs = program().inputs;
+    return to_size(std::lower_bound(inputs.begin(), inputs.end(), id) - inputs.begin());
   }
 
   /// Makes the slot a constant, and with it all that it is computed from.
-  const Tensor& known(Id id) override {
+  const Tensor& known(Id id) final {
+    if (program().slots[id].constant == nullptr) allow_computing(id);
     for (std::vector<Id> open{id}; !open.empty();) {
       const Id next = open.back();
       const Step* step = program().producer(next);
@@ -166,50 +185,30 @@ class Lowering final : LoweringServices {
         if (open.size() == waiting) make_constant(program(), *step);
       }
     }
-    return *task_.store.values(*program().slots[id].constant);
+    return *context_.store.values(*program().slots[id].constant);
   }
 
-  /// Makes an input's values a constant, and a part of the plan's key.
-  void pin_values(Id input) {
-    Slot& slot = program().slots[input];
-    const std::string& name = task_.graph.inputs[input].port.name;
-    if (slot.size() > max_known_values) {
-      fail(ErrorCode::unsupported,
-           {"a shape or a branch depends on the values of the input \"", name,
-            "\", which is not supported for more than ", max_known_values, " values."});
-    }
+  void pin_values(Id id) {
+    const std::size_t input = index_of_input(id);
+    Slot& slot = program().slots[id];
     slot.shape = slot.shape.pinned();
     Tensor values{slot.type, slot.shape.current()};
-    const std::byte* given = task_.request.inputs[input].values;
-    if (given == nullptr && values.size() > 0)
-      fail({"a shape or a branch depends on the values of the input \"", name,
-            "\", so they must be given."});
-    for (const GrowingState& state : task_.request.growing) {
-      if (state.input == input)
-        fail(ErrorCode::unsupported, {"a shape or a branch depends on the values of the input \"",
-                                      name, "\", so it cannot have a growing axis."});
-    }
-    copy_bytes({given, values.bytes().size()}, values.bytes().data());
-    slot.constant = task_.store.literal(std::move(values));
+    copy_bytes({given_[input], values.bytes().size()}, values.bytes().data());
+    slot.constant = context_.store.literal(std::move(values));
     result_.key.values[input] = slot.constant->kept;
-    depends_on_values_ = true;
+    note_pinned(input);
   }
 
-  std::optional<std::uint64_t> seed_for_missing_weights() override {
-    result_.lacks_weights = !task_.weights_seed;
-    return task_.weights_seed;
+  std::optional<std::uint64_t> seed_for_missing_weights() final {
+    result_.lacks_weights = !context_.weights_seed;
+    return context_.weights_seed;
   }
 
-  [[nodiscard]] std::uint64_t random_seed() const override { return task_.random_seed; }
+  [[nodiscard]] std::uint64_t random_seed() const final { return context_.random_seed; }
 
-  const LoweringTask& task_;
-  Lowered result_;
-  ValueSlots values_;
-  std::optional<Tracer> tracer_;
-  bool depends_on_values_ = false;
+  std::vector<const std::byte*> given_;
+  std::vector<std::size_t> visits_;  ///< For each slot, the last search that has met it.
+  std::size_t searches_ = 0;
 };
-
-/// Calls each node's rule in turn. A node with branches gives way to the branch that it takes.
-inline Lowered lower(const LoweringTask& task) { return Lowering{task}.run(); }
 
 }  // namespace sennit::detail

@@ -44,7 +44,7 @@ struct Operator {
 
   std::string_view name;
   /// Checks a node's inputs, and emits the steps that give its outputs. It is null for an operator
-  /// whose branches the planner follows itself, or whose `Definition` brings the rule.
+  /// that has only `run`, or whose `Definition` brings the rule.
   void (*rule)(Site& site);
   std::size_t inputs = 1;         ///< The most inputs that a node may have.
   std::size_t outputs = 1;        ///< The most outputs.
@@ -54,11 +54,11 @@ struct Operator {
   const Rewrite* rewrite = nullptr;  ///< A fusion that concerns only this operator's steps.
   /// True if the rule takes 16-bit floats as they are, and gives its outputs their exact types.
   /// Other rules get such inputs as float32, and their float32 outputs count as the first input's
-  /// type; see plan/half_floats.hpp.
+  /// type; see plan/value_slots.hpp.
   bool takes_halves = false;
   bool is_random = false;  ///< True if the outputs differ from run to run, even on constants.
-  /// Runs a node between two segments of steps, where it has no rule: a loop, or an operator on
-  /// sequences.
+  /// Runs a node between two segments of steps, where it has no rule or its inputs are no
+  /// tensors; see plan/segment.hpp.
   void (*run)(HostCall& call) = nullptr;
   std::string_view note{};  ///< A remark for docs/operators.md.
 };

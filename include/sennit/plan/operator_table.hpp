@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <sennit/graph/custom_operator.hpp>
+#include <sennit/graph/liveness.hpp>
 #include <sennit/plan/operator.hpp>
 
 namespace sennit::detail {
@@ -18,6 +19,11 @@ struct Definition {
   const Operator* schema = nullptr;
   const CustomOperator* custom = nullptr;
   std::function<void(Site&)> rule{};
+
+  /// Returns whether the operator is lowered to steps that give the same results in each run.
+  [[nodiscard]] bool is_pure_rule() const {
+    return rule && (custom != nullptr ? custom->is_pure : !schema->is_random);
+  }
 };
 
 using OperatorTable = std::unordered_map<std::string_view, Definition>;
@@ -66,6 +72,7 @@ inline std::string objections(const Definition& definition, const GraphNode& nod
     if (!what.empty()) found.append(found.empty() ? "" : " and ").append(what);
   };
   if (const Operator* schema = definition.schema) {
+    if (node.needs_opset > 0) object("an opset before its first, " + std::to_string(node.needs_opset));
     if (node.inputs.size() > schema->inputs) object(std::to_string(node.inputs.size()) + " inputs");
     if (node.outputs.size() > schema->outputs)
       object(std::to_string(node.outputs.size()) + " outputs");
@@ -77,17 +84,19 @@ inline std::string objections(const Definition& definition, const GraphNode& nod
   return found;
 }
 
-/// The unsupported nodes of a graph, counted by their operator and what is wrong with them.
+/// The unsupported nodes that a graph's outputs depend on, counted by their operator and what is wrong with them.
 class Refusals {
  public:
-  void add(const OperatorTable& table, const GraphBody& body) {  // NOLINT(misc-no-recursion)
+  // NOLINTNEXTLINE(misc-no-recursion)
+  void add(const OperatorTable& table, const Liveness& liveness, const GraphBody& body) {
     for (const GraphNode& node : body.nodes) {
+      if (!liveness.is_needed(node)) continue;
       const auto entry = table.find(node.op);
       const std::string with =
           entry != table.end() ? objections(entry->second, node) : node.unsupported;
       if (entry == table.end() || !with.empty())
         count(node, with.empty() ? node.op : node.op + " with " + with);
-      for (const GraphBody& branch : node.branches) add(table, branch);
+      for (const GraphBody& branch : node.branches) add(table, liveness, branch);
     }
   }
 

@@ -10,9 +10,10 @@
 #include <sennit/graph/node_names.hpp>
 #include <sennit/plan/evaluation.hpp>
 #include <sennit/plan/folding.hpp>
-#include <sennit/plan/lowering.hpp>
+#include <sennit/plan/graph_lowering.hpp>
 #include <sennit/plan/planner.hpp>
 #include <sennit/plan/rewriting.hpp>
+#include <sennit/plan/segment_lowering.hpp>
 
 namespace sennit::detail {
 
@@ -53,15 +54,17 @@ class PassPlanner final : public Planner {
   PassPlanner(const Library& library, GraphData& graph, const ModelOptions& options, Target target)
       : graph_(graph),
         names_(graph),
+        liveness_(graph),
         options_(options),
         target_(std::move(target)),
         operators_(make_operator_table(library, options, target_.rewriter.get())),
         rewrites_(library.rewrites),
         cast_(library.cast),
         cpu_(cpu_settings(library, options)),
-        store_(graph) {
+        store_(graph),
+        entries_(graph.constants.size()) {
     Refusals refusals;
-    refusals.add(operators_, graph.body);
+    refusals.add(operators_, liveness_, graph.body);
     refusals.require_none(
         library.is_complete ? "" : " This program has only the operators that it chose.");
     store_.compute = [this](std::span<Constant* const> wanted) {
@@ -72,30 +75,32 @@ class PassPlanner final : public Planner {
   Plan plan(const PlanRequest& request) override {
     const Finisher finisher{store_};
     Trace trace;
-    Lowered lowered =
-        lower({graph_, operators_, cast_, store_, options_.random_weights_seed, request,
-               options_.stages.empty() ? nullptr : &trace, options_.random_seed});
-    if (lowered.lacks_weights) refuse_missing_weights();
-    const CheckedStages stages = check(trace, options_.stages);
-    const Passes& passes = options_.passes;
-    Program& program = lowered.program;
-    if (target_.backend) target_.backend->prepare(program);
-    if (target_.rewriter) target_.rewriter->rewrite(program);
-    if (passes.remove_dead_nodes) remove_dead_steps(program);
-    fold_constants(program, passes.fold_constants);
-    if (passes.fuse) apply_rewrites(program, rewrites_);
-    if (target_.backend) place(program, stages);
-    Plan plan = compile(std::move(program),
-                        {cpu_, passes, target_, stage_rule(stages), !request.varying.empty()});
-    plan.key = std::move(lowered.key);
-    plan.claim = store_.finish_plan();
-    return plan;
+    const bool has_stages = !options_.stages.empty();
+    Lowered lowered = lower_graph(context(options_.random_weights_seed), request,
+                                  has_stages || !options_.passes.remove_dead_nodes, has_stages ? &trace : nullptr);
+    return finish(std::move(lowered), check(trace, options_.stages), !request.varying.empty());
   }
+
+  [[nodiscard]] std::unique_ptr<SegmentMemory> make_segment_memory(const std::vector<Value>& replaced) const override {
+    return std::make_unique<SegmentMemory>(graph_, operators_, store_, replaced);
+  }
+
+  Plan plan_segment(const SegmentRequest& request) override {
+    const Finisher finisher{store_};
+    Lowered lowered = lower_segment(context(options_.random_weights_seed), request, options_.passes.reuse_plans);
+    remove_dead_steps(lowered.program);
+    const Shape& extents = lowered.key.extents;
+    const bool is_open = std::count(extents.begin(), extents.end(), PlanKey::any) > 0;
+    return finish(std::move(lowered), check({}, {}), is_open);
+  }
+
+  [[nodiscard]] const Liveness& liveness() const override { return liveness_; }
+  [[nodiscard]] const OperatorTable& operators() const override { return operators_; }
 
   Trace trace(std::span<const InputView> inputs) override {
     const Finisher finisher{store_};
     Trace result;
-    lower({graph_, operators_, cast_, store_, std::nullopt, {inputs}, &result});
+    lower_graph(context(std::nullopt), {inputs}, true, &result);
     return result;
   }
 
@@ -113,6 +118,28 @@ class PassPlanner final : public Planner {
     WeightStore& store;
     ~Finisher() { store.finish_plan(); }
   };
+
+  LoweringContext context(std::optional<std::uint64_t> weights_seed) {
+    return {graph_, liveness_, operators_, cast_, store_, entries_, weights_seed, options_.random_seed};
+  }
+
+  /// Takes a program through all passes that follow the lowering.
+  Plan finish(Lowered lowered, const CheckedStages& stages, bool serves_other_shapes) {
+    if (lowered.lacks_weights) refuse_missing_weights();
+    const Passes& passes = options_.passes;
+    Program& program = lowered.program;
+    if (target_.backend) target_.backend->prepare(program);
+    if (target_.rewriter) target_.rewriter->rewrite(program);
+    if (passes.remove_dead_nodes) remove_dead_steps(program);
+    fold_constants(program, passes.fold_constants);
+    if (passes.fuse) apply_rewrites(program, rewrites_);
+    if (target_.backend) place(program, stages);
+    Plan plan = compile(std::move(program), {cpu_, passes, target_, stage_rule(stages), serves_other_shapes});
+    plan.key = std::move(lowered.key);
+    plan.edges = std::move(lowered.edges);
+    plan.claim = store_.finish_plan();
+    return plan;
+  }
 
   static std::size_t stage_of(const Step& step, const CheckedStages& stages) {
     return step.origin != nullptr ? stages.of_name(step.origin->name) : CheckedStages::none;
@@ -139,6 +166,7 @@ class PassPlanner final : public Planner {
 
   const GraphData& graph_;
   NodeNames names_;
+  Liveness liveness_;
   const ModelOptions& options_;
   Target target_;
   OperatorTable operators_;
@@ -146,6 +174,7 @@ class PassPlanner final : public Planner {
   CastRule cast_;
   CpuSettings cpu_;
   WeightStore store_;
+  std::vector<ValueSlots::Entry> entries_;
 };
 
 }  // namespace sennit::detail

@@ -22,6 +22,12 @@ class Planner {
   virtual ~Planner() = default;
 
   virtual Plan plan(const PlanRequest& request) = 0;
+  /// Makes what the segments of runs share, if those bring values for the constants `replaced`.
+  [[nodiscard]] virtual std::unique_ptr<SegmentMemory> make_segment_memory(const std::vector<Value>& replaced) const = 0;
+  virtual Plan plan_segment(const SegmentRequest& request) = 0;
+  // Any thread may call these two at any time.
+  [[nodiscard]] virtual const Liveness& liveness() const = 0;
+  [[nodiscard]] virtual const OperatorTable& operators() const = 0;
   /// Follows the nodes for these inputs. It needs no weights, and makes no kernel.
   virtual Trace trace(std::span<const InputView> inputs) = 0;
   [[nodiscard]] virtual CheckedStages check(const Trace& trace, const Stages& stages) const = 0;

@@ -93,7 +93,7 @@ struct Program {
   WeightStore* store;
   std::vector<Slot> slots{};
   std::vector<Step> steps{};
-  std::vector<Id> inputs{};  ///< The inputs are the first slots.
+  std::vector<Id> inputs{};  ///< A whole graph's inputs are its first slots.
   std::vector<Id> outputs{};
   std::vector<GrowingState> growing{};
   /// How many of the last outputs stay in the device's memory.

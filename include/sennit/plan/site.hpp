@@ -16,8 +16,11 @@ namespace sennit::detail {
 class LoweringServices {
  public:
   /// Returns a tensor's values while planning, to decide a shape or a branch. The extents and the
-  /// inputs' values that they depend on are pinned.
+  /// inputs' values that they depend on are pinned. If much must be computed for them, the segment
+  /// ends instead, and the rule is called again in the next one.
   virtual const Tensor& known(Id id) = 0;
+  /// See `Site::await`.
+  virtual std::vector<Id> await(const std::vector<Id>& ids) = 0;
   /// Returns the seed for weights that the file lacks. Without one, the model can only be analysed.
   virtual std::optional<std::uint64_t> seed_for_missing_weights() = 0;
   /// Returns `ModelOptions::random_seed`, for a random operator that has no seed of its own.
@@ -162,6 +165,19 @@ class Site : public Emitter {
     std::vector<Wide> values(to_size(tensor.size()));
     widen_values(tensor.type(), tensor.bytes().data(), 0, 1, tensor.size(), values.data());
     return values;
+  }
+
+  /// Has `count`, an int64 scalar, and the tensors in `others` computed before the rule goes on.
+  /// Returns the count as an extent, and replaces `others` by the computed tensors. So an output
+  /// whose size comes from data is checked like any other, before its memory is taken. A rule may
+  /// call this once.
+  Extent await(Id count, std::vector<Id>& others) const {
+    others.push_back(count);
+    others = lowering_.await(others);
+    count = others.back();
+    others.pop_back();
+    if (const Extents* values = varying_integers(count)) return values->front();
+    return lowering_.known(count).values<int64_t>()[0];
   }
 
   void require_scalar(std::size_t index) const {

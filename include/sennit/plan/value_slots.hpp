@@ -18,8 +18,21 @@ using CastRule = Id (*)(Emitter& emitter, Id x, DataType to);
 
 class ValueSlots {
  public:
-  ValueSlots(Program& program, CastRule cast, std::size_t values)
-      : program_(program), cast_(cast), entries_(values) {}
+  struct Entry {
+    Id wide = no_id;
+    Id narrow = no_id;
+    DataType type = DataType::float32;
+  };
+
+  /// `entries` has an empty entry for each value, and is left so. A small segment of a large graph
+  /// thus takes little time.
+  ValueSlots(Program& program, CastRule cast, std::vector<Entry>& entries)
+      : program_(program), cast_(cast), entries_(entries) {}
+  ValueSlots(const ValueSlots&) = delete;
+  ValueSlots& operator=(const ValueSlots&) = delete;
+  ~ValueSlots() {
+    for (const Value value : filled_) entries_[to_size(value.id())] = {};
+  }
 
   [[nodiscard]] bool has(Value value) const {
     return entry(value).wide != no_id || entry(value).narrow != no_id;
@@ -31,6 +44,7 @@ class ValueSlots {
   /// Gives a value its slot. A float32 slot stands for a value of the type `half`, if that is set.
   void set(Value value, Id id, std::optional<DataType> half = {}) {
     const DataType type = program_.slots[id].type;
+    filled_.push_back(value);
     entries_[to_size(value.id())] =
         is_half(type) ? Entry{no_id, id, type}
                       : Entry{id, no_id, type == DataType::float32 ? half.value_or(type) : type};
@@ -66,17 +80,12 @@ class ValueSlots {
   }
 
  private:
-  struct Entry {
-    Id wide = no_id;
-    Id narrow = no_id;
-    DataType type = DataType::float32;
-  };
-
   [[nodiscard]] const Entry& entry(Value value) const { return entries_[to_size(value.id())]; }
 
   Program& program_;
   CastRule cast_;
-  std::vector<Entry> entries_;
+  std::vector<Entry>& entries_;
+  std::vector<Value> filled_;
 };
 
 }  // namespace sennit::detail

@@ -90,7 +90,8 @@ class WeightStore {
   }
 
   /// Returns the constant that is a value of the graph, or null.
-  [[nodiscard]] Constant* of_graph(Value value) const { return of_graph_[to_size(value.id())]; }
+  [[nodiscard]] Constant* of_graph(Value value) const { return of_graph(to_size(value.id())); }
+  [[nodiscard]] Constant* of_graph(std::size_t id) const { return of_graph_[id]; }
 
   /// Returns the object that is stored under `key`, or null.
   template <class T>

@@ -13,6 +13,7 @@
 #include <sennit/run/engine.hpp>
 #include <sennit/run/model_base.hpp>
 #include <sennit/run/pipeline.hpp>
+#include <sennit/run/segmented_run.hpp>
 
 namespace sennit::detail {
 
@@ -60,6 +61,18 @@ void with_run(Engine& engine, const Inputs& inputs, Outputs& outputs, Profile* p
   });
 }
 
+/// Calls `use`, which takes a lease, and returns true. Returns false if the run needs segments.
+template <class Use>
+bool try_whole(const Engine& engine, const Inputs& inputs, const Use& use) {
+  if (engine.needs_segments(tensors_of(inputs).size())) return false;
+  try {
+    use();
+    return true;
+  } catch (const NeedsSegments&) {
+    return false;
+  }
+}
+
 }  // namespace sennit::detail
 
 namespace SENNIT_KERNELS {
@@ -97,8 +110,14 @@ SENNIT_COMPILED_ONCE std::vector<Subgraph> split_model(ThisBuild /*build*/, Engi
 
 SENNIT_COMPILED_ONCE void run_model(ThisBuild build, Engine& engine, Context& context,
                                     const Inputs& inputs, Outputs& outputs, Profile* profile) {
-  with_run(engine, inputs, outputs, profile,
-           [&](const StepRun& run) { execute(build, context, run, engine.executor); });
+  if (try_whole(engine, inputs, [&] {
+        with_run(engine, inputs, outputs, profile,
+                 [&](const StepRun& run) { execute(build, context, run, engine.executor); });
+      }))
+    return;
+  naming(engine.graph.name, [&] {
+    run_in_segments(engine, context, tensors_of(inputs), outputs, {engine.executor, context.stop_flag(), profile});
+  });
 }
 
 SENNIT_COMPILED_ONCE void run_model_by(ThisBuild /*build*/, Engine& engine, const Inputs& inputs,
@@ -124,13 +143,23 @@ SENNIT_COMPILED_ONCE void run_pipeline(ThisBuild /*build*/, Engine& engine, Cont
   const std::size_t stages = given > 0 ? given : 4 * workers;
   std::vector<Item> items(capacity > 0 ? to_size(capacity) : 2 * workers);
   const FloatMode callers_mode = FloatMode::current();
+  const RunSteps in_order = [](Context& lane, Steps& steps) { steps.run_all(lane); };
   const auto serve = [&](std::size_t pipeline_stage, std::size_t place, Context& lane) {
     Item& item = items[place];
     if (pipeline_stage == 0) {
       const ScopedFloatMode mode{callers_mode};
       if (!source(item.inputs)) return false;
       item.refs.assign(item.inputs.begin(), item.inputs.end());
-      naming(engine.graph.name, [&] { item.run.emplace(engine, item.refs, item.outputs); });
+      try_whole(engine, item.refs, [&] {
+        naming(engine.graph.name, [&] { item.run.emplace(engine, item.refs, item.outputs); });
+      });
+    } else if (pipeline_stage <= stages && !item.run) {
+      // A run in segments has no stages. Neighbouring items take it at different ones, and so overlap.
+      if (pipeline_stage != place % stages + 1) return true;
+      const ScopedFloatMode mode{callers_mode};
+      naming(engine.graph.name, [&] {
+        run_in_segments(engine, lane, item.refs, item.outputs, {in_order, context.stop_flag()});
+      });
     } else if (pipeline_stage <= stages) {
       Execution& execution = item.run.value().execution();
       const auto first = [&](std::size_t stage) {

@@ -11,6 +11,7 @@
 
 #include <sennit/graph/graph.hpp>
 #include <sennit/plan/plan.hpp>
+#include <sennit/run/model_io.hpp>
 
 namespace sennit::detail {
 
@@ -93,6 +94,17 @@ inline void view_inputs(std::span<const GraphInput> ports, std::span<const Tenso
 inline bool share_memory(std::span<const std::byte> a, std::span<const std::byte> b) {
   return !a.empty() && !b.empty() && std::less{}(a.data(), b.data() + b.size()) &&
          std::less{}(b.data(), a.data() + a.size());
+}
+
+inline void require_apart(std::span<const TensorRef> inputs, const Outputs& outputs) {
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    for (const Tensor& output : outputs.sequence(i)) {
+      for (const TensorRef& input : inputs) {
+        if (!share_memory(input.bytes(), output.bytes())) continue;
+        fail({"an input is one of the outputs that the run would overwrite; take turns between two Outputs."});
+      }
+    }
+  }
 }
 
 }  // namespace sennit::detail

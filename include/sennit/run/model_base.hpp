@@ -34,6 +34,7 @@ struct ModelFacts {
   std::vector<Port> inputs;
   const std::vector<Port>& outputs;
   const std::map<std::string, std::string>& metadata;
+  std::vector<Port> defaults{};
 };
 
 /// The inputs of an analysis: tensors if `tensors` is not null, and otherwise shapes.
@@ -71,6 +72,9 @@ class ModelBase {
  public:
   [[nodiscard]] const std::vector<Port>& inputs() const { return facts().inputs; }
   [[nodiscard]] const std::vector<Port>& outputs() const { return facts().outputs; }
+  /// Returns the constants that a run may replace, by giving a tensor of that name after its
+  /// inputs. In an ONNX file they are the initializers that are listed as inputs too.
+  [[nodiscard]] const std::vector<Port>& replaceable_constants() const { return facts().defaults; }
   /// Returns what the model's file says of it; see `Graph::metadata`.
   [[nodiscard]] const std::map<std::string, std::string>& metadata() const {
     return facts().metadata;

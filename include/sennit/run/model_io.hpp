@@ -7,6 +7,7 @@
 #include <initializer_list>
 #include <iterator>
 #include <memory>
+#include <optional>
 #include <ranges>
 #include <span>
 #include <string_view>
@@ -90,6 +91,8 @@ inline std::span<const TensorRef> tensors_of(const Inputs& inputs) { return inpu
 struct OutputData {
   std::vector<Tensor> tensors;
   std::shared_ptr<const std::vector<Port>> ports;
+  /// Empty, or for each output that is no tensor, its tensors: those of a sequence, or none.
+  std::vector<std::optional<std::vector<Tensor>>> lists;
 };
 
 /// Returns the tensors and ports that a run fills in.
@@ -106,24 +109,20 @@ class Outputs {
 
   template <std::integral Index>
   const Tensor& operator[](Index index) const& {
-    if (std::cmp_less(index, 0) || std::cmp_greater_equal(index, size()))
-      detail::fail({"Outputs: the index is ", index, ", but there are ", size(), "."});
-    return data_.tensors[static_cast<std::size_t>(index)];
+    return tensor_at(position(index));
   }
+  const Tensor& operator[](std::string_view name) const& { return tensor_at(position(name)); }
 
-  const Tensor& operator[](std::string_view name) const& {
-    const Tensor* found = nullptr;
-    std::size_t count = 0;
-    for (std::size_t i = 0; i < size(); ++i) {
-      if ((*data_.ports)[i].name != name) continue;
-      found = &data_.tensors[i];
-      ++count;
-    }
-    if (found == nullptr) detail::fail({"Outputs: there is none named \"", name, "\"."});
-    if (count > 1)
-      detail::fail({"Outputs: ", count, " are named \"", name, "\"; take one by its number."});
-    return *found;
+  /// Returns the tensors of an output that is a sequence, by its position or its name. An optional
+  /// output that is absent has none, and any other output has one.
+  template <class Key>
+  [[nodiscard]] std::span<const Tensor> sequence(const Key& key) const& {
+    const std::size_t index = position(key);
+    if (index < data_.lists.size() && data_.lists[index]) return *data_.lists[index];
+    return {&data_.tensors[index], 1};
   }
+  template <class Key>
+  void sequence(const Key& key) && = delete;  ///< The span would outlive the tensors.
 
   /// Moves an output out of a temporary `Outputs`, so that the tensor outlives it.
   template <class Key>
@@ -133,6 +132,33 @@ class Outputs {
 
  private:
   friend detail::OutputData& detail::data_of(Outputs& outputs);
+
+  template <std::integral Index>
+  [[nodiscard]] std::size_t position(Index index) const {
+    if (std::cmp_less(index, 0) || std::cmp_greater_equal(index, size()))
+      detail::fail({"Outputs: the index is ", index, ", but there are ", size(), "."});
+    return static_cast<std::size_t>(index);
+  }
+
+  [[nodiscard]] std::size_t position(std::string_view name) const {
+    std::size_t found = 0;
+    std::size_t count = 0;
+    for (std::size_t i = 0; i < size(); ++i) {
+      if ((*data_.ports)[i].name != name) continue;
+      found = i;
+      ++count;
+    }
+    if (count == 0) detail::fail({"Outputs: there is none named \"", name, "\"."});
+    if (count > 1)
+      detail::fail({"Outputs: ", count, " are named \"", name, "\"; take one by its number."});
+    return found;
+  }
+
+  [[nodiscard]] const Tensor& tensor_at(std::size_t index) const {
+    if (index < data_.lists.size() && data_.lists[index])
+      detail::fail({"Outputs: \"", (*data_.ports)[index].name, "\" is a sequence or is absent; read it with sequence."});
+    return data_.tensors[index];
+  }
 
   detail::OutputData data_;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <utility>
 #include <vector>
@@ -61,6 +62,38 @@ struct CachedPlan {
   }
 };
 
+/// An execution of a plan that threads share, for the time of one run. It keeps the plan alive.
+class BorrowedExecution {
+ public:
+  /// `mutex` guards the plan's idle executions.
+  BorrowedExecution(std::shared_ptr<CachedPlan> cached, std::mutex& mutex)
+      : cached_(std::move(cached)), mutex_(mutex) {
+    {
+      const std::scoped_lock lock{mutex_};
+      if (!cached_->idle.empty()) {
+        execution_ = std::move(cached_->idle.back());
+        cached_->idle.pop_back();
+        return;
+      }
+      cached_->idle.reserve(++cached_->executions);  // so that giving it back cannot fail
+    }
+    execution_ = std::make_unique<Execution>(cached_->plan);
+  }
+  BorrowedExecution(const BorrowedExecution&) = delete;
+  BorrowedExecution& operator=(const BorrowedExecution&) = delete;
+  ~BorrowedExecution() {
+    const std::scoped_lock lock{mutex_};
+    cached_->idle.push_back(std::move(execution_));
+  }
+
+  Execution& operator*() const { return *execution_; }
+
+ private:
+  std::shared_ptr<CachedPlan> cached_;
+  std::mutex& mutex_;
+  std::unique_ptr<Execution> execution_;
+};
+
 /// The plans that have been made for a graph, for one thread at a time.
 class PlanSet {
  public:
@@ -69,8 +102,13 @@ class PlanSet {
   /// Returns the oldest plan that serves these inputs, or null. So new plans never change the
   /// results for a shape that had one.
   const std::shared_ptr<CachedPlan>& find(std::span<const InputView> inputs) {
+    return find_if([&](CachedPlan& cached) { return cached.plan.key.serves(inputs, cached.values); });
+  }
+
+  template <class Serves>
+  const std::shared_ptr<CachedPlan>& find_if(const Serves& serves) {
     for (const std::shared_ptr<CachedPlan>& cached : plans_) {
-      if (!cached->plan.key.serves(inputs, cached->values)) continue;
+      if (!serves(*cached)) continue;
       cached->last_use = ++uses_;
       return cached;
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
+#include <map>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -68,6 +69,36 @@ class Recorder {
   Shift::Clock::time_point start_;
   std::mutex mutex_;
   std::vector<std::thread::id> threads_{std::this_thread::get_id()};
+};
+
+/// Adds up the profiles of a run's segments. A step that runs many times is listed once.
+class SegmentProfiles {
+ public:
+  explicit SegmentProfiles(Profile& whole) : whole_(whole) { whole = {}; }
+
+  /// Adds the profile of a run of `plan`, which began `start` seconds after the whole run.
+  void add(const std::shared_ptr<const void>& plan, const Profile& part, double start) {
+    const auto [entry, is_new] = first_steps_.try_emplace(plan, whole_.steps.size());
+    for (std::size_t i = 0; i < part.steps.size(); ++i) {
+      if (is_new) {
+        whole_.steps.push_back(part.steps[i]);
+      } else {
+        whole_.steps[entry->second + i].seconds += part.steps[i].seconds;
+        whole_.steps[entry->second + i].flops += part.steps[i].flops;
+      }
+    }
+    for (const Activity& one : part.activities) {
+      whole_.activities.push_back({entry->second + one.step, one.worker, start + one.start, start + one.end, one.helps});
+    }
+    whole_.arena_bytes = std::max(whole_.arena_bytes, part.arena_bytes);
+    whole_.live_bytes = std::max(whole_.live_bytes, part.live_bytes);
+    whole_.planning_seconds += part.planning_seconds;
+  }
+
+ private:
+  Profile& whole_;
+  /// Where each plan's steps start. A plan is known by its claim, which no later one can then share.
+  std::map<std::shared_ptr<const void>, std::size_t> first_steps_;
 };
 
 }  // namespace sennit::detail

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include <sennit/core/worker_group.hpp>
-#include <sennit/run/engine.hpp>
+#include <sennit/run/segmented_run.hpp>
 #include <sennit/run/shape_grid.hpp>
 
 namespace sennit::detail {
@@ -70,15 +70,17 @@ class CpuSession final : public SessionEngine {
       for (const State& state : states_) inputs_[state.input] = state.view();
       if (only_reserved_) require_reserved();
       last_run_ = nullptr;
-      Execution& execution = bound_execution(inputs_);
-      place_outputs(execution, given, buffers);
+      Execution* whole = whole_execution();
+      if (whole == nullptr) return run_segments(given, buffers);
+      Execution& execution = *whole;
+      place_outputs(execution.outputs(), given, buffers);
       execution.begin(
           arena_.hold(execution.arena_bytes()), [&](std::size_t i) { return inputs_[i].values; },
           [&](std::size_t i) { return results_[i].address; });
       execute(ThisBuild{}, context_, {execution, nullptr}, engine_->executor);
       for (State& state : states_)
         state.advance(execution.outputs()[state.output].shape, results_[state.output].in_place);
-      last_run_ = &execution;
+      last_run_ = &execution.outputs();
     });
   }
 
@@ -88,7 +90,7 @@ class CpuSession final : public SessionEngine {
       if (results_[index].is_state)
         fail({"the output \"", name, "\" is fed back; read it with state."});
       if (last_run_ == nullptr) fail({"there is no output yet; call run first."});
-      const auto& [type, shape] = last_run_->outputs()[index];
+      const auto& [type, shape] = (*last_run_)[index];
       return TensorRef{type, shape, {results_[index].address, to_size(tensor_bytes(type, shape))}};
     });
   }
@@ -198,7 +200,7 @@ class CpuSession final : public SessionEngine {
         fail(ErrorCode::limit_exceeded, {"the reserved shapes need more than the limit of ",
                                          most_reserved_plans, " plans; reserve fewer."});
       varying_.note(inputs);
-      Plan plan = engine_->make_plan({inputs, varying_.flags(), growing_});
+      Plan plan = engine_->make_plan({inputs, varying_.flags(), growing_, !is_reserving});
       cached = (is_reserving ? reserved_.add(std::move(plan), most_reserved_plans)
                              : others_.add(std::move(plan), engine_->options.max_plans))
                    .get();
@@ -207,9 +209,7 @@ class CpuSession final : public SessionEngine {
     execution.bind(inputs);
     std::size_t growing = 0;
     for (const State& state : states_) {
-      const TensorType& next = execution.outputs()[state.output];
-      naming("an output is fed back",
-             [&] { require_fits(graph_.inputs[state.input], next.type, next.shape); });
+      require_feedback(state, execution.outputs()[state.output]);
       const bool appends = state.growing_axis && cached->plan.appends[growing++];
       // An empty state has nothing that the run could overwrite.
       results_[state.output].in_place = appends || size_of(inputs[state.input].shape) == 0;
@@ -217,9 +217,43 @@ class CpuSession final : public SessionEngine {
     return execution;
   }
 
-  static int64_t bytes_of(const Execution& execution, std::size_t output) {
-    return tensor_bytes(execution.outputs()[output].type, execution.outputs()[output].shape);
+  void require_feedback(const State& state, const TensorType& next) const {
+    naming("an output is fed back", [&] { require_fits(graph_.inputs[state.input], next.type, next.shape); });
   }
+
+  /// Returns an execution of the whole graph for the present inputs, or null if it needs segments.
+  Execution* whole_execution() {
+    if (engine_->needs_segments(0) && !reserved_.find(inputs_)) return nullptr;
+    try {
+      return &bound_execution(inputs_);
+    } catch (const NeedsSegments&) {
+      return nullptr;
+    }
+  }
+
+  /// Runs a graph whose outputs' shapes are known only afterwards, so they are copied to their places.
+  void run_segments(std::span<const TensorRef> given, std::span<const OutputBuffer> buffers) {
+    std::vector<TensorRef> inputs;
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      const State* state = state_of_input(i);
+      // A state with a growing axis is not stored in row-major order.
+      inputs.push_back(state != nullptr && state->growing_axis ? TensorRef{state->get()}
+                           : TensorRef{inputs_[i].type, inputs_[i].shape, inputs_[i].bytes()});
+    }
+    run_in_segments(*engine_, context_, inputs, computed_, {engine_->executor, context_.stop_flag()});
+    computed_types_.clear();
+    for (std::size_t i = 0; i < computed_.size(); ++i)
+      computed_types_.push_back({computed_[i].type(), computed_[i].shape()});
+    for (const State& state : states_) require_feedback(state, computed_types_[state.output]);
+    place_outputs(computed_types_, given, buffers);
+    for (std::size_t i = 0; i < results_.size(); ++i) {
+      if (!results_[i].is_state) copy_bytes(computed_[i].bytes(), results_[i].address);
+    }
+    for (State& state : states_) state.set(computed_[state.output]);
+    last_run_ = &computed_types_;
+  }
+
+  static int64_t bytes_of(const TensorType& type) { return tensor_bytes(type.type, type.shape); }
 
   void reserve_for(std::span<const InputView> inputs) {
     const Execution& execution = bound_execution(inputs, true);
@@ -229,15 +263,15 @@ class CpuSession final : public SessionEngine {
     if (context_.workers() > 1 && !engine_->is_serial) WorkerGroup::reserve(context_, workspace);
     for (State& state : states_) {
       state.reserve(tensor_bytes(inputs[state.input].type, inputs[state.input].shape),
-                    bytes_of(execution, state.output), results_[state.output].in_place);
+                    bytes_of(execution.outputs()[state.output]), results_[state.output].in_place);
     }
     // The caller may bring buffers, so the system is not yet asked to back these.
     for (std::size_t i = 0; i < results_.size(); ++i) {
-      if (!results_[i].is_state) results_[i].own.hold(bytes_of(execution, i));
+      if (!results_[i].is_state) results_[i].own.hold(bytes_of(execution.outputs()[i]));
     }
   }
 
-  void place_outputs(const Execution& execution, std::span<const TensorRef> given,
+  void place_outputs(const std::vector<TensorType>& types, std::span<const TensorRef> given,
                      std::span<const OutputBuffer> buffers) {
     const auto require_apart = [&](std::span<const std::byte> bytes, std::size_t output) {
       for (const TensorRef& input : given) {
@@ -250,11 +284,11 @@ class CpuSession final : public SessionEngine {
     for (Result& result : results_) result.address = nullptr;
     for (const OutputBuffer& buffer : buffers) {
       const std::size_t i = index_of_output(buffer.name());
-      const auto& [type, shape] = execution.outputs()[i];
+      const auto& [type, shape] = types[i];
       if (results_[i].is_state || results_[i].address != nullptr)
         fail({"the output \"", buffer.name(),
               "\" is fed back or has another buffer, so it cannot take this one."});
-      if (buffer.type() != type || std::ssize(buffer.bytes()) < bytes_of(execution, i)) {
+      if (buffer.type() != type || std::ssize(buffer.bytes()) < bytes_of(types[i])) {
         fail({"the buffer for \"",
               buffer.name(),
               "\" holds ",
@@ -267,11 +301,11 @@ class CpuSession final : public SessionEngine {
               {shape},
               "."});
       }
-      const std::span<std::byte> used = buffer.bytes().first(to_size(bytes_of(execution, i)));
+      const std::span<std::byte> used = buffer.bytes().first(to_size(bytes_of(types[i])));
       require_apart(used, i);
       for (std::size_t other = 0; other < results_.size(); ++other) {
         if (results_[other].address != nullptr &&
-            share_memory(used, {results_[other].address, to_size(bytes_of(execution, other))}))
+            share_memory(used, {results_[other].address, to_size(bytes_of(types[other]))}))
           fail({"the buffers for \"", buffer.name(), "\" and \"", graph_.outputs[other].name,
                 "\" overlap."});
       }
@@ -281,11 +315,11 @@ class CpuSession final : public SessionEngine {
       Result& result = results_[i];
       if (result.is_state || result.address != nullptr) continue;
       require_apart({result.own.data(), to_size(result.own.bytes())}, i);
-      result.address = result.own.hold(bytes_of(execution, i));
+      result.address = result.own.hold(bytes_of(types[i]));
     }
     for (State& state : states_) {
       Result& result = results_[state.output];
-      result.address = state.room_for_next(bytes_of(execution, state.output), result.in_place);
+      result.address = state.room_for_next(bytes_of(types[state.output]), result.in_place);
       inputs_[state.input] = state.view();
     }
   }
@@ -307,7 +341,10 @@ class CpuSession final : public SessionEngine {
   PlanSet reserved_;
   PlanSet others_;  ///< The plans that runs have made, of which `max_plans` are kept.
   Buffer arena_;
-  const Execution* last_run_ = nullptr;  ///< Null unless the last run's outputs are there.
+  Outputs computed_;  ///< The outputs of a run in segments.
+  std::vector<TensorType> computed_types_;
+  /// The types of the last run's outputs. Null unless those are there.
+  const std::vector<TensorType>* last_run_ = nullptr;
 };
 
 }  // namespace sennit::detail

@@ -21,6 +21,14 @@ namespace detail {
 /// Returns a trainer's session, once its enqueued steps are over.
 inline TrainingSession& session_of(const Trainer& trainer);
 
+inline void require_no_loops(const GraphBody& body) {  // NOLINT(misc-no-recursion)
+  for (const GraphNode& node : body.nodes) {
+    if (node.branches.size() == 1)
+      fail(ErrorCode::unsupported, {"the node \"", node.name, "\" (", node.op, ") is a loop, which a trainer cannot take."});
+    for (const GraphBody& branch : node.branches) require_no_loops(branch);
+  }
+}
+
 }  // namespace detail
 
 /// Trains a network's parameters, on the device of its context.
@@ -43,6 +51,7 @@ class Trainer {
         detail::DeviceOf<AnyContext>::make(Build{}, context, optimiser, options, executor);
     const std::string name = detail::data_of(network).name;
     detail::naming(name, [&] {
+      detail::require_no_loops(detail::data_of(network).body);
       network = detail::resolve_merged_tensors(detail::without_training_mode(std::move(network)),
                                                options);
       session_ =
