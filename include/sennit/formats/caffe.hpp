@@ -6,8 +6,11 @@
 #include <optional>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
+#include <utility>
 #include <vector>
 
+#include <sennit/core/letter_case.hpp>
 #include <sennit/formats/caffe_layers.hpp>
 
 namespace sennit::detail::caffe {
@@ -24,9 +27,10 @@ class Importer {
     });
     const TextField net = parse_prototxt(text);
     add_declared_inputs(net);
+    read_state(net.message("state"));
     std::vector<const TextField*> layers = net.all("layer");
     for (const TextField* layer : net.all("layers")) layers.push_back(layer);
-    std::erase_if(layers, [](const TextField* layer) { return !is_included(*layer); });
+    std::erase_if(layers, [this](const TextField* layer) { return !is_included(*layer); });
     if (blobs != nullptr) {
       matcher_.emplace(*blobs);
       for (const TextField* layer : layers)
@@ -53,6 +57,7 @@ class Importer {
   struct Blob {
     std::string name;
     Value value;  ///< A Data layer's blob has no value until something reads it.
+    Rank rank;
     bool is_input = false;
     bool is_read = false;
   };
@@ -66,19 +71,19 @@ class Importer {
                       [&](const GraphInput& input) { return places.at(input.value.id()); });
   }
 
-  void define(const std::string& name, Value value, bool is_input = false) {
+  void define(const std::string& name, Value value, Rank rank, bool is_input = false) {
     latest_[name] = made_.size();
-    made_.push_back({name, value, is_input});
+    made_.push_back({name, value, rank, is_input});
   }
 
-  Value read(const std::string& name) {
+  const Blob& read(const std::string& name) {
     const auto found = latest_.find(name);
     if (found == latest_.end())
       fail({"it reads the blob \"", name, "\", which no earlier layer makes."});
     Blob& blob = made_[found->second];
     blob.is_read = true;
     if (!blob.value) blob.value = graph_.input(name);
-    return blob.value;
+    return blob;
   }
 
   void add_inputs(const std::vector<std::string>& names, std::vector<Shape> shapes) {
@@ -89,7 +94,7 @@ class Importer {
       define(names[i],
              graph_.input(names[i], DataType::float32,
                           shapes.empty() ? std::nullopt : std::optional{shapes[i]}),
-             true);
+             shapes.empty() ? std::nullopt : Rank{std::ssize(shapes[i])}, true);
       data_of(graph_).inputs.back().shape_is_a_hint = true;
     }
   }
@@ -111,38 +116,47 @@ class Importer {
     add_inputs(net.list<std::string>("input"), shapes);
   }
 
-  /// Whether the phase of a layer or a rule is TEST, as it is by default.
-  static bool is_for_test(const TextField& message) {
-    const auto phase = message.get<std::string>("phase", "TEST");
-    if (phase != "TEST" && phase != "TRAIN" && phase != "0" && phase != "1")
-      message.find("phase")->refuse("TRAIN or TEST");
-    return phase == "TEST" || phase == "1";
+  /// Reads the network's state. Its stages count. Its phase and its level do not, since Caffe too
+  /// replaces them when it loads a network for the phase TEST.
+  void read_state(const TextField& state) {
+    static_cast<void>(is_for_test(state));
+    static_cast<void>(state.get<int64_t>("level", 0));
+    for (const TextField* stage : state.all("stage")) stages_.insert(stage->as<std::string>());
+    require_all_read(state);
   }
 
-  /// Returns whether an `include` or `exclude` rule matches the phase TEST, at level 0 and with no
-  /// stage.
-  static bool meets(const TextField* rule) {
-    const bool level =
-        rule->get<int64_t>("min_level", 0) <= 0 && rule->get<int64_t>("max_level", 0) >= 0;
-    const bool stage = rule->all("stage").empty();
-    static_cast<void>(rule->all("not_stage"));
-    return is_for_test(*rule) && level && stage;
+  static void require_all_read(const TextField& message) {
+    std::vector<std::string> unread;
+    message.list_unread(unread);
+    if (!unread.empty()) fail(ErrorCode::unsupported, {unread[0], " is not supported."});
   }
 
-  static bool is_included(const TextField& layer) {
-    const auto includes = layer.all("include");
-    return includes.empty() ? std::ranges::count_if(layer.all("exclude"), meets) == 0
-                            : std::ranges::count_if(includes, meets) > 0;
+  /// Returns whether an `include` or `exclude` rule matches the phase TEST, at level 0 and with the
+  /// network's stages.
+  [[nodiscard]] bool meets(const TextField& rule) const {
+    bool is_met = is_for_test(rule);
+    if (rule.get<int64_t>("min_level", 0) > 0) is_met = false;
+    if (rule.get<int64_t>("max_level", 0) < 0) is_met = false;
+    for (const std::string& stage : rule.list<std::string>("stage"))
+      is_met = is_met && stages_.contains(stage);
+    for (const std::string& stage : rule.list<std::string>("not_stage"))
+      is_met = is_met && !stages_.contains(stage);
+    return is_met;
+  }
+
+  [[nodiscard]] bool is_included(const TextField& layer) const {
+    const bool includes = !layer.all("include").empty();
+    bool is_met = false;
+    for (const TextField* rule : layer.all(includes ? "include" : "exclude"))
+      is_met = meets(*rule) || is_met;  // each rule is read, or it would be refused
+    return is_met == includes;
   }
 
   /// Returns a layer's type in lower case without underscores, so that "InnerProduct" and the old
   /// INNER_PRODUCT are equal.
-  static std::string plain_type(const std::string& type) {
-    std::string plain;
-    for (const char c : type) {
-      if (c != '_') plain += c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-    }
-    return plain;
+  static std::string plain_type(std::string type) {
+    std::erase(type, '_');
+    return lower_case(std::move(type));
   }
 
   void add_layer(const TextField& layer) {
@@ -170,43 +184,47 @@ class Importer {
     }
     if (type == "input") {
       add_inputs(tops, shapes_in(layer.message("input_param"), "shape"));
-      std::vector<std::string> unread;
-      layer.list_unread(unread);
-      if (!unread.empty()) fail(ErrorCode::unsupported, {unread[0], " is not supported."});
-      return;
+      return require_all_read(layer);
     }
     if (type.ends_with("data") && layer.all("bottom").empty()) {
-      for (const std::string& top : tops) define(top, {}, true);
+      for (const std::string& top : tops) define(top, {}, std::nullopt, true);
       return;
     }
     std::vector<Value> bottoms;
-    for (const std::string& bottom : layer.list<std::string>("bottom"))
-      bottoms.push_back(read(bottom));
+    Rank rank;
+    for (const std::string& bottom : layer.list<std::string>("bottom")) {
+      const Blob& blob = read(bottom);
+      if (bottoms.empty()) rank = blob.rank;
+      bottoms.push_back(blob.value);
+    }
     for (const char* idle : {"param", "blobs_lr", "weight_decay", "loss_weight", "propagate_down",
                              "blob_share_mode"}) {
       for (const TextField* field : layer.all(idle)) field->ignore();
     }
-    if (!is_for_test(layer) && (type == "dropout" || type == "batchnorm"))
-      layer.find("phase")->refuse("TEST");
-    std::vector<Value> results =
-        LayerBuilder{graph_, layer, name, bottoms, matcher_ ? &*matcher_ : nullptr, named_}.build(
-            type, tops.size());
+    static_cast<void>(is_for_test(layer));
+    LayerSite site{graph_, layer, bottoms, rank, matcher_ ? &*matcher_ : nullptr, named_};
+    std::vector<Value> results = add_nodes(site, type);
     std::vector<std::string> unread;
-    if (!results.empty()) layer.list_unread(unread);
+    if (!results.empty()) {
+      site.finish();
+      layer.list_unread(unread);
+    }
     if (results.empty() || !unread.empty()) {
       results = graph_.add_many(tops.size(), "caffe." + written_type, bottoms, {}, name);
+      site.rank.reset();
       std::string& unsupported = data_of(graph_).body.nodes.back().unsupported;
       for (const std::string& setting : unread)
         unsupported += (unsupported.empty() ? "" : " and ") + setting;
     }
     if (results.size() != tops.size())
       fail({"it has ", tops.size(), " tops, but makes ", results.size(), "."});
-    for (std::size_t i = 0; i < tops.size(); ++i) define(tops[i], results[i]);
+    for (std::size_t i = 0; i < tops.size(); ++i) define(tops[i], results[i], site.rank);
   }
 
   Graph& graph_;
   std::optional<BlobMatcher> matcher_;  ///< None without a caffemodel.
   NamedBlobs named_;
+  std::unordered_set<std::string> stages_;
   /// All blobs in order. An in-place layer adds a new blob under the old name.
   std::vector<Blob> made_;
   std::unordered_map<std::string, std::size_t> latest_;

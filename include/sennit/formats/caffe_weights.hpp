@@ -2,6 +2,7 @@
 
 // A caffemodel's blobs, by the name of their layer.
 
+#include <algorithm>
 #include <map>
 #include <string>
 #include <string_view>
@@ -11,6 +12,7 @@
 #include <sennit/core/tensor.hpp>
 #include <sennit/io/file_contents.hpp>
 #include <sennit/io/protobuf.hpp>
+#include <sennit/io/prototxt.hpp>
 #include <sennit/io/values.hpp>
 
 namespace sennit::detail::caffe {
@@ -60,6 +62,22 @@ inline Blobs index_blobs(FileContents& file) {
   return all;
 }
 
+/// Returns a blob whose first `float_count` values are left to the caller, and whose others are
+/// `doubles`.
+inline Tensor blob_ending_in(const std::vector<double>& doubles, std::size_t float_count,
+                             const Shape& shape) {
+  if (to_size(size_of(shape)) != float_count + doubles.size())
+    fail({"a blob has ", float_count + doubles.size(), " values, but the shape ", {shape}, "."});
+  Tensor tensor = unfilled_tensor(DataType::float32, shape);
+  const std::span<float> rounded = tensor.values().subspan(float_count);
+  for (std::size_t i = 0; i < doubles.size(); ++i) {
+    if (!fits<float>(doubles[i]))
+      fail(ErrorCode::unsupported, {"a weight is beyond the range of float32."});
+    rounded[i] = static_cast<float>(doubles[i]);
+  }
+  return tensor;
+}
+
 /// Decodes a BlobProto that lies in `file`. A blob in the old format has four extents, whatever it
 /// holds.
 inline Tensor read_blob(std::string_view message, FileContents& file) {
@@ -85,19 +103,24 @@ inline Tensor read_blob(std::string_view message, FileContents& file) {
       default: break;
     }
   }
-  if (is_old) shape = old_shape;
   const ByteRange stored = floats.locate(file);
-  const std::size_t float_count = stored.size / sizeof(float);
-  if (to_size(size_of(shape)) != float_count + doubles.size())
-    fail({"a blob has ", float_count + doubles.size(), " values, but the shape ", {shape}, "."});
-  Tensor tensor = unfilled_tensor(DataType::float32, shape);
+  Tensor tensor = blob_ending_in(doubles, stored.size / sizeof(float), is_old ? old_shape : shape);
   stored.copy_to(tensor.bytes().data());
-  const std::span<float> rounded = tensor.values().subspan(float_count);
-  for (std::size_t i = 0; i < doubles.size(); ++i) {
-    if (!fits<float>(doubles[i]))
-      fail(ErrorCode::unsupported, {"a weight is beyond the range of float32."});
-    rounded[i] = static_cast<float>(doubles[i]);
+  return tensor;
+}
+
+/// Decodes a BlobProto that is written out in a prototxt.
+inline Tensor read_written_blob(const TextField& blob) {
+  Shape shape;
+  bool is_old = false;
+  for (const char* name : {"num", "channels", "height", "width"}) {
+    is_old = is_old || blob.find(name) != nullptr;
+    shape.push_back(blob.get<int64_t>(name, 1));
   }
+  if (!is_old) shape = blob.message("shape").list<int64_t>("dim");
+  const std::vector<float> floats = blob.list<float>("data");
+  Tensor tensor = blob_ending_in(blob.list<double>("double_data"), floats.size(), shape);
+  std::ranges::copy(floats, tensor.values().begin());
   return tensor;
 }
 

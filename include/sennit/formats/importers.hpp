@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include <sennit/core/letter_case.hpp>
 #include <sennit/formats/caffe_file.hpp>
 #include <sennit/formats/onnx_file.hpp>
 #include <sennit/formats/read_model.hpp>
@@ -35,8 +36,7 @@ SENNIT_COMPILED_ONCE Graph import_relay_tensors(ThisBuild /*build*/, std::string
 SENNIT_COMPILED_ONCE Graph import_file(ThisBuild /*build*/, const std::filesystem::path& path,
                                        const std::filesystem::path& weights) {
   const std::string name = path.string();
-  std::string extension = path.extension().string();
-  for (char& c : extension) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  const std::string extension = lower_case(path.extension().string());
   if (extension == ".prototxt") return read_caffe(path, weights);
   if (extension == ".relay") return read_relay(path, weights);
   if (extension != ".onnx")

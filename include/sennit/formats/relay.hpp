@@ -2,12 +2,15 @@
 
 // Imports Relay's text, as TVM prints it: `def @main(parameters) { %0 = op(...); ... result }`.
 
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 #include <vector>
 
 #include <sennit/formats/relay_calls.hpp>
+#include <sennit/formats/relay_metadata.hpp>
 #include <sennit/formats/relay_weights.hpp>
 
 namespace sennit::detail::relay {
@@ -17,35 +20,53 @@ class Importer {
   /// If `weights` is given, the parameters of `@main` that it lacks become the inputs. Otherwise
   /// the first parameter and any tuples do.
   Importer(Graph& graph, std::string_view text, const Weights* weights)
-      : graph_(graph), weights_(weights), scanner_(text) {}
+      : graph_(graph), weights_(weights), metadata_(text), scanner_(text) {}
 
   /// Adds the function `@main` to the graph.
   [[gnu::cold]] void add_main() {
-    while (scanner_.accept("type")) skip_braces();
+    while (scanner_.accept("type")) {
+      skip_until(scanner_, "{");
+      skip_braces();
+    }
     scanner_.expect("def");
     scanner_.expect("@main");
     scanner_.expect("(");
     for (bool first = true; !scanner_.accept(")"); first = false) {
       if (!first) scanner_.expect(",");
-      scanner_.expect("%");
-      const std::string name{scanner_.word()};
-      scanner_.expect(":");
-      define(name, parameter(name, first, 0));
+      if (scanner_.accept("%")) {
+        const std::string name = bound_name();
+        scanner_.expect(":");
+        define(name, parameter(name, first, 0));
+      } else {  // an attribute of the function, such as `virtual_device` or `hash`
+        scanner_.word("a parameter");
+        scanner_.expect("=");
+        skip_until(scanner_, "),");
+      }
     }
     require_weights_taken();
-    while (!scanner_.accept("{")) skip("the body of @main");
+    skip_until(scanner_, "{");
+    scanner_.expect("{");
     scanner_.require_at_most(max_nodes, "calls",
                              [](char c, bool follows_word) { return c == '(' && follows_word; });
-    const Term result = body();
+    const Term result = body(0);
     scanner_.expect("}");
     if (!scanner_.at_end()) scanner_.refuse("the end, as only @main is supported,");
     add_outputs(result);
   }
 
  private:
-  void skip(std::string_view awaited) {
-    if (scanner_.at_end()) scanner_.refuse(awaited);
-    scanner_.skip_character();
+  /// Skips a block in braces, if one comes next.
+  void skip_braces() {
+    if (!scanner_.accept("{")) return;
+    skip_until(scanner_, "}");
+    scanner_.expect("}");
+  }
+
+  /// Reads the name of a parameter or of a `let`, and skips its `{virtual_device=...}`.
+  std::string bound_name() {
+    std::string name = read_name(scanner_);
+    skip_braces();
+    return name;
   }
 
   /// Throws if a tensor of the weights matches no parameter. A misspelt name would otherwise turn
@@ -56,10 +77,6 @@ class Importer {
       if (!taken_.contains(name))
         fail({"the weights have \"", printable(name), "\", but @main has no such parameter."});
     }
-  }
-
-  void skip_braces() {
-    while (!scanner_.accept("}")) skip("\"}\"");
   }
 
   template <class Body>
@@ -84,9 +101,11 @@ class Importer {
       scanner_.expect("[");
       scanner_.expect("(");
       while (!scanner_.accept(")")) {
-        const int64_t extent = scanner_.accept("?")
-                                   ? -1
-                                   : parse_number<int64_t>(scanner_.word("an extent")).value_or(-2);
+        const int64_t extent =
+            scanner_.accept("?")
+                ? -1
+                : parse_number<int64_t>(split_suffix(scanner_.word("an extent")).digits)
+                      .value_or(-2);
         if (extent < -1 || type.shape.size() == max_rank)
           fail(ErrorCode::limit_exceeded,
                {"line ", scanner_.line(), ": a shape must be up to ", max_rank, " extents."});
@@ -96,9 +115,8 @@ class Importer {
       scanner_.expect(",");
     }
     const std::string_view name = scanner_.word("a type");
-    const auto* const found =
-        std::ranges::find(data_types, name, [](DataType one) { return to_string(one); });
-    if (found == data_types.end())
+    const std::optional<DataType> found = type_named(name);
+    if (!found)
       fail(ErrorCode::unsupported,
            {"line ", scanner_.line(), ": the type ", printable(name), " is not supported."});
     if (has_axes) scanner_.expect("]");
@@ -116,13 +134,24 @@ class Importer {
       return on_line(line, name, [&] { return Term::tuple(fields); });
     }
     const TensorType type = tensor_type();
-    if (weights_ != nullptr && weights_->listing().contains(name))
-      return {on_line(line, name, [&] { return stored(name, type); })};
+    const int64_t rank = std::ssize(type.shape);
+    if (const std::optional<std::string> key = stored_name(name))
+      return {.value = on_line(line, name, [&] { return stored(*key, type); }), .rank = rank};
     const bool is_input = is_data || weights_ != nullptr;
-    return {
-        {},
-        std::make_shared<Parameter>(Parameter{
-            name, type, is_input, is_input ? graph_.input(name, type.type, type.shape) : Value{}})};
+    const Value input = is_input ? graph_.input(name, type.type, type.shape) : Value{};
+    return {.parameter = std::make_shared<Parameter>(Parameter{name, type, is_input, input}),
+            .rank = rank};
+  }
+
+  /// Returns a parameter's name among the weights, if they have it. TVM prints a "v" before a name
+  /// that does not start with a letter.
+  [[nodiscard]] std::optional<std::string> stored_name(const std::string& name) const {
+    if (weights_ == nullptr) return std::nullopt;
+    if (weights_->listing().contains(name)) return name;
+    const bool has_prefix = name.size() > 1 && name[0] == 'v' && (name[1] < 'a' || name[1] > 'z') &&
+                            (name[1] < 'A' || name[1] > 'Z');
+    if (has_prefix && weights_->listing().contains(name.substr(1))) return name.substr(1);
+    return std::nullopt;
   }
 
   Value stored(const std::string& name, const TensorType& type) {
@@ -161,51 +190,96 @@ class Importer {
     return term;
   }
 
-  Term body() {
-    while (scanner_.accept("%")) {
-      const std::string name{scanner_.word()};
-      if (!scanner_.accept("=")) return variable(name);
-      define(name, expression('%' + name, 0));
-      scanner_.expect(";");
+  /// Parses bindings and the expression after them. A `let` hides an earlier variable of its name
+  /// until the body ends.
+  Term body(int depth) {
+    std::vector<std::pair<std::string, std::optional<Term>>> hidden;
+    std::optional<Term> result;
+    while (!result) {
+      if (accept_let()) {
+        const std::string name = bound_name();
+        if (scanner_.accept(":")) skip_until(scanner_, "=");
+        scanner_.expect("=");
+        Term term = expression('%' + name, depth);
+        const auto earlier = terms_.find(name);
+        hidden.emplace_back(
+            name, earlier != terms_.end() ? std::optional{earlier->second} : std::nullopt);
+        terms_.insert_or_assign(name, std::move(term));
+        scanner_.expect(";");
+      } else if (!scanner_.accept("%")) {
+        result = expression("result", depth);
+      } else if (const std::string name = read_name(scanner_); scanner_.accept("=")) {
+        define(name, expression('%' + name, depth));
+        scanner_.expect(";");
+      } else {
+        result = variable(name);
+      }
     }
-    return expression("result", 0);
+    for (; !hidden.empty(); hidden.pop_back()) {
+      auto& [name, earlier] = hidden.back();
+      terms_.erase(name);
+      if (earlier) terms_.emplace(name, std::move(*earlier));
+    }
+    return *result;
   }
 
-  /// Parses a literal, or returns nothing if `word` is no number. An integer is int32 unless it
-  /// needs 64 bits or ends in `i64`. It never becomes a float.
-  static std::optional<Tensor> number(std::string_view word, int64_t line) {
-    if (const auto integer = parse_number<std::int32_t>(word)) return Tensor::scalar(*integer);
-    if (const auto integer =
-            parse_number<int64_t>(word.ends_with("i64") ? word.substr(0, word.size() - 3) : word))
-      return Tensor::scalar(*integer);
-    const std::optional<float> float_value = parse_number<float>(word);
-    if (!float_value) return std::nullopt;
-    if (word.find_first_not_of("+-0123456789") == std::string_view::npos)
-      fail({"line ", line, ": ", printable(word), " is beyond the range of int64."});
-    return Tensor::scalar(*float_value);
+  [[nodiscard]] bool at_let() const {
+    Scanner ahead = scanner_;
+    return ahead.accept("let") && ahead.peek() == '%';
+  }
+
+  bool accept_let() { return at_let() && scanner_.accept("let") && scanner_.accept("%"); }
+
+  /// Parses the rest of `meta[relay.Constant][index]`, after its first bracket.
+  Term meta_constant(int64_t line) {
+    const std::string kind{scanner_.word("a type")};
+    scanner_.expect("]");
+    scanner_.expect("[");
+    const auto index = parse_number<std::size_t>(scanner_.word("an index"));
+    if (!index)
+      fail({"line ", line, ": the index of meta[", printable(kind), "] must be a number."});
+    scanner_.expect("]");
+    const std::string name = "meta[" + printable(kind) + "][" + std::to_string(*index) + ']';
+    if (const auto earlier = terms_.find(name); earlier != terms_.end()) return earlier->second;
+    return terms_[name] = on_line(line, name, [&] {
+             if (kind != "relay.Constant") fail(ErrorCode::unsupported, {"it is no constant."});
+             Tensor tensor = metadata_.constant(*index);
+             const int64_t rank = std::ssize(tensor.shape());
+             return Term{.value = add_weights(graph_, name, std::move(tensor)), .rank = rank};
+           });
   }
 
   Term expression(const std::string& name, int depth, std::string_view word = {}) {
     scanner_.require_depth(depth);
     const int64_t line = scanner_.line();
-    if (word.empty() && scanner_.accept("%")) return variable(scanner_.word());
+    if (word.empty() && scanner_.accept("%")) return variable(read_name(scanner_));
+    if (word.empty() && scanner_.accept("{")) return block("}", depth);
     if (word.empty() && scanner_.accept("(")) {
+      if (at_let()) return block(")", depth);
       std::vector<Term> fields;
       for (; !scanner_.accept(")"); scanner_.accept(","))
         fields.push_back(expression(name, depth + 1));
       return on_line(line, name, [&] { return Term::tuple(fields); });
     }
     if (word.empty()) word = scanner_.word("an expression");
-    if (std::optional<Tensor> scalar = number(word, line))
-      return {graph_.constant(std::move(*scalar))};
+    if (word == "meta" && scanner_.accept("[")) return meta_constant(line);
+    if (auto scalar = on_line(line, name, [&] { return parse_literal(word); }))
+      return {.value = graph_.constant(std::move(*scalar)), .rank = 0};
     if (!scanner_.accept("("))
       fail(ErrorCode::unsupported, {"line ", line, ": \"", printable(word),
                                     "\" is not supported; only calls, tuples and numbers are."});
     return call(name, std::string{word}, line, depth);
   }
 
+  Term block(std::string_view closer, int depth) {
+    Term result = body(depth + 1);
+    scanner_.expect(closer);
+    return result;
+  }
+
   /// Parses an attribute's value into `attributes`. Nested lists are flattened.
   void add_attribute(const std::string& op, std::string_view key, TextField& attributes) {
+    if (key.ends_with("virtual_device")) return skip_until(scanner_, "),");
     const bool is_list = scanner_.accept("[");
     // Only for squeeze does an empty list differ from no list, so it is left unread and refused.
     if (is_list && scanner_.peek() == ']' && op == "squeeze")
@@ -221,8 +295,12 @@ class Importer {
       } else {
         const int64_t line = scanner_.line();
         const bool is_text = scanner_.at_quote();
-        const std::string value =
-            is_text ? scanner_.quoted() : std::string{scanner_.word("a value")};
+        const std::string value = is_text
+                                      ? scanner_.quoted()
+                                      : std::string{split_suffix(scanner_.word("a value")).digits};
+        if (!is_text && value == "meta")
+          fail(ErrorCode::unsupported,
+               {"line ", line, ": ", key, " is a meta[...] object, but must be written out."});
         if (is_text || value != "None")
           attributes.fields.push_back(
               {.name = std::string{key}, .line = line, .value = value, .is_listed = is_list});
@@ -236,7 +314,9 @@ class Importer {
     TextField attributes{.is_message = true};
     for (; !scanner_.accept(")"); scanner_.accept(",")) {
       const std::string_view word =
-          scanner_.peek() == '%' || scanner_.peek() == '(' ? "" : scanner_.word("an argument");
+          scanner_.peek() == '%' || scanner_.peek() == '(' || scanner_.peek() == '{'
+              ? ""
+              : scanner_.word("an argument");
       if (!word.empty() && scanner_.accept("=")) {
         add_attribute(op, word, attributes);
       } else {
@@ -271,6 +351,7 @@ class Importer {
 
   Graph& graph_;
   const Weights* weights_;
+  Metadata metadata_;  ///< It takes its section off the text before the scanner gets that.
   Scanner scanner_;
   std::unordered_map<std::string, Term> terms_;
   std::unordered_set<std::string> taken_;  ///< The names of the weights that parameters have taken.

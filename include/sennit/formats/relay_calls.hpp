@@ -6,56 +6,15 @@
 #include <cmath>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include <sennit/graph/graph.hpp>
+#include <sennit/formats/relay_term.hpp>
+#include <sennit/formats/relay_tokens.hpp>
 #include <sennit/io/prototxt.hpp>
 
 namespace sennit::detail::relay {
-
-/// A parameter of `@main` that the weights do not have.
-struct Parameter {
-  std::string name;
-  TensorType type;
-  bool is_input;
-  Value value{};  ///< Missing weights have no value until their first use tells what they are.
-};
-
-/// A tensor or a tuple.
-struct Term {
-  Value value{};
-  std::shared_ptr<Parameter> parameter{};
-  std::shared_ptr<const std::vector<Term>> fields{};
-  int depth = 0;
-
-  static Term tuple(std::vector<Term> terms) {
-    int depth = 0;
-    for (const Term& term : terms) depth = std::max(depth, term.depth + 1);
-    if (depth > 4)
-      fail(ErrorCode::limit_exceeded, {"tuples are nested deeper than the limit of 4."});
-    return {{}, nullptr, std::make_shared<const std::vector<Term>>(std::move(terms)), depth};
-  }
-
-  static Term tuple(const std::vector<Value>& values) {
-    std::vector<Term> terms;
-    terms.reserve(values.size());
-    for (const Value one : values) terms.push_back({one});
-    return tuple(std::move(terms));
-  }
-
-  /// Returns the term's value, and throws if it is a tuple. Missing weights get random values
-  /// around `mean`.
-  Value tensor(Graph& graph, double mean = 0) const {
-    if (fields) fail({"a tuple stands where a tensor must."});
-    if (!parameter) return value;
-    if (parameter->value) return parameter->value;
-    const int64_t code = onnx_code(parameter->type.type);
-    return parameter->value = graph.add(
-               "sennit.MissingWeights", {},
-               {{"shape", parameter->type.shape}, {"mean", mean}, {"type", code}}, parameter->name);
-  }
-};
 
 class CallBuilder {
  public:
@@ -77,37 +36,107 @@ class CallBuilder {
                                       weights(4, 1)};
       return Term::tuple(
           {add("BatchNormalization", inputs, {{"epsilon", given_.get("epsilon", 1e-5F)}}),
-           inputs[3], inputs[4]});
+           inputs[3], inputs[4]},
+          rank_of(0));
     }
     if (op == "nn.dropout") {
       return Term::tuple(
           {add("Dropout", {in(0, 1)}, {{"ratio", given_.get("rate", 0.5F)}}),
-           add("Expand", {graph_.constant(Tensor::scalar(1.0F)), add("Shape", {in(0, 1)})})});
+           add("Expand", {graph_.constant(Tensor::scalar(1.0F)), add("Shape", {in(0, 1)})})},
+          rank_of(0));
     }
-    if (op == "split") return Term::tuple(split());
-    if (const Value value = layer(op)) return {value};
-    if (const Value value = movement(op)) return {value};
-    return {elementwise(op)};
+    if (op == "split") return Term::tuple(split(), rank_of(0));
+    if (op == "on_device" || op == "device_copy" || op == "annotation.stop_fusion") {
+      given_.ignore();
+      require_arguments(1);
+      return arguments_[0];
+    }
+    if (const Value value = layer(op)) return {.value = value, .rank = rank_of(0)};
+    if (const Value value = movement(op)) return {.value = value, .rank = moved_rank(op)};
+    Term result{.value = elementwise(op), .rank = 0};
+    for (const Term& term : arguments_)
+      result.rank = result.rank && term.rank ? std::max(result.rank, term.rank) : std::nullopt;
+    return result;
   }
 
  private:
+  [[nodiscard]] std::optional<int64_t> rank_of(std::size_t index) const {
+    return index < arguments_.size() ? arguments_[index].rank : std::nullopt;
+  }
+
+  /// Returns the rank of a result of `movement`, for the operators that often come before
+  /// `nn.dense`.
+  [[nodiscard]] std::optional<int64_t> moved_rank(const std::string& op) const {
+    if (op == "nn.batch_flatten") return 2;
+    if (op == "reshape") return std::ssize(given_.all("newshape"));
+    if (op == "concatenate" && !arguments_[0].fields->empty())
+      return arguments_[0].fields->front().rank;
+    const std::optional<int64_t> rank = rank_of(0);
+    if (op == "transpose" || op == "nn.pad") return rank;
+    if (op != "squeeze" && op != "mean" && op != "sum") return std::nullopt;
+    if (op != "squeeze" && given_.get("keepdims", false)) return rank;
+    const int64_t dropped = std::ssize(given_.all("axis"));
+    return rank && dropped > 0 ? std::optional{*rank - dropped} : std::nullopt;
+  }
+
+  /// Returns the data and the weights of a layer, as its `out_dtype` if it has one.
+  std::vector<Value> layer_operands() {
+    std::vector<Value> operands{in(0, 2), weights(1)};
+    const auto name = given_.get<std::string>("out_dtype", "");
+    const std::optional<DataType> type = type_named(name);
+    if (!type) {
+      only_if("out_dtype", "");
+      return operands;
+    }
+    const std::optional<TensorType> declared = weights_type();
+    if (declared && declared->type == *type) return operands;
+    for (Value& operand : operands) operand = add("Cast", {operand}, {{"to", onnx_code(*type)}});
+    return operands;
+  }
+
+  /// Adds `nn.dense`. All axes of its data but the last are the batch.
+  Value dense() {
+    require_outputs("units");
+    std::vector<Value> operands = layer_operands();
+    if (rank_of(0) == 2) return add("Gemm", operands, {{"transB", 1}});
+    const Value shape =
+        add("Concat",
+            {add("Shape", {operands[0]}, {{"end", -1}}), add("Shape", {operands[1]}, {{"end", 1}})},
+            {{"axis", 0}});
+    operands[0] = add("Flatten", {operands[0]}, {{"axis", -1}});
+    return add("Reshape", {add("Gemm", operands, {{"transB", 1}}), shape}, {{"allowzero", 1}});
+  }
+
+  /// Adds an operator such as `nn.adaptive_avg_pool2d`, or returns no value if `op` is none.
+  Value adaptive_pool(const std::string& op) {
+    const std::string stem = op.substr(0, op.size() - std::min<std::size_t>(op.size(), 2));
+    const bool is_max = stem == "nn.adaptive_max_pool";
+    if (!is_max && stem != "nn.adaptive_avg_pool") return {};
+    if (!op.ends_with("1d") && !op.ends_with("2d") && !op.ends_with("3d")) return {};
+    const std::size_t axes = to_size(op[stem.size()] - '0');
+    for (const char* name : {"layout", "out_layout"})
+      only_if(name, "NC" + std::string{"DHW"}.substr(3 - axes));
+    Shape sizes = given_.list<int64_t>("output_size");
+    if (sizes.empty()) return add("Identity", {in(0, 1)});
+    if (sizes.size() == 1) sizes.resize(axes, int64_t{sizes[0]});
+    if (sizes.size() != axes)
+      fail({"output_size is ", {sizes}, ", but must have 1 or ", axes, " values."});
+    if (sizes == Shape(axes, 1))
+      return add(is_max ? "GlobalMaxPool" : "GlobalAveragePool", {in(0, 1)});
+    return add("sennit.AdaptivePool", {in(0, 1)}, {{"output_size", sizes}, {"max", is_max}});
+  }
+
   Value layer(const std::string& op) {
     if (op == "nn.conv2d") {
-      for (const auto& [name, value] : {std::pair{"data_layout", "NCHW"},
-                                        {"kernel_layout", "OIHW"},
-                                        {"out_layout", "NCHW"},
-                                        {"out_dtype", "float32"}})
+      for (const auto& [name, value] :
+           {std::pair{"data_layout", "NCHW"}, {"kernel_layout", "OIHW"}, {"out_layout", "NCHW"}})
         only_if(name, value);
       require_outputs("channels");
       Attributes attributes = window("kernel_size");
       attributes.set({"group", given_.get<int64_t>("groups", 1)});
-      return add("Conv", {in(0, 2), weights(1)}, attributes);
+      return add("Conv", layer_operands(), attributes);
     }
-    if (op == "nn.dense") {
-      require_outputs("units");
-      only_if("out_dtype", "float32");
-      return add("Gemm", {in(0, 2), weights(1)}, {{"transB", 1}});
-    }
+    if (op == "nn.dense") return dense();
     if (op == "nn.bias_add")
       return add("Add", {in(0, 2), add("sennit.Align", {in(0, 2), weights(1)}, {axis(1)})});
     if (op == "nn.softmax" || op == "nn.log_softmax")
@@ -123,6 +152,7 @@ class CallBuilder {
     }
     if (op == "nn.global_avg_pool2d" || op == "nn.global_max_pool2d") {
       only_if("layout", "NCHW");
+      only_if("out_layout", "NCHW");
       return add(op == "nn.global_avg_pool2d" ? "GlobalAveragePool" : "GlobalMaxPool", {in(0, 1)});
     }
     if (op == "nn.upsampling") {
@@ -136,15 +166,10 @@ class CallBuilder {
         fail(ErrorCode::unsupported, {"scales that are not whole numbers are not supported."});
       return add("Upsample", {in(0, 1)}, {{"scales", scales}});
     }
-    if (op == "mean" || op == "sum") {
-      only_if("exclude", "False");
-      return add(
-          op == "mean" ? "ReduceMean" : "ReduceSum", {in(0, 1)},
-          {{"axes", given_.list<int64_t>("axis")}, {"keepdims", given_.get("keepdims", false)}});
-    }
-    return {};
+    return adaptive_pool(op);
   }
 
+  /// Adds an operator that moves values or reduces axes.
   Value movement(const std::string& op) {
     if (op == "nn.batch_flatten") return add("Flatten", {in(0, 1)});
     if (op == "reshape") {
@@ -152,6 +177,12 @@ class CallBuilder {
       if (std::ranges::any_of(shape, [](int64_t code) { return code < -1; })) return {};
       return add("Reshape", {in(0, 1), list(shape)},
                  {{"allowzero", given_.get("allowzero", false)}});
+    }
+    if (op == "mean" || op == "sum") {
+      only_if("exclude", "False");
+      return add(
+          op == "mean" ? "ReduceMean" : "ReduceSum", {in(0, 1)},
+          {{"axes", given_.list<int64_t>("axis")}, {"keepdims", given_.get("keepdims", false)}});
     }
     if (op == "nn.pad") return pad();
     if (op == "squeeze")
@@ -161,8 +192,15 @@ class CallBuilder {
       return add("Transpose", {in(0, 1)}, axes.empty() ? Attributes{} : Attributes{{"perm", axes}});
     }
     if (op == "expand_dims") {
-      only_if("num_newaxis", "1");
-      return add("Unsqueeze", {in(0, 1), list({given_.get<int64_t>("axis", 0)})});
+      const auto count = given_.get<int64_t>("num_newaxis", 1);
+      const auto first = given_.get<int64_t>("axis", 0);
+      constexpr int64_t most{max_rank};
+      if (count < 0 || count > most || first < -most || first > most)
+        fail({"axis is ", first, " and num_newaxis is ", count, ", but a tensor has at most ", most,
+              " axes."});
+      Shape axes;
+      for (int64_t i = 0; i < count; ++i) axes.push_back(first < 0 ? first - i : first + i);
+      return add("Unsqueeze", {in(0, 1), list(axes)});
     }
     if (op == "concatenate" || op == "stack") {
       if (arguments_.size() != 1 || !arguments_[0].fields) fail({"it must be given one tuple."});
@@ -204,25 +242,27 @@ class CallBuilder {
     if (op == "clip")
       return add("Clip", {in(0, 1)},
                  {{"min", given_.get("a_min", -INFINITY)}, {"max", given_.get("a_max", INFINITY)}});
+    if (op == "cast_like") return add("CastLike", {in(0, 2), in(1, 2)});
     if (op != "cast") return {};
-    const auto type = given_.get<std::string>("dtype", "");
-    for (const auto& [name, code] :
-         {std::pair{"float32", 1}, {"int32", 6}, {"int64", 7}, {"bool", 9}}) {
-      if (type == name) return add("Cast", {in(0, 1)}, {{"to", code}});
-    }
-    return {};
+    const std::optional<DataType> type = type_named(given_.get<std::string>("dtype", ""));
+    return type ? add("Cast", {in(0, 1)}, {{"to", onnx_code(*type)}}) : Value{};
+  }
+
+  /// Returns the type of the second argument, if it is a parameter or a constant.
+  [[nodiscard]] std::optional<TensorType> weights_type() const {
+    if (arguments_.size() < 2) return std::nullopt;
+    const Term& term = arguments_[1];
+    if (term.parameter) return term.parameter->type;
+    const auto tensor = term.value ? data_of(graph_).constants[to_size(term.value.id())] : nullptr;
+    if (!tensor) return std::nullopt;
+    return TensorType{tensor->type(), tensor->shape()};
   }
 
   /// Throws if the attribute `name` is given and differs from the weights' first extent.
   void require_outputs(const char* name) const {
     const auto said = given_.get<int64_t>(name, -1);
-    if (said < 0 || arguments_.size() < 2) return;
-    const Term& term = arguments_[1];
-    const auto tensor = term.value ? data_of(graph_).constants[to_size(term.value.id())] : nullptr;
-    const Shape shape = term.parameter ? term.parameter->type.shape
-                        : tensor       ? tensor->shape()
-                                       : Shape{};
-    if (!shape.empty() && shape[0] >= 0 && shape[0] != said)
+    const Shape shape = weights_type().value_or(TensorType{}).shape;
+    if (said >= 0 && !shape.empty() && shape[0] >= 0 && shape[0] != said)
       fail({name, " is ", said, ", but the weights have the shape ", {shape}, "."});
   }
 
@@ -312,9 +352,13 @@ class CallBuilder {
       field->used = field->value == value || field->value.empty();
   }
 
-  Value in(std::size_t index, std::size_t count) {
+  void require_arguments(std::size_t count) const {
     if (arguments_.size() != count)
       fail({"it has ", arguments_.size(), " arguments, but takes ", count, "."});
+  }
+
+  Value in(std::size_t index, std::size_t count) {
+    require_arguments(count);
     return arguments_[index].tensor(graph_);
   }
 

@@ -2,10 +2,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <sennit/core/tensor.hpp>
+#include <sennit/formats/relay_tokens.hpp>
 #include <sennit/io/file_contents.hpp>
 #include <sennit/io/safetensors.hpp>
 #include <sennit/io/tensor_dict.hpp>
@@ -26,7 +29,7 @@ class Weights {
   [[nodiscard]] Tensor read(const std::string& name, DataType type) const {
     if (file_ == nullptr) return converted(dict_, name, type);
     const ByteRange bytes = file_->locate(index_->bytes.at(name));
-    if (type == DataType::float32 && dict_.dtype(name) == dtype_of<float>()) {
+    if (dict_.dtype(name) == stored_name(type) && type != DataType::boolean) {
       Tensor tensor = unfilled_tensor(type, dict_.shape(name));
       bytes.copy_to(tensor.bytes().data());
       return tensor;
@@ -39,11 +42,27 @@ class Weights {
   }
 
  private:
+  /// Returns the name of `type` in safetensors.
+  static std::string stored_name(DataType type) {
+    if (type == DataType::boolean) return "BOOL";
+    return with_type(type, []<class T>(T) { return dtype_of<T>(); });
+  }
+
   static Tensor converted(const TensorDict& dict, const std::string& name, DataType type) {
+    const TensorType like{type, dict.shape(name)};
+    if (dict.dtype(name) == stored_name(type))
+      return tensor_of_bytes(like, entries_of(dict).at(name).bytes);
     if (type == DataType::float32) return Tensor{dict.get<float>(name)};
-    if (type == DataType::int32) return Tensor{dict.get<std::int32_t>(name)};
-    if (type == DataType::int64) return Tensor{dict.get<int64_t>(name)};
-    fail(ErrorCode::unsupported, {"weights of type ", to_string(type), " are not supported."});
+    if (is_float(type)) {
+      Tensor tensor{type, like.shape};
+      narrow_values(dict.get<double>(name).data(), tensor.size(), type, tensor.bytes().data(), 0,
+                    1);
+      return tensor;
+    }
+    const Array<int64_t> values = dict.get<int64_t>(name);
+    std::optional<Tensor> tensor = integers_as({values.data(), values.size()}, like);
+    if (!tensor) fail({"a value of the weights is beyond the range of ", to_string(type), "."});
+    return std::move(*tensor);
   }
 
   const TensorDict& dict_;

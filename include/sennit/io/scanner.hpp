@@ -20,6 +20,11 @@ inline constexpr int max_nesting = 64;
 /// or between `/*` and `*/`.
 class Scanner {
  public:
+  static constexpr auto is_in_word = [](char c) {
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_' ||
+           c == '.' || c == '-' || c == '+';
+  };
+
   explicit Scanner(std::string_view text) : rest_(text) {
     if (rest_.starts_with("\xef\xbb\xbf")) rest_.remove_prefix(3);
     if (rest_.starts_with("\xff\xfe") || rest_.starts_with("\xfe\xff"))
@@ -66,7 +71,9 @@ class Scanner {
     fail({"line ", line_, ": a string has no end."});
   }
 
-  void skip_character() { advance(1); }
+  /// Returns the text from the next token on.
+  [[nodiscard]] std::string_view rest() const { return rest_; }
+  void skip_characters(std::size_t count) { advance(count); }
 
   /// Refuses a text with more than `limit` of the symbols that `counts` accepts. It looks ahead, so
   /// that nothing is built from too long a text. `counts` gets each symbol outside strings and
@@ -81,7 +88,7 @@ class Scanner {
       if (counts(ahead.peek(), follows_word) && ++count > limit)
         fail(ErrorCode::limit_exceeded,
              {"line ", ahead.line_, ": there are more than the limit of ", limit, " ", what, "."});
-      ahead.at_quote() ? static_cast<void>(ahead.quoted()) : ahead.skip_character();
+      ahead.at_quote() ? static_cast<void>(ahead.quoted()) : ahead.skip_characters(1);
     }
   }
 
@@ -98,11 +105,6 @@ class Scanner {
   }
 
  private:
-  static constexpr auto is_in_word = [](char c) {
-    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_' ||
-           c == '.' || c == '-' || c == '+';
-  };
-
   void drop(std::size_t count) {
     const std::string_view dropped = rest_.substr(0, count);
     line_ += std::ranges::count(dropped, '\n');

@@ -3,6 +3,7 @@
 // Random stand-ins for the weights of a definition that comes without any.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <memory>
@@ -21,11 +22,17 @@ class RandomWeights final : public StoredTensor {
 
   [[nodiscard]] Tensor read() const override {
     Tensor tensor{type_.type, type_.shape};
-    if (type_.type != DataType::float32) return tensor;
+    if (!is_float(type_.type)) return tensor;
     std::uint64_t state = state_;
-    for (float& value : tensor.values()) {
-      state = state * 6364136223846793005U + 1442695040888963407U;
-      value = mean_ + spread_ * (static_cast<float>(state >> 40U) * 0x1p-23F - 1);
+    std::array<double, 256> values{};
+    for (int64_t first = 0; first < tensor.size(); first += std::ssize(values)) {
+      const int64_t count = std::min<int64_t>(tensor.size() - first, std::ssize(values));
+      for (double& value : std::span{values}.first(to_size(count))) {
+        state = state * 6364136223846793005U + 1442695040888963407U;
+        value = static_cast<double>(mean_ +
+                                    spread_ * (static_cast<float>(state >> 40U) * 0x1p-23F - 1));
+      }
+      narrow_values(values.data(), count, type_.type, tensor.bytes().data(), first, 1);
     }
     return tensor;
   }
@@ -41,8 +48,16 @@ namespace rules {
 
 /// The rule of `sennit.MissingWeights`. In its attribute `shape`, -1 stands for the input's
 /// channels divided by `groups`, and -2 for the number of the input's values from `axis` on.
+/// With `num_axes`, the shape is instead that of so many of the input's axes from `axis` on, or of
+/// all of them for -1.
 inline void missing_weights(Site& site) {
   Shape shape = site.node().attributes.get<Shape>("shape");
+  if (site.given("num_axes") && site.rank(site.in(0)) > 0) {
+    const Extents like = site.shape(site.in(0));
+    const Extents rest = like.from(Site::axis(site.integer("axis", 1), like.size()));
+    shape = rest.part(0, std::min(rest.size(), static_cast<std::size_t>(site.integer("num_axes"))))
+                .pinned();
+  }
   for (int64_t& extent : shape) {
     if (extent >= 0) continue;
     const Extents like = site.shape(site.in(0));
@@ -51,7 +66,8 @@ inline void missing_weights(Site& site) {
     extent = (extent == -1 ? like[axis] / groups : size_of(like.from(axis))).pinned();
   }
   // A variance of 1 / fan_in keeps deep networks with residuals finite.
-  const int64_t fan_in = shape.size() > 1 ? size_of(std::span{shape}.subspan(1)) : 300;
+  const int64_t fan_in =
+      shape.size() > 1 && !site.given("num_axes") ? size_of(std::span{shape}.subspan(1)) : 300;
   const float spread = std::sqrt(3.0F / static_cast<float>(std::max<int64_t>(fan_in, 1)));
   const TensorType type{type_from_onnx(site.integer("type", 1)).value_or(DataType::float32), shape};
   require_rank_limit(shape.size());
@@ -76,7 +92,8 @@ namespace sennit::detail::operators {
 inline constexpr Operator SennitMissingWeights{
     .name = "sennit.MissingWeights",
     .rule = rules::missing_weights,
-    .attributes = {{"shape"}, {"axis"}, {"groups"}, {"mean"}, {"type"}, {"stream"}},
+    .attributes = {{"shape"}, {"axis"}, {"num_axes"}, {"groups"}, {"mean"}, {"type"}, {"stream"}},
+    .takes_halves = true,
     .note = "Weights that a definition lacks"};
 
 }  // namespace sennit::detail::operators

@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include <sennit/gemm/precision.hpp>
 #include <sennit/plan/kernel_site.hpp>
@@ -20,7 +21,17 @@ namespace sennit::detail {
 /// batch, outputs], and the last states.
 struct Recurrence final : Primitive {
   static constexpr std::string_view kind = "recurrent";
-  enum class Cell { lstm, peephole_lstm, gru, reset_before_gru, rnn, relu_rnn, d_lstm, custom };
+  enum class Cell {
+    lstm,
+    peephole_lstm,
+    gru,
+    reset_before_gru,
+    rnn,
+    relu_rnn,
+    d_lstm,
+    restarting_lstm,
+    custom
+  };
   enum Input : std::size_t { x, w, r, w_bias, r_bias, unit_weights, lengths, states };
   using MakeKernel = std::unique_ptr<Operation> (*)(const KernelSite& site);
 
@@ -29,6 +40,9 @@ struct Recurrence final : Primitive {
   /// Makes the CPU's kernel. It is a pointer so that a GPU's code need not compile the CPU's cells.
   MakeKernel make_on_cpu;
   float clip = 0;
+  /// If not empty, the cell is the adjustable form of `cell`, and these are its constants for one
+  /// direction after the other. See rnn/adjustable_cells.hpp.
+  std::vector<float> adjustments{};
   MaskGate gate{};
   std::shared_ptr<const CellDefinition> custom{};
   WeightFormat format = WeightFormat::f32;
@@ -39,6 +53,9 @@ struct Recurrence final : Primitive {
   Recurrence(Cell which, const RecurrentShape& sizes, MakeKernel make)
       : Primitive(kind), cell(which), shape(sizes), make_on_cpu(make) {}
 
+  /// True if `with_cell` knows the cell. Only such cells have kernels for a GPU.
+  [[nodiscard]] bool has_fixed_cell() const { return !custom && adjustments.empty(); }
+
   [[nodiscard]] bool packs(std::size_t input) const override {
     return input >= w && input <= unit_weights;
   }
@@ -48,7 +65,7 @@ struct Recurrence final : Primitive {
   }
 };
 
-/// Calls `use` with the recurrence's cell, which must be built in.
+/// Calls `use` with the recurrence's cell, for which `has_fixed_cell` must hold.
 template <class Use>
 auto with_cell(const Recurrence& recurrence, const Use& use) {
   switch (recurrence.cell) {

@@ -4,23 +4,38 @@
 
 #include <algorithm>
 #include <array>
-#include <limits>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <sennit/ops/gather.hpp>
+#include <sennit/ops/recurrent_activations.hpp>
 #include <sennit/ops/recurrent_kernel.hpp>
 #include <sennit/ops/sequence_lengths.hpp>
-#include <sennit/plan/operator_table.hpp>
 
 namespace sennit::detail::rules {
 
-inline Recurrence::Cell cell_for(const Site& site, int64_t gates) {
+/// Returns the step of an LSTM, a GRU or an RNN. It has a fixed cell if one fits the node's
+/// settings, and otherwise an adjustable one.
+inline Recurrence recurrence_for(const Site& site, int64_t gates, const RecurrentShape& shape) {
   using Cell = Recurrence::Cell;
-  if (gates == 4) return site.has(7) || site.given("clip") ? Cell::peephole_lstm : Cell::lstm;
-  if (gates == 3) return site.flag("linear_before_reset") ? Cell::gru : Cell::reset_before_gru;
-  const auto names = site.node().attributes.get("activations", std::vector<std::string>{});
-  return !names.empty() && names[0].starts_with("Relu") ? Cell::relu_rnn : Cell::rnn;
+  const float clip = site.number("clip", CellActivation::unbounded);
+  if (is_nan(clip) || clip <= 0) fail({"clip is ", std::to_string(clip), ", but must be above 0."});
+  const RecurrentActivations activations{site};
+  const bool couples = site.flag("input_forget");
+  const bool is_relu = gates == 1 && activations.are({"relu"});
+  const bool is_fixed = (is_relu || activations.are(usual_activations(site.node().op))) &&
+                        !couples && (gates == 4 || !site.given("clip"));
+  Recurrence recurrence{is_relu ? Cell::relu_rnn : Cell::rnn, shape, make_recurrent_operation};
+  if (gates == 3) {
+    recurrence.cell = site.flag("linear_before_reset") ? Cell::gru : Cell::reset_before_gru;
+  } else if (gates == 4) {
+    const bool is_plain = is_fixed && !site.has(7) && !site.given("clip");
+    recurrence.cell = is_plain ? Cell::lstm : Cell::peephole_lstm;
+  }
+  recurrence.clip = clip;
+  if (!is_fixed) recurrence.adjustments = activations.constants(shape.directions(), clip, couples);
+  return recurrence;
 }
 
 inline RecurrentShape recurrent_shape(const Site& site, Id x) {
@@ -129,7 +144,7 @@ inline void recurrent(Site& site, const Shape& order) {
                            : site.filled(0, {DataType::float32, wanted});
   };
 
-  const Recurrence::Cell kind = cell_for(site, gates);
+  const Recurrence recurrence = recurrence_for(site, gates, shape);
   const Id biases = or_zeros(3, {passes, 2 * gates * hidden});
   std::vector<Id> inputs{
       x,
@@ -137,7 +152,7 @@ inline void recurrent(Site& site, const Shape& order) {
       reordered(site.float_input(2, {passes, gates * hidden, hidden}), order),
       reordered(site.slice(biases, 1, 0, gates * hidden), order),
       reordered(site.slice(biases, 1, gates * hidden, gates * hidden), order),
-      kind == Recurrence::Cell::peephole_lstm
+      recurrence.cell == Recurrence::Cell::peephole_lstm
           ? reordered(or_zeros(7, {passes, 3 * hidden}), {0, 2, 1})
           : no_id,
       lengths_input(site, 4, x)};
@@ -147,10 +162,6 @@ inline void recurrent(Site& site, const Shape& order) {
                                                             batch_first ? passes : batch, hidden}))
                          : no_id);
   }
-  const float clip = site.number("clip", std::numeric_limits<float>::max());
-  if (is_nan(clip) || clip <= 0) fail({"clip is ", std::to_string(clip), ", but must be above 0."});
-  Recurrence recurrence{kind, shape, make_recurrent_operation};
-  recurrence.clip = clip;
   const std::vector<Id> results = emit_recurrence(site, recurrence, inputs);
   site.give(site.permute(site.reshape(results[0], {steps, batch, passes, hidden}),
                          batch_first ? Shape{1, 0, 2, 3} : Shape{0, 2, 1, 3}));
@@ -161,24 +172,6 @@ inline void lstm(Site& site) { recurrent(site, {0, 2, 3, 1}); }
 inline void gru(Site& site) { recurrent(site, {1, 0, 2}); }
 inline void rnn(Site& site) { recurrent(site, {0}); }
 
-/// Objects to any activations but the operator's usual ones, or an RNN's `Relu`. They may be listed
-/// once, or once for each direction.
-inline std::string other_activations(const GraphNode& node) {
-  for (const Attribute& attribute : node.attributes) {
-    if (attribute.name != "activations") continue;
-    const auto* names = std::get_if<std::vector<std::string>>(&attribute.value);
-    if (names == nullptr || names->empty()) return "activations";
-    std::vector<std::string> usual{"Sigmoid", "Tanh"};
-    if (node.op == "LSTM") usual.emplace_back("Tanh");
-    if (node.op == "RNN") usual = {names->front() == "Relu" ? "Relu" : "Tanh"};
-    bool is_usual = names->size() == usual.size() || names->size() == 2 * usual.size();
-    for (std::size_t i = 0; i < names->size(); ++i)
-      is_usual = is_usual && (*names)[i] == usual[i % usual.size()];
-    if (!is_usual) return "activations" + describe_value(attribute);
-  }
-  return "";
-}
-
 }  // namespace sennit::detail::rules
 
 namespace sennit::detail::operators {
@@ -187,34 +180,39 @@ inline constexpr Choices directions{.texts = {"forward", "reverse", "bidirection
 inline constexpr Choices engine_cells{
     .texts = {"lstm", "gru", "reset_before_gru", "rnn", "relu_rnn", "d_lstm"}};
 
-// None of the activations that are supported takes an alpha or a beta.
-inline constexpr AttributeSchemas recurrent_attributes{
-    {"hidden_size"},      {"direction", &directions}, {"layout", &zero_or_one},
-    {"activation_alpha"}, {"activation_beta"},        {"activations"}};
+inline constexpr AttributeSchemas recurrent_attributes{{"hidden_size"},
+                                                       {"direction", &directions},
+                                                       {"layout", &zero_or_one},
+                                                       {"activation_alpha"},
+                                                       {"activation_beta"},
+                                                       {"activations"},
+                                                       {"clip"}};
+inline constexpr std::string_view adjustable_note =
+    "Other activations than the usual ones run on the CPU";
 
 inline constexpr Operator LSTM{
     .name = "LSTM",
     .rule = rules::lstm,
     .inputs = 8,
     .outputs = 3,
-    .attributes = extended(recurrent_attributes, {{"clip"}, {"input_forget", &only_zero}}),
-    .objection = rules::other_activations,
-    .note = "The activations Sigmoid, Tanh, Tanh"};
+    .attributes = extended(recurrent_attributes, {{"input_forget", &zero_or_one}}),
+    .objection = rules::unknown_activations,
+    .note = adjustable_note};
 inline constexpr Operator GRU{
     .name = "GRU",
     .rule = rules::gru,
     .inputs = 6,
     .outputs = 2,
     .attributes = extended(recurrent_attributes, {{"linear_before_reset"}}),
-    .objection = rules::other_activations,
-    .note = "The activations Sigmoid, Tanh"};
+    .objection = rules::unknown_activations,
+    .note = adjustable_note};
 inline constexpr Operator RNN{.name = "RNN",
                               .rule = rules::rnn,
                               .inputs = 6,
                               .outputs = 2,
                               .attributes = recurrent_attributes,
-                              .objection = rules::other_activations,
-                              .note = "The activation Tanh or Relu"};
+                              .objection = rules::unknown_activations,
+                              .note = adjustable_note};
 inline constexpr Operator SennitRecurrent{
     .name = "sennit.Recurrent",
     .rule = rules::engine_recurrent,

@@ -10,16 +10,30 @@
 #include <sennit/gemm/panel_kernels.hpp>
 #include <sennit/ops/recurrence.hpp>
 #include <sennit/rnn/calls.hpp>
+#include <sennit/rnn/cell_activations.hpp>
 #include <sennit/rnn/cell_definition.hpp>
-#include <sennit/rnn/cell_kernels.hpp>
 
 namespace sennit::detail {
+
+/// Calls `use` with the adjustable form of a cell.
+template <class Use>
+CellDefinition with_adjustable_cell(Recurrence::Cell cell, const Use& use) {
+  using Cell = Recurrence::Cell;
+  if (cell == Cell::peephole_lstm) return use(AdjustableLstmCell{});
+  if (cell == Cell::restarting_lstm) return use(RestartingLstmCell{});
+  if (cell == Cell::gru) return use(AdjustableGruCell{});
+  if (cell == Cell::reset_before_gru) return use(AdjustableResetBeforeGruCell{});
+  return use(AdjustableRnnCell{});
+}
 
 template <bool Trainable, class Baseline = ThisBaseline>
 CellDefinition cell_of(const Recurrence& recurrence) {
   if (recurrence.custom) return *recurrence.custom;
-  return with_cell(recurrence,
-                   [](const auto& cell) { return define_cell<Trainable, Baseline>(cell); });
+  const auto define = [](const auto& cell) { return define_cell<Trainable, Baseline>(cell); };
+  if (recurrence.has_fixed_cell()) return with_cell(recurrence, define);
+  CellDefinition definition = with_adjustable_cell(recurrence.cell, define);
+  definition.constants = recurrence.adjustments;
+  return definition;
 }
 
 /// A recurrent layer of any cell, with its packed weights, and in training the tape that its last
@@ -77,7 +91,8 @@ class RecurrentOperation final : public Operation {
     const RecurrentShape& shape = recurrence.shape;
     Key key;
     key.add('n', recurrence.cell, shape.inputs, shape.hidden, shape.direction, recurrence.clip,
-            recurrence.gate.threshold, recurrence.gate.max_duration, recurrence.custom.get());
+            recurrence.gate.threshold, recurrence.gate.max_duration, recurrence.custom.get(),
+            recurrence.adjustments);
     for (std::size_t i = Recurrence::w; i <= Recurrence::unit_weights; ++i) {
       if (site.step.inputs[i] == no_id) continue;
       if (site.constants[i] == nullptr) {

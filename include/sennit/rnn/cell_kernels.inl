@@ -118,6 +118,7 @@ SENNIT_INLINE void finish_units(const ForwardBlock& block, CellPlace at,
   const RowFrames frames = block.frames[at.row];
   const int count = HasMaskGate<Cell> ? frames.count : 1;
   Leaves<Cell> leaves{};
+  leaves.constants = block.constants;
   evaluate<step_formula<Cell>, CellStage::second>(values, leaves);
   int frame = block.output != nullptr ? 0 : count - 1;
   do {
@@ -269,6 +270,7 @@ void differentiate_cells(const BackwardBlock& shared) {
         gradients[F.results[s]] += load(carried + (Relay ? Cell::states : s) * block.padded_hidden);
       }
       Leaves<Cell> results;
+      results.constants = block.constants;
       clear_gradients(results.input);
       clear_gradients(results.recurrent);
       clear_gradients(results.state);

@@ -33,6 +33,9 @@ enum class Op {
   previous_duration = 8,
   call,  ///< A function with `Trait::cell` of the nodes `a` and `b`, which are equal if it takes
          ///< one.
+  /// The node `a` under an activation that is chosen at run time, by the cell's constants from
+  /// index `value` on. `b` equals `a`. See rnn/adjustable_cells.hpp.
+  activation,
 };
 
 /// When a node is computed.
@@ -54,6 +57,8 @@ struct Node {
   int elementary_calls = 0;
   CellStage stage = CellStage::first;
 
+  [[nodiscard]] constexpr bool is_leaf() const { return op != Op::call && op != Op::activation; }
+
   constexpr bool operator==(const Node&) const = default;
 };
 
@@ -73,11 +78,11 @@ struct Formula {
   int result_count = 0;
 
   constexpr int add(Node node) {
-    if (node.op == Op::call) {
+    if (!node.is_leaf()) {
       const Node& a = nodes[node.a];
       const Node& b = nodes[node.b];
-      node.elementary_calls = std::max(a.elementary_calls, b.elementary_calls) +
-                              (has_trait(node.function, Trait::elementary) ? 1 : 0);
+      const bool is_long = node.op == Op::activation || has_trait(node.function, Trait::elementary);
+      node.elementary_calls = std::max(a.elementary_calls, b.elementary_calls) + (is_long ? 1 : 0);
       node.stage = std::max(
           {a.stage, b.stage, node.elementary_calls > 1 ? CellStage::second : CellStage::first});
     }
@@ -95,8 +100,8 @@ struct Formula {
     bool needed = std::find(results, results + result_count, index) != results + result_count;
     for (int i = index + 1; i < size; ++i) {
       const Node& node = nodes[i];
-      needed |= node.op == Op::call && node.stage != CellStage::first &&
-                (node.a == index || node.b == index);
+      needed |=
+          !node.is_leaf() && node.stage != CellStage::first && (node.a == index || node.b == index);
     }
     return needed && nodes[index].stage == CellStage::first;
   }
@@ -119,7 +124,7 @@ struct Formula {
       Digest digest;
       digest.add(static_cast<std::uint64_t>(is_call ? row.cell_code : static_cast<int>(node.op)));
       digest.add(std::bit_cast<std::uint32_t>(node.value));
-      digest.add(is_call ? hashes[node.a] : static_cast<std::uint64_t>(node.a));
+      digest.add(node.is_leaf() ? static_cast<std::uint64_t>(node.a) : hashes[node.a]);
       if (is_call && row.operands == 2) digest.add(hashes[node.b]);
       hashes[i] = digest.value;
     }
@@ -149,6 +154,12 @@ class Symbol {
 
   constexpr int node_in(Formula& formula) const {
     return formula_ != nullptr ? node_ : formula.add({.value = value_});
+  }
+
+  /// Applies the activation whose settings start at the cell's constant `first_constant`. This
+  /// symbol must depend on the unit.
+  [[nodiscard]] constexpr Symbol activated(int first_constant) const {
+    return {*formula_, {Op::activation, node_, node_, static_cast<float>(first_constant)}};
   }
 
   friend constexpr Symbol operator+(Symbol a, Symbol b) { return apply(Function::add, a, b); }

@@ -80,6 +80,8 @@ SENNIT_INLINE void evaluate(Vec (&values)[F.size], const Leaves<Cell>& leaves) {
   if constexpr (node.stage < First || node.stage > Last) {
   } else if constexpr (node.op == Op::literal) {
     values[Index] = broadcast(node.value);
+  } else if constexpr (node.op == Op::activation) {
+    values[Index] = activation_of(leaves, static_cast<int>(node.value), values[node.a]);
   } else if constexpr (node.op != Op::call) {
     values[Index] = leaf_value<node.op>(leaves, node.a);
   } else {
@@ -108,7 +110,10 @@ SENNIT_INLINE void differentiate(const Vec (&values)[F.size], Vec (&gradients)[F
                                  Leaves<Cell>& leaves) {
   constexpr Node node = F.nodes[Index];
   if constexpr ((node.stage == CellStage::framewise) == Framewise) {
-    if constexpr (node.op != Op::call) {
+    if constexpr (node.op == Op::activation) {
+      gradients[node.a] += gradients[Index] * activation_slope(leaves, static_cast<int>(node.value),
+                                                               values[node.a], values[Index]);
+    } else if constexpr (node.op != Op::call) {
       add_to_leaf<node.op>(leaves, node.a, gradients[Index]);
     } else {
       pass_gradient<node.function>(values[node.a], values[node.b], values[Index], gradients[Index],

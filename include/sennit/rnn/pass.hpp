@@ -108,7 +108,7 @@ struct Pass {
             geometry.padded_hidden,
             geometry.recurrent_slot,
             weights.unit_weights.data(),
-            plan.constants.data(),
+            plan.constants_of(index),
             frames,
             reverse ? -frame_step : frame_step,
             before,

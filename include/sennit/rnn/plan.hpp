@@ -24,11 +24,17 @@ struct RecurrentPlan {
   /// trainable.
   const GemmKernels* gradient_kernels;
   ForwardKernels cell;
+  /// The cell's constants: once for all passes, or for one pass after the other.
   std::vector<float> constants{};
   MaskGate gate{};
   std::vector<PackedPass> passes{};
   /// Tells these weights from all others, so that a tape can name the ones that it was made with.
   std::uint64_t stamp = 0;
+
+  [[nodiscard]] const float* constants_of(int64_t pass) const {
+    const int count = geometry.cell.constants;
+    return constants.data() + (std::ssize(constants) > count ? pass * count : 0);
+  }
 
   /// Packs `weights`, which must have passed `require_weights`.
   void pack(std::span<const RecurrentWeights> weights) {

@@ -28,7 +28,7 @@ class GpuKernels : public Backend {
     if (step.is<Convolution>()) return slot(1).is_stored();
     if (step.is<MatrixProduct>()) return slot(1).is_stored() && slot(1).shape.size() == 2;
     if (const Map* map = map_of(&step)) return device_has(map->function);
-    if (step.is<Recurrence>() && step.as<Recurrence>()->custom) return false;
+    if (step.is<Recurrence>() && !step.as<Recurrence>()->has_fixed_cell()) return false;
     for (std::size_t i = Recurrence::w; step.is<Recurrence>() && i <= Recurrence::unit_weights;
          ++i) {
       if (step.inputs[i] != no_id && !slot(i).is_stored()) return false;

@@ -72,7 +72,7 @@ class TrainingKernels : public GpuKernels {
 
  private:
   static bool takes(const Program& program, const Step& step, const Recurrence& recurrence) {
-    return !recurrence.custom && program.slots[step.inputs[0]].size() > 0;
+    return recurrence.has_fixed_cell() && program.slots[step.inputs[0]].size() > 0;
   }
 
   /// Returns the layer of a recurrent node, made on first use. Each cell and precision takes
