@@ -30,6 +30,8 @@ struct AxisTaps {
   std::vector<int64_t> offsets{};
   std::vector<float> weights{};
   std::optional<ConvAxis> sliding{};  ///< The window's geometry, if it is a sliding window.
+  bool is_exact = false;              ///< True if `add` also keeps the weights in float64.
+  std::vector<double> exact_weights{};
 
   /// Throws if `taps` is over the limit. Call it before filling the table.
   static void require_few(double taps) {
@@ -43,6 +45,7 @@ struct AxisTaps {
     stretches.clear();
     offsets.clear();
     weights.clear();
+    exact_weights.clear();
     sliding.reset();
   }
 
@@ -50,6 +53,7 @@ struct AxisTaps {
     require_few(static_cast<double>(offsets.size() + 1));
     offsets.push_back(offset);
     weights.push_back(static_cast<float>(weight));
+    if (is_exact) exact_weights.push_back(weight);
   }
 
   /// Adds an output that has the taps which were added since the one before it.

@@ -65,12 +65,8 @@ inline AxisTaps places_of_results(std::size_t index, const TransposedAxis& resul
 /// how much is cut from the whole result.
 inline TransposedAxis transpose_axis(std::size_t index, const WindowAxis& axis) {
   const int64_t stride = axis.inputs > 1 ? axis.stride : std::min(axis.stride, axis.reach());
-  const Extent whole = (axis.inputs - 1) * stride + axis.reach();
   const int64_t common = std::gcd(stride, axis.dilation);
-  TransposedAxis result{stride / common, whole - axis.before - axis.after};
-  if (result.outputs < 0)
-    fail({"the pads ", axis.before, " and ", axis.after, " take more than the ", whole,
-          " outputs."});
+  TransposedAxis result{stride / common, axis.transposed_outputs(stride)};
 
   const bool is_in_order = stride == 1 || axis.dilation == 1;
   const int64_t dilation = axis.dilation / common;
@@ -101,6 +97,15 @@ inline TransposedAxis transpose_axis(std::size_t index, const WindowAxis& axis) 
     result.places = places_of_results(index, result, stride, axis);
   }
   return result;
+}
+
+/// Takes the outputs along `index` from the results, which are ordered [q][phase]. If they are out
+/// of order, the window that sorts them is added to `places` instead.
+inline Id take_outputs(Emitter& emitter, Id results, std::size_t index, const TransposedAxis& axis,
+                       std::vector<AxisWindow>& places) {
+  if (!axis.places) return emitter.slice(results, index, axis.first, axis.outputs);
+  places.push_back(fixed_window(*axis.places));
+  return results;
 }
 
 /// Gathers the filters of two axes' bands, from [channels, filters of a group, kh, kw] to OIHW. A
@@ -183,44 +188,66 @@ inline Id convolve_transposed(Emitter& emitter, Id x, Id weights,
       y, {batch, down.periods * down.phases, across.periods * across.phases, groups * filters});
   y = emitter.permute(y, {0, 3, 1, 2});
   std::vector<AxisWindow> places;
-  for (std::size_t i = 0; i < 2; ++i) {
-    if (const std::optional<AxisTaps>& taps = axes[i].places) {
-      places.push_back(fixed_window(*taps));
-    } else {
-      y = emitter.slice(y, i + 2, axes[i].first, axes[i].outputs);
+  for (std::size_t i = 0; i < 2; ++i) y = take_outputs(emitter, y, i + 2, axes[i], places);
+  return apply_window(emitter, y, places);
+}
+
+/// Emits a 3-D transposed convolution. Each phase of the depth is a 2-D one, with the phase's taps
+/// as further channels.
+inline Id convolve_volume_transposed(Emitter& emitter, Id x, Id weights,
+                                     const std::vector<WindowAxis>& windows, int64_t groups) {
+  const TransposedAxis depth = transpose_axis(2, windows[0]);
+  const Extent batch = emitter.extent(x, 0);
+  const Extents k = emitter.shape(weights);
+  const Extent height = transpose_axis(2, windows[1]).outputs;
+  const Extent width = transpose_axis(3, windows[2]).outputs;
+  const Extent filters = groups * k[1];
+  if (depth.outputs == 0)
+    return emitter.filled(0, {DataType::float32, {batch, filters, 0, height, width}});
+
+  // The weights are now [group, tap, channel, filter, kh, kw].
+  weights = emitter.permute(emitter.reshape(weights, joined({groups, k[0] / groups}, k.from(1))),
+                            {0, 3, 1, 2, 4, 5});
+  std::vector<Id> phases;  // each is [q, phases, batch, height, width, filters]
+  for (const TransposedAxis::Band& band : depth.bands) {
+    if (band.window.inputs <= 0) {
+      phases.push_back(emitter.filled(
+          0, {DataType::float32, {depth.periods, band.phases, batch, height, width, filters}}));
+      continue;
+    }
+    const Id read = emitter.slice(x, 2, band.first_input, band.window.inputs);
+    const Id planes = taps_as_channels(emitter, planes_by_tap(emitter, read, band.window), groups);
+    for (int64_t phase = 0; phase < band.phases; ++phase) {
+      const int64_t last_tap = band.first_tap + phase + (band.taps - 1) * depth.tap_step;
+      const Id taps = emitter.slice(weights, 1, last_tap, band.taps, -depth.tap_step);
+      const Id y = convolve_transposed(emitter, planes,
+                                       emitter.reshape(taps, {k[0] * band.taps, k[1], k[3], k[4]}),
+                                       {windows[1], windows[2]}, {groups});
+      phases.push_back(emitter.reshape(channels_last(emitter, y),
+                                       {depth.periods, 1, batch, height, width, filters}));
     }
   }
+  const Id results = emitter.reshape(emitter.concat(phases, 1),
+                                     {depth.periods * depth.phases, batch, height, width, filters});
+  std::vector<AxisWindow> places;
+  const Id y = take_outputs(emitter, emitter.permute(results, {1, 4, 0, 2, 3}), 2, depth, places);
   return apply_window(emitter, y, places);
 }
 
 inline void conv_transpose(Site& site) {
-  std::vector<WindowAxis> axes = image_axes(site, true);
-  const std::size_t given = site.rank(site.in(0)) - 2;
-  const Extents extra = joined(Extents(2 - given, 0), site.counts("output_padding", given, 0, 0));
+  std::vector<WindowAxis> axes = conv_axes(site, true);
+  const std::size_t given = axes.size();
+  const Shape extra = site.counts("output_padding", given, 0, 0);
   Shape wanted = site.node().attributes.get("output_shape", Shape{});
   if (wanted.size() == given + 2) wanted.erase(wanted.begin(), wanted.begin() + 2);
   if (!wanted.empty() && wanted.size() != given)
     fail({"output_shape is ", {wanted}, ", but must have ", given, " values."});
   const std::string mode = site.text("auto_pad", "NOTSET");
-
-  const Id x = as_image(site, site.in(0));
-  const Id weights = as_image(site, site.in(1));
-  const Shape kernel = site.shape(weights).pinned();
-  const int64_t groups = Site::require_count("group", site.integer("group", 1), 1);
-  if (kernel[0] != site.shape(x)[1] || kernel[0] % groups != 0) {
-    fail({"the weights have shape ",
-          {kernel},
-          ", but the input has ",
-          site.shape(x)[1],
-          " channels in ",
-          groups,
-          " groups."});
-  }
-  for (std::size_t i = 0; i < 2; ++i) {
+  for (std::size_t i = 0; i < given; ++i) {
     WindowAxis& axis = axes[i];
     const Extent full = (axis.inputs - 1) * axis.stride + axis.reach() + extra[i];
-    if (!wanted.empty() && i + given >= 2) {
-      const Extent total = full - Site::require_count("output_shape", wanted[i + given - 2], 1);
+    if (!wanted.empty()) {
+      const Extent total = full - Site::require_count("output_shape", wanted[i], 1);
       axis.spread(std::max<Extent>(total, 0), mode == "SAME_UPPER");
       axis.after += std::min<Extent>(total, 0);
     } else if (mode.starts_with("SAME")) {
@@ -228,7 +255,16 @@ inline void conv_transpose(Site& site) {
     }
     axis.after -= extra[i];
   }
-  finish_image(site, convolve_transposed(site, x, weights, axes, {groups}));
+
+  const Id x = site.in(0);
+  const Id weights = site.in(1);
+  const int64_t groups = site.integer("group", 1);
+  if (!suits_mec(site)) return finish_conv(site, spread_patches(site, x, weights, axes, groups));
+  if (given == 3)
+    return finish_conv(site, convolve_volume_transposed(site, x, weights, axes, groups));
+  if (given == 1) axes.insert(axes.begin(), unit_window());
+  finish_conv(
+      site, convolve_transposed(site, as_image(site, x), as_image(site, weights), axes, {groups}));
 }
 
 }  // namespace sennit::detail::rules
@@ -240,8 +276,7 @@ inline constexpr Operator ConvTranspose{
     .rule = rules::conv_transpose,
     .inputs = 3,
     .attributes = extended(window_attributes, {{"group"}, {"output_padding"}, {"output_shape"}}),
-    .objection = rules::too_many_dimensions,
     .rewrite = &fusions::zeros_into_padding,
-    .note = "1-D and 2-D"};
+    .note = "Slow in float64, and in more than three dimensions"};
 
 }  // namespace sennit::detail::operators

@@ -68,7 +68,7 @@ inline Id pool(Site& site, Id x, Pooling kind) {
 
 template <Pooling Kind>
 void local_pool(Site& site) {
-  site.give(pool(site, site.float_input(0), Kind));
+  site.give(pool(site, site.real_input(0), Kind));
 }
 
 inline Axes spatial_axes(const Site& site) {
@@ -85,16 +85,17 @@ void global_pool(Site& site) {
 template <bool IsGlobal>
 void lp_pool(Site& site) {
   const auto p = static_cast<double>(Site::require_count("p", site.integer("p", 2), 1));
+  const DataType type = site.type(site.real_input(0));
   const Id powers =
-      map(site, Function::power, map(site, {Function::abs}, site.float_input(0)), site.scalar(p));
+      map(site, Function::power, map(site, {Function::abs}, site.in(0)), site.scalar(p, type));
   const Id sum = IsGlobal ? reduce_axes(site, Reduction::sum, powers, spatial_axes(site))
                           : pool(site, powers, Pooling::sum);
-  site.give(as_norm(site, map(site, Function::power, sum, site.scalar(1 / p)), sum, p));
+  site.give(as_norm(site, map(site, Function::power, sum, site.scalar(1 / p, type)), sum, p));
 }
 
 inline void local_response(Site& site) {
   site.require_rank(0, 2);
-  const Id x = site.float_input(0);
+  const Id x = site.real_input(0);
   const int64_t size = Site::require_count("size", site.integer("size"), 1);
   const Extent channels = site.extent(x, 1);
   const auto alpha = static_cast<double>(site.number("alpha", 1e-4F));
@@ -104,9 +105,11 @@ inline void local_response(Site& site) {
                      alpha / static_cast<double>(size));
   };
   const Id sums = apply_window(site, map(site, Function::multiply, x, x), {{1, channels, rule}});
-  const Id scale = map(site, Function::add, sums, site.scalar(site.number("bias", 1)));
-  site.give(map(site, Function::multiply, x,
-                map(site, Function::power, scale, site.scalar(-site.number("beta", 0.75F)))));
+  const Id scale =
+      map(site, Function::add, sums, site.scalar(site.number("bias", 1), site.type(x)));
+  site.give(map(
+      site, Function::multiply, x,
+      map(site, Function::power, scale, site.scalar(-site.number("beta", 0.75F), site.type(x)))));
 }
 
 }  // namespace sennit::detail::rules

@@ -7,8 +7,9 @@
 #include <utility>
 #include <vector>
 
+#include <sennit/ops/exact_window.hpp>
+#include <sennit/ops/map.hpp>
 #include <sennit/ops/window_kernel.hpp>
-#include <sennit/plan/site.hpp>
 
 namespace sennit::detail {
 
@@ -58,16 +59,33 @@ struct AxisWindow {
   Extent after = 0;
 };
 
-/// Returns a window whose taps are given as a table. The input's extent must be pinned.
+/// Returns a window on float32 values whose taps are given as a table. The input's extent must be
+/// pinned.
 inline AxisWindow fixed_window(const AxisTaps& table) {
   return {table.axis, table.outputs(),
           [table](const TapSizes& /*sizes*/, AxisTaps& taps) { taps = table; }};
+}
+
+/// Applies a window to values that are not float32, with one step for each axis.
+inline Id apply_exact_window(Emitter& emitter, Id x, const std::vector<AxisWindow>& axes,
+                             WindowKind kind, float empty) {
+  const DataType type = emitter.type(x);
+  if (value_bytes(type) < 8) x = cast_to(emitter, x, DataType::int64);
+  for (const auto& [axis, outputs, rule, before, after] : axes) {
+    Extents to = emitter.shape(x);
+    to[axis] = outputs;
+    x = emitter.emit(ExactWindow{axis, rule, kind, empty}, {x}, {emitter.type(x), to},
+                     {{1, size_of(to)}, {before, after}});
+  }
+  return cast_to(emitter, x, type);
 }
 
 /// Applies a window along any number of axes, with one step for every two. `empty` is the result
 /// where there is no tap.
 inline Id apply_window(Emitter& emitter, Id x, const std::vector<AxisWindow>& axes,
                        WindowKind kind = WindowKind::sum, float empty = 0) {
+  if (emitter.type(x) != DataType::float32)
+    return apply_exact_window(emitter, x, axes, kind, empty);
   for (std::size_t first = 0; first < axes.size(); first += 2) {
     Windowed step{{{}, kind, empty}};
     Extents to = emitter.shape(x);
