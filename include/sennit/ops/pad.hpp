@@ -96,6 +96,25 @@ inline void pad(Site& site) {
   site.give(x);
 }
 
+inline void center_crop_pad(Site& site) {
+  Id x = site.in(0);
+  const Axes axes = Site::axes(site.node().attributes.get("axes", iota(site.rank(x))), site.rank(x));
+  site.require_shape(1, {axes.size()});
+  const Extents wanted = site.extents(1);
+  const Id zero = site.scalar(0, site.type(x));
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const Extent extent = site.extent(x, axes[i]);
+    const Extent count = Site::require_count("shape", wanted[i], 0);
+    if (count <= extent) {
+      x = site.slice(x, axes[i], (extent - count) / 2, count);
+    } else {
+      const Extent before = (count - extent) / 2;
+      x = pad_with(site, x, axes[i], before, count - extent - before, zero);
+    }
+  }
+  site.give(x);
+}
+
 }  // namespace sennit::detail::rules
 
 namespace sennit::detail::operators {
@@ -106,5 +125,6 @@ inline constexpr Operator Pad{.name = "Pad",
                               .rule = rules::pad,
                               .inputs = 4,
                               .attributes = {{"mode", &pad_modes}, {"pads"}, {"value"}}};
+inline constexpr Operator CenterCropPad{.name = "CenterCropPad", .rule = rules::center_crop_pad, .inputs = 2, .attributes = {{"axes"}}};
 
 }  // namespace sennit::detail::operators

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include <sennit/ops/max_indices.hpp>
 #include <sennit/ops/reduce.hpp>
 #include <sennit/ops/window.hpp>
 #include <sennit/ops/window_axes.hpp>
@@ -55,20 +56,30 @@ inline AxisWindow pooling_window(const Site& site, const WindowAxis& axis, std::
   return {index, outputs, rule, axis.before, axis.after};
 }
 
-inline Id pool(Site& site, Id x, Pooling kind) {
+inline std::vector<WindowAxis> pooling_axes(const Site& site) {
   site.require_rank(0, 3);
   if (!site.given("kernel_shape")) fail({"kernel_shape is missing."});
+  return window_axes(site, site.counts("kernel_shape", site.rank(site.in(0)) - 2, 1, 1));
+}
+
+inline Id pool(Site& site, Id x, Pooling kind) {
   std::vector<AxisWindow> windows;
-  for (const WindowAxis& axis :
-       window_axes(site, site.counts("kernel_shape", site.rank(x) - 2, 1, 1)))
+  for (const WindowAxis& axis : pooling_axes(site))
     windows.push_back(pooling_window(site, axis, windows.size() + 2, kind));
   if (kind != Pooling::max) return apply_window(site, x, windows);
   return apply_window(site, x, windows, WindowKind::max, std::numeric_limits<float>::lowest());
 }
 
-template <Pooling Kind>
-void local_pool(Site& site) {
-  site.give(pool(site, site.real_input(0), Kind));
+inline void average_pool(Site& site) { site.give(pool(site, site.real_input(0), Pooling::mean)); }
+
+inline void max_pool(Site& site) {
+  const DataType type = site.type(site.in(0));
+  const bool is_narrow = is_integer(type) && value_bytes(type) <= 2;
+  const Id x = is_narrow ? cast_to(site, site.in(0), DataType::float32) : site.real_input(0);
+  const Id maxima = pool(site, x, Pooling::max);
+  site.give(cast_to(site, maxima, type));
+  if (site.node().outputs.size() == 2)
+    site.give(indices_of_maxima(site, x, maxima, pooling_axes(site), site.flag("storage_order")));
 }
 
 inline Axes spatial_axes(const Site& site) {
@@ -122,12 +133,12 @@ inline constexpr AttributeSchemas pooling_attributes = extended(
 
 inline constexpr Operator MaxPool{
     .name = "MaxPool",
-    .rule = rules::local_pool<rules::Pooling::max>,
-    .attributes = extended(pooling_attributes, {{"storage_order", &zero_or_one}}),
-    .note = "Without the output Indices"};
+    .rule = rules::max_pool,
+    .outputs = 2,
+    .attributes = extended(pooling_attributes, {{"storage_order", &zero_or_one}})};
 inline constexpr Operator AveragePool{
     .name = "AveragePool",
-    .rule = rules::local_pool<rules::Pooling::mean>,
+    .rule = rules::average_pool,
     .attributes = extended(pooling_attributes, {{"count_include_pad", &zero_or_one}})};
 inline constexpr Operator LpPool{.name = "LpPool",
                                  .rule = rules::lp_pool<false>,

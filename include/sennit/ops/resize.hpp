@@ -79,17 +79,18 @@ struct Interpolation {
                 1);
         continue;
       }
-      const std::size_t first = all.weights.size();
+      const auto part_of = [&](int64_t i) {
+        const bool is_excluded = excludes_outside && (i < 0 || i >= axis.inputs);
+        return is_excluded ? 0 : weight(std::abs(static_cast<double>(i) - x) * shrink);
+      };
+      const auto first = static_cast<int64_t>(std::ceil(x - radius));
+      const auto end = static_cast<int64_t>(std::floor(x + radius)) + 1;
       double total = 0;
-      for (auto i = static_cast<int64_t>(std::ceil(x - radius));
-           static_cast<double>(i) <= x + radius; ++i) {
-        const double part = weight(std::abs(static_cast<double>(i) - x) * shrink);
-        if (part == 0 || (excludes_outside && (i < 0 || i >= axis.inputs))) continue;
-        all.add(inside(static_cast<double>(i)), part);
-        total += part;
+      for (int64_t i = first; i < end; ++i) total += part_of(i);
+      for (int64_t i = first; i < end; ++i) {
+        const double part = part_of(i);
+        if (part != 0) all.add(inside(static_cast<double>(i)), part / total);
       }
-      for (float& part : std::span{all.weights}.subspan(first))
-        part = static_cast<float>(static_cast<double>(part) / total);
     }
   }
 };
@@ -102,22 +103,16 @@ inline void require_sane_scale(std::size_t axis, double scale, double outputs) {
 
 /// Returns the outputs of an axis that is resized by `scale`. `rounds` is true if the scale comes
 /// from another axis's size, and false if it was given as a float.
-inline Extent scaled_size(const Interpolation& how, std::size_t axis, Extent inputs, double scale,
+inline Extent scaled_size(std::size_t axis, Extent inputs, double scale,
                           bool rounds) {
   const double exact = scale * static_cast<double>(inputs.current());
   // A scale is a float, and so is its product.
   const double outputs =
       rounds ? std::round(exact) : std::floor(static_cast<double>(static_cast<float>(exact)));
   require_sane_scale(axis, scale, outputs);
-  if (how.coordinates == "align_corners" && !rounds && std::abs(exact - outputs) > 1e-6 * outputs) {
-    fail(
-        {"align_corners with a scale that gives no whole number of outputs is not supported, as "
-         "ONNX and ONNX Runtime disagree on it; give sizes."});
-  }
   // The usual scales, such as 2 and 0.25, have a formula, since their products are exact in float.
   const double steps = scale * 64;
-  if (!rounds && steps == std::floor(steps) &&
-      (how.coordinates != "align_corners" || scale == std::floor(scale))) {
+  if (!rounds && steps == std::floor(steps)) {
     const Extent fine = inputs * static_cast<int64_t>(steps);
     if (fine <= 1 << 24) return fine / 64;
   }
@@ -125,12 +120,25 @@ inline Extent scaled_size(const Interpolation& how, std::size_t axis, Extent inp
   return static_cast<int64_t>(outputs);
 }
 
+/// Applies a resize's windows to a tensor of any type. Interpolated integers are rounded to the
+/// nearest, and saturate.
+inline Id resample(Emitter& emitter, Id x, const std::vector<AxisWindow>& windows, bool copies,
+                   float outside) {
+  const DataType type = emitter.type(x);
+  const bool is_narrow = value_bytes(type) <= 2;
+  if (is_float(type) || windows.empty() || (copies && !is_narrow))
+    return apply_window(emitter, x, windows, WindowKind::sum, outside);
+  const Id reals = cast_to(emitter, x, is_narrow ? DataType::float32 : DataType::float64);
+  const Id y = apply_window(emitter, reals, windows, WindowKind::sum, outside);
+  return cast_to(emitter, copies ? y : map(emitter, {Function::round}, y), type);
+}
+
 /// Resizes the axes `which`. Either `scales` or `sizes` has a value for each of them, and `region`
 /// is empty or has two for each.
 inline void resize_to(Site& site, const Interpolation& how, const Axes& which,
                       std::vector<double> scales, const Extents& sizes,
                       const std::vector<double>& region) {
-  const Extents shape = site.shape(site.float_input(0));
+  const Extents shape = site.shape(site.in(0));
   if (scales.empty() == sizes.empty() || scales.size() + sizes.size() != which.size())
     fail({"either scales or sizes must be given, with ", which.size(), " values."});
   const std::string policy = site.text("keep_aspect_ratio_policy", "stretch");
@@ -157,7 +165,7 @@ inline void resize_to(Site& site, const Interpolation& how, const Axes& which,
         Extents{sizes[i], inputs}.pinned();
     }
     const Extent outputs =
-        takes_sizes ? sizes[i] : scaled_size(how, which[i], inputs, scales[i], keeps_aspect);
+        takes_sizes ? sizes[i] : scaled_size(which[i], inputs, scales[i], keeps_aspect);
     ResizeAxis axis{0, 0, scales[i], sizes.empty()};
     if (how.coordinates == "tf_crop_and_resize") {
       if (region.size() != 2 * which.size()) fail({"roi must have ", 2 * which.size(), " values."});
@@ -176,8 +184,7 @@ inline void resize_to(Site& site, const Interpolation& how, const Axes& which,
            how.add_taps(sized, taps);
          }});
   }
-  site.give(apply_window(site, site.in(0), windows, WindowKind::sum,
-                         site.number("extrapolation_value", 0)));
+  site.give(resample(site, site.in(0), windows, how.mode == "nearest", site.number("extrapolation_value", 0)));
 }
 
 inline void resize(Site& site) {
@@ -233,11 +240,10 @@ inline constexpr Operator Resize{
                    {"cubic_coeff_a"},
                    {"exclude_outside", &zero_or_one},
                    {"extrapolation_value"}},
-    .note = "float32"};
+    .note = "Interpolated integers are rounded to the nearest"};
 inline constexpr Operator Upsample{.name = "Upsample",
                                    .rule = rules::upsample,
                                    .inputs = 2,
-                                   .attributes = {{"mode", &upsample_modes}, {"scales"}},
-                                   .note = "float32"};
+                                   .attributes = {{"mode", &upsample_modes}, {"scales"}}};
 
 }  // namespace sennit::detail::operators
