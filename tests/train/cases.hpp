@@ -268,10 +268,56 @@ inline void add_loss_cases(Cases& all) {
       {{Ints{5, 3, 4}, {3}}, {Ints{2, 2, 0, -1, -1, -1, 0, 2, -1}, {3, 3}}});
 }
 
+inline void add_indexing_cases(Cases& all) {
+  const auto indices = [](Net& n, const Shape& values, const Shape& shape) {
+    return n.input({values, shape});
+  };
+  add_case(all, "GatherElements", [&](Net& n) {
+    return n("GatherElements", {n.parameter({3, 4}), indices(n, {1, 1, -1, 0, 2, 0}, {2, 3})},
+             {{"axis", 1}});
+  });
+  add_case(all, "GatherND", [&](Net& n) {
+    return n("GatherND", {n.parameter({2, 3, 4}), indices(n, {2, 2, 0, -1}, {2, 2, 1})},
+             {{"batch_dims", 1}});
+  });
+  for (const std::string reduction : {"none", "add", "mul", "max", "min", "mean"}) {
+    add_case(all, "ScatterElements " + reduction, [&](Net& n) {
+      return n("ScatterElements",
+               {n.parameter({3, 4}), indices(n, {1, 1, -1, 0, 2, 0}, {2, 3}),
+                n.parameter({2, 3}, 0.02F)},
+               {{"axis", 1}, {"reduction", reduction}});
+    });
+    add_case(all, "ScatterND " + reduction, [&](Net& n) {
+      return n("ScatterND",
+               {n.parameter({4, 3}), indices(n, {2, 0, -2}, {3, 1}), n.parameter({3, 3}, 0.02F)},
+               {{"reduction", reduction}});
+    });
+  }
+  const Tensor with_zeros{Floats{0.5F, 0, -1.5F, 0, 2, 0.75F, 1, -2, 0, 0.5F, 1.25F, -1}, {3, 4}};
+  add_case(all, "ScatterND of zero factors", [&](Net& n) {
+    return n("ScatterND",
+             {n.graph.parameter("table", with_zeros), indices(n, {0, 0, 1}, {3, 1}),
+              n.graph.parameter("updates", with_zeros)},
+             {{"reduction", std::string{"mul"}}});
+  });
+  for (const std::string op : {"CumSum", "CumProd"}) {
+    for (int flags = 0; flags < 4; ++flags) {
+      add_case(all, op + ' ' + std::to_string(flags), [&](Net& n) {
+        return n(op, {n.graph.parameter("x", with_zeros), n.list({1})},
+                 {{"exclusive", flags % 2}, {"reverse", flags / 2}});
+      });
+    }
+  }
+  add_case(all, "LogCumSumExp", [](Net& n) { return n("LogCumSumExp", {n.parameter({5, 3})}); });
+  add_case(all, "TopK", [](Net& n) {
+    return n("TopK", {n.parameter({2, 7, 3}), n.list({3})}, {{"axis", 1}});
+  });
+}
+
 inline Cases gradient_cases() {
   Cases all;
-  for (const auto add : {add_elementwise_cases, add_movement_cases, add_layer_cases,
-                         add_recurrent_cases, add_loss_cases})
+  for (const auto add : {add_elementwise_cases, add_movement_cases, add_indexing_cases,
+                         add_layer_cases, add_recurrent_cases, add_loss_cases})
     add(all);
   return all;
 }

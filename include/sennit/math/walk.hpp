@@ -13,6 +13,14 @@
 
 namespace sennit::detail {
 
+/// Converts a row-major index to a coordinate along each axis.
+inline Shape place_in(std::span<const int64_t> shape, int64_t index) {
+  Shape place(shape.size());
+  for (std::size_t axis = shape.size(); axis-- > 0; index /= shape[axis])
+    place[axis] = index % shape[axis];
+  return place;
+}
+
 /// Some rows of values in each of `N` tensors.
 template <std::size_t N>
 struct Block {

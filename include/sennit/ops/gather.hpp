@@ -5,7 +5,7 @@
 #include <optional>
 #include <span>
 
-#include <sennit/plan/site.hpp>
+#include <sennit/ops/indices.hpp>
 
 namespace sennit::detail {
 
@@ -13,45 +13,49 @@ namespace sennit::detail {
 class GatherRows {
  public:
   GatherRows() = default;
-  GatherRows(const Strided& data, const Strided& indices, std::size_t axis)
+  GatherRows(const Strided& data, const Strided& indices, std::size_t axis, bool is_checked)
       : outer_(size_of(std::span{data.shape}.first(axis))),
-        extent_(data.shape[axis]),
         row_bytes_(size_of(std::span{data.shape}.subspan(axis + 1)) * value_bytes(data.type)),
         count_(size_of(indices.shape)),
-        wide_(indices.type == DataType::int64) {}
+        indices_{indices.shape, indices.type == DataType::int64, {data.shape[axis]}},
+        is_checked_(is_checked) {}
 
   void run(Context& context, const Operands& operands) const {
-    const auto index_at = [&](int64_t i) -> int64_t {
-      return wide_ ? operands.at<int64_t>(1)[i] : operands.at<std::int32_t>(1)[i];
-    };
-    for (int64_t i = 0; i < count_; ++i) {
-      if (index_at(i) >= -extent_ && index_at(i) < extent_) continue;
-      fail(
-          {"an index is ", index_at(i), ", but must be from ", -extent_, " to ", extent_ - 1, "."});
-    }
+    if (!is_checked_) indices_.require_in_range(operands.addresses[1]);
     const int64_t rows = outer_ * count_;
     const int64_t tiles = std::min(rows, ceil_div(rows * row_bytes_, 32768));
-    run_tiles(context, tiles, rows * row_bytes_ / 2, [&](int64_t tile) {
+    run_tiles(context, tiles, rows * (row_bytes_ / 2 + 2), [&](int64_t tile) {
       const Range mine = share(rows, tiles, tile);
-      int64_t outer = mine.begin / count_;
-      for (int64_t row = mine.begin, i = mine.begin % count_; row < mine.end; ++row) {
-        const int64_t index = index_at(i) + (index_at(i) < 0 ? extent_ : 0);
-        std::memcpy(operands.at<std::byte>(2) + row * row_bytes_,
-                    operands.at<std::byte>(0) + (outer * extent_ + index) * row_bytes_,
-                    to_size(row_bytes_));
-        if (++i < count_) continue;
-        i = 0;
-        ++outer;
-      }
+      if (row_bytes_ == 4) return copy<4>(mine, operands);
+      row_bytes_ == 8 ? copy<8>(mine, operands) : copy<0>(mine, operands);
     });
   }
 
  private:
+  /// Copies some of the output's rows. `Bytes` is a row's size, or 0 for any size: a copy of a
+  /// constant size needs no call.
+  template <int64_t Bytes>
+  void copy(Range rows, const Operands& operands) const {
+    const int64_t bytes = Bytes > 0 ? Bytes : row_bytes_;
+    const int64_t extent = indices_.extents[0];
+    const std::byte* indices = operands.addresses[1];
+    const std::byte* table = operands.addresses[0] + rows.begin / count_ * extent * bytes;
+    std::byte* to = operands.addresses[2];
+    for (int64_t row = rows.begin, i = rows.begin % count_; row < rows.end; ++row) {
+      const int64_t index = indices_.at(indices, i);
+      std::memcpy(to + row * bytes, table + (index < 0 ? index + extent : index) * bytes,
+                  to_size(bytes));
+      if (++i < count_) continue;
+      i = 0;
+      table += extent * bytes;
+    }
+  }
+
   int64_t outer_ = 0;
-  int64_t extent_ = 0;
   int64_t row_bytes_ = 0;
   int64_t count_ = 0;
-  bool wide_ = false;
+  IndexList indices_;
+  bool is_checked_ = false;
 };
 
 struct Gather final : Primitive {
@@ -81,8 +85,8 @@ struct Gather final : Primitive {
   }
 
   [[nodiscard]] std::unique_ptr<Operation> make_kernel(const KernelSite& /*site*/) const override {
-    return operation_from([along = axis](const StepShapes& shapes) {
-      return GatherRows{shapes.inputs[0], shapes.inputs[1], along};
+    return operation_from([along = axis, checked = is_checked](const StepShapes& shapes) {
+      return GatherRows{shapes.inputs[0], shapes.inputs[1], along, checked};
     });
   }
 };
@@ -93,6 +97,17 @@ inline Id gather_along(Emitter& emitter, Id x, Id indices, std::size_t axis,
   const Extents to =
       joined(joined(from.part(0, axis), emitter.shape(indices)), from.from(axis + 1));
   return emitter.emit(Gather{axis, is_checked}, {x, indices}, {emitter.type(x), to});
+}
+
+/// Returns the values of `x` at `addresses`, in their shape.
+inline Id gather_at(Emitter& emitter, Id x, const Addresses& addresses) {
+  const Id table = as_table(emitter, x, addresses.axes);
+  return emitter.reshape(gather_along(emitter, table, addresses.rows, 0, true), addresses.shape);
+}
+
+/// `output[i, j, k] = x[i, indices[i, j, k], k]` if `axis` is 1, and likewise for any other.
+inline Id take_along_axis(Emitter& emitter, Id x, Id indices, std::size_t axis) {
+  return gather_at(emitter, x, address_elements(emitter, x, indices, axis));
 }
 
 namespace rules {
@@ -111,6 +126,17 @@ inline void gather(Site& site) {
   site.give(site.reshape(part, joined(shape.part(0, axis), shape.from(axis + 1))));
 }
 
+inline void gather_elements(Site& site) {
+  const std::size_t axis = Site::axis(site.integer("axis", 0), site.rank(site.in(0)));
+  site.give(take_along_axis(site, site.in(0), site.index_input(1), axis));
+}
+
+inline void gather_slices(Site& site) {
+  const Id x = site.in(0);
+  site.give(gather_at(site, x,
+                      address_slices(site, x, site.index_input(1), site.integer("batch_dims", 0))));
+}
+
 }  // namespace rules
 }  // namespace sennit::detail
 
@@ -118,5 +144,11 @@ namespace sennit::detail::operators {
 
 inline constexpr Operator Gather{
     .name = "Gather", .rule = rules::gather, .inputs = 2, .attributes = {{"axis"}}};
+inline constexpr Operator GatherElements{.name = "GatherElements",
+                                         .rule = rules::gather_elements,
+                                         .inputs = 2,
+                                         .attributes = {{"axis"}}};
+inline constexpr Operator GatherND{
+    .name = "GatherND", .rule = rules::gather_slices, .inputs = 2, .attributes = {{"batch_dims"}}};
 
 }  // namespace sennit::detail::operators

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <numeric>
 #include <span>
 
@@ -13,6 +14,15 @@
 #include <sennit/plan/kernel.hpp>
 
 namespace sennit::detail {
+
+/// Copies `bytes` bytes, at least one, on the team.
+inline void copy_in_tiles(Context& context, std::byte* to, const std::byte* from, int64_t bytes) {
+  constexpr int64_t tile_bytes = 32768;
+  run_tiles(context, ceil_div(bytes, tile_bytes), bytes / 2, [&](int64_t tile) {
+    const int64_t first = tile * tile_bytes;
+    std::memcpy(to + first, from + first, to_size(std::min(tile_bytes, bytes - first)));
+  });
+}
 
 /// The walk of an output and `N - 1` inputs. The first input stands in for those that are missing.
 template <std::size_t N>

@@ -9,16 +9,9 @@
 
 #include <sennit/core/float_class.hpp>
 #include <sennit/graph/custom_operator.hpp>
+#include <sennit/math/walk.hpp>
 
 namespace sennit::detail {
-
-/// Converts a row-major index to a coordinate along each axis.
-inline Shape place_in(std::span<const int64_t> shape, int64_t index) {
-  Shape place(shape.size());
-  for (std::size_t axis = shape.size(); axis-- > 0; index /= shape[axis])
-    place[axis] = index % shape[axis];
-  return place;
-}
 
 /// Returns the error message for a value that is out of range, at the row-major `index`.
 inline std::string out_of_range(const char* what, std::span<const int64_t> shape, int64_t index,
