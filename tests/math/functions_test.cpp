@@ -62,6 +62,16 @@ double definition(Function function, double x, double y, double z) {
     case erf: return 1 - std::erfc(x);
     case sin: return std::sin(x);
     case cos: return std::cos(x);
+    case tan: return std::sin(x) / std::cos(x);
+    case asin: return std::atan2(x, std::sqrt(1 - x * x));
+    case acos: return std::atan2(std::sqrt(1 - x * x), x);
+    case atan: return std::atan2(x, 1.0);
+    case sinh: return (std::exp(x) - std::exp(-x)) / 2;
+    case cosh: return (std::exp(x) + std::exp(-x)) / 2;
+    case asinh: return std::log(x + std::sqrt(x * x + 1));
+    case acosh: return std::log(x + std::sqrt(x * x - 1));
+    case atanh: return std::log((1 + x) / (1 - x)) / 2;
+    case log1p: return std::log(1 + x);
     case clamp: return std::clamp(x, a, b);
     case leaky_relu: return std::max(x, 0.0) + a * std::min(x, 0.0);
     case prelu: return x >= 0 ? x : x * y;
@@ -91,6 +101,11 @@ double definition(Function function, double x, double y, double z) {
     case logical_or: return truth(x != 0 || y != 0);
     case logical_xor: return truth((x == 0) != (y == 0));
     case logical_not: return truth(x == 0);
+    case bitwise_and: return static_cast<int>(x) & static_cast<int>(y);
+    case bitwise_or: return static_cast<int>(x) | static_cast<int>(y);
+    case bitwise_xor: return static_cast<int>(x) ^ static_cast<int>(y);
+    case shift_left: return y < 0 ? 0 : x * std::exp2(y);
+    case shift_right: return y < 0 ? -truth(x < 0) : std::floor(x / std::exp2(y));
     case where: return x == 0 ? z : y;
   }
   throw Error{"the function has no definition"};

@@ -314,10 +314,46 @@ inline void add_indexing_cases(Cases& all) {
   });
 }
 
+inline void add_inverse_and_hyperbolic_cases(Cases& all) {
+  for (const std::string op : {"Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Atanh", "Expm1", "Log1p"})
+    add_case(all, op, [&](Net& n) { return n(op, {n("Mul", {n.parameter({21}), n.scalar(0.8F)})}); });
+  add_case(all, "Acosh", [](Net& n) { return n("Acosh", {n.parameter({9}, 2.25F)}); });
+}
+
+/// Operators whose gradients follow from the steps that they are made of.
+inline void add_composed_cases(Cases& all) {
+  add_case(all, "Mod with the divisor's sign", [](Net& n) {
+    return n("Mod", {n.parameter({6}, -7), n.parameter({1}, 3.2F)});
+  });
+  for (const int p : {1, 2}) {
+    add_case(all, "LpNormalization " + std::to_string(p), [&](Net& n) {
+      return n("LpNormalization", {n.parameter({3, 5})}, {{"p", p}});
+    });
+  }
+  add_case(all, "MeanVarianceNormalization", [](Net& n) {
+    return n("MeanVarianceNormalization", {n.parameter({2, 2, 2, 3})});
+  });
+  add_case(all, "ReverseSequence", [](Net& n) {
+    return n("ReverseSequence", {n.parameter({4, 2, 3}), n.input(list_of({3, 2}))});
+  });
+  add_case(all, "OneHot", [](Net& n) {
+    return n("OneHot", {n.input(list_of({2, 7, -1})), n.list({4}), n.parameter({2})});
+  });
+  for (const std::string op : {"NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"}) {
+    add_case(all, op, [&](Net& n) {
+      return n(op, {n.parameter({2, 4, 3}), n.input({Shape{0, 3, -100, 1, 1, 2}, {2, 3}}), n.parameter({4}, 1.2F)},
+               {{"ignore_index", -100}});
+    });
+  }
+  add_case(all, "GroupedMatMul", [](Net& n) {
+    return n("GroupedMatMul", {n.parameter({3, 4}), n.parameter({3, 4, 2}),
+                               n.input({Shape{0, 2, 1, 1, 2, 0}, {3, 2}}), n.parameter({3, 2})});
+  });
+}
+
 inline Cases gradient_cases() {
   Cases all;
-  for (const auto add : {add_elementwise_cases, add_movement_cases, add_indexing_cases,
-                         add_layer_cases, add_recurrent_cases, add_loss_cases})
+  for (const auto add : {add_elementwise_cases, add_movement_cases, add_layer_cases, add_recurrent_cases, add_loss_cases, add_indexing_cases, add_inverse_and_hyperbolic_cases, add_composed_cases})
     add(all);
   return all;
 }

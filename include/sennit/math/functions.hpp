@@ -57,6 +57,11 @@ inline int64_t apply(const Map& map, int64_t x, int64_t y, int64_t z) {
     case modulo: return y == -1 ? 0 : x % y != 0 && (x < 0) != (y < 0) ? x % y + y : x % y;
     case negate: return static_cast<int64_t>(-a);
     case abs: return x < 0 ? static_cast<int64_t>(-a) : x;
+    case bitwise_and: return x & y;
+    case bitwise_or: return x | y;
+    case bitwise_xor: return x ^ y;
+    case shift_left: return b < 64 ? static_cast<int64_t>(a << b) : 0;
+    case shift_right: return x >> (b < 64 ? b : 63);
     case power: {
       if (y < 0 && x == 0) fail({"an integer zero is raised to a negative power."});
       if (y < 0) return x == 1 ? 1 : x == -1 ? 1 - 2 * (y & 1) : 0;
@@ -69,13 +74,16 @@ inline int64_t apply(const Map& map, int64_t x, int64_t y, int64_t z) {
   }
 }
 
-/// Applies a function to unsigned integers. Most give the same bits as on signed ones.
+/// Applies a function to unsigned integers. Most give the same bits as on signed ones. The exponent
+/// of a power counts as signed.
 inline std::uint64_t apply(const Map& map, std::uint64_t x, std::uint64_t y, std::uint64_t z) {
   using enum Function;
   const Function function = map.function;
   if (function == abs || function == prelu) return x;
   if (function == divide && y != 0) return x / y;
   if ((function == modulo || function == remainder) && y != 0) return x % y;
+  if (function == shift_right) return y < 64 ? x >> y : 0;
+  if (function == power && static_cast<int64_t>(y) < 0 && x > 1) return 0;
   if (function == sign) return x != 0 ? 1 : 0;
   if (has_trait(function, Trait::selects)) return apply_either(map, x, y, z);
   return static_cast<std::uint64_t>(

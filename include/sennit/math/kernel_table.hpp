@@ -73,6 +73,12 @@ struct Terms {
   int64_t y_step = 0;
 };
 
+enum class Distribution {
+  uniform,       ///< Floats from 0 to below 1, in steps of 2^-24.
+  wide_uniform,  ///< Doubles from 0 to below 1, in steps of 2^-53.
+  normal,        ///< Floats of mean 0 and variance 1.
+};
+
 struct OpKernels {
   /// Applies an element-wise function. The output's columns must be contiguous, and each input's
   /// contiguous or repeated.
@@ -82,6 +88,9 @@ struct OpKernels {
   double (*sum_row)(const Terms& terms, int64_t count);
   /// Returns the largest of `count` values, or NaN if any is NaN. `count` must be at least 1.
   float (*largest_in_row)(const float* values, int64_t count);
+  /// Writes the values at `places` of the random sequence that `key` stands for, into the array
+  /// that starts at `to`. The first place must be a multiple of 16.
+  void (*draw)(Distribution distribution, std::uint64_t key, Range places, std::byte* to);
 };
 
 }  // namespace sennit::detail

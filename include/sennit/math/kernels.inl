@@ -57,6 +57,7 @@ inline void map_any(const Map& map, const Block<4>& block, const MapTensors& ten
     refuse_function(map.function, "for vectors");
 }
 
+#include <sennit/math/random.inl>
 #include <sennit/math/sums.inl>
 #include <sennit/math/window.inl>
 
@@ -66,4 +67,5 @@ inline constexpr OpKernels op_table{
      window_row<WindowKind::chosen>},
     add_columns,
     sum_row,
-    largest_in_row};
+    largest_in_row,
+    draw_values};

@@ -27,9 +27,19 @@ template <class T> SENNIT_INLINE T sqrt_of(T x) { return std::sqrt(x); }
 template <class T> SENNIT_INLINE T exp_of(T x) { return std::exp(x); }
 template <class T> SENNIT_INLINE T expm1_of(T x) { return std::expm1(x); }
 template <class T> SENNIT_INLINE T full_log_of(T x) { return std::log(x); }
+template <class T> SENNIT_INLINE T log1p_of(T x) { return std::log1p(x); }
 template <class T> SENNIT_INLINE T erf_of(T x) { return std::erf(x); }
 template <class T> SENNIT_INLINE T sin_of(T x) { return std::sin(x); }
 template <class T> SENNIT_INLINE T cos_of(T x) { return std::cos(x); }
+template <class T> SENNIT_INLINE T tan_of(T x) { return std::tan(x); }
+template <class T> SENNIT_INLINE T asin_of(T x) { return std::asin(x); }
+template <class T> SENNIT_INLINE T acos_of(T x) { return std::acos(x); }
+template <class T> SENNIT_INLINE T atan_of(T x) { return std::atan(x); }
+template <class T> SENNIT_INLINE T sinh_of(T x) { return std::sinh(x); }
+template <class T> SENNIT_INLINE T cosh_of(T x) { return std::cosh(x); }
+template <class T> SENNIT_INLINE T asinh_of(T x) { return std::asinh(x); }
+template <class T> SENNIT_INLINE T acosh_of(T x) { return std::acosh(x); }
+template <class T> SENNIT_INLINE T atanh_of(T x) { return std::atanh(x); }
 template <class T> SENNIT_INLINE T tanh_of(T x) { return std::tanh(x); }
 template <class T> SENNIT_INLINE T full_sigmoid_of(T x) { return 1 / (1 + std::exp(-x)); }
 template <class T> SENNIT_INLINE T full_silu_of(T x) { return x / (1 + std::exp(-x)); }
@@ -45,6 +55,13 @@ SENNIT_INLINE T smaller_of(T x, T y) {
 template <class T>
 SENNIT_INLINE T larger_of(T x, T y) {
   return x > y || x != x ? x : y;  // NOLINT(misc-redundant-expression): a NaN
+}
+
+/// Returns the rest of `x / y` with the sign of `y`, which a rest of zero has too.
+template <class T>
+SENNIT_INLINE T modulo_of(T x, T y) {
+  const T rest = std::fmod(x, y);
+  return rest == 0 ? std::copysign(rest, y) : (rest < 0) != (y < 0) ? rest + y : rest;
 }
 
 /// Rounds a tie to the even integer, whatever the rounding mode.

@@ -67,7 +67,8 @@ inline void shrink(Site& site) {
   if (is_float(site.type(x))) return site.give(map(site, function, x));
   // Integers are shrunk as real numbers, and then rounded toward zero.
   const Id shrunk = map(site, function, cast_to(site, x, DataType::float64));
-  site.give(cast_to(site, cast_to(site, shrunk, DataType::int64), site.type(x)));
+  const DataType whole = site.type(x) == DataType::uint64 ? DataType::uint64 : DataType::int64;
+  site.give(cast_to(site, cast_to(site, shrunk, whole), site.type(x)));
 }
 
 inline void hard_sigmoid(Site& site) {
@@ -111,6 +112,17 @@ inline constexpr Operator Round{.name = "Round", .rule = rules::float_function<F
 inline constexpr Operator Erf{.name = "Erf", .rule = rules::float_function<Function::erf>};
 inline constexpr Operator Sin{.name = "Sin", .rule = rules::float_function<Function::sin>};
 inline constexpr Operator Cos{.name = "Cos", .rule = rules::float_function<Function::cos>};
+inline constexpr Operator Tan{.name = "Tan", .rule = rules::float_function<Function::tan>};
+inline constexpr Operator Asin{.name = "Asin", .rule = rules::float_function<Function::asin>};
+inline constexpr Operator Acos{.name = "Acos", .rule = rules::float_function<Function::acos>};
+inline constexpr Operator Atan{.name = "Atan", .rule = rules::float_function<Function::atan>};
+inline constexpr Operator Sinh{.name = "Sinh", .rule = rules::float_function<Function::sinh>};
+inline constexpr Operator Cosh{.name = "Cosh", .rule = rules::float_function<Function::cosh>};
+inline constexpr Operator Asinh{.name = "Asinh", .rule = rules::float_function<Function::asinh>};
+inline constexpr Operator Acosh{.name = "Acosh", .rule = rules::float_function<Function::acosh>};
+inline constexpr Operator Atanh{.name = "Atanh", .rule = rules::float_function<Function::atanh>};
+inline constexpr Operator Expm1{.name = "Expm1", .rule = rules::float_function<Function::expm1>};
+inline constexpr Operator Log1p{.name = "Log1p", .rule = rules::float_function<Function::log1p>};
 inline constexpr Operator Softplus{.name = "Softplus",
                                    .rule = rules::float_function<Function::softplus>};
 inline constexpr Operator Softsign{.name = "Softsign",

@@ -33,6 +33,14 @@ inline Id exponent_for_doubles(Emitter& emitter, Id y) {
   return map(emitter, Function::add, clamped, map(emitter, Function::remainder, excess, number(2)));
 }
 
+/// Brings uint64 exponents into the range of int64. Past 2^62, a power that wraps around in 64 bits
+/// repeats with the period 2^62.
+inline Id signed_exponent(Emitter& emitter, Id y) {
+  const Id period = emitter.scalar(int64_t{1} << 62, DataType::uint64);
+  const Id reduced = map(emitter, Function::add, map(emitter, Function::modulo, y, period), period);
+  return cast_to(emitter, map(emitter, Function::minimum, y, reduced), DataType::int64);
+}
+
 inline void power(Site& site) {
   const Id x = site.number_input(0);
   Id y = site.number_input(1);
@@ -42,6 +50,7 @@ inline void power(Site& site) {
   }
   if (!is_float(site.type(x)) && is_float(site.type(y)))
     return site.give(integer_to_float_power(site, x, y));
+  if (site.type(y) == DataType::uint64) y = signed_exponent(site, y);
   if (is_float(site.type(x)) && site.type(y) == DataType::int64) y = exponent_for_doubles(site, y);
   site.give(map(site, {Function::power}, {x, y}, site.type(x)));
 }
@@ -92,7 +101,6 @@ inline void reciprocal(Site& site) {
 
 inline void mod(Site& site) {
   const Id x = site.number_input(0);
-  if (is_float(site.type(x)) && !site.flag("fmod")) fail({"fmod is 0, but must be 1 for floats."});
   site.give(map(site, site.flag("fmod") ? Function::remainder : Function::modulo, x, site.in(1)));
 }
 

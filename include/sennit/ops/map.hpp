@@ -124,6 +124,14 @@ inline Id cast_to(Emitter& emitter, Id x, DataType to) {
   return emitter.type(x) == to ? x : map(emitter, {Function::cast}, {x}, to);
 }
 
+/// Returns the type that a node's attribute `dtype` names, or `otherwise` if it has none.
+inline DataType dtype_attribute(const Site& site, DataType otherwise) {
+  const int64_t code = site.integer("dtype", onnx_code(otherwise));
+  const std::optional<DataType> type = type_from_onnx(code);
+  if (!type) fail(ErrorCode::unsupported, {"dtype is ", code, ", which is no type of a tensor here."});
+  return *type;
+}
+
 /// Casts integers of up to 32 bits to int64, for a kernel that is compiled for few types.
 inline Id with_wide_integers(Emitter& emitter, Id x) {
   const DataType type = emitter.type(x);

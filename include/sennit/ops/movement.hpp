@@ -130,8 +130,10 @@ inline void space_to_depth(Site& site) {
   const Extents s = site.shape(site.in(0));
   const int64_t block = Site::require_count("blocksize", site.integer("blocksize"), 1);
   const Id apart = site.reshape(site.in(0), {s[0], s[1], s[2] / block, block, s[3] / block, block});
+  const Shape order =
+      site.text("mode", "DCR") == "DCR" ? Shape{0, 2, 4, 3, 5, 1} : Shape{0, 2, 4, 1, 3, 5};
   const Id pixels =
-      site.reshape(site.permute(apart, {0, 2, 4, 3, 5, 1}),
+      site.reshape(site.permute(apart, order),
                    {s[0], s[2] / block, s[3] / block, size_of(Extents{block, block, s[1]})});
   site.give(site.permute(pixels, {0, 3, 1, 2}));
 }
@@ -196,7 +198,7 @@ inline constexpr Operator DepthToSpace{.name = "DepthToSpace",
                                        .rule = rules::depth_to_space,
                                        .attributes = {{"blocksize"}, {"mode", &depth_orders}}};
 inline constexpr Operator SpaceToDepth{
-    .name = "SpaceToDepth", .rule = rules::space_to_depth, .attributes = {{"blocksize"}}};
+    .name = "SpaceToDepth", .rule = rules::space_to_depth, .attributes = {{"blocksize"}, {"mode", &depth_orders}}};
 inline constexpr Operator SennitCrop{.name = "sennit.Crop",
                                      .rule = rules::crop,
                                      .inputs = 2,

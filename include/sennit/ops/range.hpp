@@ -66,6 +66,17 @@ struct Sequence final : Primitive {
   };
 };
 
+/// Returns an int64 tensor that holds 0, 1, 2 and so on, in row-major order.
+inline Id numbered_from_zero(Emitter& emitter, const Extents& shape) {
+  return emitter.emit(Sequence{}, {}, {DataType::int64, shape}, {.arguments = {0, 1}});
+}
+
+/// Returns each column's number minus each row's, for a matrix of these extents.
+inline Id diagonal_numbers(Emitter& emitter, Extent rows, Extent columns) {
+  const Id across = numbered_from_zero(emitter, {columns});
+  return map(emitter, Function::subtract, across, numbered_from_zero(emitter, {rows, 1}));
+}
+
 namespace rules {
 
 /// The number of values from `start` up to or down to `limit`, or 2^63 - 1 if there are more.
@@ -116,11 +127,7 @@ inline void triangle(Site& site) {
   site.require_rank(0, 2);
   const Id x = site.in(0);
   const Extents shape = site.shape(x);
-  const auto count_up = [&](const Extents& extents) {
-    return site.emit(Sequence{}, {}, {DataType::int64, extents}, {.arguments = {0, 1}});
-  };
-  const Id diagonal = map(site, Function::subtract, count_up({shape.back()}),
-                          count_up({shape[shape.size() - 2], 1}));
+  const Id diagonal = diagonal_numbers(site, shape[shape.size() - 2], shape.back());
   const Id k = site.has(1) ? site.reshape(site.in(1), {}) : site.scalar(0, DataType::int64);
   site.require_same_type(diagonal, k);
   const bool upper = site.flag("upper", true);

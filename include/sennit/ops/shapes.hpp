@@ -104,15 +104,6 @@ inline void constant_of_shape(Site& site) {
   site.give(site.broadcast(site.reshape(value, {}), site.extents(0)));
 }
 
-inline void dropout(Site& site) {
-  const bool drops = site.has(2) && site.known_scalar<int64_t>(2) != 0 &&
-                     (!site.has(1) || site.known_scalar<double>(1) != 0);
-  if (drops) fail({"training_mode is true, which is not supported."});
-  site.give(site.in(0));
-  if (site.node().outputs.size() > 1)
-    site.give(site.filled(1, {DataType::boolean, site.shape(site.in(0))}));
-}
-
 inline std::string lacks_branches(const GraphNode& node) {
   return node.branches.size() != 2 ? "no branches" : "";
 }
@@ -122,12 +113,6 @@ inline std::string lacks_branches(const GraphNode& node) {
 namespace sennit::detail::operators {
 
 inline constexpr Operator Identity{.name = "Identity", .rule = rules::identity};
-inline constexpr Operator Dropout{.name = "Dropout",
-                                  .rule = rules::dropout,
-                                  .inputs = 3,
-                                  .outputs = 2,
-                                  .attributes = {{"ratio"}, {"seed"}},
-                                  .note = "Not in training mode"};
 inline constexpr Operator Reshape{.name = "Reshape",
                                   .rule = rules::reshape,
                                   .inputs = 2,

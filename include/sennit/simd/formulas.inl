@@ -27,6 +27,7 @@ SENNIT_INLINE V result_of(V x, [[maybe_unused]] V y, [[maybe_unused]] V z, [[may
   else if constexpr (F == multiply) return x * y;
   else if constexpr (F == divide) return x / y;
   else if constexpr (F == multiply_add) return at_most(at_least(x * y + z, alpha), beta);
+  else if constexpr (F == modulo) return modulo_of(x, y);
   else if constexpr (F == remainder) return remainder_of(x, y);
   else if constexpr (F == minimum) return smaller_of(x, y);
   else if constexpr (F == maximum) return larger_of(x, y);
@@ -38,9 +39,19 @@ SENNIT_INLINE V result_of(V x, [[maybe_unused]] V y, [[maybe_unused]] V z, [[may
   else if constexpr (F == exp) return exp_of(x);
   else if constexpr (F == expm1) return expm1_of(x);
   else if constexpr (F == log) return full_log_of(x);
+  else if constexpr (F == log1p) return log1p_of(x);
   else if constexpr (F == erf) return erf_of(x);
   else if constexpr (F == sin) return sin_of(x);
   else if constexpr (F == cos) return cos_of(x);
+  else if constexpr (F == tan) return tan_of(x);
+  else if constexpr (F == asin) return asin_of(x);
+  else if constexpr (F == acos) return acos_of(x);
+  else if constexpr (F == atan) return atan_of(x);
+  else if constexpr (F == sinh) return sinh_of(x);
+  else if constexpr (F == cosh) return cosh_of(x);
+  else if constexpr (F == asinh) return asinh_of(x);
+  else if constexpr (F == acosh) return acosh_of(x);
+  else if constexpr (F == atanh) return atanh_of(x);
   else if constexpr (F == clamp) return at_most(at_least(x, alpha), beta);
   else if constexpr (F == leaky_relu) return x < V{} ? x * alpha : x;
   else if constexpr (F == prelu) return x < V{} ? x * y : x;

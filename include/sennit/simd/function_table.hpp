@@ -38,9 +38,19 @@ enum class Function {
   exp,
   expm1,
   log,
+  log1p,
   erf,
   sin,
   cos,
+  tan,
+  asin,
+  acos,
+  atan,
+  sinh,
+  cosh,
+  asinh,
+  acosh,
+  atanh,
   clamp,       ///< x, clamped from alpha to beta.
   leaky_relu,  ///< alpha x where x is negative, or else x.
   prelu,       ///< x y where x is negative, or else x.
@@ -70,6 +80,12 @@ enum class Function {
   logical_or,
   logical_xor,
   logical_not,
+  bitwise_and,
+  bitwise_or,
+  bitwise_xor,
+  /// The shifts move x by y bits. A count that is negative or too large moves all bits out.
+  shift_left,
+  shift_right,  ///< Fills with the sign bit of a signed x.
   where,  ///< y where x is not 0, or else z.
 };
 
@@ -125,7 +141,7 @@ constexpr FunctionRow find_function_row(Function function) {
     case multiply: return {"multiply", 2, kernels | integer | cell | keeps_tiny, 11};
     case divide: return {"divide", 2, kernels | integer | cell, 12};
     case multiply_add: return {"multiply_add", 3, kernels | keeps_tiny};
-    case modulo: return {"modulo", 2, integer};
+    case modulo: return {"modulo", 2, floating | integer};
     case remainder: return {"remainder", 2, floating | integer};
     case minimum: return {"minimum", 2, kernels | any_type | cell | keeps_tiny, 13};
     case maximum: return {"maximum", 2, kernels | any_type | cell | keeps_tiny, 14};
@@ -137,9 +153,19 @@ constexpr FunctionRow find_function_row(Function function) {
     case exp: return {"exp", 1, kernels | cell | elementary, 17};
     case expm1: return {"expm1", 1, floating | cell | elementary, 18};
     case log: return {"log", 1, floating | device | cell | elementary, 19};
+    case log1p: return {"log1p", 1, floating | elementary};
     case erf: return {"erf", 1, floating | device | elementary};
     case sin: return {"sin", 1, floating | elementary};
     case cos: return {"cos", 1, floating | elementary};
+    case tan: return {"tan", 1, floating | elementary};
+    case asin: return {"asin", 1, floating | elementary};
+    case acos: return {"acos", 1, floating | elementary};
+    case atan: return {"atan", 1, floating | elementary};
+    case sinh: return {"sinh", 1, floating | elementary};
+    case cosh: return {"cosh", 1, floating | elementary};
+    case asinh: return {"asinh", 1, floating | elementary};
+    case acosh: return {"acosh", 1, floating | elementary};
+    case atanh: return {"atanh", 1, floating | elementary};
     case clamp: return {"clamp", 1, kernels | epilogue | keeps_tiny};
     case leaky_relu: return {"leaky_relu", 1, kernels | epilogue | keeps_tiny};
     case prelu: return {"prelu", 2, kernels | integer | keeps_tiny};
@@ -169,6 +195,11 @@ constexpr FunctionRow find_function_row(Function function) {
     case logical_or: return {"logical_or", 2, any_type | mask};
     case logical_xor: return {"logical_xor", 2, any_type | mask};
     case logical_not: return {"logical_not", 1, any_type | mask};
+    case bitwise_and: return {"bitwise_and", 2, integer};
+    case bitwise_or: return {"bitwise_or", 2, integer};
+    case bitwise_xor: return {"bitwise_xor", 2, integer};
+    case shift_left: return {"shift_left", 2, integer};
+    case shift_right: return {"shift_right", 2, integer};
     case where: return {"where", 3, any_type | mask | keeps_tiny};
   }
   return {};

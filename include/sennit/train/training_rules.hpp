@@ -3,9 +3,9 @@
 // The operators that mean something else in training.
 
 #include <sennit/ops/custom.hpp>
+#include <sennit/ops/dropout.hpp>
 #include <sennit/ops/gather.hpp>
 #include <sennit/ops/normalisations.hpp>
-#include <sennit/ops/shapes.hpp>
 #include <sennit/train/input_checks.hpp>
 #include <sennit/train/primitives.hpp>
 
@@ -74,11 +74,8 @@ inline void training_batch_norm(Site& site) {
 /// stream number, which differs from node to node.
 inline void training_dropout(Site& site, Id key) {
   const Id x = site.float_input(0);
-  const float ratio =
-      site.has(1) ? static_cast<float>(site.known_scalar<double>(1)) : site.number("ratio", 0.5F);
-  if (is_nan(ratio) || ratio < 0 || ratio >= 1)
-    fail({"ratio is ", std::to_string(ratio), ", but must be from 0 to below 1."});
-  if (ratio == 0 || site.size(x) == 0) return dropout(site);
+  const auto ratio = static_cast<float>(dropout_ratio(site));
+  if (ratio == 0 || site.size(x) == 0) return drop_nothing(site);
   // An image's mask is drawn in NHWC, which is most likely the image's own layout.
   const Extents s = site.shape(x);
   Id mask =

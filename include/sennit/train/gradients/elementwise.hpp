@@ -22,6 +22,9 @@ inline Id slope_of(Emitter& e, const Map& f, Id x, Id y) {
   const auto bell = [&](double width, double height) {
     return scaled(e, map(e, {exp}, scaled(e, square(x), -width)), height);
   };
+  const auto inverse = [&](Id value) { return map(e, divide, e.scalar(1), value); };
+  // 1 - x^2, in factors that do not cancel near 1.
+  const auto one_less_square = [&] { return map(e, multiply, plus(x, 1), map(e, subtract, e.scalar(1), x)); };
   // (x g)' = g + x g'
   const auto times_x = [&](Id g, Id slope) { return multiply_and_add(e, x, slope, g); };
   const auto one_or = [&](float positive, Id otherwise) {
@@ -31,15 +34,26 @@ inline Id slope_of(Emitter& e, const Map& f, Id x, Id y) {
   constexpr double root_two_over_pi = std::numbers::inv_sqrtpi * std::numbers::sqrt2;
   switch (f.function) {
     case exp: return y;
-    case log: return map(e, divide, e.scalar(1), x);
+    case expm1: return map(e, {exp}, x);
+    case log: return inverse(x);
+    case log1p: return inverse(plus(x, 1));
     case sqrt: return map(e, divide, e.scalar(0.5), y);
     case abs:
       return map(e, subtract, gated(e, e.scalar(1), x, 0), gated(e, e.scalar(1), x, -infinity, 0));
     case sin: return map(e, {cos}, x);
     case cos: return scaled(e, map(e, {sin}, x), -1);
+    case tan: return plus(square(y), 1);
+    case asin: return inverse(map(e, {sqrt}, one_less_square()));
+    case acos: return map(e, divide, e.scalar(-1), map(e, {sqrt}, one_less_square()));
+    case atan: return inverse(plus(square(x), 1));
+    case sinh: return map(e, {cosh}, x);
+    case cosh: return map(e, {sinh}, x);
+    case asinh: return inverse(map(e, {cosh}, y));
+    case acosh: return inverse(map(e, {sinh}, y));
+    case atanh: return inverse(one_less_square());
     case erf: return bell(1, 2 * std::numbers::inv_sqrtpi);
     case softplus: return map(e, {sigmoid}, x);
-    case softsign: return map(e, divide, e.scalar(1), square(plus(map(e, {abs}, x), 1)));
+    case softsign: return inverse(square(plus(map(e, {abs}, x), 1)));
     case elu: return one_or(f.beta, plus(map(e, {clamp, -infinity, 0}, y), f.alpha * f.beta));
     case celu: return map(e, {exp}, scaled(e, map(e, {clamp, -infinity, 0}, x), 1 / f.alpha));
     case hard_swish: {
@@ -148,6 +162,7 @@ inline void of_several(GradientSite& site, const Map& f) {
                                       map(site, subtract, y, site.scalar(1)), dy));
       return times(1, map(site, {clamp, -infinity, 0}, x));
     case power: return of_power(site);
+    case modulo:
     case remainder:
       site.pass(0, whole);
       return times(1, map(site, divide, map(site, subtract, site.out(), x), y));
