@@ -106,7 +106,7 @@ def operator_faults(files: Files) -> Iterator[str]:
     """Finds the strings in plan/ and run/ that are a built-in operator's name."""
     definitions = "".join(text for place, text in files.items() if folder_of(place) == "ops")
     names = set(OPERATOR_NAME.findall(definitions))
-    found = {name.replace("sennit.", "Sennit") for name in names}
+    found = {n.replace("sennit.", "Sennit").replace("com.microsoft.", "Microsoft") for n in names}
     for missed in sorted(set(LISTED_OPERATOR.findall(files["ops/all.hpp"])) - found):
         yield f"ops/all.hpp: OPERATOR_NAME finds no definition of {missed}"
     for place, text in files.items():

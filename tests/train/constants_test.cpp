@@ -333,7 +333,7 @@ TEST_CASE("a name covers whole parts of other names", "[train]") {
   CHECK_REFUSED(frozen("layer10.w"), "whole parts", "\"layer10.weight\"");
 }
 
-TEST_CASE("a network in training mode trains as the plain one, and no Model runs it", "[train]") {
+TEST_CASE("a network in training mode trains as the plain one, but runs differently", "[train]") {
   const auto build = [](bool is_training, bool gives_mean = false) {
     FileNet n{{5, 3}};
     const auto norm = n.graph.add_many(is_training ? 3 : 1, "BatchNormalization",
@@ -355,7 +355,8 @@ TEST_CASE("a network in training mode trains as the plain one, and no Model runs
   CHECK(names_with(ParameterRole::statistic, trainer) == Names{"mean", "variance"});
   CHECK(run_once(trainer.network(), {marked.batch[0]})[0] ==
         run_once(plain.network(), {marked.batch[0]})[0]);
-  CHECK_REFUSED(Model{marked.graph}, "training_mode = 1");
+  CHECK_FALSE(run_once(marked.graph, {marked.batch[0]})[0] ==
+              run_once(build(false).graph, {marked.batch[0]})[0]);
   CHECK_REFUSED((Trainer{context, build(true, true).graph, MeanSquaredError{}, Sgd{}}), "output 1",
                 "\"norm\"");
 }

@@ -38,7 +38,7 @@ inline Id multiply_matrices(Emitter& emitter, Id a, Id b, bool transposed,
                          shape);
 }
 
-inline void gemm(Site& site) {
+inline Id gemm_result(Site& site) {
   site.require_rank(0, 2, 2);
   site.require_rank(1, 2, 2);
   const DataType type = site.type(site.number_input(0));
@@ -58,8 +58,10 @@ inline void gemm(Site& site) {
   Id y = times(multiply_matrices(site, a, site.in(1), site.flag("transB")), "alpha");
   if (site.has(2) && site.number("beta", 1) != 0)
     y = site.broadcast(map(site, Function::add, y, times(site.in(2), "beta")), site.shape(y));
-  site.give(cast_to(site, y, type));
+  return cast_to(site, y, type);
 }
+
+inline void gemm(Site& site) { site.give(gemm_result(site)); }
 
 /// Multiplies two stacks of matrices of one rank, whose batch axes broadcast. Neither is repeated
 /// in memory: an axis that only `a` has joins its rows, and one that only `b` has joins its
@@ -106,11 +108,10 @@ inline Id multiply_stacks(Emitter& emitter, Id a, Id b) {
   return reordered(emitter.reshape(multiply_matrices(emitter, a, b, false), result), back);
 }
 
-inline void matmul(Site& site) {
-  site.require_rank(0, 1);
-  site.require_rank(1, 1);
-  Extents left = site.shape(site.number_input(0));
-  Extents right = site.shape(site.in(1));
+/// Multiplies two tensors of at least one axis each, as NumPy's `matmul` does.
+inline Id multiply_tensors(Emitter& emitter, Id a, Id b) {
+  Extents left = emitter.shape(a);
+  Extents right = emitter.shape(b);
   Extents kept;
   if (left.size() > 1) kept.push_back(left[left.size() - 2]);
   if (right.size() > 1) kept.push_back(right.back());
@@ -120,22 +121,28 @@ inline void matmul(Site& site) {
   const Extents right_batch = right.part(0, right.size() - 2);
   const Extents batch = broadcast_shapes(left_batch, right_batch);
   const auto matrix = [](const Extents& shape) { return shape.from(shape.size() - 2); };
-  const auto stack = [&](std::size_t input, const Extents& shape) {
-    return site.reshape(site.in(input), joined(Extents(batch.size() + 2 - shape.size(), 1), shape));
+  const auto stack = [&](Id x, const Extents& shape) {
+    return emitter.reshape(x, joined(Extents(batch.size() + 2 - shape.size(), 1), shape));
   };
   Id y = no_id;
   const Extent rows = left[left.size() - 2];
   if (size_of(left_batch) == 1 && size_of(batch) > 1 &&
       right.back() >= std::min(rows, left.back())) {
     // One matrix by many that are no smaller: to read it for each costs less than to reorder them.
-    y = multiply_matrices(site,
-                          site.broadcast(site.reshape(site.in(0), joined({1}, matrix(left))),
-                                         joined({size_of(batch)}, matrix(left))),
-                          site.reshape(site.in(1), joined({size_of(batch)}, matrix(right))), false);
+    y = multiply_matrices(emitter,
+                          emitter.broadcast(emitter.reshape(a, joined({1}, matrix(left))),
+                                            joined({size_of(batch)}, matrix(left))),
+                          emitter.reshape(b, joined({size_of(batch)}, matrix(right))), false);
   } else {
-    y = multiply_stacks(site, stack(0, left), stack(1, right));
+    y = multiply_stacks(emitter, stack(a, left), stack(b, right));
   }
-  site.give(site.reshape(y, joined(batch, kept)));
+  return emitter.reshape(y, joined(batch, kept));
+}
+
+inline void matmul(Site& site) {
+  site.require_rank(0, 1);
+  site.require_rank(1, 1);
+  site.give(multiply_tensors(site, site.number_input(0), site.in(1)));
 }
 
 }  // namespace sennit::detail::rules

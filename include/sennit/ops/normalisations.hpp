@@ -10,28 +10,35 @@ struct Standardised {
   Id values;
   Id mean;
   Id inverse_deviation;
+  Id variance;
 };
 
-inline Id inverse_deviation(Site& site, Id variance) {
+/// The `epsilon` of ONNX's normalisations, where a node gives none.
+inline constexpr float usual_epsilon = 1e-5F;
+
+inline Id inverse_deviation(Site& site, Id variance, float default_epsilon = usual_epsilon) {
   using enum Function;
   const DataType type = site.type(variance);
-  return map(site, divide, site.scalar(1, type),
-             map(site, {sqrt},
-                 map(site, add, variance, site.scalar(site.number("epsilon", 1e-5F), type))));
+  return map(
+      site, divide, site.scalar(1, type),
+      map(site, {sqrt},
+          map(site, add, variance, site.scalar(site.number("epsilon", default_epsilon), type))));
 }
 
 /// Normalises `x` to zero mean and unit variance along `axes`. It takes two passes, so that a large
 /// mean costs the variance no precision. The first pass's mean is rounded to float, so the second
 /// also measures what is left of it.
-inline Standardised standardise(Site& site, Id x, const Axes& axes) {
+inline Standardised standardise(Site& site, Id x, const Axes& axes,
+                                float default_epsilon = usual_epsilon) {
   using enum Function;
   const Id centre = reduce_axes(site, Reduction::mean, x, axes);
   const Id centred = map(site, subtract, x, centre);
   const Id rest = reduce_axes(site, Reduction::mean, centred, axes);
   const Id minus_rest = scaled(site, rest, -1);
   const Id squares = sum_of_products(site, centred, centred, axes, Reduction::mean);
-  const Id scale = inverse_deviation(
-      site, map(site, {multiply_add, 0, infinity}, {rest, minus_rest, squares}, site.type(x)));
+  const Id variance =
+      map(site, {multiply_add, 0, infinity}, {rest, minus_rest, squares}, site.type(x));
+  const Id scale = inverse_deviation(site, variance, default_epsilon);
   const Id y = multiply_and_add(site, centred, scale, map(site, multiply, minus_rest, scale));
   // dx = (dy - mean(dy) - y mean(dy y)) / deviation
   site.set_gradient(
@@ -41,7 +48,32 @@ inline Standardised standardise(Site& site, Id x, const Axes& axes) {
             return std::vector{
                 map(e, multiply, multiply_and_add(e, y, scaled(e, along, -1), rest_of_dy), scale)};
           }});
-  return {y, centre, scale};
+  return {y, centre, scale, variance};
+}
+
+/// Divides `x` by its root mean square along `axes`. It is `standardise` with the mean taken as 0.
+inline Standardised divide_by_rms(Site& site, Id x, const Axes& axes,
+                                  float default_epsilon = usual_epsilon) {
+  const Id squares = sum_of_products(site, x, x, axes, Reduction::mean);
+  const Id scale = inverse_deviation(site, squares, default_epsilon);
+  return {map(site, Function::multiply, x, scale),
+          site.filled(0, {site.type(x), site.shape(scale)}), scale, squares};
+}
+
+/// Returns the type that the node's `stash_type` gives to the statistics.
+inline DataType stash_type(const Site& site) {
+  return type_from_onnx(site.integer("stash_type", 1)).value();
+}
+
+/// Returns `x` as float64 if `stash_type` asks for that. A narrower type lowers no precision.
+inline Id with_stash_precision(Site& site, Id x) {
+  return stash_type(site) == DataType::float64 ? cast_to(site, x, DataType::float64) : x;
+}
+
+/// Returns the axes from the node's `axis` on.
+inline Axes normalised_axes(const Site& site) {
+  const std::size_t rank = site.rank(site.in(0));
+  return axes_from(Site::axis(site.integer("axis", -1), rank), rank);
 }
 
 inline Id scale_and_shift(Site& site, Id x, Id scale, Id shift) {
@@ -51,10 +83,35 @@ inline Id scale_and_shift(Site& site, Id x, Id scale, Id shift) {
              along_channels(site, shift, rank));
 }
 
+/// Normalises `x` by the batch's own statistics, and also gives the next running statistics.
+inline void batch_norm_by_batch(Site& site, Id x) {
+  const Extents channels{site.extent(x, 1)};
+  Axes axes = axes_from(0, site.rank(x));
+  axes.erase(axes.begin() + 1);
+  const Standardised result = standardise(site, x, axes);
+  const auto factor = [&](std::size_t input) {
+    return cast_to(site, site.real_input(input, channels), site.type(x));
+  };
+  site.give(site.reshape(scale_and_shift(site, result.values, factor(1), factor(2)),
+                         site.shape(site.in(0))));
+  const auto momentum = static_cast<double>(site.number("momentum", 0.9F));
+  const auto moved = [&](std::size_t input, Id measured) {
+    const Id old = site.real_input(input, channels);
+    measured = cast_to(site, site.reshape(measured, channels), site.type(old));
+    return map(site, Function::add, scaled(site, old, momentum),
+               scaled(site, measured, 1 - momentum));
+  };
+  site.give(moved(3, result.mean));
+  site.give(moved(4, result.variance));
+}
+
 inline void batch_norm(Site& site) {
   site.require_rank(0, 1);
   const Extents shape = site.shape(site.real_input(0));
   const Id x = shape.size() > 1 ? site.in(0) : site.reshape(site.in(0), {shape[0], 1});
+  // Before opset 14, training mode shows only in the outputs for the statistics.
+  if (site.flag("training_mode", site.node().outputs.size() > 1))
+    return batch_norm_by_batch(site, x);
   const Extents channels{site.extent(x, 1)};
   const Id scale = map(site, Function::multiply, site.real_input(1, channels),
                        inverse_deviation(site, site.real_input(4, channels)));
@@ -75,19 +132,34 @@ inline void group_norm(Site& site) {
     if (site.shape(site.in(index)) != Extents{groups}) return site.real_input(index, {shape[1]});
     return site.broadcast(site.reshape(site.real_input(index), {groups, 1}), {groups, size});
   };
-  const Id values = standardise(site, grouped, axes_from(2, shape.size() + 1)).values;
+  const Id values = cast_to(
+      site,
+      standardise(site, with_stash_precision(site, grouped), axes_from(2, shape.size() + 1)).values,
+      site.type(grouped));
   site.give(scale_and_shift(site, site.reshape(values, shape), per_channel(1), per_channel(2)));
 }
 
 inline void layer_norm(Site& site) {
   const Id x = site.real_input(0);
-  const Standardised result = standardise(
-      site, x, axes_from(Site::axis(site.integer("axis", -1), site.rank(x)), site.rank(x)));
-  const Id scaled = map(site, Function::multiply, result.values, site.in(1));
+  const Standardised result =
+      standardise(site, with_stash_precision(site, x), normalised_axes(site));
+  const Id scaled =
+      map(site, Function::multiply, cast_to(site, result.values, site.type(x)), site.in(1));
   site.give(site.broadcast(site.has(2) ? map(site, Function::add, scaled, site.in(2)) : scaled,
                            site.shape(x)));
-  site.give(result.mean);
-  site.give(result.inverse_deviation);
+  site.give(cast_to(site, result.mean, stash_type(site)));
+  site.give(cast_to(site, result.inverse_deviation, stash_type(site)));
+}
+
+inline void rms_norm(Site& site) {
+  const Id x = site.real_input(0);
+  const Id scale = site.real_input(1);
+  const Standardised result =
+      divide_by_rms(site, with_stash_precision(site, x), normalised_axes(site));
+  site.give(site.broadcast(
+      map(site, Function::multiply, cast_to(site, result.values, site.type(scale)), scale),
+      site.shape(x)));
+  site.give(cast_to(site, result.inverse_deviation, stash_type(site)));
 }
 
 inline void instance_norm(Site& site) {
@@ -102,12 +174,18 @@ inline void instance_norm(Site& site) {
 
 namespace sennit::detail::operators {
 
+/// ONNX's codes for float32, float16, float64 and bfloat16.
+inline constexpr Choices float_type_codes{.integers = {1, 10, 11, 16}};
+inline constexpr AttributeSchemas layer_norm_attributes{
+    {"axis"}, {"epsilon"}, {"stash_type", &float_type_codes}};
+
 inline constexpr Operator BatchNormalization{
     .name = "BatchNormalization",
     .rule = rules::batch_norm,
     .inputs = 5,
+    .outputs = 3,
     .attributes = {
-        {"epsilon"}, {"momentum"}, {"spatial", &only_one}, {"training_mode", &only_zero}}};
+        {"epsilon"}, {"momentum"}, {"spatial", &only_one}, {"training_mode", &zero_or_one}}};
 inline constexpr Operator InstanceNormalization{.name = "InstanceNormalization",
                                                 .rule = rules::instance_norm,
                                                 .inputs = 3,
@@ -116,12 +194,22 @@ inline constexpr Operator GroupNormalization{
     .name = "GroupNormalization",
     .rule = rules::group_norm,
     .inputs = 3,
-    .attributes = {{"epsilon"}, {"num_groups"}, {"stash_type", &only_one}}};
-inline constexpr Operator LayerNormalization{
-    .name = "LayerNormalization",
-    .rule = rules::layer_norm,
-    .inputs = 3,
-    .outputs = 3,
-    .attributes = {{"axis"}, {"epsilon"}, {"stash_type", &only_one}}};
+    .attributes = {{"epsilon"}, {"num_groups"}, {"stash_type", &float_type_codes}}};
+inline constexpr Operator LayerNormalization{.name = "LayerNormalization",
+                                             .rule = rules::layer_norm,
+                                             .inputs = 3,
+                                             .outputs = 3,
+                                             .attributes = layer_norm_attributes};
+inline constexpr Operator RMSNormalization{.name = "RMSNormalization",
+                                           .rule = rules::rms_norm,
+                                           .inputs = 2,
+                                           .attributes = layer_norm_attributes};
+inline constexpr Operator SimplifiedLayerNormalization{
+    .name = "SimplifiedLayerNormalization",
+    .rule = rules::rms_norm,
+    .inputs = 2,
+    .outputs = 2,
+    .attributes = layer_norm_attributes,
+    .note = "ONNX Runtime's name for RMSNormalization"};
 
 }  // namespace sennit::detail::operators

@@ -18,8 +18,8 @@ namespace sennit {
 
 /// A built-in operator, as a graph and as a program name it.
 struct UsedOperator {
-  std::string name;      ///< The name in a graph, such as "Conv" or "sennit.Crop".
-  std::string constant;  ///< The name in `sennit::ops`, such as "Conv" or "SennitCrop".
+  std::string name;      ///< The name in a graph, such as "Conv" or "com.microsoft.Gelu".
+  std::string constant;  ///< The name in `sennit::ops`, such as "Conv" or "MicrosoftGelu".
   std::string header;    ///< The file that defines the constant, such as "sennit/ops/conv.hpp".
 };
 
@@ -34,8 +34,12 @@ inline void collect_operator_names(const GraphBody& body, std::set<std::string_v
 
 inline std::string constant_of_operator(std::string_view name) {
   constexpr std::string_view own_domain = "sennit.";
-  if (!name.starts_with(own_domain)) return std::string{name};
-  return std::string{"Sennit"}.append(name.substr(own_domain.size()));
+  constexpr std::string_view microsoft = "com.microsoft.";
+  if (name.starts_with(own_domain))
+    return std::string{"Sennit"}.append(name.substr(own_domain.size()));
+  if (name.starts_with(microsoft))
+    return std::string{"Microsoft"}.append(name.substr(microsoft.size()));
+  return std::string{name};
 }
 
 }  // namespace detail
