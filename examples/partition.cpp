@@ -116,7 +116,8 @@ Problem read_problem(const Options& options) {
   tensors.reserve(options.inputs.size());
   for (const std::string& file : options.inputs) {
     const bool has_port = tensors.size() < model.inputs().size();
-    tensors.push_back(sennit::read_npy_tensor(file, has_port ? model.inputs()[tensors.size()].type : std::nullopt));
+    tensors.push_back(sennit::read_npy_tensor(
+        file, has_port ? model.inputs()[tensors.size()].type : std::nullopt));
   }
   const auto shapes = tensors.empty() ? input_shapes(model.inputs(), options.graph, options.batch)
                                       : std::vector<sennit::Shape>{};

@@ -124,7 +124,8 @@ std::vector<sennit::Tensor> read_inputs(const std::vector<sennit::Port>& ports,
   inputs.reserve(arguments.inputs.size());
   for (const std::string& file : arguments.inputs) {
     const bool has_port = inputs.size() < ports.size();
-    inputs.push_back(sennit::read_npy_tensor(file, has_port ? ports[inputs.size()].type : std::nullopt));
+    inputs.push_back(
+        sennit::read_npy_tensor(file, has_port ? ports[inputs.size()].type : std::nullopt));
   }
   for (const sennit::Port& port : arguments.inputs.empty() ? ports : std::vector<sennit::Port>{}) {
     if (!port.shape)
@@ -167,7 +168,8 @@ Json profile_steps(const std::vector<sennit::Profile>& runs) {
     times.reserve(runs.size());
     // A run whose shapes follow from random numbers may take other steps than the first.
     for (const sennit::Profile& run : runs) {
-      if (run.steps.size() == runs[0].steps.size()) times.push_back(run.steps[steps.size()].seconds * 1e3);
+      if (run.steps.size() == runs[0].steps.size())
+        times.push_back(run.steps[steps.size()].seconds * 1e3);
     }
     steps.push_back({{"node", step.node},
                      {"op", step.op},
@@ -245,9 +247,11 @@ Json measure(const Model& model, const std::vector<sennit::Tensor>& tensors,
 }
 
 template <class Model>
-void analyse(const Model& model, const std::vector<sennit::Tensor>& tensors, const Arguments& arguments, Json& report) {
+void analyse(const Model& model, const std::vector<sennit::Tensor>& tensors,
+             const Arguments& arguments, Json& report) {
   const sennit::Analysis analysis = model.analyse_for(tensors);
-  report.update({{"nodes", analysis.nodes.size()}, {"flops", analysis.flops()}, {"outputs", Json::array()}});
+  report.update(
+      {{"nodes", analysis.nodes.size()}, {"flops", analysis.flops()}, {"outputs", Json::array()}});
   for (std::size_t i = 0; i < analysis.outputs.size(); ++i)
     report["outputs"].push_back(
         {{"name", model.outputs()[i].name}, {"shape", analysis.outputs[i].shape}});
@@ -273,7 +277,9 @@ void run_as(const Arguments& arguments, auto&... contexts) {
     analyse(model, tensors, arguments, report);
   } catch (const sennit::Error& error) {
     // A model whose shapes depend on data has no analysis, but its run has told enough.
-    if (error.code() != sennit::ErrorCode::unsupported || arguments.repeat == 0 || !arguments.dot.empty()) throw;
+    if (error.code() != sennit::ErrorCode::unsupported || arguments.repeat == 0 ||
+        !arguments.dot.empty())
+      throw;
   }
   if (!arguments.json) return print(report);
   std::cout << report.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n';

@@ -64,7 +64,8 @@ std::vector<Tensor> read_value(std::string_view message, const Port& port) {
   return tensors;
 }
 
-std::vector<Tensor> read_value(const fs::path& folder, const char* kind, std::size_t index, const Port& port) {
+std::vector<Tensor> read_value(const fs::path& folder, const char* kind, std::size_t index,
+                               const Port& port) {
   const fs::path file = folder / "test_data_set_0" / (kind + std::to_string(index) + ".pb");
   return read_value(detail::as_text(detail::read_file(file)), port);
 }
@@ -109,7 +110,8 @@ std::string run_test(const fs::path& folder) {
     const std::vector<Tensor> expected = read_value(folder, "output_", i, model.outputs()[i]);
     if (outputs.sequence(i).size() != expected.size()) return "the number of tensors";
     for (std::size_t j = 0; j < expected.size(); ++j) {
-      if (std::string found = difference(outputs.sequence(i)[j], expected[j]); !found.empty()) return found;
+      if (std::string found = difference(outputs.sequence(i)[j], expected[j]); !found.empty())
+        return found;
     }
   }
   return "";

@@ -315,8 +315,11 @@ inline void add_indexing_cases(Cases& all) {
 }
 
 inline void add_inverse_and_hyperbolic_cases(Cases& all) {
-  for (const std::string op : {"Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Atanh", "Expm1", "Log1p"})
-    add_case(all, op, [&](Net& n) { return n(op, {n("Mul", {n.parameter({21}), n.scalar(0.8F)})}); });
+  for (const std::string op :
+       {"Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Atanh", "Expm1", "Log1p"})
+    add_case(all, op, [&](Net& n) {
+      return n(op, {n("Mul", {n.parameter({21}), n.scalar(0.8F)})});
+    });
   add_case(all, "Acosh", [](Net& n) { return n("Acosh", {n.parameter({9}, 2.25F)}); });
 }
 
@@ -341,7 +344,9 @@ inline void add_composed_cases(Cases& all) {
   });
   for (const std::string op : {"NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"}) {
     add_case(all, op, [&](Net& n) {
-      return n(op, {n.parameter({2, 4, 3}), n.input({Shape{0, 3, -100, 1, 1, 2}, {2, 3}}), n.parameter({4}, 1.2F)},
+      return n(op,
+               {n.parameter({2, 4, 3}), n.input({Shape{0, 3, -100, 1, 1, 2}, {2, 3}}),
+                n.parameter({4}, 1.2F)},
                {{"ignore_index", -100}});
     });
   }
@@ -353,7 +358,9 @@ inline void add_composed_cases(Cases& all) {
 
 inline Cases gradient_cases() {
   Cases all;
-  for (const auto add : {add_elementwise_cases, add_movement_cases, add_layer_cases, add_recurrent_cases, add_loss_cases, add_indexing_cases, add_inverse_and_hyperbolic_cases, add_composed_cases})
+  for (const auto add :
+       {add_elementwise_cases, add_movement_cases, add_layer_cases, add_recurrent_cases,
+        add_loss_cases, add_indexing_cases, add_inverse_and_hyperbolic_cases, add_composed_cases})
     add(all);
   return all;
 }

@@ -24,7 +24,7 @@ enum class ErrorCode {
   out_of_memory,     ///< The host or the GPU has too little memory, or no room for more threads.
   device,            ///< A GPU is missing or too old, or its driver or a kernel has failed.
   network,           ///< Another process cannot be reached, has failed, or has stopped this one.
-  stopped,  ///< The caller has set the context's stop flag.
+  stopped,           ///< The caller has set the context's stop flag.
 };
 
 /// Returns the enumerator's own name, such as "malformed_file".

@@ -42,7 +42,10 @@ class Importer {
     note_identities(message, find_field(file_, ModelField::producer_name) == "pytorch");
     for (std::size_t i = 0; i < results.size(); ++i) {
       const ValueInfo& output = message.outputs[i];
-      graph_.output(output.unsupported.empty() ? results[i] : refuse("Output", output.port.name, output.unsupported), output.port.name);
+      graph_.output(output.unsupported.empty()
+                        ? results[i]
+                        : refuse("Output", output.port.name, output.unsupported),
+                    output.port.name);
       data_of(graph_).outputs.back() = output.port;
     }
   }
@@ -66,10 +69,12 @@ class Importer {
   [[gnu::cold]] void read_model_fields(std::size_t& node_count) {
     for (ProtoReader field{file_}; field.next();) {
       if (field.number() == ModelField::ir_version && field.integer() > last_ir_version)
-        fail(ErrorCode::unsupported, {"the IR version is ", field.integer(), ", but must be at most ", last_ir_version, "."});
+        fail(ErrorCode::unsupported, {"the IR version is ", field.integer(),
+                                      ", but must be at most ", last_ir_version, "."});
       if (field.number() != ModelField::functions) continue;
       const auto text = [&](int number) { return find_field(field.bytes(), number).value_or(""); };
-      const std::string key = function_key(text(FunctionField::domain), text(FunctionField::name), text(FunctionField::overload));
+      const std::string key = function_key(text(FunctionField::domain), text(FunctionField::name),
+                                           text(FunctionField::overload));
       if (!function_indices_.try_emplace(key, functions_.size()).second)
         fail({"two functions are named \"", text(FunctionField::name), "\"."});
       functions_.push_back(read_function(field.bytes(), node_count));
@@ -80,7 +85,8 @@ class Importer {
   [[gnu::cold]] void note_replaceable(const GraphMessage& message) {
     for (const ValueInfo& input : message.inputs) {
       const Entry& entry = *find(input.port.name);
-      if (entry.initializer == nullptr || !entry.value || !type_from_onnx(entry.initializer->code)) continue;
+      if (entry.initializer == nullptr || !entry.value || !type_from_onnx(entry.initializer->code))
+        continue;
       Port port = input.port;
       port.type = type_from_onnx(entry.initializer->code);
       data_of(graph_).defaults.push_back({port, entry.value});
@@ -143,7 +149,8 @@ class Importer {
 
   Entry* find(std::string_view name) {
     for (auto scope = frame_.scopes.rbegin(); scope != frame_.scopes.rend(); ++scope) {
-      if (const auto found = scope->find(name); found != scope->end()) return &entries_[found->second];
+      if (const auto found = scope->find(name); found != scope->end())
+        return &entries_[found->second];
     }
     return nullptr;
   }
@@ -151,33 +158,41 @@ class Importer {
   Value value_of(std::string_view name, std::string_view reader) {
     if (name.empty()) return {};
     Entry* entry = find(name);
-    if (entry == nullptr) fail({"\"", reader, "\" reads the tensor \"", name, "\", which nothing makes."});
-    if (!entry->value && entry->initializer != nullptr) entry->value = add_initializer(*entry->initializer);
+    if (entry == nullptr)
+      fail({"\"", reader, "\" reads the tensor \"", name, "\", which nothing makes."});
+    if (!entry->value && entry->initializer != nullptr)
+      entry->value = add_initializer(*entry->initializer);
     return entry->value;
   }
 
   void add_nodes(const std::vector<NodeMessage>& nodes) {
     if (++depth_ > 2 * max_nesting)
-      fail(ErrorCode::limit_exceeded, {"functions and bodies are nested deeper than the limit of ", 2 * max_nesting, "; no function may call itself."});
+      fail(ErrorCode::limit_exceeded, {"functions and bodies are nested deeper than the limit of ",
+                                       2 * max_nesting, "; no function may call itself."});
     for (const std::size_t index : order_nodes(nodes)) add_node(nodes[index]);
     --depth_;
   }
 
   /// Adds the main graph, whose scope stays open, or a body with these `arguments`.
-  [[gnu::cold]] std::vector<Value> add_graph(const GraphMessage& message, const std::vector<Value>* arguments = nullptr) {
+  [[gnu::cold]] std::vector<Value> add_graph(const GraphMessage& message,
+                                             const std::vector<Value>* arguments = nullptr) {
     frame_.scopes.emplace_back(message.nodes.size());
     for (const TensorHeader& tensor : message.initializers) define(tensor.name, {{}, &tensor});
     for (std::size_t i = 0; i < message.inputs.size(); ++i) {
       const auto& [port, unsupported] = message.inputs[i];
       if (port.name.empty()) fail({"a graph's input has no name."});
-      if (frame_.scopes.back().contains(port.name) && (arguments == nullptr || i >= arguments->size())) continue;
+      if (frame_.scopes.back().contains(port.name) &&
+          (arguments == nullptr || i >= arguments->size()))
+        continue;
       if (arguments != nullptr) {
-        if (i >= arguments->size()) fail({"a branch has the input \"", port.name, "\", but must have none."});
+        if (i >= arguments->size())
+          fail({"a branch has the input \"", port.name, "\", but must have none."});
         define(port.name, {(*arguments)[i]});
       } else if (port.type) {
         define(port.name, {graph_.input_like(port)});
       } else {
-        define(port.name, {refuse("Input", port.name, unsupported.empty() ? "no type" : unsupported)});
+        define(port.name,
+               {refuse("Input", port.name, unsupported.empty() ? "no type" : unsupported)});
       }
     }
     add_nodes(message.nodes);
@@ -190,22 +205,31 @@ class Importer {
   }
 
   /// Adds the nodes of a function in place of a call, and returns its results.
-  [[gnu::cold]] std::vector<Value> inline_function(const FunctionMessage& function, const GraphNode& call, std::vector<NamedAttribute> attributes) {
+  [[gnu::cold]] std::vector<Value> inline_function(const FunctionMessage& function,
+                                                   const GraphNode& call,
+                                                   std::vector<NamedAttribute> attributes) {
     if (call.inputs.size() > function.inputs.size())
-      fail({"the node \"", call.name, "\" has ", call.inputs.size(), " inputs, but its function takes ", function.inputs.size(), "."});
+      fail({"the node \"", call.name, "\" has ", call.inputs.size(),
+            " inputs, but its function takes ", function.inputs.size(), "."});
     // Calls within calls multiply, so a short file could ask for any amount of time and memory.
     inlined_bytes_ += 256 + function.bytes + (function.nodes.size() + 1) * call.name.size();
-    for (const NamedAttribute& given : attributes) inlined_bytes_ += given.message.size() * function.nodes.size();
+    for (const NamedAttribute& given : attributes)
+      inlined_bytes_ += given.message.size() * function.nodes.size();
     if (inlined_bytes_ > 16 * file_.size() + (std::size_t{1} << 28U))
-      fail(ErrorCode::limit_exceeded, {"the inlined functions take more than the limit of 256 MiB and 16 times the file."});
-    for (const NamedAttribute& fallback : resolve_attributes(function.default_attributes, {})) attributes.push_back(fallback);
-    Frame outer = std::exchange(frame_, {std::vector<NameIndex>(1), function.opset != 0 ? function.opset : frame_.opset, std::move(attributes), call.name + '/'});
+      fail(ErrorCode::limit_exceeded,
+           {"the inlined functions take more than the limit of 256 MiB and 16 times the file."});
+    for (const NamedAttribute& fallback : resolve_attributes(function.default_attributes, {}))
+      attributes.push_back(fallback);
+    Frame outer = std::exchange(
+        frame_, {std::vector<NameIndex>(1), function.opset != 0 ? function.opset : frame_.opset,
+                 std::move(attributes), call.name + '/'});
     for (std::size_t i = 0; i < function.inputs.size(); ++i)
       define(function.inputs[i], {i < call.inputs.size() ? call.inputs[i] : Value{}});
     add_nodes(function.nodes);
     std::vector<Value> results;
     results.reserve(function.outputs.size());
-    for (const std::string_view name : function.outputs) results.push_back(value_of(name, call.name));
+    for (const std::string_view name : function.outputs)
+      results.push_back(value_of(name, call.name));
     frame_ = std::move(outer);
     return results;
   }
@@ -249,11 +273,14 @@ class Importer {
     const Value source = node.inputs.size() == 1 ? node.inputs[0] : Value{};
     const auto half = data.widened.find(source.id());
     if (auto weights = weights_in(node.op, node.inputs, node.attributes)) {
-      const Value copy = share_weights(graph_, frame_.prefix + std::string{message.outputs[0]}, std::move(weights));
+      const Value copy = share_weights(graph_, frame_.prefix + std::string{message.outputs[0]},
+                                       std::move(weights));
       if (half != data.widened.end()) data.widened[copy.id()] = half->second;
       return copy;
     }
-    if (node.op != "Cast" || !source || node.attributes.get<int64_t>("to", 0) != onnx_code(DataType::float32)) return {};
+    if (node.op != "Cast" || !source ||
+        node.attributes.get<int64_t>("to", 0) != onnx_code(DataType::float32))
+      return {};
     if (half != data.widened.end()) {
       data.widened.erase(half);
       return source;
@@ -263,29 +290,38 @@ class Importer {
     Value& rounded = rounded_[source.id()];
     if (rounded) return rounded;
     Tensor floats{DataType::float32, doubles->shape()};
-    narrow_values(doubles->values<double>().data(), floats.size(), floats.type(), floats.bytes().data(), 0, 1);
+    narrow_values(doubles->values<double>().data(), floats.size(), floats.type(),
+                  floats.bytes().data(), 0, 1);
     return rounded = add_weights(graph_, std::string{message.inputs[0]}, std::move(floats));
   }
 
-  std::vector<Value> add_loop(const GraphMessage& body, std::size_t outputs, const GraphNode& node) {
-    const auto build = [&](const std::vector<Value>& arguments) { return add_graph(body, &arguments); };
-    std::vector<Value> results = graph_.add_with_body(outputs, node.op, node.inputs, body.inputs.size(), build, node.attributes, node.name);
+  std::vector<Value> add_loop(const GraphMessage& body, std::size_t outputs,
+                              const GraphNode& node) {
+    const auto build = [&](const std::vector<Value>& arguments) {
+      return add_graph(body, &arguments);
+    };
+    std::vector<Value> results = graph_.add_with_body(
+        outputs, node.op, node.inputs, body.inputs.size(), build, node.attributes, node.name);
     for (const ValueInfo& output : body.outputs)
       data_of(graph_).body.nodes.back().branches[0].declared.push_back(output.port);
     return results;
   }
 
   /// Adds opset 8's `Scan`, all of whose tensors have a batch axis, as a scan of scans.
-  [[gnu::cold]] std::vector<Value> add_batched_scan(const GraphMessage& body, std::size_t outputs, GraphNode& node) {
-    if (node.inputs.empty() || node.inputs[0]) return std::vector<Value>(outputs, refuse("Scan", node.name, "sequence_lens"));
-    if (node.attributes.contains("directions")) node.attributes.set({"scan_input_directions", node.attributes.get<Shape>("directions")});
+  [[gnu::cold]] std::vector<Value> add_batched_scan(const GraphMessage& body, std::size_t outputs,
+                                                    GraphNode& node) {
+    if (node.inputs.empty() || node.inputs[0])
+      return std::vector<Value>(outputs, refuse("Scan", node.name, "sequence_lens"));
+    if (node.attributes.contains("directions"))
+      node.attributes.set({"scan_input_directions", node.attributes.get<Shape>("directions")});
     node.attributes.erase("directions");
     const std::vector<Value> batches(node.inputs.begin() + 1, node.inputs.end());
     const auto build = [&](const std::vector<Value>& items) {
       node.inputs = items;
       return add_loop(body, outputs, node);
     };
-    return graph_.add_with_body(outputs, "Scan", batches, batches.size(), build, {{"num_scan_inputs", batches.size()}}, node.name);
+    return graph_.add_with_body(outputs, "Scan", batches, batches.size(), build,
+                                {{"num_scan_inputs", batches.size()}}, node.name);
   }
 
   /// Adds `node`, which has no outputs yet, and returns those.
@@ -294,7 +330,8 @@ class Importer {
     if (node.unsupported.empty() && count == 1) {
       if (const Value weights = add_as_weights(message, node)) return {weights};
     }
-    if (node.op == "Scan" && frame_.opset == 8) return add_batched_scan(message.branches[0], count, node);
+    if (node.op == "Scan" && frame_.opset == 8)
+      return add_batched_scan(message.branches[0], count, node);
     const Value first = node.inputs.empty() ? Value{} : node.inputs[0];
     const auto branch = [&](std::size_t index) {
       return [this, &body = message.branches[index]] {
@@ -302,9 +339,11 @@ class Importer {
         return add_graph(body, &none);
       };
     };
-    std::vector<Value> outputs = message.branches.size() == 2 ? graph_.branch(first, branch(0), branch(1), node.name)
-        : message.branches.size() == 1 ? add_loop(message.branches[0], count, node)
-        : graph_.add_many(count, node.op, std::move(node.inputs), {}, node.name);
+    std::vector<Value> outputs =
+        message.branches.size() == 2 ? graph_.branch(first, branch(0), branch(1), node.name)
+        : message.branches.size() == 1
+            ? add_loop(message.branches[0], count, node)
+            : graph_.add_many(count, node.op, std::move(node.inputs), {}, node.name);
     GraphNode& added = data_of(graph_).body.nodes.back();
     added.attributes = std::move(node.attributes);
     added.unsupported = std::move(node.unsupported);
@@ -318,12 +357,17 @@ class Importer {
   [[gnu::cold]] void add_node(const NodeMessage& message) {
     GraphNode node{frame_.prefix + std::string{message.name}, std::string{message.op}, {}, {}, {}};
     node.inputs.reserve(message.inputs.size());
-    for (const std::string_view name : message.inputs) node.inputs.push_back(value_of(name, node.name));
+    for (const std::string_view name : message.inputs)
+      node.inputs.push_back(value_of(name, node.name));
     // A function's call may leave out an input that the function passes on.
     while (!node.inputs.empty() && !node.inputs.back()) node.inputs.pop_back();
-    std::vector<NamedAttribute> attributes = resolve_attributes(message.attributes, frame_.attributes);
+    std::vector<NamedAttribute> attributes =
+        resolve_attributes(message.attributes, frame_.attributes);
     std::vector<Value> outputs;
-    const auto function = functions_.empty() ? function_indices_.end() : function_indices_.find(function_key(message.domain, message.op, message.overload));
+    const auto function =
+        functions_.empty()
+            ? function_indices_.end()
+            : function_indices_.find(function_key(message.domain, message.op, message.overload));
     if (function != function_indices_.end()) {
       outputs = inline_function(functions_[function->second], node, std::move(attributes));
     } else {
@@ -334,8 +378,10 @@ class Importer {
       outputs = add_operator(message, node);
     }
     if (outputs.size() < message.outputs.size())
-      fail({"the node \"", node.name, "\" has ", message.outputs.size(), " outputs, but its branches or its function give ", outputs.size(), "."});
-    for (std::size_t i = 0; i < message.outputs.size(); ++i) define(message.outputs[i], {outputs[i]});
+      fail({"the node \"", node.name, "\" has ", message.outputs.size(),
+            " outputs, but its branches or its function give ", outputs.size(), "."});
+    for (std::size_t i = 0; i < message.outputs.size(); ++i)
+      define(message.outputs[i], {outputs[i]});
   }
 
   Graph& graph_;

@@ -25,7 +25,8 @@ struct NamedAttribute {
   std::vector<NamedAttribute> resolved;
   for (const std::string_view message : messages) {
     const std::string_view name = find_field(message, AttributeField::name).value_or("");
-    const std::string_view reference = find_field(message, AttributeField::ref_attr_name).value_or("");
+    const std::string_view reference =
+        find_field(message, AttributeField::ref_attr_name).value_or("");
     if (reference.empty()) {
       resolved.push_back({name, message});
       continue;
@@ -40,7 +41,8 @@ struct NamedAttribute {
 }
 
 /// Returns an attribute's value, or nothing if a graph cannot hold its kind.
-[[gnu::cold]] inline std::optional<Attribute::Kinds> take_value(AttributeMessage& attribute, TensorReader& tensors) {
+[[gnu::cold]] inline std::optional<Attribute::Kinds> take_value(AttributeMessage& attribute,
+                                                                TensorReader& tensors) {
   switch (attribute.type) {
     case AttributeType::real: return attribute.real;
     case AttributeType::integer: return attribute.integer;
@@ -59,10 +61,12 @@ struct NamedAttribute {
 }
 
 /// Decodes an attribute into a node. If its kind is not supported, the node is marked as such.
-[[gnu::cold]] inline void add_attribute(const NamedAttribute& given, GraphNode& node, TensorReader& tensors) {
+[[gnu::cold]] inline void add_attribute(const NamedAttribute& given, GraphNode& node,
+                                        TensorReader& tensors) {
   // An absent value needs no type here.
   if (node.op == "Optional" && given.name == "type") return;
-  const std::string name{node.op == "Constant" && given.name == "sparse_value" ? "value" : given.name};
+  const std::string name{node.op == "Constant" && given.name == "sparse_value" ? "value"
+                                                                               : given.name};
   if (node.attributes.contains(name)) fail({"a node has two attributes named \"", name, "\"."});
   AttributeMessage attribute = read_attribute(given.message);
   if (std::optional<Attribute::Kinds> value = take_value(attribute, tensors))

@@ -20,7 +20,16 @@ struct ModelField {
 };
 
 struct FunctionField {
-  enum : int { name = 1, input = 4, output = 5, node = 7, opset_import = 9, domain = 10, attribute_proto = 11, overload = 13 };
+  enum : int {
+    name = 1,
+    input = 4,
+    output = 5,
+    node = 7,
+    opset_import = 9,
+    domain = 10,
+    attribute_proto = 11,
+    overload = 13
+  };
 };
 
 /// OperatorSetIdProto.
@@ -45,7 +54,15 @@ struct GraphField {
 };
 
 struct NodeField {
-  enum : int { input = 1, output = 2, name = 3, op_type = 4, attribute = 5, domain = 7, overload = 8 };
+  enum : int {
+    input = 1,
+    output = 2,
+    name = 3,
+    op_type = 4,
+    attribute = 5,
+    domain = 7,
+    overload = 8
+  };
 };
 
 struct AttributeField {

@@ -55,7 +55,8 @@ struct ValueInfo {
   info.port.is_optional = unwrap(TypeField::optional_type);
   info.port.is_sequence = unwrap(TypeField::sequence_type);
   const std::optional<std::string_view> tensor = find_field(type, TypeField::tensor_type);
-  if (!tensor && !type.empty()) info.unsupported = "a type that is neither a tensor nor a sequence of them";
+  if (!tensor && !type.empty())
+    info.unsupported = "a type that is neither a tensor nor a sequence of them";
   for (ProtoReader field{tensor.value_or("")}; field.next();) {
     if (field.number() == TensorTypeField::shape) read_shape(field.bytes(), info.port);
     if (field.number() != TensorTypeField::elem_type || field.integer() == 0) continue;
@@ -86,8 +87,8 @@ struct ValueInfo {
   add("doc_string", find_field(model, ModelField::doc_string));
 }
 
-/// Returns the version of ONNX's own operators that a model or a function imports, or 0 if it imports none.
-/// `number` is the field that lists its imports.
+/// Returns the version of ONNX's own operators that a model or a function imports, or 0 if it
+/// imports none. `number` is the field that lists its imports.
 inline int64_t read_opset(std::string_view model, int number) {
   int64_t opset = 0;
   for (ProtoReader field{model}; field.next();) {
@@ -185,7 +186,8 @@ struct GraphMessage {
   if (node.op == "Split" && node.domain.empty()) node.outputs.resize(listed_outputs);
   std::vector<std::string_view> graphs;
   if (node.domain.empty() && node.op == "If") graphs = {"then_branch", "else_branch"};
-  if (node.domain.empty() && (node.op == "Loop" || node.op == "Scan" || node.op == "SequenceMap")) graphs = {"body"};
+  if (node.domain.empty() && (node.op == "Loop" || node.op == "Scan" || node.op == "SequenceMap"))
+    graphs = {"body"};
   for (const std::string_view name : graphs) {
     const auto found = std::ranges::find(node.attributes, name, [](std::string_view one) {
       return find_field(one, AttributeField::name).value_or("");
@@ -247,19 +249,29 @@ struct FunctionMessage {
 };
 
 /// Returns the name under which a function is found.
-inline std::string function_key(std::string_view domain, std::string_view name, std::string_view overload) {
-  return std::string{domain == "ai.onnx" ? "" : domain}.append(1, '\0').append(name).append(1, '\0').append(overload);
+inline std::string function_key(std::string_view domain, std::string_view name,
+                                std::string_view overload) {
+  return std::string{domain == "ai.onnx" ? "" : domain}
+      .append(1, '\0')
+      .append(name)
+      .append(1, '\0')
+      .append(overload);
 }
 
-[[gnu::cold]] inline FunctionMessage read_function(std::string_view message, std::size_t& node_count) {
+[[gnu::cold]] inline FunctionMessage read_function(std::string_view message,
+                                                   std::size_t& node_count) {
   count_nodes(message, FunctionField::node, node_count);
   FunctionMessage function;
   for (ProtoReader field{message}; field.next();) {
     switch (field.number()) {
       case FunctionField::input: function.inputs.push_back(field.bytes()); break;
       case FunctionField::output: function.outputs.push_back(field.bytes()); break;
-      case FunctionField::attribute_proto: function.default_attributes.push_back(field.bytes()); break;
-      case FunctionField::node: function.nodes.push_back(read_node(field.bytes(), 0, node_count)); break;
+      case FunctionField::attribute_proto:
+        function.default_attributes.push_back(field.bytes());
+        break;
+      case FunctionField::node:
+        function.nodes.push_back(read_node(field.bytes(), 0, node_count));
+        break;
       default: break;
     }
   }

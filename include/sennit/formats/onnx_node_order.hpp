@@ -14,7 +14,8 @@ namespace sennit::detail::onnx {
 using NameIndex = std::unordered_map<std::string_view, std::size_t>;
 
 /// Appends the names that a node reads, with those that its bodies read from outside.
-[[gnu::cold]] inline void list_reads(const NodeMessage& node, std::vector<std::string_view>& names) {
+[[gnu::cold]] inline void list_reads(const NodeMessage& node,
+                                     std::vector<std::string_view>& names) {
   names.insert(names.end(), node.inputs.begin(), node.inputs.end());
   for (const GraphMessage& body : node.branches) {
     NameIndex own;
@@ -49,7 +50,8 @@ using NameIndex = std::unordered_map<std::string_view, std::size_t>;
   std::vector<std::size_t> starts;
   std::vector<std::string_view> reads;
   const auto open = [&](std::size_t index) {
-    if (marks[index] == Mark::open) fail({"the node \"", nodes[index].name, "\" is part of a cycle."});
+    if (marks[index] == Mark::open)
+      fail({"the node \"", nodes[index].name, "\" is part of a cycle."});
     if (marks[index] == Mark::done) return;
     marks[index] = Mark::open;
     stack.push_back(index);

@@ -264,10 +264,13 @@ class GraphExporter {
   std::vector<Value> add_loop(const GraphNode& node) {
     const GraphBody& body = node.branches[0];
     const auto build = [&](const std::vector<Value>& arguments) {
-      for (std::size_t i = 0; i < arguments.size(); ++i) values_[to_size(body.arguments[i].id())] = arguments[i];
+      for (std::size_t i = 0; i < arguments.size(); ++i)
+        values_[to_size(body.arguments[i].id())] = arguments[i];
       return add_body(body);
     };
-    std::vector<Value> outputs = graph_.add_with_body(node.outputs.size(), node.op, node.inputs, body.arguments.size(), build, node.attributes, node.name);
+    std::vector<Value> outputs =
+        graph_.add_with_body(node.outputs.size(), node.op, node.inputs, body.arguments.size(),
+                             build, node.attributes, node.name);
     data_of(graph_).body.nodes.back().branches[0].declared = body.declared;
     return outputs;
   }

@@ -28,26 +28,39 @@ inline constexpr int64_t last_ir_version = 14;
     InlineVector<std::string_view, 20> operators;
   };
   static constexpr Row rows[]{
-{7, {"Acos", "Asin", "Atan", "Cos", "Multinomial", "Sin", "Tan"}},
-{8, {"Expand", "Scan"}},
-{9, {"Acosh", "Asinh", "Atanh", "Compress", "ConstantOfShape", "Cosh", "Erf", "EyeLike", "IsNaN", "MaxUnpool", "NonZero", "OneHot", "Scatter", "Shrink", "Sign", "Sinh", "Where"}},
-{10, {"IsInf", "Mod", "NonMaxSuppression", "Resize", "ReverseSequence", "RoiAlign"}},
-{11, {"BitShift", "ConcatFromSequence", "CumSum", "Det", "GatherElements", "GatherND", "Range", "Round", "ScatterElements", "ScatterND", "SequenceAt", "SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SequenceLength", "SplitToSequence", "Unique"}},
-{12, {"Celu", "Einsum", "GreaterOrEqual", "LessOrEqual", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"}},
-{14, {"HardSwish", "Trilu"}},
-{15, {"Bernoulli", "CastLike", "Optional", "OptionalGetElement", "OptionalHasElement"}},
-{16, {"GridSample"}},
-{17, {"BlackmanWindow", "DFT", "HammingWindow", "HannWindow", "MelWeightMatrix", "STFT", "SequenceMap"}},
-{18, {"BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "CenterCropPad", "Col2Im", "GroupNormalization", "Mish"}},
-{19, {"DeformConv"}},
-{20, {"AffineGrid", "Gelu"}},
-{23, {"Attention", "RMSNormalization", "RotaryEmbedding"}},
-{24, {"Swish", "TensorScatter"}},
-{26, {"BitCast", "CumProd"}},
-{27, {"CausalConvWithState", "LinearAttention"}},
-{28, {"SwiGLU"}},
-{29, {"DequantizePacked", "Expm1", "GeGLU", "GroupedMatMul", "Log1p", "LogCumSumExp", "Pack", "Unpack"}},
-};
+      {7, {"Acos", "Asin", "Atan", "Cos", "Multinomial", "Sin", "Tan"}},
+      {8, {"Expand", "Scan"}},
+      {9,
+       {"Acosh", "Asinh", "Atanh", "Compress", "ConstantOfShape", "Cosh", "Erf", "EyeLike", "IsNaN",
+        "MaxUnpool", "NonZero", "OneHot", "Scatter", "Shrink", "Sign", "Sinh", "Where"}},
+      {10, {"IsInf", "Mod", "NonMaxSuppression", "Resize", "ReverseSequence", "RoiAlign"}},
+      {11,
+       {"BitShift", "ConcatFromSequence", "CumSum", "Det", "GatherElements", "GatherND", "Range",
+        "Round", "ScatterElements", "ScatterND", "SequenceAt", "SequenceConstruct", "SequenceEmpty",
+        "SequenceErase", "SequenceInsert", "SequenceLength", "SplitToSequence", "Unique"}},
+      {12,
+       {"Celu", "Einsum", "GreaterOrEqual", "LessOrEqual", "NegativeLogLikelihoodLoss",
+        "SoftmaxCrossEntropyLoss"}},
+      {14, {"HardSwish", "Trilu"}},
+      {15, {"Bernoulli", "CastLike", "Optional", "OptionalGetElement", "OptionalHasElement"}},
+      {16, {"GridSample"}},
+      {17,
+       {"BlackmanWindow", "DFT", "HammingWindow", "HannWindow", "MelWeightMatrix", "STFT",
+        "SequenceMap"}},
+      {18,
+       {"BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "CenterCropPad", "Col2Im",
+        "GroupNormalization", "Mish"}},
+      {19, {"DeformConv"}},
+      {20, {"AffineGrid", "Gelu"}},
+      {23, {"Attention", "RMSNormalization", "RotaryEmbedding"}},
+      {24, {"Swish", "TensorScatter"}},
+      {26, {"BitCast", "CumProd"}},
+      {27, {"CausalConvWithState", "LinearAttention"}},
+      {28, {"SwiGLU"}},
+      {29,
+       {"DequantizePacked", "Expm1", "GeGLU", "GroupedMatMul", "Log1p", "LogCumSumExp", "Pack",
+        "Unpack"}},
+  };
   for (const Row& row : rows) {
     if (std::count(row.operators.begin(), row.operators.end(), op) > 0) return row.opset;
   }
@@ -61,17 +74,22 @@ inline bool is_any(std::string_view op, std::initializer_list<std::string_view> 
 /// Rewrites a node of opset 6. Its broadcasts were explicit, and could start at any axis.
 [[gnu::cold]] inline void leave_opset_6(Graph& graph, GraphNode& node) {
   Attributes& attributes = node.attributes;
-  const bool is_binary = is_any(node.op, {"Add", "Sub", "Mul", "Div", "Pow", "And", "Or", "Xor", "Equal", "Less", "Greater"});
-  const bool has_axis = is_binary && attributes.contains("axis") && attributes.get<int64_t>("broadcast", 0) != 0;
+  const bool is_binary = is_any(
+      node.op, {"Add", "Sub", "Mul", "Div", "Pow", "And", "Or", "Xor", "Equal", "Less", "Greater"});
+  const bool has_axis =
+      is_binary && attributes.contains("axis") && attributes.get<int64_t>("broadcast", 0) != 0;
   if ((has_axis || node.op == "PRelu") && node.inputs.size() == 2) {
-    node.inputs[1] = graph.add("sennit.Align", node.inputs, {{"axis", attributes.get<int64_t>("axis", 1)}, {"broadcast", 1}}, node.name);
+    node.inputs[1] =
+        graph.add("sennit.Align", node.inputs,
+                  {{"axis", attributes.get<int64_t>("axis", 1)}, {"broadcast", 1}}, node.name);
   }
   if (is_binary) attributes.erase("axis");
   if (is_binary || node.op == "Gemm") attributes.erase("broadcast");
   if (is_any(node.op, {"BatchNormalization", "Dropout"})) attributes.erase("is_test");
   if (is_any(node.op, {"LSTM", "GRU", "RNN"})) attributes.erase("output_sequence");
   if (node.op == "Upsample" && attributes.contains("height_scale")) {
-    attributes.set({"scales", std::vector<float>{1, 1, attributes.get<float>("height_scale"), attributes.get<float>("width_scale")}});
+    attributes.set({"scales", std::vector<float>{1, 1, attributes.get<float>("height_scale"),
+                                                 attributes.get<float>("width_scale")}});
     attributes.erase("height_scale");
     attributes.erase("width_scale");
   }
@@ -85,7 +103,8 @@ inline bool is_any(std::string_view op, std::initializer_list<std::string_view> 
     if (!attributes.contains(attribute.name)) attributes.set(attribute);
   };
   if (opset < first_opset || opset > last_opset) {
-    node.unsupported = "opset " + std::to_string(opset) + ", outside " + std::to_string(first_opset) + " to " + std::to_string(last_opset);
+    node.unsupported = "opset " + std::to_string(opset) + ", outside " +
+                       std::to_string(first_opset) + " to " + std::to_string(last_opset);
     return;
   }
   if (const int64_t first = first_opset_of(node.op); first > opset) node.needs_opset = first;

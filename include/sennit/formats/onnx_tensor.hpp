@@ -42,7 +42,8 @@ struct TensorHeader {
   bool is_sparse;
 
   /// Takes a TensorProto, or a SparseTensorProto, whose values have its name and its type.
-  explicit TensorHeader(std::string_view bytes, bool sparse = false) : message(bytes), is_sparse(sparse) {
+  explicit TensorHeader(std::string_view bytes, bool sparse = false)
+      : message(bytes), is_sparse(sparse) {
     if (sparse) bytes = find_field(message, SparseTensorField::values).value_or("");
     for (ProtoReader field{bytes}; field.next();) {
       if (field.number() == TensorField::data_type) code = field.integer();
@@ -176,19 +177,22 @@ class TensorReader {
     // A short file could ask for any amount of memory.
     sparse_bytes_ += size_of(shape) * value_bytes(values.type());
     if (sparse_bytes_ > max_tensor_bytes)
-      fail(ErrorCode::limit_exceeded, {"the sparse tensors take more than the limit of 8 GiB when they are dense."});
+      fail(ErrorCode::limit_exceeded,
+           {"the sparse tensors take more than the limit of 8 GiB when they are dense."});
     Tensor dense{values.type(), shape};
     if (values.size() == 0) return dense;
     const Tensor indices = part(SparseTensorField::indices);
     const Shape extents = indices.shape().size() == 1 ? Shape{dense.size()} : shape;
     if (indices.type() != DataType::int64 || indices.size() != values.size() * std::ssize(extents))
-      fail({"its indices must be int64, with one index or one row for each of its ", values.size(), " values."});
+      fail({"its indices must be int64, with one index or one row for each of its ", values.size(),
+            " values."});
     const int64_t* index = indices.values<int64_t>().data();
     const auto width = to_size(value_bytes(values.type()));
     for (std::size_t i = 0; i < to_size(values.size()); ++i) {
       int64_t place = 0;
       for (const int64_t extent : extents) {
-        if (*index < 0 || *index >= extent) fail({"value ", i, " has the index ", *index, ", but that must be below ", extent, "."});
+        if (*index < 0 || *index >= extent)
+          fail({"value ", i, " has the index ", *index, ", but that must be below ", extent, "."});
         place = place * extent + *index++;
       }
       copy_bytes(values.bytes().subspan(i * width, width), &dense.bytes()[to_size(place) * width]);

@@ -50,7 +50,8 @@ inline ProtoWriter port_message(const Port& port) {
   ProtoWriter type;
   type.message(TypeField::tensor_type, tensor);
   const auto wrap = [&](int container) {
-    const ProtoWriter inner = ProtoWriter{}.message(ContainerField::elem_type, std::exchange(type, {}));
+    const ProtoWriter inner =
+        ProtoWriter{}.message(ContainerField::elem_type, std::exchange(type, {}));
     type.message(container, inner);
   };
   if (port.is_sequence) wrap(TypeField::sequence_type);
@@ -167,7 +168,9 @@ class GraphWriter {
       message.message(NodeField::attribute, attribute_message(attribute));
     for (std::size_t i = 0; i < node.branches.size(); ++i) {
       ProtoWriter branch;
-      branch.text(AttributeField::name, node.branches.size() == 1 ? "body" : i == 0 ? "then_branch" : "else_branch");
+      branch.text(AttributeField::name, node.branches.size() == 1 ? "body"
+                                        : i == 0                  ? "then_branch"
+                                                                  : "else_branch");
       branch.message(AttributeField::g, body_message(node.branches[i], {}));
       branch.integer(AttributeField::type, AttributeType::graph);
       message.message(NodeField::attribute, branch);
@@ -178,10 +181,13 @@ class GraphWriter {
   /// `outputs` is empty for a branch, whose results have no names.
   ProtoWriter body_message(const GraphBody& body, std::vector<Port> outputs) {
     ProtoWriter message;
-    for (const Value argument : body.arguments) message.message(GraphField::input, port_message({name_of(argument)}));
+    for (const Value argument : body.arguments)
+      message.message(GraphField::input, port_message({name_of(argument)}));
     for (const GraphNode& node : body.nodes) message.message(GraphField::node, node_message(node));
     for (std::size_t i = 0; i < body.results.size(); ++i) {
-      if (i == outputs.size()) outputs.emplace_back(i < body.declared.size() ? body.declared[i] : Port{}).name = unique("result");
+      if (i == outputs.size())
+        outputs.emplace_back(i < body.declared.size() ? body.declared[i] : Port{}).name =
+            unique("result");
       ProtoWriter identity;
       identity.text(NodeField::input, name_of(body.results[i]));
       identity.text(NodeField::output, outputs[i].name).text(NodeField::op_type, "Identity");

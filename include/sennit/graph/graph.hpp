@@ -75,7 +75,7 @@ struct GraphNode {
   std::vector<Value> outputs;
   Attributes attributes;
   std::vector<GraphBody> branches{};  ///< The two branches of an `If`, or the one body of a loop.
-  std::string unsupported{};  ///< What an importer could not express, if anything.
+  std::string unsupported{};          ///< What an importer could not express, if anything.
   std::shared_ptr<const CellDefinition> cell{};  ///< A user's own recurrent cell, or null.
   /// The operator's first opset if the file's is older, and otherwise 0.
   int64_t needs_opset = 0;
@@ -248,7 +248,8 @@ class Graph {
     for (Value& value : given) value = fresh();
     detail::GraphBody recorded = record([&] { return body(given); });
     recorded.arguments = given;
-    std::vector<Value> results = add_many(outputs, std::move(op), std::move(inputs), std::move(attributes), std::move(name));
+    std::vector<Value> results =
+        add_many(outputs, std::move(op), std::move(inputs), std::move(attributes), std::move(name));
     data_.body.nodes.back().branches.push_back(std::move(recorded));
     return results;
   }

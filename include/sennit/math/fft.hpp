@@ -24,15 +24,21 @@ struct Complex {
   T re;
   T im;
 
-  SENNIT_INLINE Complex operator+(const Complex& other) const { return {re + other.re, im + other.im}; }
-  SENNIT_INLINE Complex operator-(const Complex& other) const { return {re - other.re, im - other.im}; }
+  SENNIT_INLINE Complex operator+(const Complex& other) const {
+    return {re + other.re, im + other.im};
+  }
+  SENNIT_INLINE Complex operator-(const Complex& other) const {
+    return {re - other.re, im - other.im};
+  }
 
   template <class Real>
   SENNIT_INLINE Complex operator*(const Complex<Real>& factor) const {
     return {re * factor.re - im * factor.im, re * factor.im + im * factor.re};
   }
   template <class Real>
-  [[nodiscard]] SENNIT_INLINE Complex scaled(Real factor) const { return {re * factor, im * factor}; }
+  [[nodiscard]] SENNIT_INLINE Complex scaled(Real factor) const {
+    return {re * factor, im * factor};
+  }
   [[nodiscard]] SENNIT_INLINE Complex conjugate() const { return {re, -im}; }
   [[nodiscard]] SENNIT_INLINE Complex times_minus_i() const { return {im, -re}; }
 };
@@ -40,7 +46,8 @@ struct Complex {
 /// Returns exp(-2 pi i k / n) for k >= 0. It is exact at each quarter of a turn.
 template <class Real>
 Complex<Real> unit_root(int64_t k, int64_t n) {
-  const double angle = std::numbers::pi / 2 * static_cast<double>(4 * k % n) / static_cast<double>(n);
+  const double angle =
+      std::numbers::pi / 2 * static_cast<double>(4 * k % n) / static_cast<double>(n);
   Complex<Real> root{static_cast<Real>(std::cos(angle)), static_cast<Real>(-std::sin(angle))};
   for (int64_t quarter = 0; quarter < 4 * k / n % 4; ++quarter) root = root.times_minus_i();
   return root;
@@ -68,8 +75,8 @@ class Fft {
   /// Returns the number of values that each of `transform`'s two buffers must have room for.
   [[nodiscard]] int64_t buffer_size() const { return size_; }
 
-  /// Transforms the signal at the start of `x`. It overwrites both buffers, and returns the one that
-  /// has the result.
+  /// Transforms the signal at the start of `x`. It overwrites both buffers, and returns the one
+  /// that has the result.
   Value* transform(Value* x, Value* spare) const {
     if (size_ == length_) return run_passes(x, spare);
     for (int64_t k = 0; k < length_; ++k) x[k] = x[k] * chirp_[to_size(k)];
@@ -154,7 +161,8 @@ class Fft {
       for (int64_t signal = 0; signal < signals; ++signal) {
         std::array<Value, Radix> a;
         SENNIT_UNROLL
-        for (std::size_t j = 0; j < Radix; ++j) a[j] = from[to_size(first + signal) + j * to_size(part)];
+        for (std::size_t j = 0; j < Radix; ++j)
+          a[j] = from[to_size(first + signal) + j * to_size(part)];
         butterfly(a);
         Value* results = to + radix * first + signal;
         SENNIT_UNROLL

@@ -33,7 +33,8 @@ namespace rules {
 
 inline Id integer_input(const Site& site, std::size_t index) {
   const DataType type = site.type(site.in(index));
-  if (!is_integer(type)) fail({"input ", index, " is ", to_string(type), ", but must hold integers."});
+  if (!is_integer(type))
+    fail({"input ", index, " is ", to_string(type), ", but must hold integers."});
   return site.in(index);
 }
 

@@ -20,20 +20,23 @@ inline void run_if(HostCall& call) {
 /// Makes a stack for each of the body's results from `first` on.
 inline std::vector<TensorStack> make_stacks(const HostCall& call, std::size_t first) {
   const std::size_t results = call.node.branches[0].results.size();
-  if (results < first) fail({"its body has ", results, " outputs, but must have at least ", first, "."});
+  if (results < first)
+    fail({"its body has ", results, " outputs, but must have at least ", first, "."});
   return std::vector<TensorStack>(results - first);
 }
 
 /// Moves the body's last results onto their stacks.
 inline void push_results(std::vector<RunValue>& results, std::vector<TensorStack>& stacks) {
   const std::size_t first = results.size() - stacks.size();
-  for (std::size_t i = 0; i < stacks.size(); ++i) stacks[i].push(results[first + i].as_tensor("a stacked output"));
+  for (std::size_t i = 0; i < stacks.size(); ++i)
+    stacks[i].push(results[first + i].as_tensor("a stacked output"));
   results.resize(first);
 }
 
 /// Gives the stacks of a loop that makes no trip the types of the body's last results. Those that
 /// planning cannot tell are taken from the file, with 0 for any open extent.
-inline void type_empty_stacks(HostCall& call, const std::vector<RunValue>& arguments, std::vector<TensorStack>& stacks) {
+inline void type_empty_stacks(HostCall& call, const std::vector<RunValue>& arguments,
+                              std::vector<TensorStack>& stacks) {
   if (stacks.empty()) return;
   const std::vector<std::optional<TensorType>> planned = call.result_types(arguments);
   const std::vector<Port>& declared = call.node.branches[0].declared;
@@ -42,7 +45,8 @@ inline void type_empty_stacks(HostCall& call, const std::vector<RunValue>& argum
     const Port port = result < declared.size() ? declared[result] : Port{};
     if (!planned[result] && !port.type)
       fail({"it makes no trip, and its body does not declare the type of output ", result, "."});
-    TensorType type = planned[result].value_or(TensorType{port.type.value_or(DataType{}), port.shape.value_or(Shape{})});
+    TensorType type = planned[result].value_or(
+        TensorType{port.type.value_or(DataType{}), port.shape.value_or(Shape{})});
     std::replace(type.shape.begin(), type.shape.end(), -1, 0);
     stacks[i].set_type(std::move(type));
   }
@@ -51,7 +55,8 @@ inline void type_empty_stacks(HostCall& call, const std::vector<RunValue>& argum
 /// The body takes the trip's number, the condition and the carried values. It gives the next
 /// condition, the next carried values, and the values to stack.
 inline void run_loop(HostCall& call) {
-  const int64_t trips = call.in(0).is_present() ? call.in(0).as_integer("the trip count") : INT64_MAX;
+  const int64_t trips =
+      call.in(0).is_present() ? call.in(0).as_integer("the trip count") : INT64_MAX;
   // As in ONNX Runtime, the body's condition counts even if the node is given no first one.
   std::vector<RunValue> values{call.in(1).is_present() ? call.in(1) : call.scalar(true)};
   for (std::size_t i = 2; i < call.inputs.size(); ++i) values.push_back(call.inputs[i]);
@@ -92,10 +97,12 @@ inline void run_scan(HostCall& call) {
   RunSequence scanned;
   Axes axes;
   for (const int64_t axis : given_axes) {
-    const RunTensor& input = scanned.emplace_back(call.inputs[values.size() + axes.size()].as_tensor("a scanned input"));
+    const RunTensor& input =
+        scanned.emplace_back(call.inputs[values.size() + axes.size()].as_tensor("a scanned input"));
     axes.push_back(Site::axis(axis, input.shape.size()));
     if (input.shape[axes.back()] != scanned[0].shape[axes[0]])
-      fail({"the scanned inputs have ", scanned[0].shape[axes[0]], " and ", input.shape[axes.back()], " slices, but must have equally many."});
+      fail({"the scanned inputs have ", scanned[0].shape[axes[0]], " and ",
+            input.shape[axes.back()], " slices, but must have equally many."});
   }
   const int64_t length = scanned[0].shape[axes[0]];
   for (int64_t trip = 0; trip < length; ++trip) {
@@ -133,10 +140,28 @@ inline std::string lacks_body(const GraphNode& node) {
 
 namespace sennit::detail::operators {
 
-inline constexpr Operator If{.name = "If", .rule = nullptr, .outputs = Operator::many, .objection = rules::lacks_branches, .run = rules::run_if};
-inline constexpr Operator Loop{.name = "Loop", .rule = nullptr, .inputs = Operator::many, .outputs = Operator::many, .objection = rules::lacks_body, .run = rules::run_loop};
-inline constexpr Operator Scan{.name = "Scan", .rule = nullptr, .inputs = Operator::many, .outputs = Operator::many,
-    .attributes = {{"num_scan_inputs"}, {"scan_input_axes"}, {"scan_input_directions"}, {"scan_output_axes"}, {"scan_output_directions"}},
-    .objection = rules::lacks_body, .run = rules::run_scan, .note = "In opset 8, without sequence_lens"};
+inline constexpr Operator If{.name = "If",
+                             .rule = nullptr,
+                             .outputs = Operator::many,
+                             .objection = rules::lacks_branches,
+                             .run = rules::run_if};
+inline constexpr Operator Loop{.name = "Loop",
+                               .rule = nullptr,
+                               .inputs = Operator::many,
+                               .outputs = Operator::many,
+                               .objection = rules::lacks_body,
+                               .run = rules::run_loop};
+inline constexpr Operator Scan{.name = "Scan",
+                               .rule = nullptr,
+                               .inputs = Operator::many,
+                               .outputs = Operator::many,
+                               .attributes = {{"num_scan_inputs"},
+                                              {"scan_input_axes"},
+                                              {"scan_input_directions"},
+                                              {"scan_output_axes"},
+                                              {"scan_output_directions"}},
+                               .objection = rules::lacks_body,
+                               .run = rules::run_scan,
+                               .note = "In opset 8, without sequence_lens"};
 
 }  // namespace sennit::detail::operators

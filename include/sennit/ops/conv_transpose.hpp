@@ -142,7 +142,8 @@ inline Id convolve_transposed(Emitter& emitter, Id x, Id weights,
                               const std::vector<WindowAxis>& windows,
                               const ConvSettings& settings) {
   const std::array axes{transpose_axis(2, windows[0]), transpose_axis(3, windows[1])};
-  const auto& [down, across] = axes;
+  const TransposedAxis& down = axes[0];
+  const TransposedAxis& across = axes[1];
   const Extent batch = emitter.extent(x, 0);
   const int64_t groups = settings.groups;
   const int64_t filters = emitter.extent(weights, 1).pinned();

@@ -20,9 +20,9 @@ inline Id regular_points(Emitter& emitter, const std::vector<WindowAxis>& axes, 
   const auto count_along = [&](std::size_t index, Extent start, int64_t step) {
     Extents shape(whole.size() + 1, 1);
     shape[index] = whole[index];
-    return cast_to(emitter,
-                   emitter.emit(Sequence{}, {}, {DataType::int64, shape}, {.arguments = {start, step}}),
-                   type);
+    return cast_to(
+        emitter,
+        emitter.emit(Sequence{}, {}, {DataType::int64, shape}, {.arguments = {start, step}}), type);
   };
   std::vector<Id> coordinates;
   for (std::size_t i = 0; i < rank; ++i) {
@@ -45,7 +45,8 @@ inline Id deformed_samples(Site& site, const std::vector<WindowAxis>& axes) {
   const Extent taps = size_of(site.shape(site.in(1)).from(2));
   const Extents positions = window_positions(axes);
   const Extent count = size_of(positions);
-  // Takes an input with `values` for each group, tap and position to [images, positions, taps, values].
+  // Takes an input with `values` for each group, tap and position to [images, positions, taps,
+  // values].
   const auto by_position = [&](std::size_t input, Extent values) {
     const Id given = site.real_input(input, joined({batch, groups * taps * values}, positions));
     return site.permute(site.reshape(given, {batch * groups, taps, values, count}), {0, 3, 1, 2});
@@ -53,13 +54,17 @@ inline Id deformed_samples(Site& site, const std::vector<WindowAxis>& axes) {
   const std::size_t rank = axes.size();
   Id points = map(site, Function::add, by_position(2, rank),
                   regular_points(site, axes, site.type(site.in(0))));
-  points = site.reshape(site.slice(points, 3, rank - 1, rank, -1), {batch * groups, count * taps, rank});
+  points =
+      site.reshape(site.slice(points, 3, rank - 1, rank, -1), {batch * groups, count * taps, rank});
   const Id images = site.reshape(
-      site.permute(site.reshape(site.in(0), {batch, groups, channels, size_of(from.from(2))}), {0, 1, 3, 2}),
+      site.permute(site.reshape(site.in(0), {batch, groups, channels, size_of(from.from(2))}),
+                   {0, 1, 3, 2}),
       joined(joined({batch * groups, 1}, from.from(2)), {channels}));
-  Id samples = site.reshape(sample_at(site, images, points, {}), {batch * groups, count, taps, channels});
+  Id samples =
+      site.reshape(sample_at(site, images, points, {}), {batch * groups, count, taps, channels});
   if (site.has(4)) samples = map(site, Function::multiply, samples, by_position(4, 1));
-  return site.permute(site.reshape(samples, {batch, groups, count, taps, channels}), {0, 2, 3, 1, 4});
+  return site.permute(site.reshape(samples, {batch, groups, count, taps, channels}),
+                      {0, 2, 3, 1, 4});
 }
 
 inline void deform_conv(Site& site) {
@@ -74,9 +79,10 @@ inline void deform_conv(Site& site) {
   // Both operands have their depth in the order [tap][channel].
   const Id samples = site.permute(
       site.reshape(deformed_samples(site, axes), {rows, taps, groups, kernel[1]}), {2, 0, 1, 3});
-  Id y = multiply_matrices(
-      site, site.reshape(samples, joined(stack, {rows, taps * kernel[1]})),
-      site.reshape(channels_last(site, site.in(1)), joined(stack, {kernel[0] / groups, taps * kernel[1]})), true);
+  Id y = multiply_matrices(site, site.reshape(samples, joined(stack, {rows, taps * kernel[1]})),
+                           site.reshape(channels_last(site, site.in(1)),
+                                        joined(stack, {kernel[0] / groups, taps * kernel[1]})),
+                           true);
   if (groups > 1) y = site.reshape(site.permute(y, {1, 0, 2}), {rows, kernel[0]});
   site.give(channels_first(site, site.reshape(with_bias(site, y, 3), joined(places, {kernel[0]}))));
 }
@@ -89,7 +95,8 @@ inline constexpr Operator DeformConv{
     .name = "DeformConv",
     .rule = rules::deform_conv,
     .inputs = 5,
-    .attributes = {{"kernel_shape"}, {"strides"}, {"dilations"}, {"pads"}, {"group"}, {"offset_group"}},
+    .attributes =
+        {{"kernel_shape"}, {"strides"}, {"dilations"}, {"pads"}, {"group"}, {"offset_group"}},
     .note = "1-D to 3-D"};
 
 }  // namespace sennit::detail::operators

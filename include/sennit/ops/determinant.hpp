@@ -8,8 +8,8 @@
 
 namespace sennit::detail {
 
-/// Returns the determinant of a row-major n x n matrix, which it overwrites, by Gaussian elimination
-/// with partial pivoting. A matrix that holds a NaN gives NaN.
+/// Returns the determinant of a row-major n x n matrix, which it overwrites, by Gaussian
+/// elimination with partial pivoting. A matrix that holds a NaN gives NaN.
 inline double eliminate_for_determinant(double* matrix, int64_t n) {
   // The product's exponent is kept apart, so that only the result itself can overflow.
   double fraction = 1;

@@ -67,7 +67,8 @@ struct TwisterDraw final : Primitive {
     int64_t size = 0;
 
     void run(Context& /*context*/, const Operands& operands) const {
-      // The odd factor gives each of 2^32 runs another seed, far from the small ones of other nodes.
+      // The odd factor gives each of 2^32 runs another seed, far from the small ones of other
+      // nodes.
       MersenneTwister twister{
           static_cast<std::uint32_t>(stream.seed() + stream.next_run() * 0x9e3779b9U)};
       for (int64_t i = 0; i < size; ++i) operands.at<double>(0)[i] = twister.uniform();
@@ -78,8 +79,8 @@ struct TwisterDraw final : Primitive {
 namespace rules {
 
 inline double dropout_ratio(const Site& site) {
-  const double ratio = site.has(1) ? site.known_scalar<double>(1)
-                                   : static_cast<double>(site.number("ratio", 0.5F));
+  const double ratio =
+      site.has(1) ? site.known_scalar<double>(1) : static_cast<double>(site.number("ratio", 0.5F));
   if (is_nan(static_cast<float>(ratio)) || ratio < 0 || ratio >= 1)
     fail({"ratio is ", std::to_string(ratio), ", but must be from 0 to below 1."});
   return ratio;

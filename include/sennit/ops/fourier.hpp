@@ -35,7 +35,8 @@ inline void dft(Site& site) {
   site.require_rank(0, 2);
   Extents shape = site.shape(site.real_input(0));
   require_real_or_complex(shape);
-  if (site.given("axis") && site.has(2)) fail({"axis is given both as an attribute and as an input."});
+  if (site.given("axis") && site.has(2))
+    fail({"axis is given both as an attribute and as an input."});
   const std::size_t axis = Site::axis(
       site.has(2) ? site.known_scalar<int64_t>(2) : site.integer("axis", -2), shape.size());
   if (axis == shape.size() - 1)

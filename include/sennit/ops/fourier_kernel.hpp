@@ -109,7 +109,8 @@ class FourierOperation final : public Operation {
     }
   }
 
-  void run_group(const State& state, const Operands& operands, int64_t group, Value* scratch) const {
+  void run_group(const State& state, const Operands& operands, int64_t group,
+                 Value* scratch) const {
     const int64_t read_parts = reads_reals_ ? 1 : 2;
     const int64_t written_parts = writes_reals_ ? 1 : 2;
     Places from{};
@@ -120,7 +121,8 @@ class FourierOperation final : public Operation {
           std::min(group * int64_t{lanes} + static_cast<int64_t>(lane), state.transforms - 1);
       const int64_t frame = index / state.inner;
       const int64_t inner = index % state.inner;
-      const int64_t sample = frame / state.frames * state.samples + frame % state.frames * rule_.hop;
+      const int64_t sample =
+          frame / state.frames * state.samples + frame % state.frames * rule_.hop;
       from[lane] = operands.at<Real>(0) + (sample * state.inner + inner) * read_parts;
       to[lane] = operands.at<Real>(has_window_ ? 2 : 1) +
                  (frame * state.bins * state.inner + inner) * written_parts;
@@ -148,7 +150,8 @@ class FourierOperation final : public Operation {
       return;
     }
     const Real sign = rule_.is_inverse ? -1 : 1;
-    for (int64_t j = 0; j < count; ++j) x[j] = {part(j, 0), reads_reals_ ? Lanes{} : part(j, 1) * sign};
+    for (int64_t j = 0; j < count; ++j)
+      x[j] = {part(j, 0), reads_reals_ ? Lanes{} : part(j, 1) * sign};
     std::fill(x + count, x + length, Value{});
     for (int64_t j = 1; writes_reals_ && 2 * j < length; ++j) x[length - j] = x[j].conjugate();
   }

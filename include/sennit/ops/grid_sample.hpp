@@ -16,8 +16,12 @@ inline SamplingRule grid_rule(const Site& site) {
   using Coordinates = SamplingRule::Coordinates;
   const std::string mode = site.text("mode", "linear");
   const std::string padding = site.text("padding_mode", "zeros");
-  return {mode == "nearest" ? Mode::nearest : mode.ends_with("linear") ? Mode::linear : Mode::cubic,
-          padding == "zeros" ? Padding::zeros : padding == "border" ? Padding::border : Padding::reflection,
+  return {mode == "nearest"          ? Mode::nearest
+          : mode.ends_with("linear") ? Mode::linear
+                                     : Mode::cubic,
+          padding == "zeros"    ? Padding::zeros
+          : padding == "border" ? Padding::border
+                                : Padding::reflection,
           site.flag("align_corners") ? Coordinates::corners : Coordinates::edges};
 }
 
@@ -61,7 +65,8 @@ inline Id pixel_coordinates(Emitter& emitter, Extent count, bool aligns_corners,
 
 inline void affine_grid(Site& site) {
   const Extents size = site.extents(1);
-  if (size.size() != 4 && size.size() != 5) fail({"size is ", size, ", but must have 4 or 5 values."});
+  if (size.size() != 4 && size.size() != 5)
+    fail({"size is ", size, ", but must have 4 or 5 values."});
   for (const Extent& extent : size) Site::require_count("size", extent, 0);
   const std::size_t axes = size.size() - 2;
   const Extent batch = size[0];

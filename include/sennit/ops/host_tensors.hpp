@@ -12,11 +12,14 @@
 
 namespace sennit::detail {
 
-inline Shape shape_of(const RunTensor& tensor) { return {tensor.shape.begin(), tensor.shape.end()}; }
+inline Shape shape_of(const RunTensor& tensor) {
+  return {tensor.shape.begin(), tensor.shape.end()};
+}
 
-/// Returns `count` indices of `whole` along `axis`, from `start` on. Without `keeps_axis`, the count
-/// must be 1 and the axis is dropped. Values that are contiguous are shared, and not copied.
-inline RunTensor cut_part(HostCall& call, const RunTensor& whole, std::size_t axis, Range indices, bool keeps_axis) {
+/// Returns `count` indices of `whole` along `axis`, from `start` on. Without `keeps_axis`, the
+/// count must be 1 and the axis is dropped. Values that are contiguous are shared, and not copied.
+inline RunTensor cut_part(HostCall& call, const RunTensor& whole, std::size_t axis, Range indices,
+                          bool keeps_axis) {
   Shape shape = shape_of(whole);
   const int64_t rows = size_of(std::span{shape}.first(axis));
   const int64_t step = tensor_bytes(whole.type, std::span{shape}.subspan(axis + 1));
@@ -26,15 +29,23 @@ inline RunTensor cut_part(HostCall& call, const RunTensor& whole, std::size_t ax
   RunTensor part = call.allocate(whole.type, shape);
   const int64_t bytes = indices.size() * step;
   for (int64_t row = 0; bytes > 0 && row < rows; ++row)
-    std::copy_n(whole.values + (row * whole.shape[axis] + indices.begin) * step, bytes, part.owner->data() + row * bytes);
+    std::copy_n(whole.values + (row * whole.shape[axis] + indices.begin) * step, bytes,
+                part.owner->data() + row * bytes);
   return part;
 }
 
 /// Throws unless a tensor has the type and the shape of the first of its kind.
 inline void require_like(const TensorType& first, DataType type, const Shape& shape) {
   if (type == first.type && shape == first.shape) return;
-  fail({"a tensor is ", to_string(type), " of shape ", {shape}, ", but must fit the first, which is ",
-        to_string(first.type), " of shape ", {first.shape}, "."});
+  fail({"a tensor is ",
+        to_string(type),
+        " of shape ",
+        {shape},
+        ", but must fit the first, which is ",
+        to_string(first.type),
+        " of shape ",
+        {first.shape},
+        "."});
 }
 
 /// Concatenates one or more tensors along an axis that they have.
@@ -70,7 +81,8 @@ class TensorStack {
     const int64_t bytes = tensor.bytes();
     if ((count_ + 1) * bytes > max_tensor_bytes)
       fail(ErrorCode::limit_exceeded, {"an output has grown past the limit of 8 GiB."});
-    std::copy_n(tensor.values, bytes, buffer_.hold((count_ + 1) * bytes, count_ * bytes) + count_ * bytes);
+    std::copy_n(tensor.values, bytes,
+                buffer_.hold((count_ + 1) * bytes, count_ * bytes) + count_ * bytes);
     ++count_;
   }
 
@@ -87,7 +99,8 @@ class TensorStack {
     RunTensor result = call.allocate(each_.type, shape);
     for (int64_t i = 0; bytes > 0 && i < rows * count_; ++i) {
       const int64_t index = reversed ? count_ - 1 - i % count_ : i % count_;
-      std::copy_n(buffer_.data() + (index * rows + i / count_) * bytes, bytes, result.owner->data() + i * bytes);
+      std::copy_n(buffer_.data() + (index * rows + i / count_) * bytes, bytes,
+                  result.owner->data() + i * bytes);
     }
     return result;
   }

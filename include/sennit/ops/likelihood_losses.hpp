@@ -9,8 +9,8 @@
 
 namespace sennit::detail::rules {
 
-/// Returns the loss of log-probabilities `[batch, classes, ...]`. The labels are the node's input 1,
-/// and the classes' weights its optional input 2.
+/// Returns the loss of log-probabilities `[batch, classes, ...]`. The labels are the node's input
+/// 1, and the classes' weights its optional input 2.
 inline Id negative_log_likelihood(Site& site, Id log_probabilities) {
   using enum Function;
   const DataType type = site.type(log_probabilities);
@@ -20,18 +20,20 @@ inline Id negative_log_likelihood(Site& site, Id log_probabilities) {
   Id labels = site.index_input(1);
   Id is_ignored = no_id;
   if (site.given("ignore_index")) {
-    is_ignored = map(site, {equal}, {labels, site.scalar(site.integer("ignore_index"), DataType::int64)},
-                     DataType::boolean);
+    is_ignored =
+        map(site, {equal}, {labels, site.scalar(site.integer("ignore_index"), DataType::int64)},
+            DataType::boolean);
   }
   const auto zero_if_ignored = [&](Id x) {
     if (is_ignored == no_id) return x;
     return map(site, {where}, {is_ignored, site.scalar(0, site.type(x)), x}, site.type(x));
   };
   labels = checked_below(site, zero_if_ignored(labels), shape[1], "a label");
-  const Id picked = take_along_axis(
-      site, log_probabilities, site.reshape(labels, with_axes_reduced(shape, {1})), 1);
-  const Id weights = site.has(2) ? gather_along(site, site.real_input(2, {shape[1]}), labels, 0, true)
-                                 : site.filled(1, {type, each});
+  const Id picked = take_along_axis(site, log_probabilities,
+                                    site.reshape(labels, with_axes_reduced(shape, {1})), 1);
+  const Id weights = site.has(2)
+                         ? gather_along(site, site.real_input(2, {shape[1]}), labels, 0, true)
+                         : site.filled(1, {type, each});
   const Id losses =
       zero_if_ignored(map(site, multiply, scaled(site, site.reshape(picked, each), -1), weights));
   const std::string reduction = site.text("reduction", "mean");
@@ -60,7 +62,8 @@ inline void softmax_likelihood_loss(Site& site) {
 namespace sennit::detail::operators {
 
 inline constexpr Choices loss_reductions{.texts = {"none", "sum", "mean"}};
-inline constexpr AttributeSchemas loss_attributes{{"ignore_index"}, {"reduction", &loss_reductions}};
+inline constexpr AttributeSchemas loss_attributes{{"ignore_index"},
+                                                  {"reduction", &loss_reductions}};
 
 inline constexpr Operator NegativeLogLikelihoodLoss{.name = "NegativeLogLikelihoodLoss",
                                                     .rule = rules::likelihood_loss,

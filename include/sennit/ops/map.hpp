@@ -128,7 +128,8 @@ inline Id cast_to(Emitter& emitter, Id x, DataType to) {
 inline DataType dtype_attribute(const Site& site, DataType otherwise) {
   const int64_t code = site.integer("dtype", onnx_code(otherwise));
   const std::optional<DataType> type = type_from_onnx(code);
-  if (!type) fail(ErrorCode::unsupported, {"dtype is ", code, ", which is no type of a tensor here."});
+  if (!type)
+    fail(ErrorCode::unsupported, {"dtype is ", code, ", which is no type of a tensor here."});
   return *type;
 }
 

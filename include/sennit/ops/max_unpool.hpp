@@ -86,10 +86,10 @@ inline void max_unpool(Site& site) {
   if (size_of(to) == 0 && site.size(x) > 0)
     fail({"the output has the empty shape ", to, ", but must have a place for each index."});
   const Id y = site.emit(Unpool{}, {x, indices}, {site.type(x), to}, {{1, size_of(to)}});
-  site.set_gradient(y, {{x}, [indices](Emitter& e, Id dy) {
-                          return std::vector{
-                              gather_along(e, e.reshape(dy, {e.size(dy)}), indices, 0)};
-                        }});
+  site.set_gradient(y,
+                    {{x}, [indices](Emitter& e, Id dy) {
+                       return std::vector{gather_along(e, e.reshape(dy, {e.size(dy)}), indices, 0)};
+                     }});
   site.give(y);
 }
 

@@ -165,10 +165,12 @@ inline void align(Site& site) {
   const Extents like = site.shape(site.in(0));
   Extents shape = site.shape(site.in(1));
   const bool is_exact = !site.flag("broadcast");
-  if (!is_exact && (size_of(shape) == 1 || shape.size() == like.size())) return site.give(site.in(1));
+  if (!is_exact && (size_of(shape) == 1 || shape.size() == like.size()))
+    return site.give(site.in(1));
   const std::size_t axis = Site::axis(site.integer("axis", 1), like.size());
   if (shape.empty()) return site.give(site.in(1));
-  if (shape.size() > like.size() - axis || (is_exact && shape != like.part(axis, axis + shape.size()))) {
+  if (shape.size() > like.size() - axis ||
+      (is_exact && shape != like.part(axis, axis + shape.size()))) {
     fail({"the shape ", shape, " does not match ", like, " from axis ", axis, "."});
   }
   shape.resize(like.size() - axis, 1);
@@ -199,8 +201,9 @@ inline constexpr Operator Tile{.name = "Tile", .rule = rules::tile, .inputs = 2}
 inline constexpr Operator DepthToSpace{.name = "DepthToSpace",
                                        .rule = rules::depth_to_space,
                                        .attributes = {{"blocksize"}, {"mode", &depth_orders}}};
-inline constexpr Operator SpaceToDepth{
-    .name = "SpaceToDepth", .rule = rules::space_to_depth, .attributes = {{"blocksize"}, {"mode", &depth_orders}}};
+inline constexpr Operator SpaceToDepth{.name = "SpaceToDepth",
+                                       .rule = rules::space_to_depth,
+                                       .attributes = {{"blocksize"}, {"mode", &depth_orders}}};
 inline constexpr Operator SennitCrop{.name = "sennit.Crop",
                                      .rule = rules::crop,
                                      .inputs = 2,

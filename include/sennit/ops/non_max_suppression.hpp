@@ -16,8 +16,10 @@ struct Box {
 
   /// Reads two opposite corners, or with `has_centre` a centre, a width and a height.
   static Box read(const float* v, bool has_centre) {
-    Box box = has_centre ? Box{v[1] - v[3] / 2, v[0] - v[2] / 2, v[1] + v[3] / 2, v[0] + v[2] / 2, 0}
-                         : Box{std::min(v[0], v[2]), std::min(v[1], v[3]), std::max(v[0], v[2]), std::max(v[1], v[3]), 0};
+    Box box = has_centre
+                  ? Box{v[1] - v[3] / 2, v[0] - v[2] / 2, v[1] + v[3] / 2, v[0] + v[2] / 2, 0}
+                  : Box{std::min(v[0], v[2]), std::min(v[1], v[3]), std::max(v[0], v[2]),
+                        std::max(v[1], v[3]), 0};
     box.area = (box.bottom - box.top) * (box.right - box.left);
     return box;
   }
@@ -49,7 +51,8 @@ class SelectedBoxes {
         const float across = smaller(box.right, group.right[i]) - larger(box.left, group.left[i]);
         const float common = height * across;
         const float ratio = common / (box.area + group.area[i] - common);
-        above += static_cast<int>(height > 0) & static_cast<int>(across > 0) & static_cast<int>(ratio > limit);
+        above += static_cast<int>(height > 0) & static_cast<int>(across > 0) &
+                 static_cast<int>(ratio > limit);
       }
       if (above > 0) return true;
     }
@@ -106,7 +109,8 @@ struct SuppressBoxes final : Primitive {
       });
       int64_t total = 0;
       for (int64_t list = 0; list < std::ssize(counts); total += counts[to_size(list++)])
-        std::memmove(rows + 3 * total, rows + 3 * list * boxes, to_size(3 * counts[to_size(list)]) * sizeof(int64_t));
+        std::memmove(rows + 3 * total, rows + 3 * list * boxes,
+                     to_size(3 * counts[to_size(list)]) * sizeof(int64_t));
       *operands.at<int64_t>(inputs + 1) = total;
     }
 
@@ -120,16 +124,20 @@ struct SuppressBoxes final : Primitive {
         if (scores[box] > least || (inputs == 4 && scores[box] == least)) waiting.push_back(box);
       }
       // A heap sorts only as far as it is read.
-      const auto is_later = [&](int64_t a, int64_t b) { return scores[a] < scores[b] || (scores[a] == scores[b] && a > b); };
+      const auto is_later = [&](int64_t a, int64_t b) {
+        return scores[a] < scores[b] || (scores[a] == scores[b] && a > b);
+      };
       std::make_heap(waiting.begin(), waiting.end(), is_later);
       SelectedBoxes selected;
       int64_t count = 0;
       for (; count < *operands.at<int64_t>(2) && !waiting.empty(); waiting.pop_back()) {
         std::pop_heap(waiting.begin(), waiting.end(), is_later);
-        const Box box = Box::read(operands.at(0) + 4 * (list / classes * boxes + waiting.back()), centres);
+        const Box box =
+            Box::read(operands.at(0) + 4 * (list / classes * boxes + waiting.back()), centres);
         if (selected.overlaps(box, *operands.at(3))) continue;
         selected.add(box);
-        for (const int64_t index : {list / classes, list % classes, waiting.back()}) *rows++ = index;
+        for (const int64_t index : {list / classes, list % classes, waiting.back()})
+          *rows++ = index;
         ++count;
       }
       return count;
@@ -147,9 +155,11 @@ inline void non_max_suppression(Site& site) {
     site.require_scalar(index);
     return cast_to(site, site.in(index), type);
   };
-  std::vector<Id> inputs{site.float_input(0, {scores[0], scores[2], 4}), site.in(1), setting(2, DataType::int64), setting(3, DataType::float32)};
+  std::vector<Id> inputs{site.float_input(0, {scores[0], scores[2], 4}), site.in(1),
+                         setting(2, DataType::int64), setting(3, DataType::float32)};
   if (site.has(4)) inputs.push_back(setting(4, DataType::float32));
-  const std::vector<Id> results = site.emit_many(SuppressBoxes{site.flag("center_point_box")}, inputs,
+  const std::vector<Id> results = site.emit_many(
+      SuppressBoxes{site.flag("center_point_box")}, inputs,
       {{DataType::int64, {size_of(scores), 3}}, {DataType::int64, {}}}, {{16, size_of(scores)}});
   std::vector<Id> rows{results[0]};
   const Extent count = site.await(results[1], rows);
@@ -161,6 +171,9 @@ inline void non_max_suppression(Site& site) {
 
 namespace sennit::detail::operators {
 
-inline constexpr Operator NonMaxSuppression{.name = "NonMaxSuppression", .rule = rules::non_max_suppression, .inputs = 5, .attributes = {{"center_point_box", &zero_or_one}}};
+inline constexpr Operator NonMaxSuppression{.name = "NonMaxSuppression",
+                                            .rule = rules::non_max_suppression,
+                                            .inputs = 5,
+                                            .attributes = {{"center_point_box", &zero_or_one}}};
 
 }  // namespace sennit::detail::operators

@@ -37,7 +37,8 @@ struct CountTrue final : Primitive {
   bool identify(Key& /*key*/) const override { return true; }
 
   [[nodiscard]] std::unique_ptr<Operation> make_kernel(const KernelSite& /*site*/) const override {
-    return operation_from([](const StepShapes& shapes) { return Bound{size_of(shapes.inputs[0].shape)}; });
+    return operation_from(
+        [](const StepShapes& shapes) { return Bound{size_of(shapes.inputs[0].shape)}; });
   }
 
  private:
@@ -47,7 +48,9 @@ struct CountTrue final : Primitive {
     void run(Context& /*context*/, const Operands& operands) const {
       std::uint64_t count = 0;
       // The product adds up all bytes in the highest one.
-      for_each_flag_word(operands.addresses[0], size, [&](int64_t /*start*/, std::uint64_t word) { count += word * 0x0101010101010101U >> 56U; });
+      for_each_flag_word(operands.addresses[0], size, [&](int64_t /*start*/, std::uint64_t word) {
+        count += word * 0x0101010101010101U >> 56U;
+      });
       *operands.at<int64_t>(1) = static_cast<int64_t>(count);
     }
   };
@@ -61,7 +64,9 @@ struct TrueIndices final : Primitive {
   bool identify(Key& /*key*/) const override { return true; }
 
   [[nodiscard]] std::unique_ptr<Operation> make_kernel(const KernelSite& /*site*/) const override {
-    return operation_from([](const StepShapes& shapes) { return Bound{shapes.inputs[0].shape, shapes.outputs[0].shape[1]}; });
+    return operation_from([](const StepShapes& shapes) {
+      return Bound{shapes.inputs[0].shape, shapes.outputs[0].shape[1]};
+    });
   }
 
  private:
@@ -75,17 +80,19 @@ struct TrueIndices final : Primitive {
       while (index.size() < shape.size()) index.push_back(0);
       int64_t found = 0;
       int64_t last = 0;
-      for_each_flag_word(operands.addresses[0], size_of(shape), [&](int64_t start, std::uint64_t word) {
-        for (; word != 0 && found < count; word &= word - 1, ++found) {
-          const int64_t place = start + std::countr_zero(word) / 8;
-          index.back() += place - std::exchange(last, place);
-          for (std::size_t axis = index.size() - 1; index[axis] >= shape[axis]; --axis) {
-            index[axis - 1] += index[axis] / shape[axis];
-            index[axis] %= shape[axis];
-          }
-          for (std::size_t axis = 0; axis < index.size(); ++axis) indices[static_cast<int64_t>(axis) * count + found] = index[axis];
-        }
-      });
+      for_each_flag_word(
+          operands.addresses[0], size_of(shape), [&](int64_t start, std::uint64_t word) {
+            for (; word != 0 && found < count; word &= word - 1, ++found) {
+              const int64_t place = start + std::countr_zero(word) / 8;
+              index.back() += place - std::exchange(last, place);
+              for (std::size_t axis = index.size() - 1; index[axis] >= shape[axis]; --axis) {
+                index[axis - 1] += index[axis] / shape[axis];
+                index[axis] %= shape[axis];
+              }
+              for (std::size_t axis = 0; axis < index.size(); ++axis)
+                indices[static_cast<int64_t>(axis) * count + found] = index[axis];
+            }
+          });
     }
   };
 };
@@ -114,6 +121,7 @@ inline void compress(Site& site) {
 namespace sennit::detail::operators {
 
 inline constexpr Operator NonZero{.name = "NonZero", .rule = rules::non_zero};
-inline constexpr Operator Compress{.name = "Compress", .rule = rules::compress, .inputs = 2, .attributes = {{"axis"}}};
+inline constexpr Operator Compress{
+    .name = "Compress", .rule = rules::compress, .inputs = 2, .attributes = {{"axis"}}};
 
 }  // namespace sennit::detail::operators

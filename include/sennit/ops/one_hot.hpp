@@ -40,10 +40,10 @@ inline void one_hot(Site& site) {
   // An index out of range marks the nearest place with the value `off`.
   const Id nearest = map(site, minimum, map(site, maximum, x, number(-depth)), number(depth - 1));
   const Id off = site.slice(site.in(2), 0, 0, 1);
-  const Id marks = map(site, {where},
-                       {map(site, {equal}, {x, nearest}, DataType::boolean),
-                        site.slice(site.in(2), 0, 1, 1), off},
-                       site.type(off));
+  const Id marks = map(
+      site, {where},
+      {map(site, {equal}, {x, nearest}, DataType::boolean), site.slice(site.in(2), 0, 1, 1), off},
+      site.type(off));
   site.give(mark_places(site, nearest, axis, depth, off, marks));
 }
 
@@ -54,9 +54,9 @@ inline void hardmax(Site& site) {
   std::size_t axis = Site::axis(site.integer("axis", -1), shape.size());
   if (site.size(x) == 0) return site.give(x);
   if (site.flag("sennit.flatten")) x = as_table(site, x, std::exchange(axis, 1));
-  const Id best = site.emit(ArgExtreme{{axis, true, false}}, {x},
-                            {DataType::int64, with_axes_reduced(site.shape(x), {axis})},
-                            {{1, site.size(x)}});
+  const Id best =
+      site.emit(ArgExtreme{{axis, true, false}}, {x},
+                {DataType::int64, with_axes_reduced(site.shape(x), {axis})}, {{1, site.size(x)}});
   const Id marked = mark_places(site, best, axis, site.extent(x, axis),
                                 site.scalar(0, site.type(x)), site.scalar(1, site.type(x)));
   site.give(site.reshape(marked, shape));
@@ -66,7 +66,8 @@ inline void eye_like(Site& site) {
   site.require_rank(0, 2, 2);
   const Id x = site.in(0);
   const Id diagonal = diagonal_numbers(site, site.extent(x, 0), site.extent(x, 1));
-  site.give(map(site, {Function::equal}, {diagonal, site.scalar(site.integer("k", 0), DataType::int64)},
+  site.give(map(site, {Function::equal},
+                {diagonal, site.scalar(site.integer("k", 0), DataType::int64)},
                 dtype_attribute(site, site.type(x))));
 }
 

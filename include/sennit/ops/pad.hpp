@@ -98,7 +98,8 @@ inline void pad(Site& site) {
 
 inline void center_crop_pad(Site& site) {
   Id x = site.in(0);
-  const Axes axes = Site::axes(site.node().attributes.get("axes", iota(site.rank(x))), site.rank(x));
+  const Axes axes =
+      Site::axes(site.node().attributes.get("axes", iota(site.rank(x))), site.rank(x));
   site.require_shape(1, {axes.size()});
   const Extents wanted = site.extents(1);
   const Id zero = site.scalar(0, site.type(x));
@@ -125,6 +126,7 @@ inline constexpr Operator Pad{.name = "Pad",
                               .rule = rules::pad,
                               .inputs = 4,
                               .attributes = {{"mode", &pad_modes}, {"pads"}, {"value"}}};
-inline constexpr Operator CenterCropPad{.name = "CenterCropPad", .rule = rules::center_crop_pad, .inputs = 2, .attributes = {{"axes"}}};
+inline constexpr Operator CenterCropPad{
+    .name = "CenterCropPad", .rule = rules::center_crop_pad, .inputs = 2, .attributes = {{"axes"}}};
 
 }  // namespace sennit::detail::operators

@@ -12,8 +12,8 @@
 
 namespace sennit::detail {
 
-/// Picks classes by their weights. The inputs are float64: each row's running totals of its weights,
-/// and each row's uniform draws. The output has the int64 class of each draw.
+/// Picks classes by their weights. The inputs are float64: each row's running totals of its
+/// weights, and each row's uniform draws. The output has the int64 class of each draw.
 struct PickClasses final : Primitive {
   static constexpr std::string_view kind = "multinomial";
   PickClasses() : Primitive(kind) {}
@@ -41,7 +41,8 @@ struct PickClasses final : Primitive {
         for (int64_t i = mine.begin; i < mine.end; ++i) {
           const double* totals = operands.at<double>(0) + i / samples * classes;
           const double point = operands.at<double>(1)[i] * totals[classes - 1];
-          operands.at<int64_t>(2)[i] = std::upper_bound(totals, totals + classes - 1, point) - totals;
+          operands.at<int64_t>(2)[i] =
+              std::upper_bound(totals, totals + classes - 1, point) - totals;
         }
       });
     }
@@ -57,7 +58,8 @@ SlotType random_output(const Site& site) {
   const DataType type = dtype_attribute(site, Like ? site.type(site.in(0)) : DataType::float32);
   if (!is_float(type))
     fail({"the output would be ", to_string(type), ", but must hold floats; set dtype."});
-  return {type, Like ? site.shape(site.in(0)) : Extents{site.node().attributes.get<Shape>("shape")}};
+  return {type,
+          Like ? site.shape(site.in(0)) : Extents{site.node().attributes.get<Shape>("shape")}};
 }
 
 /// Returns `x * factor + offset`, computed in float64 for that type and in float32 for the others.
@@ -122,8 +124,9 @@ inline void multinomial(Site& site) {
   Site::require_count("the number of classes", site.extent(x, 1), 1);
   const Extents shape{site.extent(x, 0),
                       Site::require_count("sample_size", site.integer("sample_size", 1), 0)};
-  const Id weights = map(site, {Function::exp},
-                         map(site, Function::subtract, x, reduce_axes(site, Reduction::maximum, x, {1})));
+  const Id weights =
+      map(site, {Function::exp},
+          map(site, Function::subtract, x, reduce_axes(site, Reduction::maximum, x, {1})));
   const Id totals =
       running_totals(site, cast_to(site, weights, DataType::float64), {Accumulation::sum, 1});
   const Id draws = draw_random(site, Distribution::wide_uniform, stream_of(site), shape);
@@ -150,12 +153,12 @@ constexpr Operator random_operator(std::string_view name, void (*rule)(Site&), s
           .is_random = true};
 }
 
-inline constexpr Operator RandomNormal =
-    random_operator("RandomNormal", rules::random_normal<false>, 0, {{"mean"}, {"scale"}, {"shape"}});
+inline constexpr Operator RandomNormal = random_operator(
+    "RandomNormal", rules::random_normal<false>, 0, {{"mean"}, {"scale"}, {"shape"}});
 inline constexpr Operator RandomNormalLike =
     random_operator("RandomNormalLike", rules::random_normal<true>, 1, {{"mean"}, {"scale"}});
-inline constexpr Operator RandomUniform =
-    random_operator("RandomUniform", rules::random_uniform<false>, 0, {{"low"}, {"high"}, {"shape"}});
+inline constexpr Operator RandomUniform = random_operator(
+    "RandomUniform", rules::random_uniform<false>, 0, {{"low"}, {"high"}, {"shape"}});
 inline constexpr Operator RandomUniformLike =
     random_operator("RandomUniformLike", rules::random_uniform<true>, 1, {{"low"}, {"high"}});
 inline constexpr Operator Bernoulli = random_operator("Bernoulli", rules::bernoulli, 1, {});

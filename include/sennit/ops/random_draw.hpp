@@ -62,10 +62,10 @@ struct RandomDraw final : Primitive {
   [[nodiscard]] bool is_pure() const override { return false; }
 
   [[nodiscard]] std::unique_ptr<Operation> make_kernel(const KernelSite& site) const override {
-    return operation_from([step = *this, kernels = &op_kernels(ThisBuild{}, site.cpu.isa)](
-                              const StepShapes& shapes) {
-      return Bound{kernels, step.distribution, step.stream, size_of(shapes.outputs[0].shape)};
-    });
+    return operation_from(
+        [step = *this, kernels = &op_kernels(ThisBuild{}, site.cpu.isa)](const StepShapes& shapes) {
+          return Bound{kernels, step.distribution, step.stream, size_of(shapes.outputs[0].shape)};
+        });
   }
 
  private:

@@ -103,8 +103,7 @@ inline void require_sane_scale(std::size_t axis, double scale, double outputs) {
 
 /// Returns the outputs of an axis that is resized by `scale`. `rounds` is true if the scale comes
 /// from another axis's size, and false if it was given as a float.
-inline Extent scaled_size(std::size_t axis, Extent inputs, double scale,
-                          bool rounds) {
+inline Extent scaled_size(std::size_t axis, Extent inputs, double scale, bool rounds) {
   const double exact = scale * static_cast<double>(inputs.current());
   // A scale is a float, and so is its product.
   const double outputs =
@@ -184,7 +183,8 @@ inline void resize_to(Site& site, const Interpolation& how, const Axes& which,
            how.add_taps(sized, taps);
          }});
   }
-  site.give(resample(site, site.in(0), windows, how.mode == "nearest", site.number("extrapolation_value", 0)));
+  site.give(resample(site, site.in(0), windows, how.mode == "nearest",
+                     site.number("extrapolation_value", 0)));
 }
 
 inline void resize(Site& site) {

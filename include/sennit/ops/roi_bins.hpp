@@ -30,7 +30,8 @@ void list_covered_pixels(const RegionAxis<Real>& axis, int64_t bin, TapList<Real
   };
   const int64_t end = inside(std::ceil(static_cast<Real>(bin + 1) * axis.bin_size));
   taps.count = 0;
-  for (int64_t pixel = inside(std::floor(static_cast<Real>(bin) * axis.bin_size)); pixel < end; ++pixel)
+  for (int64_t pixel = inside(std::floor(static_cast<Real>(bin) * axis.bin_size)); pixel < end;
+       ++pixel)
     taps.add(pixel * axis.step, 1);
 }
 
@@ -48,7 +49,8 @@ class BinSamples {
   BinSamples(const RegionAxis<Real>& axis, int64_t bin, int64_t ratio)
       : axis_(axis),
         first_(axis.start + static_cast<Real>(bin) * axis.bin_size),
-        count_(ratio > 0 ? ratio : std::max<int64_t>(static_cast<int64_t>(std::ceil(axis.bin_size)), 0)) {}
+        count_(ratio > 0 ? ratio
+                         : std::max<int64_t>(static_cast<int64_t>(std::ceil(axis.bin_size)), 0)) {}
 
   [[nodiscard]] int64_t count() const { return count_; }
 
@@ -58,7 +60,8 @@ class BinSamples {
     const auto all = static_cast<double>(count_);
     if (count_ <= 8 || axis_.bin_size <= 0) return {0, count_};
     const auto sample_at = [&](double pixel, double margin) {
-      const double place = (pixel - static_cast<double>(first_)) / static_cast<double>(axis_.bin_size);
+      const double place =
+          (pixel - static_cast<double>(first_)) / static_cast<double>(axis_.bin_size);
       return static_cast<int64_t>(std::clamp(place * all + margin, 0.0, all));
     };
     return {sample_at(-2, -2), sample_at(static_cast<double>(axis_.extent + 1), 2)};
@@ -66,7 +69,8 @@ class BinSamples {
 
   /// Returns a sample's pixels, unless it lies outside the image, where it counts as zero.
   [[nodiscard]] std::optional<Pair> at(int64_t index) const {
-    const Real x = first_ + (static_cast<Real>(index) + Real{0.5}) * axis_.bin_size / static_cast<Real>(count_);
+    const Real x = first_ + (static_cast<Real>(index) + Real{0.5}) * axis_.bin_size /
+                                static_cast<Real>(count_);
     if (x < -1 || x > static_cast<Real>(axis_.extent)) return std::nullopt;
     const int64_t low = std::clamp<int64_t>(static_cast<int64_t>(x), 0, axis_.extent - 1);
     const int64_t high = std::min(low + 1, axis_.extent - 1);

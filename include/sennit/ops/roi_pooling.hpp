@@ -48,12 +48,14 @@ class RegionKernel {
 
   void run(Context& context, const Operands& operands) const {
     for (int64_t region = 0; region < outputs_[0]; ++region) check(operands, region);
-    run_tiles_with_scratch(context, outputs_[0] * outputs_[1], 16 * size_of(outputs_), workspace(),
-                           [&](int64_t tile, std::byte* scratch) { run_row(operands, tile, scratch); });
+    run_tiles_with_scratch(
+        context, outputs_[0] * outputs_[1], 16 * size_of(outputs_), workspace(),
+        [&](int64_t tile, std::byte* scratch) { run_row(operands, tile, scratch); });
   }
 
  private:
-  [[nodiscard]] Real scaled_coordinate(const Operands& operands, int64_t region, int64_t index) const {
+  [[nodiscard]] Real scaled_coordinate(const Operands& operands, int64_t region,
+                                       int64_t index) const {
     return operands.at<Real>(1)[4 * region + index] * static_cast<Real>(rule_.scale);
   }
 
@@ -71,7 +73,8 @@ class RegionKernel {
   }
 
   /// Returns a region along `axis` of the images: 1 for the height, and 2 for the width.
-  [[nodiscard]] RegionAxis<Real> along(std::size_t axis, const Operands& operands, int64_t region) const {
+  [[nodiscard]] RegionAxis<Real> along(std::size_t axis, const Operands& operands,
+                                       int64_t region) const {
     const int64_t first = axis == 1 ? 1 : 0;
     const Real shift = rule_.half_pixel ? Real{0.5} : 0;
     Real start = scaled_coordinate(operands, region, first) - shift;
@@ -104,14 +107,16 @@ class RegionKernel {
       return;
     }
     auto vertical = TapList<Real>::in(scratch, images_[1]);
-    auto horizontal = TapList<Real>::in(scratch + images_[1] * TapList<Real>::bytes_per_tap, images_[2]);
+    auto horizontal =
+        TapList<Real>::in(scratch + images_[1] * TapList<Real>::bytes_per_tap, images_[2]);
     list_taps(down, row, vertical);
     for (int64_t bin = 0; bin < outputs_[2]; ++bin, output += channels_) {
       list_taps(across, bin, horizontal);
       const TapStretch all = output_with_taps(0, 0, horizontal.count);
-      combine_taps(*kernels_,
-                   rule_.mode == RegionRule::Mode::largest_pixel ? WindowKind::max : WindowKind::sum,
-                   TapRow<Real>{image, output, channels_, horizontal, {&all, 1}, &vertical});
+      combine_taps(
+          *kernels_,
+          rule_.mode == RegionRule::Mode::largest_pixel ? WindowKind::max : WindowKind::sum,
+          TapRow<Real>{image, output, channels_, horizontal, {&all, 1}, &vertical});
     }
   }
 
@@ -130,7 +135,8 @@ class RegionKernel {
         for (std::size_t corner = 0; corner < 4 && y && x; ++corner) {
           const Real* pixel = image + y->offsets[corner / 2] + x->offsets[corner % 2];
           const Real weight = y->weights[corner / 2] * x->weights[corner % 2];
-          for (int64_t c = 0; c < channels_; ++c) output[c] = std::max(output[c], weight * pixel[c]);
+          for (int64_t c = 0; c < channels_; ++c)
+            output[c] = std::max(output[c], weight * pixel[c]);
         }
       }
     }
@@ -169,13 +175,15 @@ struct RegionPooling final : Primitive {
 
 namespace rules {
 
-inline void pool_regions(Site& site, Id boxes, Id images, const Shape& bins, const RegionRule& rule) {
+inline void pool_regions(Site& site, Id boxes, Id images, const Shape& bins,
+                         const RegionRule& rule) {
   site.require_rank(0, 4, 4);
   const Id x = site.real_input(0);
   site.require_same_type(x, boxes);
   const SlotType result{site.type(x), {site.extent(boxes, 0), bins[0], bins[1], site.extent(x, 1)}};
   if (result.size() == 0) return site.give(channels_first(site, site.filled(0, result)));
-  if (site.size(x) == 0) fail({"the input has shape ", site.shape(x), ", but must have pixels to pool."});
+  if (site.size(x) == 0)
+    fail({"the input has shape ", site.shape(x), ", but must have pixels to pool."});
   const Id y = site.emit(RegionPooling{rule},
                          {channels_last(site, x), boxes, cast_to(site, images, DataType::int64)},
                          result, {{32, result.size()}});
@@ -212,15 +220,16 @@ namespace sennit::detail::operators {
 inline constexpr Choices region_modes{.texts = {"avg", "max"}};
 inline constexpr Choices region_coordinates{.texts = {"half_pixel", "output_half_pixel"}};
 
-inline constexpr Operator RoiAlign{.name = "RoiAlign",
-                                   .rule = rules::roi_align,
-                                   .inputs = 3,
-                                   .attributes = {{"mode", &region_modes},
-                                                  {"coordinate_transformation_mode", &region_coordinates},
-                                                  {"output_height"},
-                                                  {"output_width"},
-                                                  {"sampling_ratio"},
-                                                  {"spatial_scale"}}};
+inline constexpr Operator RoiAlign{
+    .name = "RoiAlign",
+    .rule = rules::roi_align,
+    .inputs = 3,
+    .attributes = {{"mode", &region_modes},
+                   {"coordinate_transformation_mode", &region_coordinates},
+                   {"output_height"},
+                   {"output_width"},
+                   {"sampling_ratio"},
+                   {"spatial_scale"}}};
 inline constexpr Operator MaxRoiPool{.name = "MaxRoiPool",
                                      .rule = rules::max_roi_pool,
                                      .inputs = 2,

@@ -148,7 +148,8 @@ class SampleTaps {
     if (rule_.mode == SamplingRule::Mode::linear) return derivative ? -1 : 1 - distance;
     constexpr Real a = -0.75;
     const Real d = distance;
-    if (is_near) return derivative ? (3 * (a + 2) * d - 2 * (a + 3)) * d : ((a + 2) * d - (a + 3)) * d * d + 1;
+    if (is_near)
+      return derivative ? (3 * (a + 2) * d - 2 * (a + 3)) * d : ((a + 2) * d - (a + 3)) * d * d + 1;
     return derivative ? a * ((3 * d - 10) * d + 8) : a * (((d - 5) * d + 8) * d - 4);
   }
 

@@ -99,7 +99,8 @@ struct SamplingGradientKernel : SamplingSizes<float> {
     const int64_t pieces = ceil_div(points, 256);
     run_tiles(context, batch * pieces, work(), [&](int64_t tile) {
       const Range mine = share(points, pieces, tile % pieces);
-      for (int64_t i = mine.begin; i < mine.end; ++i) differentiate_point(operands, tile / pieces, i);
+      for (int64_t i = mine.begin; i < mine.end; ++i)
+        differentiate_point(operands, tile / pieces, i);
     });
   }
 
@@ -126,7 +127,8 @@ struct SamplingGradientKernel : SamplingSizes<float> {
       TapList<float> taps{offsets.data(), weights.data()};
       sampler.add(point(operands, plane / planes, i), taps);
       const float* dy = operands.at(2) + (plane * points + i) * channels;
-      for (int64_t j = 0; j < taps.count; ++j) add_scaled(dy, taps.weights[j], dx + taps.offsets[j]);
+      for (int64_t j = 0; j < taps.count; ++j)
+        add_scaled(dy, taps.weights[j], dx + taps.offsets[j]);
     }
   }
 
@@ -183,11 +185,11 @@ struct SamplingGradient final : Primitive {
       : Primitive(kind), rule(how), of_points(by_points) {}
 
   [[nodiscard]] std::unique_ptr<Operation> make_kernel(const KernelSite& site) const override {
-    return operation_from([how = rule, by_points = of_points,
-                           kernels = &op_kernels(ThisBuild{}, site.cpu.isa)](
-                              const StepShapes& shapes) {
-      return SamplingGradientKernel{{*kernels, how, shapes}, by_points};
-    });
+    return operation_from(
+        [how = rule, by_points = of_points,
+         kernels = &op_kernels(ThisBuild{}, site.cpu.isa)](const StepShapes& shapes) {
+          return SamplingGradientKernel{{*kernels, how, shapes}, by_points};
+        });
   }
 };
 
@@ -201,15 +203,14 @@ inline Id sample_at(Emitter& emitter, Id images, Id points, const SamplingRule& 
   const StepDetails details{{8, result.size()}};
   const Id samples = emitter.emit(Sampling{rule}, {images, points}, result, details);
   if (result.type != DataType::float32) return samples;
-  emitter.set_gradient(samples, {{images, points}, [=](Emitter& e, Id dy) {
-                                   const auto gradient_of = [&](Id x, bool of_points) {
-                                     return e.emit(SamplingGradient{rule, of_points},
-                                                   {images, points, dy},
-                                                   {DataType::float32, e.shape(x)}, details);
-                                   };
-                                   return std::vector{gradient_of(images, false),
-                                                      gradient_of(points, true)};
-                                 }});
+  emitter.set_gradient(samples,
+                       {{images, points}, [=](Emitter& e, Id dy) {
+                          const auto gradient_of = [&](Id x, bool of_points) {
+                            return e.emit(SamplingGradient{rule, of_points}, {images, points, dy},
+                                          {DataType::float32, e.shape(x)}, details);
+                          };
+                          return std::vector{gradient_of(images, false), gradient_of(points, true)};
+                        }});
   return samples;
 }
 

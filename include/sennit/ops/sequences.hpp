@@ -16,7 +16,8 @@ inline constexpr int64_t max_sequence_length = 1 << 24;
 
 inline void require_sequence_limit(int64_t length) {
   if (length > max_sequence_length)
-    fail(ErrorCode::limit_exceeded, {"a sequence has ", length, " tensors, but the limit is 2^24."});
+    fail(ErrorCode::limit_exceeded,
+         {"a sequence has ", length, " tensors, but the limit is 2^24."});
 }
 
 inline const RunSequence& sequence_input(const HostCall& call) {
@@ -40,7 +41,8 @@ inline RunSequence& give_changed_sequence(HostCall& call) {
 /// Returns the position in input `index`, or `last` without one. A negative one counts from the end
 /// of a sequence of `size` tensors.
 inline int64_t position_input(const HostCall& call, std::size_t index, int64_t size, int64_t last) {
-  const int64_t position = call.in(index).is_present() ? call.in(index).as_integer("the position") : last;
+  const int64_t position =
+      call.in(index).is_present() ? call.in(index).as_integer("the position") : last;
   if (position < -size || position > last)
     fail({"the position is ", position, ", but the sequence has ", size, " tensors."});
   return position < 0 ? position + size : position;
@@ -49,7 +51,8 @@ inline int64_t position_input(const HostCall& call, std::size_t index, int64_t s
 inline void insert_tensor(RunSequence& sequence, int64_t position, const RunValue& value) {
   const RunTensor& tensor = value.as_tensor("an item of a sequence");
   if (!sequence.empty() && sequence[0].type != tensor.type)
-    fail({"a sequence holds ", to_string(sequence[0].type), ", so it cannot take ", to_string(tensor.type), "."});
+    fail({"a sequence holds ", to_string(sequence[0].type), ", so it cannot take ",
+          to_string(tensor.type), "."});
   require_sequence_limit(std::ssize(sequence) + 1);
   sequence.insert(sequence.begin() + position, tensor);
 }
@@ -94,13 +97,15 @@ inline Shape split_sizes(const RunValue& split, int64_t extent) {
     return sizes;
   }
   const RunTensor& list = split.as_tensor("split");
-  if (!is_integer(list.type)) fail({"split is ", to_string(list.type), ", but must hold integers."});
+  if (!is_integer(list.type))
+    fail({"split is ", to_string(list.type), ", but must hold integers."});
   require_sequence_limit(size_of(list.shape));
   Shape sizes(to_size(size_of(list.shape)));
   widen_values(list.type, list.values, 0, 1, std::ssize(sizes), sizes.data());
   int64_t left = extent;
   for (const int64_t size : sizes) left = size >= 0 && size <= left ? left - size : -1;
-  if (left != 0) fail({"an axis of ", extent, " values does not split into parts of ", {sizes}, "."});
+  if (left != 0)
+    fail({"an axis of ", extent, " values does not split into parts of ", {sizes}, "."});
   return sizes;
 }
 
@@ -122,7 +127,8 @@ inline void concat_from_sequence(HostCall& call) {
   if (parts.empty()) fail({"the sequence is empty, but must have a tensor."});
   const auto axis = call.node.attributes.get<int64_t>("axis");
   if (call.node.attributes.get<int64_t>("new_axis", 0) == 0)
-    return call.outputs.push_back({concatenate(call, parts, Site::axis(axis, parts[0].shape.size()))});
+    return call.outputs.push_back(
+        {concatenate(call, parts, Site::axis(axis, parts[0].shape.size()))});
   TensorStack stack;
   for (const RunTensor& part : parts) stack.push(part);
   call.outputs.push_back({stack.finish(call, axis)});
@@ -134,7 +140,8 @@ inline void sequence_map(HostCall& call) {
   const std::size_t length = sequence_input(call).size();
   for (const RunValue& input : call.inputs) {
     if (input.sequence && input.sequence->size() != length)
-      fail({"the sequences have ", length, " and ", input.sequence->size(), " tensors, but must have equally many."});
+      fail({"the sequences have ", length, " and ", input.sequence->size(),
+            " tensors, but must have equally many."});
   }
   while (call.outputs.size() < call.node.branches[0].results.size()) give_sequence(call);
   for (std::size_t index = 0; index < length; ++index) {
@@ -164,21 +171,33 @@ inline void optional_get_element(HostCall& call) {
 
 namespace sennit::detail::operators {
 
-constexpr Operator on_host(std::string_view name, void (*run)(HostCall&), std::size_t inputs, AttributeSchemas attributes = {}) {
+constexpr Operator on_host(std::string_view name, void (*run)(HostCall&), std::size_t inputs,
+                           AttributeSchemas attributes = {}) {
   return {.name = name, .rule = nullptr, .inputs = inputs, .attributes = attributes, .run = run};
 }
 
-inline constexpr Operator SequenceEmpty = on_host("SequenceEmpty", rules::sequence_construct, 0, {{"dtype"}});
-inline constexpr Operator SequenceConstruct = on_host("SequenceConstruct", rules::sequence_construct, Operator::many);
+inline constexpr Operator SequenceEmpty =
+    on_host("SequenceEmpty", rules::sequence_construct, 0, {{"dtype"}});
+inline constexpr Operator SequenceConstruct =
+    on_host("SequenceConstruct", rules::sequence_construct, Operator::many);
 inline constexpr Operator SequenceInsert = on_host("SequenceInsert", rules::sequence_insert, 3);
 inline constexpr Operator SequenceErase = on_host("SequenceErase", rules::sequence_erase, 2);
 inline constexpr Operator SequenceAt = on_host("SequenceAt", rules::sequence_at, 2);
 inline constexpr Operator SequenceLength = on_host("SequenceLength", rules::sequence_length, 1);
-inline constexpr Operator SplitToSequence = on_host("SplitToSequence", rules::split_to_sequence, 2, {{"axis"}, {"keepdims", &zero_or_one}});
-inline constexpr Operator ConcatFromSequence = on_host("ConcatFromSequence", rules::concat_from_sequence, 1, {{"axis"}, {"new_axis", &zero_or_one}});
-inline constexpr Operator SequenceMap{.name = "SequenceMap", .rule = nullptr, .inputs = Operator::many, .outputs = Operator::many, .objection = rules::lacks_body, .run = rules::sequence_map};
+inline constexpr Operator SplitToSequence =
+    on_host("SplitToSequence", rules::split_to_sequence, 2, {{"axis"}, {"keepdims", &zero_or_one}});
+inline constexpr Operator ConcatFromSequence = on_host(
+    "ConcatFromSequence", rules::concat_from_sequence, 1, {{"axis"}, {"new_axis", &zero_or_one}});
+inline constexpr Operator SequenceMap{.name = "SequenceMap",
+                                      .rule = nullptr,
+                                      .inputs = Operator::many,
+                                      .outputs = Operator::many,
+                                      .objection = rules::lacks_body,
+                                      .run = rules::sequence_map};
 inline constexpr Operator Optional = on_host("Optional", rules::optional, 1);
-inline constexpr Operator OptionalHasElement = on_host("OptionalHasElement", rules::optional_has_element, 1);
-inline constexpr Operator OptionalGetElement = on_host("OptionalGetElement", rules::optional_get_element, 1);
+inline constexpr Operator OptionalHasElement =
+    on_host("OptionalHasElement", rules::optional_has_element, 1);
+inline constexpr Operator OptionalGetElement =
+    on_host("OptionalGetElement", rules::optional_get_element, 1);
 
 }  // namespace sennit::detail::operators

@@ -110,7 +110,8 @@ inline void constant_of_shape(Site& site) {
 
 namespace sennit::detail::operators {
 
-inline constexpr Operator Identity{.name = "Identity", .rule = rules::identity, .run = rules::pass_on};
+inline constexpr Operator Identity{
+    .name = "Identity", .rule = rules::identity, .run = rules::pass_on};
 inline constexpr Operator Reshape{.name = "Reshape",
                                   .rule = rules::reshape,
                                   .inputs = 2,

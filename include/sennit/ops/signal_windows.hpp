@@ -20,7 +20,8 @@ inline constexpr int64_t most_table_values = int64_t{1} << 26;
 /// Returns a size that the node has as its input `index`.
 inline int64_t table_size(const Site& site, std::size_t index, const char* name) {
   const auto size = site.known_scalar<int64_t>(index);
-  if (size < 0 || size > most_table_values) fail({name, " is ", size, ", but must be from 0 to 2^26."});
+  if (size < 0 || size > most_table_values)
+    fail({name, " is ", size, ", but must be from 0 to 2^26."});
   return size;
 }
 
@@ -97,8 +98,10 @@ inline void mel_weight_matrix(Site& site) {
     const int64_t peak = edges[band + 1];
     for (int64_t bin = edges[band]; bin <= edges[band + 2]; ++bin) {
       const int64_t foot = edges[bin < peak ? band : band + 2];
-      weights[to_size(bin * bands) + band] =
-          bin == peak ? 1 : static_cast<double>(std::abs(bin - foot)) / static_cast<double>(std::abs(peak - foot));
+      weights[to_size(bin * bands) + band] = bin == peak
+                                                 ? 1
+                                                 : static_cast<double>(std::abs(bin - foot)) /
+                                                       static_cast<double>(std::abs(peak - foot));
     }
   }
   give_table(site, weights, {bins, bands});
@@ -108,7 +111,8 @@ inline void mel_weight_matrix(Site& site) {
 
 namespace sennit::detail::operators {
 
-inline constexpr AttributeSchemas cosine_window_attributes{{"output_datatype"}, {"periodic", &zero_or_one}};
+inline constexpr AttributeSchemas cosine_window_attributes{{"output_datatype"},
+                                                           {"periodic", &zero_or_one}};
 
 inline constexpr Operator HannWindow{.name = "HannWindow",
                                      .rule = rules::hann_window,

@@ -3,9 +3,9 @@
 // Windows whose taps are worked out during a run, as those of a sampling grid or of a region are.
 // In float32 they run on the poolings' kernels, over contiguous channels.
 
-#include <cstdint>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <span>
 
 #include <sennit/math/kernel_table.hpp>

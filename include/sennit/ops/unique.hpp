@@ -55,14 +55,16 @@ struct GroupRows final : Primitive {
       const auto compare = with_wide_type(type, []<class T>(T) { return &is_below<T>; });
       const int64_t row_bytes = columns * value_bytes(type);
       const auto below = [&](int64_t a, int64_t b) {
-        return compare(operands.addresses[0] + a * row_bytes, operands.addresses[0] + b * row_bytes, columns);
+        return compare(operands.addresses[0] + a * row_bytes, operands.addresses[0] + b * row_bytes,
+                       columns);
       };
       Shape order = iota(to_size(rows));
       std::stable_sort(order.begin(), order.end(), below);
       // Each row first gets the first row that equals it.
       auto* groups = operands.at<int64_t>(2);
       for (std::size_t i = 0; i < order.size(); ++i)
-        groups[order[i]] = i == 0 || below(order[i - 1], order[i]) ? order[i] : groups[order[i - 1]];
+        groups[order[i]] =
+            i == 0 || below(order[i - 1], order[i]) ? order[i] : groups[order[i - 1]];
       auto* firsts = operands.at<int64_t>(1);
       auto* sizes = operands.at<int64_t>(3);
       std::fill_n(firsts, rows, 0);
@@ -90,12 +92,14 @@ inline void unique(Site& site) {
   const std::size_t axis = Site::axis(site.integer("axis", 0), site.rank(x));
   Shape order = iota(site.rank(x));
   for (std::size_t i = axis; i > 0; --i) std::swap(order[i], order[i - 1]);
-  const Id numbers = site.type(x) == DataType::boolean ? cast_to(site, x, DataType::int64) : with_wide_integers(site, x);
+  const Id numbers = site.type(x) == DataType::boolean ? cast_to(site, x, DataType::int64)
+                                                       : with_wide_integers(site, x);
   const Id moved = site.permute(numbers, order);
   const Extent rows = site.extent(x, axis);
   const Id matrix = site.reshape(moved, {rows, size_of(site.shape(moved).from(1))});
   const SlotType list{DataType::int64, {rows}};
-  std::vector<Id> lists = site.emit_many(GroupRows{site.flag("sorted", true)}, {matrix}, {list, list, list, {DataType::int64, {}}});
+  std::vector<Id> lists = site.emit_many(GroupRows{site.flag("sorted", true)}, {matrix},
+                                         {list, list, list, {DataType::int64, {}}});
   const Id total = lists.back();
   lists.pop_back();
   const Extent count = site.await(total, lists);
@@ -111,6 +115,9 @@ inline void unique(Site& site) {
 
 namespace sennit::detail::operators {
 
-inline constexpr Operator Unique{.name = "Unique", .rule = rules::unique, .outputs = 4, .attributes = {{"axis"}, {"sorted", &zero_or_one}}};
+inline constexpr Operator Unique{.name = "Unique",
+                                 .rule = rules::unique,
+                                 .outputs = 4,
+                                 .attributes = {{"axis"}, {"sorted", &zero_or_one}}};
 
 }  // namespace sennit::detail::operators

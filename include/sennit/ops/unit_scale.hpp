@@ -11,9 +11,9 @@ inline void lp_normalisation(Site& site) {
   const Axes axes{Site::axis(site.integer("axis", -1), site.rank(x))};
   const Id norm = site.integer("p", 2) == 1 ? l1_norm(site, x, axes) : l2_norm(site, x, axes);
   // A line of zeros is divided by 1, and so stays as it is.
-  const Id divisor =
-      map(site, {Function::where},
-          {cast_to(site, norm, DataType::boolean), norm, site.scalar(1, site.type(x))}, site.type(x));
+  const Id divisor = map(
+      site, {Function::where},
+      {cast_to(site, norm, DataType::boolean), norm, site.scalar(1, site.type(x))}, site.type(x));
   site.give(map(site, Function::divide, x, divisor));
 }
 

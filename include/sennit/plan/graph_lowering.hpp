@@ -13,8 +13,13 @@ namespace sennit::detail {
 
 class GraphLowering final : Lowering {
  public:
-  GraphLowering(const LoweringContext& context, const PlanRequest& request, bool keeps_unused, Trace* trace)
-      : Lowering(context), graph_(context.graph), request_(request), keeps_unused_(keeps_unused), trace_(trace) {}
+  GraphLowering(const LoweringContext& context, const PlanRequest& request, bool keeps_unused,
+                Trace* trace)
+      : Lowering(context),
+        graph_(context.graph),
+        request_(request),
+        keeps_unused_(keeps_unused),
+        trace_(trace) {}
 
   Lowered run() {
     if (trace_ != nullptr) {
@@ -38,8 +43,8 @@ class GraphLowering final : Lowering {
     if (input.port.is_sequence || input.port.is_optional) leave_to_host();
     const std::size_t first = result_.key.extents.size();
     values_.set(input.value, add_input(request_.inputs[index], [&](std::size_t axis) {
-      return !request_.varying.empty() && request_.varying[first + axis];
-    }));
+                  return !request_.varying.empty() && request_.varying[first + axis];
+                }));
     if (tracer_) tracer_->note_input(input);
   }
 
@@ -59,7 +64,8 @@ class GraphLowering final : Lowering {
   /// being unsupported.
   [[nodiscard]] bool can_lower_unused(const GraphNode& node) const {
     const auto entry = context_.operators.find(node.op);
-    bool can = entry != context_.operators.end() && entry->second.rule && objections(entry->second, node).empty();
+    bool can = entry != context_.operators.end() && entry->second.rule &&
+               objections(entry->second, node).empty();
     for (const Value input : node.inputs)
       can = can && (!input || values_.has(input) || context_.store.of_graph(input) != nullptr);
     return can;
@@ -104,11 +110,13 @@ class GraphLowering final : Lowering {
   }
 
   static constexpr const char* only_on_the_cpu =
-      "a model can run that on the CPU, but not analyse, reserve, split or train it, nor run it on a GPU.";
+      "a model can run that on the CPU, but not analyse, reserve, split or train it, nor run it on "
+      "a GPU.";
 
   void leave_to_host() override {
     if (request_.may_need_segments) throw NeedsSegments{};
-    fail(ErrorCode::unsupported, {"it needs a loop, a sequence or an optional value; ", only_on_the_cpu});
+    fail(ErrorCode::unsupported,
+         {"it needs a loop, a sequence or an optional value; ", only_on_the_cpu});
   }
 
   void allow_computing(Id id) override {
@@ -116,9 +124,11 @@ class GraphLowering final : Lowering {
     if (request_.may_need_segments && sources.belong_in_a_run()) throw NeedsSegments{};
     for (const std::size_t input : sources.inputs) {
       const Extent size = program().slots[input].size();
-      const std::string what = "a shape or a branch depends on the values of the input \"" + graph_.inputs[input].port.name + '"';
+      const std::string what = "a shape or a branch depends on the values of the input \"" +
+                               graph_.inputs[input].port.name + '"';
       if (size > max_known_values)
-        fail(ErrorCode::unsupported, {what, ", which has more than ", max_known_values, "; ", only_on_the_cpu});
+        fail(ErrorCode::unsupported,
+             {what, ", which has more than ", max_known_values, "; ", only_on_the_cpu});
       if (given(input) == nullptr && size > 0) fail({what, ", so they must be given."});
       for (const GrowingState& state : request_.growing) {
         if (state.input != input) continue;
@@ -146,7 +156,8 @@ class GraphLowering final : Lowering {
 
 /// Calls each node's rule in turn. Nodes that no output depends on are left out, unless
 /// `keeps_unused` is set. `trace` is filled unless it is null.
-inline Lowered lower_graph(const LoweringContext& context, const PlanRequest& request, bool keeps_unused, Trace* trace) {
+inline Lowered lower_graph(const LoweringContext& context, const PlanRequest& request,
+                           bool keeps_unused, Trace* trace) {
   return GraphLowering{context, request, keeps_unused, trace}.run();
 }
 

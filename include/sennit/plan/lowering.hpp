@@ -50,7 +50,9 @@ class Lowering : LoweringServices {
   };
 
   explicit Lowering(const LoweringContext& context)
-      : context_(context), result_{{&context.store}}, values_(result_.program, context.cast, context.entries) {}
+      : context_(context),
+        result_{{&context.store}},
+        values_(result_.program, context.cast, context.entries) {}
   ~Lowering() = default;
 
   /// Gives a slot to a value that has none yet.
@@ -112,7 +114,8 @@ class Lowering : LoweringServices {
     const Definition& definition = context_.operators.find(node.op)->second;
     const bool branches = node.branches.size() == 2;
     if (!branches && !definition.rule) leave_to_host();
-    const bool exact = branches || (definition.schema != nullptr && definition.schema->takes_halves);
+    const bool exact =
+        branches || (definition.schema != nullptr && definition.schema->takes_halves);
     std::vector<Id> inputs(node.inputs.size());
     for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i] = id_of(node.inputs[i], &node, exact);
     Site site{program(), *this, node, std::move(inputs)};
@@ -143,7 +146,8 @@ class Lowering : LoweringServices {
       if (next == no_id || program().slots[next].constant != nullptr ||
           std::exchange(visits_[next], searches_) == searches_)
         continue;
-      if (program().slots[next].size().current() > max_known_values) sources.has_large_tensor = true;
+      if (program().slots[next].size().current() > max_known_values)
+        sources.has_large_tensor = true;
       if (const Step* step = program().producer(next)) {
         if (!step->primitive->is_pure()) sources.has_impure_step = true;
         append(open, step->inputs);

@@ -72,7 +72,8 @@ inline std::string objections(const Definition& definition, const GraphNode& nod
     if (!what.empty()) found.append(found.empty() ? "" : " and ").append(what);
   };
   if (const Operator* schema = definition.schema) {
-    if (node.needs_opset > 0) object("an opset before its first, " + std::to_string(node.needs_opset));
+    if (node.needs_opset > 0)
+      object("an opset before its first, " + std::to_string(node.needs_opset));
     if (node.inputs.size() > schema->inputs) object(std::to_string(node.inputs.size()) + " inputs");
     if (node.outputs.size() > schema->outputs)
       object(std::to_string(node.outputs.size()) + " outputs");
@@ -84,7 +85,8 @@ inline std::string objections(const Definition& definition, const GraphNode& nod
   return found;
 }
 
-/// The unsupported nodes that a graph's outputs depend on, counted by their operator and what is wrong with them.
+/// The unsupported nodes that a graph's outputs depend on, counted by their operator and what is
+/// wrong with them.
 class Refusals {
  public:
   // NOLINTNEXTLINE(misc-no-recursion)

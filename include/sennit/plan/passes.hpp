@@ -77,17 +77,20 @@ class PassPlanner final : public Planner {
     Trace trace;
     const bool has_stages = !options_.stages.empty();
     Lowered lowered = lower_graph(context(options_.random_weights_seed), request,
-                                  has_stages || !options_.passes.remove_dead_nodes, has_stages ? &trace : nullptr);
+                                  has_stages || !options_.passes.remove_dead_nodes,
+                                  has_stages ? &trace : nullptr);
     return finish(std::move(lowered), check(trace, options_.stages), !request.varying.empty());
   }
 
-  [[nodiscard]] std::unique_ptr<SegmentMemory> make_segment_memory(const std::vector<Value>& replaced) const override {
+  [[nodiscard]] std::unique_ptr<SegmentMemory> make_segment_memory(
+      const std::vector<Value>& replaced) const override {
     return std::make_unique<SegmentMemory>(graph_, operators_, store_, replaced);
   }
 
   Plan plan_segment(const SegmentRequest& request) override {
     const Finisher finisher{store_};
-    Lowered lowered = lower_segment(context(options_.random_weights_seed), request, options_.passes.reuse_plans);
+    Lowered lowered =
+        lower_segment(context(options_.random_weights_seed), request, options_.passes.reuse_plans);
     remove_dead_steps(lowered.program);
     const Shape& extents = lowered.key.extents;
     const bool is_open = std::count(extents.begin(), extents.end(), PlanKey::any) > 0;
@@ -120,7 +123,8 @@ class PassPlanner final : public Planner {
   };
 
   LoweringContext context(std::optional<std::uint64_t> weights_seed) {
-    return {graph_, liveness_, operators_, cast_, store_, entries_, weights_seed, options_.random_seed};
+    return {graph_, liveness_, operators_,   cast_,
+            store_, entries_,  weights_seed, options_.random_seed};
   }
 
   /// Takes a program through all passes that follow the lowering.
@@ -134,7 +138,8 @@ class PassPlanner final : public Planner {
     fold_constants(program, passes.fold_constants);
     if (passes.fuse) apply_rewrites(program, rewrites_);
     if (target_.backend) place(program, stages);
-    Plan plan = compile(std::move(program), {cpu_, passes, target_, stage_rule(stages), serves_other_shapes});
+    Plan plan = compile(std::move(program),
+                        {cpu_, passes, target_, stage_rule(stages), serves_other_shapes});
     plan.key = std::move(lowered.key);
     plan.edges = std::move(lowered.edges);
     plan.claim = store_.finish_plan();

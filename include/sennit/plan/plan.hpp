@@ -66,7 +66,8 @@ struct PlanKey {
   }
 
   [[nodiscard]] bool pins_values() const {
-    return std::any_of(values.begin(), values.end(), [](const auto& one) { return one != nullptr; });
+    return std::any_of(values.begin(), values.end(),
+                       [](const auto& one) { return one != nullptr; });
   }
 
   /// Calls `visit(position, number)` for each input's extents, and then for its values if they have

@@ -23,7 +23,8 @@ class Planner {
 
   virtual Plan plan(const PlanRequest& request) = 0;
   /// Makes what the segments of runs share, if those bring values for the constants `replaced`.
-  [[nodiscard]] virtual std::unique_ptr<SegmentMemory> make_segment_memory(const std::vector<Value>& replaced) const = 0;
+  [[nodiscard]] virtual std::unique_ptr<SegmentMemory> make_segment_memory(
+      const std::vector<Value>& replaced) const = 0;
   virtual Plan plan_segment(const SegmentRequest& request) = 0;
   // Any thread may call these two at any time.
   [[nodiscard]] virtual const Liveness& liveness() const = 0;

@@ -37,7 +37,8 @@ struct RunValue {
 
   /// Returns the tensor. `what` names the value in the error if it is none.
   [[nodiscard]] const RunTensor& as_tensor(const char* what) const {
-    if (!tensor) fail({what, sequence ? " is a sequence" : " is absent", ", but must be a tensor."});
+    if (!tensor)
+      fail({what, sequence ? " is a sequence" : " is absent", ", but must be a tensor."});
     return *tensor;
   }
 

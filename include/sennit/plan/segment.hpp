@@ -9,7 +9,8 @@
 //   they are an input;
 // - inside a node that counts something, as `Site::await` describes. The next segment lowers that
 //   node again, and finds the counts among its inputs;
-// - before a node that the *host* runs between segments: a loop, a branch on data, or an operator on
+// - before a node that the *host* runs between segments: a loop, a branch on data, or an operator
+// on
 //   sequences. Their bodies are cut into segments in the same way.
 //
 // The tensors that later nodes read are the segment's outputs. Constants are never passed on: each
@@ -77,7 +78,8 @@ struct InputHistory {
     for (std::size_t i = 0; i < count && i < max_rank; ++i) {
       // A long tensor is compared as a whole, since its values get no formulas.
       const std::size_t bytes = count > max_rank && i == 0 ? count * width : width;
-      if (is_alike && std::memcmp(pinned->bytes().data() + i * width, tensor.values + i * width, bytes) == 0)
+      if (is_alike &&
+          std::memcmp(pinned->bytes().data() + i * width, tensor.values + i * width, bytes) == 0)
         continue;
       value_varies.resize(max_rank);
       value_varies[i] = true;
@@ -89,10 +91,11 @@ struct InputHistory {
 class SegmentMemory {
  public:
   /// `replaced` lists the constants for which the runs bring other values.
-  SegmentMemory(const GraphData& graph, const OperatorTable& operators,
-                const WeightStore& store, const std::vector<Value>& replaced)
+  SegmentMemory(const GraphData& graph, const OperatorTable& operators, const WeightStore& store,
+                const std::vector<Value>& replaced)
       : is_constant_(graph.constants.size()), producers_(graph.constants.size()) {
-    for (std::size_t id = 0; id < is_constant_.size(); ++id) is_constant_[id] = store.of_graph(id) != nullptr;
+    for (std::size_t id = 0; id < is_constant_.size(); ++id)
+      is_constant_[id] = store.of_graph(id) != nullptr;
     for (const Value value : replaced) is_constant_[to_size(value.id())] = false;
     add(graph.body, operators);
   }

@@ -13,7 +13,11 @@ namespace sennit::detail {
 class SegmentLowering final : Lowering {
  public:
   SegmentLowering(const LoweringContext& context, const SegmentRequest& request, bool opens_extents)
-      : Lowering(context), request_(request), body_(*request.start.body), memory_(request.memory), opens_extents_(opens_extents) {}
+      : Lowering(context),
+        request_(request),
+        body_(*request.start.body),
+        memory_(request.memory),
+        opens_extents_(opens_extents) {}
 
   Lowered run() {
     SegmentEdges& edges = result_.edges;
@@ -72,12 +76,14 @@ class SegmentLowering final : Lowering {
     // The host finds all that it reads among the run's values, so it needs its constants there.
     if (end == body_.nodes.size() || edges.host_is_next) {
       for (const Value value : edges.host_is_next ? body_.nodes[end].inputs : body_.results) {
-        if (value && memory_.is_constant(value)) give(to_size(value.id()), result_of(value, nullptr));
+        if (value && memory_.is_constant(value))
+          give(to_size(value.id()), result_of(value, nullptr));
       }
     }
     for (std::size_t i = 0; i < awaited.size(); ++i) give(first_awaited() + i, awaited[i]);
     for (const Value value : read_) {
-      if (context_.liveness.ends_before(value, body_, end)) edges.last_reads.push_back(to_size(value.id()));
+      if (context_.liveness.ends_before(value, body_, end))
+        edges.last_reads.push_back(to_size(value.id()));
     }
   }
 
@@ -183,14 +189,15 @@ class SegmentLowering final : Lowering {
   SegmentMemory& memory_;
   bool opens_extents_;
   const GraphNode* node_ = nullptr;  ///< The node that is being lowered.
-  bool is_first_ = true;             ///< True while that is the first one that the segment computes.
-  std::vector<Value> read_;          ///< The graph's values among the inputs.
+  bool is_first_ = true;     ///< True while that is the first one that the segment computes.
+  std::vector<Value> read_;  ///< The graph's values among the inputs.
   std::vector<InputHistory*> histories_;  ///< The history of each input.
 };
 
 /// Lowers nodes from the segment's start for as long as it can. Without `opens_extents`, the
 /// program is for the present shapes and counts alone.
-inline Lowered lower_segment(const LoweringContext& context, const SegmentRequest& request, bool opens_extents) {
+inline Lowered lower_segment(const LoweringContext& context, const SegmentRequest& request,
+                             bool opens_extents) {
   return SegmentLowering{context, request, opens_extents}.run();
 }
 

@@ -59,7 +59,8 @@ class Engine {
   class Lease {
    public:
     Lease(Engine& engine, const Inputs& given, Outputs& outputs)
-        : memory_(engine), execution_(engine.plan_for(given, outputs, memory_->inputs), engine.mutex_) {
+        : memory_(engine),
+          execution_(engine.plan_for(given, outputs, memory_->inputs), engine.mutex_) {
       const std::vector<InputView>& inputs = memory_->inputs;
       execution().bind(inputs);
       std::vector<Tensor>& tensors = engine.prepare(outputs).tensors;
@@ -212,7 +213,8 @@ class Engine {
   }
 
   /// Checks a run's tensors, fills `inputs` with views of them, and returns the plan for those.
-  std::shared_ptr<CachedPlan> plan_for(const Inputs& given, const Outputs& outputs, std::vector<InputView>& inputs) {
+  std::shared_ptr<CachedPlan> plan_for(const Inputs& given, const Outputs& outputs,
+                                       std::vector<InputView>& inputs) {
     require_apart(tensors_of(given), outputs);
     view_inputs(graph.inputs, tensors_of(given), inputs);
     if (auto cached = find(inputs)) return cached;
@@ -225,7 +227,8 @@ class Engine {
     Plan plan = plan_graph({inputs, varying.flags(), {}, true});
     varying_ = std::move(varying);
     // Once an input's values need more plans than are kept, segments serve them with fewer.
-    if (plan.key.pins_values() && ++plans_for_values_ > options.max_plans) needs_segments_ = has_segments_;
+    if (plan.key.pins_values() && ++plans_for_values_ > options.max_plans)
+      needs_segments_ = has_segments_;
     const std::scoped_lock lock{mutex_};
     return plans_.add(std::move(plan), options.max_plans);
   }

@@ -116,7 +116,8 @@ SENNIT_COMPILED_ONCE void run_model(ThisBuild build, Engine& engine, Context& co
       }))
     return;
   naming(engine.graph.name, [&] {
-    run_in_segments(engine, context, tensors_of(inputs), outputs, {engine.executor, context.stop_flag(), profile});
+    run_in_segments(engine, context, tensors_of(inputs), outputs,
+                    {engine.executor, context.stop_flag(), profile});
   });
 }
 
@@ -154,7 +155,8 @@ SENNIT_COMPILED_ONCE void run_pipeline(ThisBuild /*build*/, Engine& engine, Cont
         naming(engine.graph.name, [&] { item.run.emplace(engine, item.refs, item.outputs); });
       });
     } else if (pipeline_stage <= stages && !item.run) {
-      // A run in segments has no stages. Neighbouring items take it at different ones, and so overlap.
+      // A run in segments has no stages. Neighbouring items take it at different ones, and so
+      // overlap.
       if (pipeline_stage != place % stages + 1) return true;
       const ScopedFloatMode mode{callers_mode};
       naming(engine.graph.name, [&] {

@@ -101,7 +101,9 @@ inline void require_apart(std::span<const TensorRef> inputs, const Outputs& outp
     for (const Tensor& output : outputs.sequence(i)) {
       for (const TensorRef& input : inputs) {
         if (!share_memory(input.bytes(), output.bytes())) continue;
-        fail({"an input is one of the outputs that the run would overwrite; take turns between two Outputs."});
+        fail(
+            {"an input is one of the outputs that the run would overwrite; take turns between two "
+             "Outputs."});
       }
     }
   }

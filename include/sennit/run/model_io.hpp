@@ -156,7 +156,8 @@ class Outputs {
 
   [[nodiscard]] const Tensor& tensor_at(std::size_t index) const {
     if (index < data_.lists.size() && data_.lists[index])
-      detail::fail({"Outputs: \"", (*data_.ports)[index].name, "\" is a sequence or is absent; read it with sequence."});
+      detail::fail({"Outputs: \"", (*data_.ports)[index].name,
+                    "\" is a sequence or is absent; read it with sequence."});
     return data_.tensors[index];
   }
 

@@ -102,7 +102,8 @@ class PlanSet {
   /// Returns the oldest plan that serves these inputs, or null. So new plans never change the
   /// results for a shape that had one.
   const std::shared_ptr<CachedPlan>& find(std::span<const InputView> inputs) {
-    return find_if([&](CachedPlan& cached) { return cached.plan.key.serves(inputs, cached.values); });
+    return find_if(
+        [&](CachedPlan& cached) { return cached.plan.key.serves(inputs, cached.values); });
   }
 
   template <class Serves>

@@ -88,7 +88,8 @@ class SegmentProfiles {
       }
     }
     for (const Activity& one : part.activities) {
-      whole_.activities.push_back({entry->second + one.step, one.worker, start + one.start, start + one.end, one.helps});
+      whole_.activities.push_back(
+          {entry->second + one.step, one.worker, start + one.start, start + one.end, one.helps});
     }
     whole_.arena_bytes = std::max(whole_.arena_bytes, part.arena_bytes);
     whole_.live_bytes = std::max(whole_.live_bytes, part.live_bytes);
@@ -97,7 +98,8 @@ class SegmentProfiles {
 
  private:
   Profile& whole_;
-  /// Where each plan's steps start. A plan is known by its claim, which no later one can then share.
+  /// Where each plan's steps start. A plan is known by its claim, which no later one can then
+  /// share.
   std::map<std::shared_ptr<const void>, std::size_t> first_steps_;
 };
 

@@ -25,7 +25,12 @@ struct SegmentedRunOptions {
 class SegmentedRun {
  public:
   SegmentedRun(Engine& engine, Context& context, const SegmentedRunOptions& options)
-      : engine_(engine), graph_(engine.graph), context_(context), options_(options), memory_(engine), values_(memory_->values) {
+      : engine_(engine),
+        graph_(engine.graph),
+        context_(context),
+        options_(options),
+        memory_(engine),
+        values_(memory_->values) {
     values_.resize(graph_.constants.size() + max_awaited);
     is_set_.resize(values_.size());
     if (options.profile != nullptr) profiles_.emplace(*options.profile);
@@ -76,7 +81,8 @@ class SegmentedRun {
   const GraphInput& port_for(const TensorRef& tensor, std::size_t position) const {
     if (tensor.name().empty()) {
       if (position < graph_.inputs.size()) return graph_.inputs[position];
-      fail({"input ", position, " has no name, but the model takes only ", graph_.inputs.size(), ": ", names_of(graph_.inputs), "."});
+      fail({"input ", position, " has no name, but the model takes only ", graph_.inputs.size(),
+            ": ", names_of(graph_.inputs), "."});
     }
     for (const GraphInput& constant : graph_.defaults) {
       if (constant.port.name == tensor.name()) return constant;
@@ -131,8 +137,10 @@ class SegmentedRun {
 
   void set_arguments(const GraphBody& body, std::vector<RunValue>& arguments) {
     if (arguments.size() != body.arguments.size())
-      fail({"its body takes ", body.arguments.size(), " inputs, but must take ", arguments.size(), "."});
-    for (std::size_t i = 0; i < arguments.size(); ++i) set(body.arguments[i], std::move(arguments[i]));
+      fail({"its body takes ", body.arguments.size(), " inputs, but must take ", arguments.size(),
+            "."});
+    for (std::size_t i = 0; i < arguments.size(); ++i)
+      set(body.arguments[i], std::move(arguments[i]));
     arguments.clear();
   }
 
@@ -169,9 +177,11 @@ class SegmentedRun {
     results.clear();
     if (!edges.outputs.empty()) {
       execution.bind(inputs);
-      for (const auto& [type, shape] : execution.outputs()) results.push_back({memory_->pool.allocate(type, shape)});
+      for (const auto& [type, shape] : execution.outputs())
+        results.push_back({memory_->pool.allocate(type, shape)});
       execution.begin(
-          memory_->arena.hold(execution.arena_bytes()), [&](std::size_t i) { return inputs[i].values; },
+          memory_->arena.hold(execution.arena_bytes()),
+          [&](std::size_t i) { return inputs[i].values; },
           [&](std::size_t i) { return results[i].as_tensor("a result").owner->data(); });
       run_steps(execution, begun);
     }
@@ -197,21 +207,25 @@ class SegmentedRun {
     for (const Value input : node.inputs) call.inputs.push_back(input ? at(input) : RunValue{});
     // A body may read the node's inputs too, so those of a node with a body stay.
     for (const Value input : node.inputs) {
-      if (input && node.branches.empty() && engine_.liveness().ends_before(input, body, index + 1)) at(input) = {};
+      if (input && node.branches.empty() && engine_.liveness().ends_before(input, body, index + 1))
+        at(input) = {};
     }
     engine_.operators().find(node.op)->second.schema->run(call);
     if (call.outputs.size() < node.outputs.size())
       fail({"it has ", node.outputs.size(), " outputs, but gives ", call.outputs.size(), "."});
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
-      if (engine_.liveness().is_needed(node.outputs[i])) set(node.outputs[i], std::move(call.outputs[i]));
+      if (engine_.liveness().is_needed(node.outputs[i]))
+        set(node.outputs[i], std::move(call.outputs[i]));
     }
   }
 
-  std::vector<std::optional<TensorType>> result_types(const GraphBody& body, std::vector<RunValue>& arguments) {
+  std::vector<std::optional<TensorType>> result_types(const GraphBody& body,
+                                                      std::vector<RunValue>& arguments) {
     set_arguments(body, arguments);
     std::vector<std::optional<TensorType>> types(body.results.size());
     try {
-      const BorrowedExecution borrowed = engine_.segment_for(*plans_, {&body, 0}, values_, memory_->inputs);
+      const BorrowedExecution borrowed =
+          engine_.segment_for(*plans_, {&body, 0}, values_, memory_->inputs);
       Execution& execution = *borrowed;
       execution.bind(memory_->inputs);
       const std::vector<std::size_t>& given = execution.plan().edges.outputs;

@@ -218,7 +218,8 @@ class CpuSession final : public SessionEngine {
   }
 
   void require_feedback(const State& state, const TensorType& next) const {
-    naming("an output is fed back", [&] { require_fits(graph_.inputs[state.input], next.type, next.shape); });
+    naming("an output is fed back",
+           [&] { require_fits(graph_.inputs[state.input], next.type, next.shape); });
   }
 
   /// Returns an execution of the whole graph for the present inputs, or null if it needs segments.
@@ -231,16 +232,19 @@ class CpuSession final : public SessionEngine {
     }
   }
 
-  /// Runs a graph whose outputs' shapes are known only afterwards, so they are copied to their places.
+  /// Runs a graph whose outputs' shapes are known only afterwards, so they are copied to their
+  /// places.
   void run_segments(std::span<const TensorRef> given, std::span<const OutputBuffer> buffers) {
     std::vector<TensorRef> inputs;
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
       const State* state = state_of_input(i);
       // A state with a growing axis is not stored in row-major order.
-      inputs.push_back(state != nullptr && state->growing_axis ? TensorRef{state->get()}
+      inputs.push_back(state != nullptr && state->growing_axis
+                           ? TensorRef{state->get()}
                            : TensorRef{inputs_[i].type, inputs_[i].shape, inputs_[i].bytes()});
     }
-    run_in_segments(*engine_, context_, inputs, computed_, {engine_->executor, context_.stop_flag()});
+    run_in_segments(*engine_, context_, inputs, computed_,
+                    {engine_->executor, context_.stop_flag()});
     computed_types_.clear();
     for (std::size_t i = 0; i < computed_.size(); ++i)
       computed_types_.push_back({computed_[i].type(), computed_[i].shape()});

@@ -86,7 +86,7 @@ enum class Function {
   /// The shifts move x by y bits. A count that is negative or too large moves all bits out.
   shift_left,
   shift_right,  ///< Fills with the sign bit of a signed x.
-  where,  ///< y where x is not 0, or else z.
+  where,        ///< y where x is not 0, or else z.
 };
 
 /// The forms in which a function exists, and what is known of it. `|` makes a set of traits.

@@ -24,7 +24,8 @@ inline TrainingSession& session_of(const Trainer& trainer);
 inline void require_no_loops(const GraphBody& body) {  // NOLINT(misc-no-recursion)
   for (const GraphNode& node : body.nodes) {
     if (node.branches.size() == 1)
-      fail(ErrorCode::unsupported, {"the node \"", node.name, "\" (", node.op, ") is a loop, which a trainer cannot take."});
+      fail(ErrorCode::unsupported, {"the node \"", node.name, "\" (", node.op,
+                                    ") is a loop, which a trainer cannot take."});
     for (const GraphBody& branch : node.branches) require_no_loops(branch);
   }
 }

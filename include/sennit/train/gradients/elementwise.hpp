@@ -24,7 +24,9 @@ inline Id slope_of(Emitter& e, const Map& f, Id x, Id y) {
   };
   const auto inverse = [&](Id value) { return map(e, divide, e.scalar(1), value); };
   // 1 - x^2, in factors that do not cancel near 1.
-  const auto one_less_square = [&] { return map(e, multiply, plus(x, 1), map(e, subtract, e.scalar(1), x)); };
+  const auto one_less_square = [&] {
+    return map(e, multiply, plus(x, 1), map(e, subtract, e.scalar(1), x));
+  };
   // (x g)' = g + x g'
   const auto times_x = [&](Id g, Id slope) { return multiply_and_add(e, x, slope, g); };
   const auto one_or = [&](float positive, Id otherwise) {

@@ -25,8 +25,7 @@ inline void rule(GradientSite& site, const ScatterRows& scatter) {
     const Id zero = site.scalar(0, site.type(dy));
     site.pass(0, [&] { return scatter_rows(site, dy, rows, zero); });
     return site.pass(2, [&] {
-      const Id turns =
-          numbered_from_zero(site, {site.size(rows), 1});
+      const Id turns = numbered_from_zero(site, {site.size(rows), 1});
       const Id last = scatter_rows(
           site, site.filled(0, {DataType::int64, {site.extent(table, 0), 1}}), rows, turns);
       const Id is_last = map(site, {equal}, {at_updates(last), turns}, DataType::boolean);
