@@ -13,6 +13,7 @@
 #include <filesystem>
 #include <iostream>
 #include <optional>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -41,6 +42,7 @@ using Clock = std::chrono::steady_clock;
 struct Arguments {
   std::string model, weights, out, dot, trace, stages;
   std::vector<std::string> inputs;
+  std::vector<std::pair<std::string, std::string>> named_inputs;
   std::optional<std::uint64_t> random_weights_seed;
   std::string executor = "branch";
   std::string device = "cpu";
@@ -64,8 +66,13 @@ void parse(CLI::App& app, int argc, char** argv, Arguments& arguments) {
                  "A .npy file for each input, in order; without any, zeros")
       ->allow_extra_args(false);
   app.add_option(
+         "--named-input", arguments.named_inputs,
+         "A name and a .npy file: an input, a constant to replace, or a sequence's next tensor")
+      ->allow_extra_args(false);
+  app.add_option(
       "--out", arguments.out,
-      "A folder for output_0.npy, output_1.npy, ..., which replace all such files there");
+      "A folder for output_0.npy, output_1.npy, ..., which replace all such files there; "
+      "a sequence gives output_0_0.npy, output_0_1.npy, ...");
   app.add_option("--threads", arguments.threads, "Workers")->check(CLI::Range(1, 4096));
   app.add_option("--repeat", arguments.repeat, "Timed runs; with 0 it only analyses")
       ->check(CLI::Range(0, 10'000'000));
@@ -91,7 +98,8 @@ void parse(CLI::App& app, int argc, char** argv, Arguments& arguments) {
       app.add_flag(
              "--emit-operators", arguments.emit_operators,
              "Run nothing, but print a C++ header with only this model's operators and format")
-          ->excludes("--input", "--out", "--stages", "--trace", "--dot", "--profile");
+          ->excludes("--input", "--named-input", "--out", "--stages", "--trace", "--dot",
+                     "--profile");
   app.add_option("--namespace", arguments.name_space, "The namespace of that header's functions")
       ->needs(emit);
   app.add_flag("--json", arguments.json, "Print one JSON object");
@@ -99,6 +107,9 @@ void parse(CLI::App& app, int argc, char** argv, Arguments& arguments) {
   if (arguments.repeat == 0 &&
       (arguments.profile || !arguments.out.empty() || !arguments.trace.empty()))
     throw CLI::ValidationError{"--out, --profile and --trace need a run, but --repeat is 0"};
+  if (!arguments.named_inputs.empty() &&
+      (arguments.repeat == 0 || !arguments.dot.empty() || arguments.executor == "pipeline"))
+    throw CLI::ValidationError{"--named-input excludes --repeat 0, --dot and --executor pipeline"};
   if (!arguments.stages.empty() && arguments.executor != "pipeline" && arguments.device != "cuda")
     throw CLI::ValidationError{"--stages needs --executor pipeline, or --device cuda"};
   if (arguments.device == "cuda" && arguments.executor == "pipeline")
@@ -127,7 +138,8 @@ std::vector<sennit::Tensor> read_inputs(const std::vector<sennit::Port>& ports,
     inputs.push_back(
         sennit::read_npy_tensor(file, has_port ? ports[inputs.size()].type : std::nullopt));
   }
-  for (const sennit::Port& port : arguments.inputs.empty() ? ports : std::vector<sennit::Port>{}) {
+  if (!arguments.inputs.empty() || !arguments.named_inputs.empty()) return inputs;
+  for (const sennit::Port& port : ports) {
     if (!port.shape)
       throw std::runtime_error("the input \"" + port.name +
                                "\" declares no shape, so give it with --input.");
@@ -138,27 +150,61 @@ std::vector<sennit::Tensor> read_inputs(const std::vector<sennit::Port>& ports,
   return inputs;
 }
 
+/// Returns the inputs of a run: those in `tensors`, and then those that are given by name.
+std::vector<sennit::TensorRef> all_inputs(const auto& model,
+                                          const std::vector<sennit::Tensor>& tensors,
+                                          const Arguments& arguments) {
+  std::vector<sennit::TensorRef> inputs(tensors.begin(), tensors.end());
+  for (const auto& [name, file] : arguments.named_inputs) {
+    std::optional<sennit::DataType> type;
+    for (const auto* ports : {&model.inputs(), &model.replaceable_constants()}) {
+      const auto port = std::ranges::find(*ports, name, &sennit::Port::name);
+      if (port != ports->end()) type = port->type;
+    }
+    inputs.emplace_back(name, sennit::read_npy_tensor(file, type));
+  }
+  return inputs;
+}
+
+bool is_index(std::string_view text) {
+  return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos &&
+         (text == "0" || text[0] != '0');
+}
+
 bool is_output_name(std::string_view name) {
   if (!name.starts_with("output_") || !name.ends_with(".npy")) return false;
-  const std::string_view number = name.substr(7, name.size() - 11);
-  return !number.empty() && number.find_first_not_of("0123456789") == std::string_view::npos &&
-         (number == "0" || number[0] != '0');
+  const std::string_view indices = name.substr(7, name.size() - 11);
+  const std::size_t cut = indices.find('_');
+  return is_index(indices.substr(0, cut)) &&
+         (cut == std::string_view::npos || is_index(indices.substr(cut + 1)));
+}
+
+/// Returns whether an output is a sequence or is absent, and so is not one tensor.
+bool is_list(const sennit::Port& port, std::span<const sennit::Tensor> tensors) {
+  return port.is_sequence || tensors.size() != 1;
 }
 
 /// Replaces all of an earlier run's outputs. Its first is overwritten once its others are gone, so
 /// even after a kill the folder has the files of one run only.
-void write_outputs(const std::filesystem::path& folder, const sennit::Outputs& outputs) {
+void write_outputs(const std::filesystem::path& folder, const std::vector<sennit::Port>& ports,
+                   const sennit::Outputs& outputs) {
   std::filesystem::create_directories(folder);
   const FolderLock lock{folder, "--out"};
   std::vector<std::filesystem::path> stale;
   for (const auto& entry : std::filesystem::directory_iterator{folder}) {
     const std::string name = entry.path().filename().string();
-    if (is_output_name(name) && name != "output_0.npy" && entry.is_regular_file())
+    const bool is_overwritten = name == "output_0.npy" && !is_list(ports[0], outputs.sequence(0));
+    if (is_output_name(name) && !is_overwritten && entry.is_regular_file())
       stale.push_back(entry.path());
   }
   for (const std::filesystem::path& file : stale) std::filesystem::remove(file);
-  for (std::size_t i = 0; i < outputs.size(); ++i)
-    sennit::write_npy(folder / ("output_" + std::to_string(i) + ".npy"), outputs[i]);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const std::span<const sennit::Tensor> tensors = outputs.sequence(i);
+    for (std::size_t j = 0; j < tensors.size(); ++j) {
+      const std::string place = is_list(ports[i], tensors) ? '_' + std::to_string(j) : "";
+      sennit::write_npy(folder / ("output_" + std::to_string(i) + place + ".npy"), tensors[j]);
+    }
+  }
 }
 
 Json profile_steps(const std::vector<sennit::Profile>& runs) {
@@ -198,7 +244,7 @@ void print(Json report) {
 template <class Model>
 Json measure(const Model& model, const std::vector<sennit::Tensor>& tensors,
              const Arguments& arguments, Clock::time_point start, auto&... contexts) {
-  const std::vector<sennit::TensorRef> inputs(tensors.begin(), tensors.end());
+  const std::vector<sennit::TensorRef> inputs = all_inputs(model, tensors, arguments);
   sennit::Outputs outputs = model.run(contexts..., inputs);  // plans, and packs the weights
   Json report{{"first_result_ms", milliseconds_since(start)}};
   std::vector<double> times;
@@ -237,12 +283,20 @@ Json measure(const Model& model, const std::vector<sennit::Tensor>& tensors,
   }
   if (arguments.profile) report["steps"] = profile_steps(profiles);
   if (!arguments.trace.empty()) sennit::replace_file(arguments.trace, to_trace(profiles.back()));
-  if (!arguments.out.empty()) write_outputs(arguments.out, outputs);
+  if (!arguments.out.empty()) write_outputs(arguments.out, model.outputs(), outputs);
   double flops = 0;
   for (const sennit::StepProfile& step : profiles[0].steps) flops += step.flops;
   report["flops"] = flops;
-  for (std::size_t i = 0; i < outputs.size(); ++i)
-    report["outputs"].push_back({{"name", model.outputs()[i].name}, {"shape", outputs[i].shape()}});
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    Json shapes = Json::array();
+    for (const sennit::Tensor& tensor : outputs.sequence(i)) shapes.push_back(tensor.shape());
+    Json& entry = report["outputs"][i] = {{"name", model.outputs()[i].name}};
+    if (is_list(model.outputs()[i], outputs.sequence(i))) {
+      entry["shapes"] = shapes;
+    } else {
+      entry["shape"] = shapes[0];
+    }
+  }
   return report;
 }
 
@@ -274,7 +328,7 @@ void run_as(const Arguments& arguments, auto&... contexts) {
   Json report = arguments.repeat > 0 ? measure(model, tensors, arguments, start, contexts...)
                                      : Json::object();
   try {
-    analyse(model, tensors, arguments, report);
+    if (arguments.named_inputs.empty()) analyse(model, tensors, arguments, report);
   } catch (const sennit::Error& error) {
     // A model whose shapes depend on data has no analysis, but its run has told enough.
     if (error.code() != sennit::ErrorCode::unsupported || arguments.repeat == 0 ||

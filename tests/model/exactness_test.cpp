@@ -125,13 +125,13 @@ class ConstantGraph {
     return floats_of(run(cast(value, float32), float32));
   }
 
- private:
   std::string add(Message initializer) {
     std::string name = std::to_string(count_++);
     graph_.add(5, initializer.add(8, name));
     return name;
   }
 
+ private:
   Message graph_;
   int count_ = 0;
 };
@@ -185,34 +185,35 @@ TEST_CASE("tables of other floats still serve as float32 weights", "[model]") {
   CHECK(g.as_floats(g.node("CastLike", {g.doubles({0.1}), g.node("Neg", {"x"})})) == Floats{0.1F});
 }
 
-TEST_CASE("what float32 would get wrong of other floats is refused", "[model]") {
+TEST_CASE("float64 data is exact, and a cast shows the rounding of float16 data", "[model]") {
   ConstantGraph g;
   const std::string times = g.doubles({1'700'000'001, -1'700'000'000});
   const std::string index = g.cast("x", ConstantGraph::int64);
   const std::string time = g.node("Gather", {times, index});
-  SECTION("a sum") { CHECK_REFUSED(g.as_floats(g.node("ReduceSum", {times})), "float64"); }
-  SECTION("a difference") { CHECK_REFUSED(g.as_floats(g.node("Sub", {time, times})), "float64"); }
-  SECTION("a comparison") { CHECK_REFUSED(g.as_floats(g.node("Less", {time, times})), "float64"); }
-  SECTION("a cast of several constants") {
-    CHECK_REFUSED(g.as_integers(g.node("Concat", {times, times}, {integer_attribute("axis", 0)})),
-                  "Cast with inputs of type float64");
-  }
-  SECTION("a cast to a type that only planning finds") {
-    CHECK_REFUSED(g.as_floats(g.node("CastLike", {times, index})), "int64", "rounded");
-  }
-  SECTION("an integer's power") {
-    CHECK_REFUSED(g.as_floats(g.node("Pow", {index, g.doubles({0.1})})), "int64", "rounded");
-  }
-  SECTION("an exponent that float32 makes whole") {
-    CHECK_REFUSED(g.as_floats(g.node("Pow", {"x", g.doubles({3.0000000001})})), "would round");
-  }
-  SECTION("a cast of data to float16") {
-    CHECK_REFUSED(g.as_floats(g.node("CastLike", {"x", g.half(0)})), "to = float16");
-  }
-  SECTION("an integer from float16 arithmetic on data") {
-    const std::string picked = g.node("Gather", {g.half(2048), index});
-    CHECK_REFUSED(g.as_integers(g.node("Add", {picked, g.half(1)})), "float16");
-  }
+  CHECK(g.as_floats(g.node("ReduceSum", {times})) == Floats{1});
+  CHECK(g.as_integers(g.node("Sub", {time, times})) == list_of({0, 3'400'000'001}));
+  CHECK(g.as_integers(g.node("Greater", {time, g.doubles({1'700'000'000})})) == list_of({1}));
+  CHECK(g.run(g.node("CastLike", {time, index}), ConstantGraph::int64) == list_of({1'700'000'001}));
+  CHECK(g.as_integers(g.node("MatMul", {time, g.doubles({3})})).values<std::int64_t>()[0] ==
+        5'100'000'003);
+
+  const std::string picked = g.node("Gather", {g.half(2048), index});
+  CHECK(g.as_integers(g.node("Add", {picked, g.half(1)})) == list_of({2048}));
+  const std::string third =
+      g.node("Add", {"x", g.cast(g.doubles({1.0 / 3}), ConstantGraph::float32)});
+  CHECK(g.as_floats(g.node("CastLike", {third, g.half(0)})) == Floats{1365.0F / 4096});
+}
+
+TEST_CASE("16-bit weights keep their type beside a cast of them", "[model]") {
+  const bool cast_first = GENERATE(false, true);
+  ConstantGraph g;
+  const std::string weights =
+      g.add(ConstantGraph::tensor(ConstantGraph::float16, std::vector{f16{1}, f16{2}}));
+  std::string wide = cast_first ? g.cast(weights, ConstantGraph::float32) : "";
+  const std::string rounded = g.node("CastLike", {g.integers({2049}), weights});
+  if (!cast_first) wide = g.cast(weights, ConstantGraph::float32);
+  CHECK(g.as_floats(g.node("Add", {wide, g.cast(rounded, ConstantGraph::float32)})) ==
+        Floats{2049, 2050});
 }
 
 }  // namespace

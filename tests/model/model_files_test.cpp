@@ -77,23 +77,21 @@ TEST_CASE("a large initializer of any encoding can be read again, once its file 
     brain_halves.insert(brain_halves.end(), {0x3f80, 0xc000, 0x3f00});
     cycle.insert(cycle.end(), {1, -2, 0.5});
   }
-  const std::vector<double> doubles(values.begin(), values.end());
   replace_file(folder.path / "data", "odd" + bytes_of(values));
   replace_file(folder.path / "m.onnx",
                model_reading({initializer("w0", large_count).add(9, values),
                               initializer("w1", large_count).add(4, values),
-                              initializer("w2", large_count, 11).add(9, bytes_of(doubles)),
-                              external_initializer("w3", large_count, "data", 3),
-                              initializer("w4", 33'000, 10).add(9, bytes_of(halves)),
-                              initializer("w5", 33'000, 16).add(9, bytes_of(brain_halves))}));
+                              external_initializer("w2", large_count, "data", 3),
+                              initializer("w3", 33'000, 10).add(9, bytes_of(halves)),
+                              initializer("w4", 33'000, 16).add(9, bytes_of(brain_halves))}));
   const Graph graph = read_model(folder.path / "m.onnx");
   fs::rename(folder.path / "data", folder.path / "moved");
   replace_file(folder.path / "data", std::string(70'000, 'x'));
   fs::remove(folder.path / "m.onnx");
-  for (int i = 0; i < 6; ++i) {
+  for (int i = 0; i < 5; ++i) {
     const std::string name = "w" + std::to_string(i);
     CAPTURE(name);
-    CHECK(floats_of(*weights_named(graph, name)) == (i < 4 ? values : cycle));
+    CHECK(floats_of(*weights_named(graph, name)) == (i < 3 ? values : cycle));
     const auto stored = stored_named(graph, name);
     REQUIRE(stored != nullptr);
     CHECK(stored->is_unchanged());

@@ -107,7 +107,7 @@ TEST_CASE("a user's operator runs among ours, and its plans are kept up to the b
   CHECK_REFUSED(Model{graph}, "1 node is not supported", "(my.CumSum)");
 }
 
-TEST_CASE("small inputs may decide shapes and branches, and large ones are refused", "[model]") {
+TEST_CASE("inputs may decide shapes and branches", "[model]") {
   Graph graph;
   const Value x = graph.input("x");
   const Value rows = graph.input("rows", DataType::int64);
@@ -124,8 +124,7 @@ TEST_CASE("small inputs may decide shapes and branches, and large ones are refus
         Tensor{Floats{1, 3}, {2, 1}});
   CHECK(model.run(context, {{Floats{1, 2}, {2}}, list_of({1, 2})})[0] ==
         Tensor{Floats{1, 2}, {1, 2}});
-  CHECK_REFUSED(model.run(context, {{Floats(65), {65}}, list_of({65})}), "node \"sign\" (If)",
-                "input \"x\"", "64");
+  CHECK(model.run(context, {{Floats(65, -1), {65}}, list_of({65})})[0] == Tensor{Floats(65, 1), {65}});
   CHECK_REFUSED(model.analyse({{2}, {1}}), "\"rows\"", "must be given");
 }
 

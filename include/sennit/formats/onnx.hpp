@@ -55,6 +55,9 @@ class Importer {
   struct Entry {
     Value value;
     const TensorHeader* initializer = nullptr;
+    bool is_replaceable = false;  ///< True for an initializer that is an input too.
+    /// True for a 16-bit initializer whose value has become the float32 result of its cast.
+    bool is_cast_away = false;
   };
 
   /// The main graph, or one call of a function. Functions are inlined.
@@ -85,7 +88,7 @@ class Importer {
   [[gnu::cold]] void note_replaceable(const GraphMessage& message) {
     for (const ValueInfo& input : message.inputs) {
       const Entry& entry = *find(input.port.name);
-      if (entry.initializer == nullptr || !entry.value || !type_from_onnx(entry.initializer->code))
+      if (!entry.is_replaceable || !entry.value || !type_from_onnx(entry.initializer->code))
         continue;
       Port port = input.port;
       port.type = type_from_onnx(entry.initializer->code);
@@ -155,14 +158,18 @@ class Importer {
     return nullptr;
   }
 
-  Value value_of(std::string_view name, std::string_view reader) {
+  Value value_of(std::string_view name, std::string_view reader, bool is_for_cast = false) {
     if (name.empty()) return {};
     Entry* entry = find(name);
     if (entry == nullptr)
       fail({"\"", reader, "\" reads the tensor \"", name, "\", which nothing makes."});
-    if (!entry->value && entry->initializer != nullptr)
+    if (!entry->value && entry->initializer != nullptr) {
       entry->value = add_initializer(*entry->initializer);
-    return entry->value;
+      if (entry->is_replaceable) replaceable_.push_back(entry->value.id());
+    }
+    if (!entry->is_cast_away || is_for_cast) return entry->value;
+    return graph_.add("Cast", {entry->value}, {{"to", entry->initializer->code}},
+                      std::string{name});
   }
 
   void add_nodes(const std::vector<NodeMessage>& nodes) {
@@ -182,8 +189,11 @@ class Importer {
       const auto& [port, unsupported] = message.inputs[i];
       if (port.name.empty()) fail({"a graph's input has no name."});
       if (frame_.scopes.back().contains(port.name) &&
-          (arguments == nullptr || i >= arguments->size()))
+          (arguments == nullptr || i >= arguments->size())) {
+        Entry& entry = *find(port.name);
+        entry.is_replaceable = arguments == nullptr && entry.initializer != nullptr;
         continue;
+      }
       if (arguments != nullptr) {
         if (i >= arguments->size())
           fail({"a branch has the input \"", port.name, "\", but must have none."});
@@ -272,21 +282,27 @@ class Importer {
     GraphData& data = data_of(graph_);
     const Value source = node.inputs.size() == 1 ? node.inputs[0] : Value{};
     const auto half = data.widened.find(source.id());
-    if (auto weights = weights_in(node.op, node.inputs, node.attributes)) {
+    Entry* entry = source ? find(message.inputs[0]) : nullptr;
+    // A copy would not follow a constant that a run replaces.
+    const bool may_copy =
+        !std::binary_search(replaceable_.begin(), replaceable_.end(), source.id());
+    if (auto weights = may_copy ? weights_in(node.op, node.inputs, node.attributes) : nullptr) {
       const Value copy = share_weights(graph_, frame_.prefix + std::string{message.outputs[0]},
                                        std::move(weights));
       if (half != data.widened.end()) data.widened[copy.id()] = half->second;
       return copy;
     }
-    if (node.op != "Cast" || !source ||
+    if (node.op != "Cast" || entry == nullptr || entry->initializer == nullptr ||
         node.attributes.get<int64_t>("to", 0) != onnx_code(DataType::float32))
       return {};
-    if (half != data.widened.end()) {
+    // No other node has read the graph's newest value.
+    if (half != data.widened.end() && to_size(source.id()) + 1 == data.constants.size()) {
       data.widened.erase(half);
-      return source;
+      entry->is_cast_away = true;
     }
+    if (entry->is_cast_away) return source;
     const std::shared_ptr<const Tensor> doubles = data.constants[to_size(source.id())];
-    if (!doubles || doubles->type() != DataType::float64) return {};
+    if (!may_copy || !doubles || doubles->type() != DataType::float64) return {};
     Value& rounded = rounded_[source.id()];
     if (rounded) return rounded;
     Tensor floats{DataType::float32, doubles->shape()};
@@ -358,7 +374,7 @@ class Importer {
     GraphNode node{frame_.prefix + std::string{message.name}, std::string{message.op}, {}, {}, {}};
     node.inputs.reserve(message.inputs.size());
     for (const std::string_view name : message.inputs)
-      node.inputs.push_back(value_of(name, node.name));
+      node.inputs.push_back(value_of(name, node.name, node.op == "Cast" && message.domain.empty()));
     // A function's call may leave out an input that the function passes on.
     while (!node.inputs.empty() && !node.inputs.back()) node.inputs.pop_back();
     std::vector<NamedAttribute> attributes =
@@ -389,6 +405,7 @@ class Importer {
   TensorReader tensors_;
   bool has_weights_ = false;  ///< True if any initializer holds floats.
   std::vector<Entry> entries_;
+  Shape replaceable_;  ///< The ids of the constants that a run may replace, in rising order.
   std::map<std::int32_t, Value> rounded_;  ///< The float32 copies of float64 constants.
   std::vector<FunctionMessage> functions_;
   std::unordered_map<std::string, std::size_t> function_indices_;

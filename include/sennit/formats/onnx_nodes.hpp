@@ -1,7 +1,7 @@
 #pragma once
 
 // A graph takes operators in the forms of all opsets, and a few of Sennit's own. These are
-// rewritten in opset 21.
+// rewritten in opset 21, unless they need a later one.
 
 #include <algorithm>
 #include <string>
@@ -12,8 +12,6 @@
 #include <sennit/graph/graph.hpp>
 
 namespace sennit::detail::onnx {
-
-inline constexpr int64_t export_opset = 21;
 
 /// Returns the name of a user's own cell, for a message. Only the recurrent layers know its type.
 using CellNamer = std::string_view (*)(const CellDefinition& cell);
@@ -105,6 +103,17 @@ class NodeExporter {
       move_to_input<float>("max", 2);
     } else if (op == "Dropout") {
       move_to_input<float>("ratio", 1);
+    } else if (op == "TopK") {
+      if (node_.attributes.contains("k"))
+        node_.inputs = {in(0), list(Shape{take<int64_t>("k", 0)})};
+    } else if (op == "DFT") {
+      if (node_.attributes.contains("axis"))
+        node_.inputs = {in(0), in(1), graph_.constant(Tensor::scalar(take<int64_t>("axis", 0)))};
+    } else if (op == "GridSample") {
+      const auto mode = take<std::string>("mode", "linear");
+      node_.attributes.set({"mode", mode.starts_with("bi") ? mode.substr(2) : mode});
+    } else if (op == "Scatter") {
+      op = "ScatterElements";
     } else if (op == "Upsample") {
       move_to_input<std::vector<float>>("scales", 1);
       node_.inputs = {in(0), {}, in(1)};

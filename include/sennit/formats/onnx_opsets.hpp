@@ -67,6 +67,29 @@ inline constexpr int64_t last_ir_version = 14;
   return first_opset;
 }
 
+/// Returns the first opset that has a node's operator, with its attributes and its inputs.
+inline int64_t first_opset_of(const GraphNode& node) {
+  struct Addition {
+    std::string_view op;
+    const char* attribute;
+    int64_t opset;
+  };
+  static constexpr Addition additions[]{{"Attention", "left_window_size", 25},
+                                        {"Attention", "right_window_size", 25},
+                                        {"Range", "stash_type", 27},
+                                        {"SpaceToDepth", "mode", 28},
+                                        {"CausalConvWithState", "dilation", 29},
+                                        {"HammingWindow", "alpha", 29},
+                                        {"HammingWindow", "beta", 29},
+                                        {"LinearAttention", "v_num_heads", 29},
+                                        {"MeanVarianceNormalization", "epsilon", 29}};
+  int64_t first = node.op == "Attention" && node.inputs.size() > 6 ? 24 : first_opset_of(node.op);
+  for (const auto& [op, attribute, opset] : additions) {
+    if (node.op == op && node.attributes.contains(attribute)) first = std::max(first, opset);
+  }
+  return first;
+}
+
 inline bool is_any(std::string_view op, std::initializer_list<std::string_view> ops) {
   return std::count(ops.begin(), ops.end(), op) > 0;
 }

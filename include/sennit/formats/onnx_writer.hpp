@@ -2,7 +2,9 @@
 
 // Encodes a graph that has only ONNX's own operators as an ONNX file.
 
+#include <algorithm>
 #include <cstdint>
+#include <map>
 #include <set>
 #include <string>
 #include <variant>
@@ -10,6 +12,7 @@
 
 #include <sennit/core/convert.hpp>
 #include <sennit/formats/onnx_fields.hpp>
+#include <sennit/formats/onnx_opsets.hpp>
 #include <sennit/graph/graph.hpp>
 #include <sennit/io/protobuf_writer.hpp>
 
@@ -122,6 +125,9 @@ class GraphWriter {
     return message;
   }
 
+  /// Returns the opset of each domain that the nodes written so far need.
+  [[nodiscard]] const std::map<std::string, int64_t>& opsets() const { return opsets_; }
+
  private:
   /// Encodes a constant, in 16 bits again if an importer has widened it.
   ProtoWriter initializer(std::size_t id) {
@@ -163,7 +169,16 @@ class GraphWriter {
     ProtoWriter message;
     for (const Value input : node.inputs) message.text(NodeField::input, name_of(input));
     for (const Value output : node.outputs) message.text(NodeField::output, name_of(output));
-    message.text(NodeField::name, unique(node.name)).text(NodeField::op_type, node.op);
+    message.text(NodeField::name, unique(node.name));
+    const std::size_t dot = node.op.rfind('.');
+    if (dot == std::string::npos) {
+      message.text(NodeField::op_type, node.op);
+      opsets_[""] = std::max(opsets_[""], first_opset_of(node));
+    } else {
+      message.text(NodeField::op_type, node.op.substr(dot + 1));
+      message.text(NodeField::domain, node.op.substr(0, dot));
+      opsets_[node.op.substr(0, dot)] = 1;
+    }
     for (const Attribute& attribute : node.attributes)
       message.message(NodeField::attribute, attribute_message(attribute));
     for (std::size_t i = 0; i < node.branches.size(); ++i) {
@@ -202,17 +217,22 @@ class GraphWriter {
   std::vector<std::string> names_;      ///< Each value's name, by value id.
   std::vector<bool> is_named_in_node_;  ///< By value id. Constants that no node reads are left out.
   std::set<std::string> taken_;
+  std::map<std::string, int64_t> opsets_{{"", 21}};
 };
 
-/// Returns the bytes of an ONNX file. The graph's operators must be those of `opset`. All of its
-/// metadata goes into `metadata_props`, so that an import gives it back.
-inline std::string encode_model(const GraphData& graph, int64_t opset) {
+/// Returns the bytes of an ONNX file. The graph's operators must have the forms of opset 21 or
+/// later. All of its metadata goes into `metadata_props`, so that an import gives it back.
+inline std::string encode_model(const GraphData& graph) {
   constexpr int64_t ir_version = 10;
   ProtoWriter file;
   file.integer(ModelField::ir_version, ir_version).text(ModelField::producer_name, "Sennit");
-  file.message(ModelField::graph, GraphWriter{graph}.message());
-  file.message(ModelField::opset_import,
-               ProtoWriter{}.text(OpsetField::domain, "").integer(OpsetField::version, opset));
+  GraphWriter writer{graph};
+  file.message(ModelField::graph, writer.message());
+  for (const auto& [domain, opset] : writer.opsets()) {
+    file.message(
+        ModelField::opset_import,
+        ProtoWriter{}.text(OpsetField::domain, domain).integer(OpsetField::version, opset));
+  }
   for (const auto& [key, value] : graph.metadata) {
     file.message(ModelField::metadata_props,
                  ProtoWriter{}.text(EntryField::key, key).text(EntryField::value, value));

@@ -48,8 +48,9 @@ inline void declare_outputs(const Model& model, std::vector<Port>& outputs) {
 
 }  // namespace detail::onnx
 
-/// Writes a graph in opset 21, for inference. D-LSTM, your own cells and operators, and Caffe's
-/// Crop and Permute are refused by name. If writing fails, a file already at `path` stays whole.
+/// Writes a graph for inference, in opset 21 unless an operator needs a later one. D-LSTM, your own
+/// cells and operators, and Caffe's Crop and Permute are refused by name. If writing fails, a file
+/// already at `path` stays whole.
 inline void write_onnx(const std::filesystem::path& path, const Graph& graph) {
   using namespace detail;
   const Model model{graph};
@@ -57,7 +58,7 @@ inline void write_onnx(const std::filesystem::path& path, const Graph& graph) {
     Graph exported = onnx::with_onnx_operators(
         graph, [](const CellDefinition& cell) { return std::string_view{cell.traits.name}; });
     onnx::declare_outputs(model, data_of(exported).outputs);
-    const std::string file = onnx::encode_model(data_of(exported), onnx::export_opset);
+    const std::string file = onnx::encode_model(data_of(exported));
     write_file(path, std::array{std::as_bytes(std::span{file})});
   });
 }
