@@ -35,6 +35,14 @@ set(CMAKE_CUDA_FLAGS_RELEASE -O2 CACHE STRING "")
 set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 enable_language(CUDA)
 
+# nvcc takes many minutes for the kernels of models and for the tests, which only a GPU can run.
+file(GLOB sennit_gpu_drivers /dev/nvidiactl /dev/dxg)
+if(sennit_gpu_drivers)
+  set(sennit_has_gpu ON)
+endif()
+option(SENNIT_GPU_TESTS "Put gpu_tests and the examples' builds for a GPU in tests_and_examples"
+       ${sennit_has_gpu})
+
 add_library(sennit_cuda_program INTERFACE)
 target_link_libraries(sennit_cuda_program INTERFACE sennit::sennit CUDA::cublas)
 target_include_directories(sennit_cuda_program SYSTEM INTERFACE ${sennit_cuda_includes})

@@ -22,6 +22,13 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cmake/strict-warn
 list(APPEND sennit_strict_warnings ${sennit_test_warnings})
 target_compile_options(sennit_precompiled PRIVATE ${sennit_strict_warnings})
 
+# Sanitised, these take several times as long to optimise as their tests take to run.
+option(SENNIT_OPTIMISE_MODELS "Optimise the precompiled planner, operators and gradients" ON)
+if(NOT SENNIT_OPTIMISE_MODELS)
+  set_source_files_properties(src/precompiled_model.cpp src/precompiled_train.cpp PROPERTIES
+                              COMPILE_OPTIONS -O0)
+endif()
+
 function(sennit_add_program name)
   cmake_parse_arguments(PARSE_ARGV 1 program "" "" "SOURCES;LIBRARIES")
   add_executable(${name} ${program_SOURCES})
@@ -46,13 +53,13 @@ if(SENNIT_CSV_INCLUDE AND SENNIT_CSV_LIBRARY)
                         INTERFACE_INCLUDE_DIRECTORIES ${SENNIT_CSV_INCLUDE})
 endif()
 
-# On each target of these folders and their subfolders that is built by default.
+# Makes a target depend on each target of these folders and their subfolders that is built by default.
 function(sennit_depend_on_folders name)
   foreach(folder ${ARGN})
     get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
     foreach(target ${targets})
       get_target_property(is_excluded ${target} EXCLUDE_FROM_ALL)
-      if(NOT is_excluded)
+      if(NOT is_excluded AND (SENNIT_GPU_TESTS OR NOT target MATCHES "^gpu_tests$|_cuda$"))
         add_dependencies(${name} ${target})
       endif()
     endforeach()

@@ -91,6 +91,12 @@ def onnx_cases() -> Iterator[Case]:
     sizes = message((1, message((1, "x"), (1, ""), (1, ""), (1, "s"), (2, "y"), (4, "Resize"))))
     yield onnx("a resize's outputs", "2^24", integers("s", [1 << 25]) + sizes)
 
+    values = message((1, 0), (2, 1), (8, "w"))
+    sparse = message((1, values), (2, message((1, 0), (2, 7))), (3, 1 << 16), (3, 1 << 16))
+    yield onnx("a sparse tensor", "8 GiB", node("Add", "x w", "y") + message((15, sparse)))
+    parts = integers("s", [1 << 25]) + node("Expand", "x s", "e") + node("SplitToSequence", "e", "q")
+    yield onnx("a sequence", "2^24", parts + node("SequenceAt", "q s", "y"))
+
     place = message((1, "location"), (2, "w.bin"))
     weights = b"".join(
         message((5, message((1, 1 << 20), (2, 1), (8, f"w{i}"), (13, place), (14, 1))))

@@ -35,6 +35,15 @@ if(SENNIT_NVCC)
     endif()
   endforeach()
   set_tests_properties(gpu_tests PROPERTIES SKIP_RETURN_CODE 77)
+  if(NOT SENNIT_GPU_TESTS)
+    set_tests_properties(gpu_tests PROPERTIES DISABLED ON)
+  endif()
+  if(NOT SENNIT_GPU_TESTS AND CUDAToolkit_VERSION VERSION_GREATER_EQUAL 13)
+    add_test(NAME nvcc_front_end
+             COMMAND ${CMAKE_CUDA_COMPILER} -std=c++20 -ptx -fdevice-syntax-only -Werror=all-warnings
+                     -DSENNIT_PRECOMPILED -DSENNIT_PRECOMPILED_CUDA -I${PROJECT_SOURCE_DIR}/include
+                     ${PROJECT_SOURCE_DIR}/src/precompiled_cuda.cu -o front_end.ptx)
+  endif()
   foreach(example cuda_conv cuda_lstm)
     add_test(NAME ${example} COMMAND ${PROJECT_SOURCE_DIR}/tests/examples/cuda_example.sh
                                      $<TARGET_FILE:${example}>)

@@ -47,7 +47,7 @@ TEST_CASE("NonZero and Compress give the places and the values that are set", "[
 TEST_CASE("Unique agrees with a map", "[model]") {
   const std::int64_t sorted = GENERATE(0, 1);
   const DataType type = GENERATE(DataType::uint8, DataType::float16, DataType::int64);
-  const Model model{graph_of_node("Unique", {Tensor{type, {1}}}, {{"sorted", sorted}}, 4)};
+  const Model model{graph_of_node("Unique", {Tensor{type, Shape{1}}}, {{"sorted", sorted}}, 4)};
   Context context;
   Random random{5};
   for (const std::int64_t size : {40, 0, 1, 17, 90}) {

@@ -27,14 +27,14 @@ TEST_CASE("Softmax has its own opset's meaning", "[model]") {
   CHECK_REFUSED(Model{parse_onnx(onnx_model(graph, 99).bytes())}, "opset 99");
 }
 
-TEST_CASE("ONNX weights come in f16 or a file beside the model, and no other file",
-          "[model]") {
+TEST_CASE("ONNX weights come in f16 or a file beside the model, and no other file", "[model]") {
   const Tensor zero = Tensor::scalar(0.0F);
   const auto weights = [](int type) { return Message{}.add(1, 2).add(2, type).add(8, "w"); };
   CHECK(run_on(parse_onnx(adding(weights(10).add(5, 0x3c00).add(5, 0xc000)).bytes()), zero) ==
         Floats{1, -2});
-  CHECK_REFUSED(run_on(parse_onnx(adding(weights(11).add(9, Floats{0, 1.875, 0, 2})).bytes()), zero),
-                "float32 and float64");
+  CHECK_REFUSED(
+      run_on(parse_onnx(adding(weights(11).add(9, Floats{0, 1.875, 0, 2})).bytes()), zero),
+      "float32 and float64");
   CHECK_REFUSED(parse_onnx(adding(weights(1).add(9, Floats{1, 2, 3})).bytes()), "\"w\"", "3 values",
                 "needs 2");
   CHECK_REFUSED(parse_onnx(adding(Message{}.add(1, 1 << 30).add(2, 1).add(8, "w")).bytes()),

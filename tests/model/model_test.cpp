@@ -124,7 +124,8 @@ TEST_CASE("inputs may decide shapes and branches", "[model]") {
         Tensor{Floats{1, 3}, {2, 1}});
   CHECK(model.run(context, {{Floats{1, 2}, {2}}, list_of({1, 2})})[0] ==
         Tensor{Floats{1, 2}, {1, 2}});
-  CHECK(model.run(context, {{Floats(65, -1), {65}}, list_of({65})})[0] == Tensor{Floats(65, 1), {65}});
+  CHECK(model.run(context, {{Floats(65, -1), {65}}, list_of({65})})[0] ==
+        Tensor{Floats(65, 1), {65}});
   CHECK_REFUSED(model.analyse({{2}, {1}}), "\"rows\"", "must be given");
 }
 

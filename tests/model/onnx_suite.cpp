@@ -28,16 +28,19 @@ namespace fs = std::filesystem;
 
 /// A pattern of messages, and why such tests are refused.
 const std::vector<std::pair<std::regex, std::string>> reasons{
-    {std::regex{R"(\((Input|Output|Initializer) with|\(Cast with to|with value of type)"},
-     "a type that we do not compute in"},
-    {std::regex{R"(with opset [1-6],)"}, "an opset before 7"},
-    {std::regex{R"(\([\w.]+\)[,.]|\((Loop|Scan|ai\.onnx\.[\w.]+) with)"},
-     "an operator that we do not have"},
-    {std::regex{R"(training_mode|BatchNormalization with 5 outputs)"}, "training"},
-    {std::regex{"align_corners with a scale"}, "a Resize on which ONNX and ONNX Runtime disagree"},
-    {std::regex{R"(MaxPool with 2 outputs)"}, "MaxPool's indices"},
-    {std::regex{R"(\((Conv|ConvTranspose)\): .* 3 to 4 axes)"},
-     "a convolution in three dimensions"}};
+    {std::regex{R"(with (the type |to = |a value of type |value of type )?(string|map|complex|u?int[24]\b|float[468]))",
+                std::regex::icase},
+     "a type that is no number, or has under 16 bits"},
+    {std::regex{R"(\((ai\.onnx\.[\w.]+|TfIdfVectorizer|ImageDecoder)\b)"},
+     "an operator on other things than numbers, or for training"},
+    {std::regex{R"(\((\w*[qQ]uantize\w*|QLinear\w+|\w+Integer)\b)"}, "a quantised operator"},
+    {std::regex{R"(with opset [1-5],)"}, "an opset before 6"},
+    {std::regex{"align_corners with a scale"}, "a Resize on which ONNX and ONNX Runtime disagree"}};
+
+/// Tests that run, but whose expected values follow from more than the model and its inputs.
+const std::vector<std::pair<std::regex, std::string>> incomparable{
+    {std::regex{"test_bernoulli.*"}, "it expects NumPy's unseeded noise"},
+    {std::regex{"test_attention_4d_causal_fp16_expanded"}, "it rounds to float16 after each step"}};
 
 Tensor read_tensor(std::string_view message) {
   auto contents = detail::FileContents::in_memory(message);
@@ -131,6 +134,10 @@ int main(int argc, char** argv) try {
       try {
         detail = run_test(test.path());
         if (!detail.empty()) verdict = "WRONG";
+        for (const auto& [pattern, reason] : incomparable) {
+          if (detail.starts_with("value") && std::regex_match(test.path().filename().string(), pattern))
+            verdict = "differs, since " + reason;
+        }
       } catch (const Error& error) {
         detail = error.what();
         const auto reason = std::ranges::find_if(
@@ -143,7 +150,7 @@ int main(int argc, char** argv) try {
           (test.path().parent_path().filename() / test.path().filename()).generic_string();
       if (verdict == "passed") {
         if (awaited.erase(name) == 0) std::cout << name << ": passes, but is not listed\n";
-      } else if (awaited.contains(name) || !verdict.starts_with("refused")) {
+      } else if (awaited.contains(name) || verdict.starts_with("WRONG") || verdict.starts_with("REFUSED")) {
         std::cout << name << ": " << verdict << ": " << detail << '\n';
       }
     }

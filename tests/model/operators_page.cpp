@@ -1,4 +1,4 @@
-// Prints docs/operators.md, from the table of operators.
+// Prints docs/operators.md, from the table of operators and from trials of each.
 
 #include <algorithm>
 #include <iostream>
@@ -6,17 +6,17 @@
 #include <string_view>
 #include <vector>
 
-#include <sennit/ops/built_in.hpp>
-#include <sennit/plan/operator.hpp>
+#include <sennit/cuda/model.cuh>
+#include <sennit/train.hpp>
+
+#include "model/operator_examples.hpp"
 
 namespace {
 
-using sennit::detail::Operator;
+using namespace sennit;
+using detail::Operator;
 
-/// Names under "sennit." serve the importers, and are no part of the interface.
-bool is_reserved(std::string_view name) { return name.starts_with("sennit."); }
-
-std::string describe(const sennit::detail::Choices& choices) {
+std::string describe(const detail::Choices& choices) {
   std::string list;
   for (const std::int64_t value : choices.integers)
     list.append(" / ").append(std::to_string(value));
@@ -27,29 +27,90 @@ std::string describe(const sennit::detail::Choices& choices) {
 std::string describe_attributes(const Operator& schema) {
   std::string list;
   for (const auto& [name, choices] : schema.attributes) {
-    if (is_reserved(name)) continue;
+    if (std::string_view{name}.starts_with("sennit.")) continue;
     list.append(list.empty() ? "" : ", ").append(name);
     if (choices != nullptr) list.append(" (").append(describe(*choices)).append(")");
   }
   return list;
 }
 
+std::string describe_types(const Operator& schema) {
+  std::vector<DataType> left;
+  for (const DataType type : detail::data_types) {
+    if (schema.rule == nullptr || test::example_output(schema.name, type)) left.push_back(type);
+  }
+  if (left.empty()) throw Error{std::string{schema.name} + " needs an example that runs."};
+  if (left.size() == detail::data_types.size()) return "all";
+  std::string list;
+  const auto take = [&](std::string_view name, const std::vector<DataType>& group) {
+    const auto in_group = [&](DataType type) { return std::ranges::count(group, type) > 0; };
+    if (std::ranges::count_if(left, in_group) < std::ssize(group)) return;
+    std::erase_if(left, in_group);
+    list.append(list.empty() ? "" : ", ").append(name);
+  };
+  using enum DataType;
+  take("floats", {float16, bfloat16, float32, float64});
+  take("narrow floats", {float16, bfloat16, float32});
+  take("integers", {int8, int16, int32, int64, uint8, uint16, uint32, uint64});
+  take("signed", {int8, int16, int32, int64});
+  take("unsigned", {uint8, uint16, uint32, uint64});
+  for (const DataType type : detail::data_types) take(to_string(type), {type});
+  return list;
+}
+
+/// Returns whether a trainer can take a step on a parameter that lies before the operator.
+bool has_gradient(const Operator& schema) try {
+  const std::optional<Tensor> target = test::example_output(schema.name, DataType::float32);
+  if (!target) return false;
+  Context context;
+  Trainer trainer{context, test::example_of(schema.name, DataType::float32, true).graph,
+                  MeanSquaredError{}, Sgd{}};
+  trainer.step({*target});
+  return true;
+} catch (const Error&) {
+  return false;
+}
+
+/// Returns "yes" if no step of the example computes on the CPU, and "part" if only some do.
+std::string describe_gpu(const Operator& schema) try {
+  const test::ExampleGraph example = test::example_of(schema.name, DataType::float32);
+  cuda::Context gpu;
+  Context cpu;
+  bool uses_cpu = example.inputs.empty();
+  bool uses_gpu = false;
+  for (const StepProfile& step :
+       cuda::Model{example.graph}.profile(gpu, cpu, example.inputs).steps) {
+    if (step.kernel != "copy" && step.kernel != "transfer")
+      (step.device == Device::cpu ? uses_cpu : uses_gpu) = true;
+  }
+  return !uses_cpu ? "yes" : uses_gpu ? "part" : "";
+} catch (const Error&) {
+  return "";
+}
+
+constexpr const char* introduction = R"(# Operators
+
+This page is the output of `operators_page`, which reads the library's own table, and tries a small node of each operator.
+The names and meanings are those of ONNX's opset 29. A node with any other attribute or value is refused.
+Names that start with `sennit.` are reserved: they may change, and a file that has one is refused.
+
+- **Types** are those of the operator's data, not of its indices. *Narrow floats* are float16, bfloat16 and float32, and *floats*
+  adds float64. *Integers* have 8 to 64 bits.
+- **Gradient** says whether a `Trainer` can pass one back to the first input, in float32.
+- **GPU** says whether `cuda::Model` has kernels for all or part of the operator, in float32. [The rest](executors.md) runs on the CPU.
+
+| Operator | Types | Gradient | GPU | Attributes | Limits |
+|---|---|---|---|---|---|
+)";
+
 }  // namespace
 
 int main() try {
-  std::cout << "# Operators\n\n"
-               "This page is the output of `operators_page`, which reads the library's own table. "
-               "The names and\n"
-               "meanings are those of ONNX's opset 27. A node with any other attribute or value is "
-               "refused.\nNames that start with `sennit.` are reserved: they may change, and a "
-               "file that has one is refused.\n\n"
-               "| Operator | Attributes | Limits |\n|---|---|---|\n";
-  std::vector<const Operator*> all = all_operators(sennit::detail::ThisBuild{}).library.operators;
-  std::ranges::sort(all, {}, &Operator::name);
-  for (const Operator* schema : all) {
-    if (is_reserved(schema->name)) continue;
-    std::cout << "| " << schema->name << " | " << describe_attributes(*schema) << " | "
-              << schema->note << " |\n";
+  std::cout << introduction;
+  for (const Operator* schema : test::public_operators()) {
+    std::cout << "| " << schema->name << " | " << describe_types(*schema) << " | "
+              << (has_gradient(*schema) ? "yes" : "") << " | " << describe_gpu(*schema) << " | "
+              << describe_attributes(*schema) << " | " << schema->note << " |\n";
   }
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -37,7 +37,10 @@ inline void graphs(const Path& path, Raw bytes, const Tensor& tensor, const Tens
   are<Value>(Value{}, graph.constant(tensor), graph.parameter("w", tensor), graph.find("w"),
              graph.add("Relu", {x}, attributes, "name"),
              graph.add_many(2, "Split", {x}, {}, "name")[0],
-             graph.branch(x, side, side, "name")[0]);
+             graph.branch(x, side, side, "name")[0],
+             graph.input_like({.name = "list", .is_sequence = true, .is_optional = true}),
+             graph.add_with_body(1, "Loop", {x}, 2, std::identity{}, attributes, "name")[0]);
+  attributes.erase("a");
   graph.output(x && x.id() > 0 && x != Value{} ? x : Value{}, "y");
   are<Graph>(Graph{}, read_model(path), read_model(path, path), parse_onnx(bytes),
              parse_caffe("text"), parse_caffe("text", bytes), parse_relay("text"),
@@ -66,7 +69,8 @@ inline void running(Context& context, const Path& path, const Tensor& tensor) {
       .precision = Precision::bfloat16,
       .conv_algorithm = ConvAlgorithm::mec,
       .isa = Isa::avx2,
-      .stages = Stages{Stage{.nodes = {"a"}, .device = Device::accelerator}}};
+      .stages = Stages{Stage{.nodes = {"a"}, .device = Device::accelerator}},
+ .random_seed = 1};
   const BasicModel<OwnExecutor> model{path, options, {}};
   const Port port = model.inputs().at(model.outputs().size());
   use(port.name, port.type.value(), port.shape.value());
@@ -76,6 +80,9 @@ inline void running(Context& context, const Path& path, const Tensor& tensor) {
   model.run(context, Inputs{std::vector<TensorRef>{}}, outputs);
   are<Tensor>(outputs[outputs.size()], outputs["name"], *outputs.begin(), outputs.end()[-1],
               Outputs{}[0]);
+  are<std::span<const Tensor>>(outputs.sequence(0), outputs.sequence("name"));
+  are<std::vector<Port>>(model.replaceable_constants());
+  context.set_stop_flag(context.stop_flag());
   model.run(context, {tensor}, outputs);
   model.run(context, std::vector{tensor}, outputs);
   const PlanStatistics statistics = model.plan_statistics();

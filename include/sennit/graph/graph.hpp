@@ -152,7 +152,7 @@ inline Value share_constant(Graph& graph, std::shared_ptr<const Tensor> tensor);
 
 }  // namespace detail
 
-/// A network of ONNX's operators, as opset 27 defines them (docs/operators.md). A graph knows no
+/// A network of ONNX's operators, as opset 29 defines them (docs/operators.md). A graph knows no
 /// shapes but its inputs'. A `Model` checks it, and plans it for each set of input shapes.
 class Graph {
  public:
