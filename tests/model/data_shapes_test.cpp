@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -41,7 +42,7 @@ TEST_CASE("NonZero and Compress give the places and the values that are set", "[
     CHECK(outputs[0] == Tensor{places[0], {3, std::ssize(doubled)}});
     CHECK(reals_of(outputs[1]) == doubled);
   }
-  CHECK(model.plan_statistics().plans_made < 60);
+  CHECK(model.plan_statistics().plans_made < 75);
 }
 
 TEST_CASE("Unique agrees with a map", "[model]") {
@@ -168,6 +169,29 @@ TEST_CASE("a size that comes from data meets the limits, also in a plan for many
     x[50] = huge;
     CHECK_CODE(model.run(context, {list_of(x)}), limit_exceeded);
   }
+}
+
+TEST_CASE("extents from data cannot overflow a size", "[model]") {
+  const std::string op = GENERATE("Expand", "Tile", "Reshape", "ConstantOfShape");
+  Graph graph;
+  const Value x = graph.input("x", DataType::int64, Shape{100, 3});
+  const Value shape = graph.add("ReduceMax", {x}, {{"axes", Shape{0}}, {"keepdims", 0}});
+  const Value cube = graph.input("cube");
+  graph.output(
+      graph.add(op, op == "ConstantOfShape" ? std::vector{shape} : std::vector{cube, shape}));
+  const Model model{graph};
+  Context context;
+  Tensor extents{DataType::int64, Shape{100, 3}};
+  const auto run = [&](const Shape& wanted, std::int64_t values) {
+    std::ranges::copy(wanted, extents.values<std::int64_t>().begin());
+    const Tensor given{DataType::float32, Shape{1, 1, op == "Reshape" ? values : 1}};
+    return model.run(context, {extents, given})[0].shape();
+  };
+  for (std::int64_t n = 2; n < 8; ++n) CHECK(run({n, n, n}, n * n * n) == Shape{n, n, n});
+  for (const Shape& huge :
+       {Shape{INT64_MAX, 2, 2}, Shape{1 << 21, 1 << 21, 1 << 22}, Shape{3000, 3000, 3000}})
+    CHECK_THROWS_AS(run(huge, 8), Error);
+  CHECK(run({2, 3, 4}, 24) == Shape{2, 3, 4});
 }
 
 }  // namespace

@@ -28,8 +28,9 @@ namespace fs = std::filesystem;
 
 /// A pattern of messages, and why such tests are refused.
 const std::vector<std::pair<std::regex, std::string>> reasons{
-    {std::regex{R"(with (the type |to = |a value of type |value of type )?(string|map|complex|u?int[24]\b|float[468]))",
-                std::regex::icase},
+    {std::regex{
+         R"(with (the type |to = |a value of type |value of type )?(string|map|complex|u?int[24]\b|float[468]))",
+         std::regex::icase},
      "a type that is no number, or has under 16 bits"},
     {std::regex{R"(\((ai\.onnx\.[\w.]+|TfIdfVectorizer|ImageDecoder)\b)"},
      "an operator on other things than numbers, or for training"},
@@ -135,7 +136,8 @@ int main(int argc, char** argv) try {
         detail = run_test(test.path());
         if (!detail.empty()) verdict = "WRONG";
         for (const auto& [pattern, reason] : incomparable) {
-          if (detail.starts_with("value") && std::regex_match(test.path().filename().string(), pattern))
+          if (detail.starts_with("value") &&
+              std::regex_match(test.path().filename().string(), pattern))
             verdict = "differs, since " + reason;
         }
       } catch (const Error& error) {
@@ -150,7 +152,8 @@ int main(int argc, char** argv) try {
           (test.path().parent_path().filename() / test.path().filename()).generic_string();
       if (verdict == "passed") {
         if (awaited.erase(name) == 0) std::cout << name << ": passes, but is not listed\n";
-      } else if (awaited.contains(name) || verdict.starts_with("WRONG") || verdict.starts_with("REFUSED")) {
+      } else if (awaited.contains(name) || verdict.starts_with("WRONG") ||
+                 verdict.starts_with("REFUSED")) {
         std::cout << name << ": " << verdict << ": " << detail << '\n';
       }
     }

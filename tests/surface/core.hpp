@@ -27,9 +27,11 @@ inline void errors() {
   const Error error{ErrorCode::io, "text"};
   are<ErrorCode>(error.code(), Error{"text"}.code(), ErrorCode::invalid_argument,
                  ErrorCode::unsupported, ErrorCode::malformed_file, ErrorCode::limit_exceeded,
-                 ErrorCode::out_of_memory, ErrorCode::device, ErrorCode::network, ErrorCode::stopped);
-  are<DataType>(DataType::float16, DataType::bfloat16, DataType::float64, DataType::int8, DataType::int16,
- DataType::uint8, DataType::uint16, DataType::uint32, DataType::uint64);
+                 ErrorCode::out_of_memory, ErrorCode::device, ErrorCode::network,
+                 ErrorCode::stopped);
+  are<DataType>(DataType::float16, DataType::bfloat16, DataType::float64, DataType::int8,
+                DataType::int16, DataType::uint8, DataType::uint16, DataType::uint32,
+                DataType::uint64);
   are<std::string_view>(to_string(error.code()));
 }
 

@@ -36,8 +36,7 @@ inline void graphs(const Path& path, Raw bytes, const Tensor& tensor, const Tens
   const auto side = [&] { return std::vector{x}; };
   are<Value>(Value{}, graph.constant(tensor), graph.parameter("w", tensor), graph.find("w"),
              graph.add("Relu", {x}, attributes, "name"),
-             graph.add_many(2, "Split", {x}, {}, "name")[0],
-             graph.branch(x, side, side, "name")[0],
+             graph.add_many(2, "Split", {x}, {}, "name")[0], graph.branch(x, side, side, "name")[0],
              graph.input_like({.name = "list", .is_sequence = true, .is_optional = true}),
              graph.add_with_body(1, "Loop", {x}, 2, std::identity{}, attributes, "name")[0]);
   attributes.erase("a");
@@ -56,21 +55,20 @@ inline void running(Context& context, const Path& path, const Tensor& tensor) {
       .kernel = [](std::span<const TensorRef>, std::span<Tensor>, const Attributes&) {},
       .flops = [](Types, const Attributes&) { return 1.0; },
       .is_pure = true};
-  const ModelOptions options{
-      .random_weights_seed = 1,
-      .operators = {custom},
-      .max_plans = 1,
-      .passes = Passes{.fold_constants = true,
-                       .remove_dead_nodes = true,
-                       .fuse = true,
-                       .views = true,
-                       .reuse_memory = true,
-                       .reuse_plans = true},
-      .precision = Precision::bfloat16,
-      .conv_algorithm = ConvAlgorithm::mec,
-      .isa = Isa::avx2,
-      .stages = Stages{Stage{.nodes = {"a"}, .device = Device::accelerator}},
- .random_seed = 1};
+  const ModelOptions options{.random_weights_seed = 1,
+                             .operators = {custom},
+                             .max_plans = 1,
+                             .passes = Passes{.fold_constants = true,
+                                              .remove_dead_nodes = true,
+                                              .fuse = true,
+                                              .views = true,
+                                              .reuse_memory = true,
+                                              .reuse_plans = true},
+                             .precision = Precision::bfloat16,
+                             .conv_algorithm = ConvAlgorithm::mec,
+                             .isa = Isa::avx2,
+                             .stages = Stages{Stage{.nodes = {"a"}, .device = Device::accelerator}},
+                             .random_seed = 1};
   const BasicModel<OwnExecutor> model{path, options, {}};
   const Port port = model.inputs().at(model.outputs().size());
   use(port.name, port.type.value(), port.shape.value());

@@ -107,9 +107,10 @@ inline void range(Site& site) {
   for (std::size_t i = 0; i < 3; ++i) site.require_scalar(i);
   const auto delta = site.known_scalar<double>(2);
   const auto checked = [&](const auto& size_for) -> Extents {
-    const Extent size = delta == 0 ? 0 : size_for();
-    if (delta == 0 || size > 1 << 28)
-      fail({"delta must not be 0, and the range must have at most 2^28 values."});
+    if (delta == 0) fail({"delta must not be 0."});
+    const Extent size = size_for();
+    if (size > 1 << 28)
+      fail(ErrorCode::limit_exceeded, {"the range has more than the limit of 2^28 values."});
     return {size};
   };
   if (is_float(type)) {

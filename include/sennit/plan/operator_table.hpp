@@ -73,7 +73,7 @@ inline std::string objections(const Definition& definition, const GraphNode& nod
   };
   if (const Operator* schema = definition.schema) {
     if (node.needs_opset > 0)
-      object("an opset before its first, " + std::to_string(node.needs_opset));
+      object("a file older than its opset " + std::to_string(node.needs_opset));
     if (node.inputs.size() > schema->inputs) object(std::to_string(node.inputs.size()) + " inputs");
     if (node.outputs.size() > schema->outputs)
       object(std::to_string(node.outputs.size()) + " outputs");
