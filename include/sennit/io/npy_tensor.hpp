@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -36,17 +37,18 @@ inline DataType type_from_npy(const std::string& descr) {
   return DataType::float64;
 }
 
-/// Decodes a file's values as `Wide`, and makes them a tensor of `type`. Refuses an integer that
+/// Decodes a file's values as `Wide`, and makes them a tensor of `type`. Refuses a value that
 /// does not fit.
 template <class Wide>
 Tensor decode_npy_tensor(const std::string& name, std::span<const std::byte> file, DataType type) {
   const Array<Wide> values = decode_npy<Wide>(name, file);
   Tensor tensor{type, values.shape()};
   narrow_values(values.data(), tensor.size(), type, tensor.bytes().data(), 0, 1);
-  for (int64_t i = 0; is_integer(type) && i < tensor.size(); ++i) {
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    const Wide given = values[to_size(i)];
     Wide kept{};
     widen_values(type, tensor.bytes().data(), i, 1, 1, &kept);
-    if (kept != values[to_size(i)])
+    if (is_float(type) ? std::isfinite(given) && !std::isfinite(kept) : kept != given)
       fail({name, ": value ", i, " is not in the range of ", to_string(type), "."});
   }
   return tensor;
@@ -55,7 +57,7 @@ Tensor decode_npy_tensor(const std::string& name, std::span<const std::byte> fil
 }  // namespace detail
 
 /// Reads a `.npy` file in its own type, or converts it to `type`. Floats are rounded to a narrower
-/// type. An integer that does not fit is refused, and so are floats that are read as integers.
+/// type. A value beyond the type's range is refused, and so are floats that are read as integers.
 [[nodiscard]] inline Tensor read_npy_tensor(const std::filesystem::path& path,
                                             std::optional<DataType> type = {}) {
   const std::string name = path.string();

@@ -41,6 +41,7 @@
 #include <sennit/ops/non_zero.hpp>
 #include <sennit/ops/normalisations.hpp>
 #include <sennit/ops/one_hot.hpp>
+#include <sennit/ops/packing.hpp>
 #include <sennit/ops/pad.hpp>
 #include <sennit/ops/pooling.hpp>
 #include <sennit/ops/random.hpp>
@@ -154,6 +155,7 @@ SENNIT_COMPILED_ONCE std::vector<OperatorFamily> operator_families(ThisBuild /*b
        {&ops::BatchNormalization, &ops::InstanceNormalization, &ops::GroupNormalization,
         &ops::LayerNormalization, &ops::RMSNormalization, &ops::SimplifiedLayerNormalization}},
       {"one_hot", {&ops::OneHot, &ops::Hardmax, &ops::EyeLike}},
+      {"packing", {&ops::Pack, &ops::Unpack}},
       {"pad", {&ops::Pad, &ops::CenterCropPad}},
       {"pooling",
        {&ops::MaxPool, &ops::AveragePool, &ops::LpPool, &ops::GlobalMaxPool,

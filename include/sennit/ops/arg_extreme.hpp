@@ -40,11 +40,14 @@ class FindExtreme {
  private:
   [[nodiscard]] int64_t find(const T* values) const {
     int64_t best = what_.last ? extent_ - 1 : 0;
+    T extreme = values[best * step_];
     for (int64_t n = 0; n < extent_; ++n) {
       const int64_t i = what_.last ? extent_ - 1 - n : n;
       const T value = values[i * step_];
       if (value != value) return i;  // NOLINT(misc-redundant-expression)
-      if (what_.largest ? value > values[best * step_] : value < values[best * step_]) best = i;
+      if (what_.largest ? value <= extreme : value >= extreme) continue;
+      extreme = value;
+      best = i;
     }
     return best;
   }

@@ -53,8 +53,10 @@ class RunningTotals {
  private:
   using RunStrip = void (RunningTotals::*)(const Operands&, int64_t, int64_t) const;
 
-  /// The number of neighbouring totals that advance together, in vectors.
-  static constexpr int64_t strip = 16;
+  /// The most neighbouring totals that advance together. Long strips read memory in order.
+  static constexpr int64_t strip = 512;
+  /// A loop of this fixed length becomes vector code under any compiler.
+  static constexpr std::size_t group = 16;
 
   template <class T>
   static RunStrip choose(Accumulation how) {
@@ -64,15 +66,6 @@ class RunningTotals {
     }
     if (how == product) return &RunningTotals::run_strip<T, product>;
     return &RunningTotals::run_strip<T, sum>;
-  }
-
-  /// Accumulates up to `strip` of the `columns` columns from the offset `first` on.
-  template <class T, Accumulation How>
-  void run_strip(const Operands& operands, int64_t first, int64_t columns) const {
-    const T* from = operands.at<T>(0) + first;
-    T* to = operands.at<T>(1) + first;
-    if (columns >= strip) return accumulate<How, strip>(from, to);
-    for (int64_t i = 0; i < columns; ++i) accumulate<How, 1>(from + i, to + i);
   }
 
   template <Accumulation How, class T>
@@ -86,19 +79,41 @@ class RunningTotals {
     }
   }
 
-  template <Accumulation How, std::size_t Width, class T>
-  void accumulate(const T* from, T* to) const {
-    std::array<T, Width> totals{};
-    if constexpr (How == Accumulation::product) totals.fill(1);
-    if constexpr (How == Accumulation::log_sum_exp) totals.fill(static_cast<T>(-infinity));
+  /// Accumulates up to `strip` of the `columns` columns from the offset `first` on.
+  template <class T, Accumulation How>
+  void run_strip(const Operands& operands, int64_t first, int64_t columns) const {
+    const T* from = operands.at<T>(0) + first;
+    T* to = operands.at<T>(1) + first;
+    const std::size_t width = to_size(std::min(columns, strip));
     const int64_t step = what_.reverse ? -inner_ : inner_;
     const int64_t ahead = what_.exclusive ? step : 0;
     int64_t place = what_.reverse ? (extent_ - 1) * inner_ : 0;
-    if (what_.exclusive) std::memcpy(to + place, totals.data(), sizeof(totals));
-    for (int64_t left = what_.exclusive ? extent_ - 1 : extent_; left > 0; --left, place += step) {
+    int64_t left = what_.exclusive ? extent_ - 1 : extent_;
+    T total = How == Accumulation::product ? 1 : 0;
+    if constexpr (How == Accumulation::log_sum_exp) total = static_cast<T>(-infinity);
+    if (what_.exclusive) std::fill_n(to + place, width, total);
+    if (width == 1) {
+      for (; left > 0; --left, place += step) {
+        total = next<How>(total, from[place]);
+        to[place + ahead] = total;
+      }
+      return;
+    }
+    std::array<T, strip> totals;  // NOLINT(*-member-init): written first
+    std::fill_n(totals.data(), width, total);
+    for (; left > 0; --left, place += step) {
       const T* values = from + place;
-      for (std::size_t i = 0; i < Width; ++i) totals[i] = next<How>(totals[i], values[i]);
-      std::memcpy(to + place + ahead, totals.data(), sizeof(totals));
+      T* results = to + place + ahead;
+      std::size_t done = 0;
+      for (; done + group <= width; done += group) {
+        for (std::size_t i = 0; i < group; ++i)
+          totals[done + i] = next<How>(totals[done + i], values[done + i]);
+        std::memcpy(results + done, &totals[done], group * sizeof(T));
+      }
+      for (; done < width; ++done) {
+        totals[done] = next<How>(totals[done], values[done]);
+        results[done] = totals[done];
+      }
     }
   }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include <sennit/ops/scratch_tiles.hpp>
 #include <sennit/plan/site.hpp>
 
 namespace sennit::detail {
@@ -60,15 +61,14 @@ struct Determinant final : Primitive {
 
     void run(Context& context, const Operands& operands) const {
       const int64_t tiles = std::clamp<int64_t>(matrices * n * n / 1024, 1, matrices);
-      const double cost = static_cast<double>(matrices * n * n) * static_cast<double>(n + 10);
-      runner_of(context).run(keeping_subnormals(
-          SinglePhaseJob{tiles, cost, workspace(), [&](int64_t tile, Worker& worker) {
-                           find(share(matrices, tiles, tile), operands, worker);
-                         }}));
+      // The cost only decides whether the team joins in, so a bound on it does no harm.
+      const int64_t work = matrices * n * n * std::min<int64_t>(2 * n + 20, 1024);
+      run_tiles_with_scratch(context, tiles, work, workspace(), [&](int64_t tile, std::byte* own) {
+        find(share(matrices, tiles, tile), operands, reinterpret_cast<double*>(own));
+      });
     }
 
-    void find(Range mine, const Operands& operands, const Worker& worker) const {
-      auto* matrix = reinterpret_cast<double*>(worker.scratch);
+    void find(Range mine, const Operands& operands, double* matrix) const {
       for (int64_t i = mine.begin; i < mine.end; ++i) {
         widen_values(type, operands.addresses[0], i * n * n, 1, n * n, matrix);
         const double result = eliminate_for_determinant(matrix, n);

@@ -4,10 +4,24 @@
 #include <cstring>
 #include <optional>
 #include <span>
+#include <type_traits>
 
 #include <sennit/ops/indices.hpp>
 
 namespace sennit::detail {
+
+/// Calls `visit(size)` with a compile-time constant: `bytes` if that is the size of one number, or
+/// else 0. A copy of a constant size needs no call.
+template <class Visit>
+void with_fixed_size(int64_t bytes, const Visit& visit) {
+  switch (bytes) {
+    case 1: return visit(std::integral_constant<int64_t, 1>{});
+    case 2: return visit(std::integral_constant<int64_t, 2>{});
+    case 4: return visit(std::integral_constant<int64_t, 4>{});
+    case 8: return visit(std::integral_constant<int64_t, 8>{});
+    default: return visit(std::integral_constant<int64_t, 0>{});
+  }
+}
 
 /// `output[outer, i, inner] = data[outer, indices[i], inner]`, on row-major tensors.
 class GatherRows {
@@ -25,28 +39,28 @@ class GatherRows {
     const int64_t rows = outer_ * count_;
     const int64_t tiles = std::min(rows, ceil_div(rows * row_bytes_, 32768));
     run_tiles(context, tiles, rows * (row_bytes_ / 2 + 2), [&](int64_t tile) {
-      const Range mine = share(rows, tiles, tile);
-      if (row_bytes_ == 4) return copy<4>(mine, operands);
-      row_bytes_ == 8 ? copy<8>(mine, operands) : copy<0>(mine, operands);
+      with_fixed_size(row_bytes_,
+                      [&](auto size) { copy<size.value>(share(rows, tiles, tile), operands); });
     });
   }
 
  private:
-  /// Copies some of the output's rows. `Bytes` is a row's size, or 0 for any size: a copy of a
-  /// constant size needs no call.
+  /// Copies some of the output's rows. `Bytes` is a row's size, or 0 for any size.
   template <int64_t Bytes>
   void copy(Range rows, const Operands& operands) const {
+    // The loop reads only locals, since the compiler must assume that a `memcpy` changes members.
     const int64_t bytes = Bytes > 0 ? Bytes : row_bytes_;
     const int64_t extent = indices_.extents[0];
-    const std::byte* indices = operands.addresses[1];
+    const IndexValues indices{operands.addresses[1], indices_.is_wide};
     const std::byte* table = operands.addresses[0] + rows.begin / count_ * extent * bytes;
-    std::byte* to = operands.addresses[2];
-    for (int64_t row = rows.begin, i = rows.begin % count_; row < rows.end; ++row) {
-      const int64_t index = indices_.at(indices, i);
-      std::memcpy(to + row * bytes, table + (index < 0 ? index + extent : index) * bytes,
-                  to_size(bytes));
-      if (++i < count_) continue;
-      i = 0;
+    std::byte* to = operands.addresses[2] + rows.begin * bytes;
+    for (int64_t left = rows.size(), first = rows.begin % count_; left > 0; first = 0) {
+      const int64_t end = std::min(count_, first + left);
+      for (int64_t i = first; i < end; ++i, to += bytes) {
+        const int64_t index = indices[i];
+        std::memcpy(to, table + (index < 0 ? index + extent : index) * bytes, to_size(bytes));
+      }
+      left -= end - first;
       table += extent * bytes;
     }
   }

@@ -16,6 +16,17 @@
 
 namespace sennit::detail {
 
+/// An array of int32 or int64 values.
+struct IndexValues {
+  const std::byte* bytes;
+  bool is_wide;
+
+  int64_t operator[](int64_t i) const {
+    return is_wide ? reinterpret_cast<const int64_t*>(bytes)[i]
+                   : reinterpret_cast<const std::int32_t*>(bytes)[i];
+  }
+};
+
 /// A row-major tensor of int32 or int64 indices, with the range that they must lie in.
 struct IndexList {
   Dims shape{};
@@ -25,18 +36,14 @@ struct IndexList {
   const char* noun = "an index";  ///< What a message calls one value.
   bool wraps = true;              ///< True if a negative index counts from the end.
 
-  [[nodiscard]] int64_t at(const std::byte* values, int64_t i) const {
-    return is_wide ? reinterpret_cast<const int64_t*>(values)[i]
-                   : reinterpret_cast<const std::int32_t*>(values)[i];
-  }
-
   /// Throws for the first index that is out of range, if there is one.
-  void require_in_range(const std::byte* values) const {
+  void require_in_range(const std::byte* bytes) const {
+    const IndexValues values{bytes, is_wide};
     std::size_t part = 0;
     for (int64_t i = 0, count = size_of(shape); i < count; ++i) {
       const int64_t least = wraps ? -extents[part] : 0;
-      if (at(values, i) < least || at(values, i) >= extents[part])
-        refuse(at(values, i), i, {least, extents[part]});
+      if (values[i] < least || values[i] >= extents[part])
+        refuse(values[i], i, {least, extents[part]});
       if (++part == extents.size()) part = 0;
     }
   }
@@ -117,7 +124,8 @@ struct RowNumbers final : Primitive {
     }
 
     /// Numbers a block's rows, and returns false if an index is out of range.
-    bool number(const Block<2>& block, const std::byte* values, int64_t* numbers) const {
+    bool number(const Block<2>& block, const std::byte* bytes, int64_t* numbers) const {
+      const IndexValues values{bytes, indices.is_wide};
       const int64_t parts = std::ssize(strides);
       const int64_t columns = block.columns;
       for (int64_t row = 0; row < block.rows; ++row) {
@@ -131,7 +139,7 @@ struct RowNumbers final : Primitive {
           const int64_t stride = strides[to_size(part)];
           const int64_t wrap = indices.wraps ? extent : 0;
           for (int64_t i = 0; i < columns; ++i) {
-            const int64_t given = indices.at(values, (first + i) * parts + part);
+            const int64_t given = values[(first + i) * parts + part];
             const int64_t index = given < 0 ? given + wrap : given;
             if (index < 0 || index >= extent) return false;
             to[i] += index * stride;

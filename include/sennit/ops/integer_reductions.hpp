@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <limits>
 #include <span>
+#include <string>
 #include <vector>
 
 #include <sennit/ops/custom.hpp>
@@ -17,38 +18,51 @@
 namespace sennit::detail::rules {
 
 __extension__ using Int128 = __int128;
+__extension__ using Unsigned128 = unsigned __int128;
 
-inline Int128 wide_sum(std::span<const int64_t> values) {
+/// A row of int64 or uint64 values.
+struct IntegerRow {
+  const int64_t* values;
+  int64_t size;
+  bool is_unsigned;
+
+  Int128 operator[](int64_t i) const {
+    return is_unsigned ? Int128{static_cast<std::uint64_t>(values[i])} : Int128{values[i]};
+  }
+};
+
+inline Int128 wide_sum(const IntegerRow& row) {
   Int128 sum = 0;
-  for (const int64_t value : values) sum += value;
+  for (int64_t i = 0; i < row.size; ++i) sum += row[i];
   return sum;
 }
 
-inline Int128 integer_mean(std::span<const int64_t> values) {
-  if (values.empty()) fail({"the mean of no integers is undefined."});
-  return wide_sum(values) / std::ssize(values);
+inline Int128 integer_mean(const IntegerRow& row) {
+  if (row.size == 0) fail({"the mean of no integers is undefined."});
+  return wide_sum(row) / row.size;
 }
 
-/// Returns the Euclidean norm, rounded down. Any norm from 2^63 up gives 2^63, which fits no
+/// Returns the Euclidean norm, rounded down. Any norm from 2^64 up gives 2^64, which fits no
 /// tensor's type.
-inline Int128 integer_norm(std::span<const int64_t> values) {
-  constexpr Int128 too_large = Int128{1} << 63;
-  Int128 sum = 0;
-  for (const int64_t value : values) {
-    sum += Int128{value} * value;
-    if (sum >= too_large * too_large) return too_large;
+inline Int128 integer_norm(const IntegerRow& row) {
+  Unsigned128 sum = 0;
+  for (int64_t i = 0; i < row.size; ++i) {
+    const auto value = static_cast<Unsigned128>(row[i]);
+    const Unsigned128 square = value * value;
+    sum += square;
+    if (sum < square) return Int128{1} << 64;
   }
   if (sum == 0) return 0;
   // One step of Newton's method brings a double's estimate to the root, or just above it.
-  auto root = static_cast<Int128>(std::sqrt(static_cast<double>(sum)));
-  root = (root + sum / root) / 2;
+  auto root = static_cast<Unsigned128>(std::sqrt(static_cast<double>(sum)));
+  root = std::min<Unsigned128>((root + sum / root) / 2, UINT64_MAX);
   while (root * root > sum) --root;
-  return root;
+  return static_cast<Int128>(root);
 }
 
 /// Returns the logarithm of the sum, rounded down. The lowest int64 stands for minus infinity.
-inline Int128 integer_log_sum(std::span<const int64_t> values) {
-  const Int128 sum = wide_sum(values);
+inline Int128 integer_log_sum(const IntegerRow& row) {
+  const Int128 sum = wide_sum(row);
   if (sum < 0) fail({"a sum of integers is negative, so it has no logarithm."});
   if (sum == 0) return std::numeric_limits<int64_t>::min();
   // Neighbouring large integers have one rounded logarithm, so the nearest power of e decides.
@@ -57,46 +71,44 @@ inline Int128 integer_log_sum(std::span<const int64_t> values) {
   return static_cast<int64_t>(nearest) - (real < std::exp(nearest) ? 1 : 0);
 }
 
-inline Int128 integer_log_sum_exp(std::span<const int64_t> values) {
-  if (values.empty()) return std::numeric_limits<int64_t>::min();
-  const Int128 largest = std::ranges::max(values);
+inline Int128 integer_log_sum_exp(const IntegerRow& row) {
+  if (row.size == 0) return std::numeric_limits<int64_t>::min();
+  Int128 largest = row[0];
+  for (int64_t i = 1; i < row.size; ++i) largest = std::max(largest, row[i]);
   double total = 0;
-  for (const int64_t value : values) total += std::exp(static_cast<double>(value - largest));
+  for (int64_t i = 0; i < row.size; ++i) total += std::exp(static_cast<double>(row[i] - largest));
   const double excess = std::log(total);
   const Int128 rounded_down = largest + static_cast<int64_t>(excess);
   return rounded_down < 0 && excess > std::floor(excess) ? rounded_down + 1 : rounded_down;
 }
 
-/// Applies `OfRow` to each row of a matrix of int64. A result below the output type's range is
-/// minus infinity, and becomes that type's lowest value.
-template <Int128 (*OfRow)(std::span<const int64_t>)>
+/// Applies `OfRow` to each row of a matrix of 64-bit integers. A result below the output type's
+/// range is minus infinity, and becomes that type's lowest value.
+template <Int128 (*OfRow)(const IntegerRow&)>
 void reduce_integer_rows(std::span<const TensorRef> inputs, std::span<Tensor> outputs,
                          const Attributes& /*attributes*/) {
-  const std::span<const int64_t> matrix = inputs[0].values<int64_t>();
-  const std::size_t columns = to_size(inputs[0].shape()[1]);
+  const auto* matrix = reinterpret_cast<const int64_t*>(inputs[0].bytes().data());
+  const int64_t columns = inputs[0].shape()[1];
   Tensor& output = outputs[0];
   const bool is_signed = facts_of(output.type()).kind == NumberKind::signed_integer;
-  const int64_t highest =
-      (INT64_MAX >> (64 - 8 * value_bytes(output.type()))) * (is_signed ? 1 : 2) +
-      (is_signed ? 0 : 1);
+  const Int128 end = Int128{1} << (8 * value_bytes(output.type()) - (is_signed ? 1 : 0));
   for (int64_t row = 0; row < output.size(); ++row) {
-    const Int128 result = OfRow(matrix.subspan(to_size(row) * columns, columns));
-    if (result > highest)
-      fail({"a result is above ", highest, ", the largest ", to_string(output.type()),
-            "; cast the input to ", highest < INT64_MAX ? "int64." : "float64."});
-    const int64_t value = std::max(static_cast<int64_t>(result), is_signed ? -highest - 1 : 0);
+    const Int128 result = OfRow({matrix + row * columns, columns, !is_signed});
+    if (result >= end)
+      fail({"a result is above ", std::to_string(static_cast<std::uint64_t>(end - 1)),
+            ", the largest ", to_string(output.type()), "; cast the input to ",
+            value_bytes(output.type()) < 8 ? "int64." : "float64."});
+    const auto value = static_cast<int64_t>(std::max(result, is_signed ? -end : 0));
     narrow_values(&value, 1, output.type(), output.bytes().data(), row, 1);
   }
 }
 
 /// Reduces integers with one of the functions above. The reduced axes keep one value.
-template <Int128 (*OfRow)(std::span<const int64_t>)>
+template <Int128 (*OfRow)(const IntegerRow&)>
 Id reduce_integers(Emitter& emitter, Id x, const Axes& axes) {
   static const CustomOperator by_rows{
       .name = "integer rows", .kernel = reduce_integer_rows<OfRow>, .is_pure = true};
-  if (emitter.type(x) == DataType::uint64 || emitter.type(x) == DataType::boolean)
-    fail(ErrorCode::unsupported, {"the input is ", to_string(emitter.type(x)),
-                                  ", but must hold floats or other integers."});
+  if (emitter.type(x) == DataType::boolean) fail({"the input is bool, but must hold numbers."});
   Shape order;
   Extents kept = emitter.shape(x);
   Extents reduced;
@@ -106,7 +118,7 @@ Id reduce_integers(Emitter& emitter, Id x, const Axes& axes) {
     }
   }
   for (const std::size_t axis : axes) reduced.push_back(std::exchange(kept[axis], 1));
-  const Id rows = emitter.reshape(emitter.permute(cast_to(emitter, x, DataType::int64), order),
+  const Id rows = emitter.reshape(emitter.permute(with_wide_integers(emitter, x), order),
                                   {size_of(kept), size_of(reduced)});
   return emitter.emit(Custom{by_rows}, {rows}, {emitter.type(x), kept}, {{1, emitter.size(x)}});
 }

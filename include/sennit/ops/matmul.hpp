@@ -39,7 +39,7 @@ inline Id multiply_matrices(Emitter& emitter, Id a, Id b, bool transposed,
 }
 
 inline Id gemm_result(Site& site) {
-  site.require_rank(0, 2, 2);
+  site.require_rank(0, 1);
   site.require_rank(1, 2, 2);
   const DataType type = site.type(site.number_input(0));
   // Integers with a fractional factor are scaled in float64, and rounded toward zero at the end.
@@ -54,8 +54,14 @@ inline Id gemm_result(Site& site) {
     x = cast_to(site, x, wide);
     return factor == 1 ? x : scaled(site, x, factor);
   };
-  const Id a = site.flag("transA") ? site.permute(site.in(0), {1, 0}) : site.in(0);
-  Id y = times(multiply_matrices(site, a, site.in(1), site.flag("transB")), "alpha");
+  Shape order = iota(site.rank(site.in(0)));
+  if (site.flag("transA") && order.size() > 1) std::swap(order.back(), order[order.size() - 2]);
+  const Id a = site.permute(site.in(0), order);
+  // All axes of A but the last count rows.
+  const Extents rows = site.shape(a).part(0, order.size() - 1);
+  const Id product = multiply_matrices(site, site.reshape(a, {size_of(rows), site.shape(a).back()}),
+                                       site.in(1), site.flag("transB"));
+  Id y = times(site.reshape(product, joined(rows, {site.extent(product, 1)})), "alpha");
   if (site.has(2) && site.number("beta", 1) != 0)
     y = site.broadcast(map(site, Function::add, y, times(site.in(2), "beta")), site.shape(y));
   return cast_to(site, y, type);

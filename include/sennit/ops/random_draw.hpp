@@ -11,6 +11,7 @@
 #include <bit>
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include <sennit/core/random.hpp>
 #include <sennit/math/kernel_table.hpp>
@@ -26,7 +27,9 @@ class RandomStream {
   RandomStream(const Site& site, std::optional<std::uint64_t> own_seed)
       : seed_(own_seed ? *own_seed : seed_from_options(site)),
         runs_(site.program().store->remember<std::uint64_t>(Key{}.add("runs", &site.node()),
-                                                            [] { return std::uint64_t{0}; })) {}
+                                                            [] { return std::uint64_t{0}; })) {
+    site.program().store->retain(runs_);
+  }
 
   [[nodiscard]] std::uint64_t seed() const { return seed_; }
   /// Counts a run, and returns the number of runs before it.

@@ -5,7 +5,8 @@
 #include <algorithm>
 #include <cstring>
 #include <optional>
-#include <string>
+#include <span>
+#include <string_view>
 #include <type_traits>
 
 #include <sennit/ops/gather.hpp>
@@ -33,46 +34,73 @@ class RowUpdates {
     if (operands.addresses[0] != operands.addresses[3])
       copy_in_tiles(context, operands.addresses[3], operands.addresses[0], size_ * bytes);
     // Every tile reads all row numbers, which pays only if the rows are long.
-    const int64_t tiles =
-        width_ < long_row ? 1 : std::clamp<int64_t>(count_ * width_ / 16384, 1, context.workers());
-    run_tiles(context, tiles, 3 * count_ * width_, [&](int64_t tile) {
-      const Range mine = share(size_, tiles, tile);
-      if (function_) return with_wide_type(type_, [&]<class T>(T) { combine<T>(mine, operands); });
-      for_each_update(mine, operands, [&](int64_t to, int64_t from, int64_t count) {
-        std::memcpy(operands.addresses[3] + to * bytes, operands.addresses[2] + from * bytes,
-                    to_size(count * bytes));
-      });
-    });
+    if (width_ < long_row) return update_short_rows(operands);
+    const int64_t tiles = std::clamp<int64_t>(count_ * width_ / 16384, 1, context.workers());
+    run_tiles(context, tiles, 3 * count_ * width_,
+              [&](int64_t tile) { update(share(size_, tiles, tile), operands); });
   }
 
  private:
   static constexpr int64_t long_row = 16;
 
-  /// Calls `visit(to, from, count)` for the part of each update that falls in the range `owned`.
-  template <class Visit>
-  void for_each_update(Range owned, const Operands& operands, const Visit& visit) const {
+  /// Applies the part of each update that falls in the range `owned` of the table's values.
+  void update(Range owned, const Operands& operands) const {
+    const int64_t bytes = value_bytes(type_);
     const int64_t* rows = operands.at<int64_t>(1);
     for (int64_t i = 0; i < count_; ++i) {
       const int64_t start = rows[i] * width_;
       const Range part{std::max(start, owned.begin), std::min(start + width_, owned.end)};
-      if (part.size() > 0) visit(part.begin, i * width_ + part.begin - start, part.size());
+      if (part.size() <= 0) continue;
+      std::byte* to = operands.addresses[3] + part.begin * bytes;
+      const std::byte* from = operands.addresses[2] + (i * width_ + part.begin - start) * bytes;
+      if (!function_) {
+        std::memcpy(to, from, to_size(part.size() * bytes));
+        continue;
+      }
+      with_wide_type(type_, [&]<class T>(T) {
+        combine(reinterpret_cast<T*>(to), reinterpret_cast<const T*>(from), part.size());
+      });
     }
   }
 
   template <class T>
-  void combine(Range owned, const Operands& operands) const {
+  void combine(T* x, const T* y, int64_t count) const {
     const Map map{*function_};
-    for_each_update(owned, operands, [&](int64_t to, int64_t from, int64_t count) {
-      T* x = operands.at<T>(3) + to;
-      const T* y = operands.at<T>(2) + from;
-      if constexpr (std::is_same_v<T, float>) {
-        if (width_ >= long_row || map.function != Function::add)
-          return kernels_->map(map, {1, count, {}, {}, {1, 1, 1, 0}}, {x, x, y, y});
-        for (int64_t i = 0; i < count; ++i) x[i] += y[i];
-      } else {
-        for (int64_t i = 0; i < count; ++i) x[i] = detail::apply(map, x[i], y[i], T{});
+    if constexpr (std::is_same_v<T, float>) {
+      kernels_->map(map, {1, count, {}, {}, {1, 1, 1, 0}}, {x, x, y, y});
+    } else {
+      for (int64_t i = 0; i < count; ++i) x[i] = detail::apply(map, x[i], y[i], T{});
+    }
+  }
+
+  /// Applies all updates in loops that make no call for each row, where the type allows it.
+  void update_short_rows(const Operands& operands) const {
+    const std::span rows{operands.at<int64_t>(1), to_size(count_)};
+    if (!function_) {
+      const int64_t row_bytes = width_ * value_bytes(type_);
+      return with_fixed_size(row_bytes, [&](auto size) {
+        const int64_t bytes = size.value > 0 ? size.value : row_bytes;
+        std::byte* table = operands.addresses[3];
+        const std::byte* from = operands.addresses[2];
+        for (const int64_t row : rows) {
+          std::memcpy(table + row * bytes, from, to_size(bytes));
+          from += bytes;
+        }
+      });
+    }
+    if (type_ != DataType::float32) return update({0, size_}, operands);
+    using enum Function;
+    const Function function = *function_;
+    const float* y = operands.at(2);
+    for (const int64_t row : rows) {
+      for (float& x : std::span{operands.at(3) + row * width_, to_size(width_)}) {
+        x = function == add        ? x + *y
+            : function == multiply ? x * *y
+            : function == minimum  ? scalar::smaller_of(x, *y)
+                                   : scalar::larger_of(x, *y);
+        ++y;
       }
-    });
+    }
   }
 
   const OpKernels* kernels_ = nullptr;

@@ -108,6 +108,12 @@ class WeightStore {
     return made;
   }
 
+  /// Keeps an entry for as long as the model, even while no plan asks for it.
+  void retain(std::shared_ptr<void> entry) {
+    if (std::ranges::find(retained_, entry) == retained_.end())
+      retained_.push_back(std::move(entry));
+  }
+
   /// Returns the constant of this key. A new one has no values yet, nor a way to get them.
   Constant* intern(const Key& key, const TensorType& type) {
     return remember<Constant>(key, [&] { return Constant{type, ++serials_}; }).get();
