@@ -33,6 +33,10 @@ SAMPLES = {
     "empty": np.zeros((3, 0), "<f4"),
     "bool": np.array([True, False, True]),
 }
+for name in ["float16", "float64"]:
+    SAMPLES[f"limits_{name}"] = np.array([np.finfo(name).min, np.finfo(name).max], name)
+for name in ["int8", "int16", "uint8", "uint16", "uint32", "uint64"]:
+    SAMPLES[f"limits_{name}"] = np.array([np.iinfo(name).min, np.iinfo(name).max], name)
 
 folder = Path(__file__).parent / "samples"
 folder.mkdir(exist_ok=True)

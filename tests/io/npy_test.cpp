@@ -9,11 +9,13 @@
 #include <filesystem>
 #include <fstream>
 #include <iterator>
+#include <limits>
 #include <span>
 #include <string>
 #include <vector>
 
 #include <sennit/io.hpp>
+#include <sennit/io/npy_tensor.hpp>
 
 #include "support/effort.hpp"
 #include "support/files.hpp"
@@ -72,6 +74,40 @@ TEST_CASE("what is written is byte for byte what NumPy writes", "[files]") {
   CHECK(contents(path) == contents(samples / "vector.npy"));
   write_npy(path, Array<float>{{3, 0}});
   CHECK(contents(path) == contents(samples / "empty.npy"));
+}
+
+template <class T>
+Tensor limits_of() {
+  return {std::vector{std::numeric_limits<T>::lowest(), std::numeric_limits<T>::max()}, {2}};
+}
+
+TEST_CASE("a tensor has its file's type, and is written as NumPy writes it", "[files]") {
+  const TemporaryFolder folder;
+  for (const Tensor& limits :
+       {Tensor{std::vector{f16{-65504}, f16{65504}}, {2}}, limits_of<double>(),
+        limits_of<std::int8_t>(), limits_of<std::int16_t>(), limits_of<std::uint8_t>(),
+        limits_of<std::uint16_t>(), limits_of<std::uint32_t>(), limits_of<std::uint64_t>()}) {
+    const std::string name = "limits_" + std::string{to_string(limits.type())} + ".npy";
+    CAPTURE(name);
+    CHECK(read_npy_tensor(samples / name) == limits);
+    write_npy(folder.path / name, limits);
+    CHECK(contents(folder.path / name) == contents(samples / name));
+  }
+}
+
+TEST_CASE("a tensor is read in another type only if its values fit", "[files]") {
+  const auto read = [](const char* name, DataType type) {
+    return read_npy_tensor(samples / name, type);
+  };
+  CHECK(read("fortran_big_endian_int64.npy", DataType::int8) ==
+        read_npy_tensor(samples / "int8.npy"));
+  CHECK(read("float64.npy", DataType::float16) == read_npy_tensor(samples / "float16.npy"));
+  CHECK_REFUSED(read("limits_uint8.npy", DataType::int8), "value 1", "int8");
+  CHECK_REFUSED(read("limits_uint8.npy", DataType::boolean), "value 1", "bool");
+  CHECK_REFUSED(read("limits_uint64.npy", DataType::int64), "value 1");
+  CHECK_REFUSED(read("limits_int8.npy", DataType::uint64), "value 0");
+  CHECK_REFUSED(read("limits_uint16.npy", DataType::float16), "value 1", "float16");
+  CHECK_REFUSED(read("float64.npy", DataType::int16), "integer type");
 }
 
 TEST_CASE("a header may be spelled in any way that Python reads") {

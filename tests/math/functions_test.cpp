@@ -236,6 +236,20 @@ TEST_CASE("each vector kernel matches its definition, and a missing one is refus
   }
 }
 
+TEST_CASE("every target draws Threefry's numbers", "[kernels]") {
+  const Isa isa = GENERATE(from_range(supported_isas()));
+  const auto draw = [](Isa target) {
+    std::vector<double> values(37);
+    op_kernels(detail::ThisBuild{}, target)
+        .draw(detail::Distribution::wide_uniform, 0, {0, 37},
+              reinterpret_cast<std::byte*>(values.data()));
+    return values;
+  };
+  // The authors' test vector for a key and a counter of zero.
+  CHECK(draw(isa)[0] == static_cast<double>(0x6b20015999ba4efeU >> 11U) * 0x1p-53);
+  CHECK(draw(isa) == draw(Isa::portable));
+}
+
 /// Checks the formulas in float32 that a GPU's kernels compile for the functions with `Form`.
 template <Trait Form>
 void check_gpu_formulas() {

@@ -158,6 +158,14 @@ TEST_CASE("indices that are expanded address the same values as their copies") {
   }
 }
 
+TEST_CASE("a scatter may take its updates from its own data") {
+  Graph graph;
+  const Value x = graph.add("Neg", {graph.input("x")});
+  graph.output(
+      graph.add("Neg", {graph.add("ScatterElements", {x, graph.constant(list_of({1, 2, 0})), x})}));
+  CHECK(floats_of(run_once(graph, {Tensor{Floats{1, 2, 3}, {3}}})[0]) == Floats{3, 1, 2});
+}
+
 TEST_CASE("a scatter's mean does not overflow") {
   const Attributes mean{{"reduction", std::string{"mean"}}};
   const Tensor places = list_of({0, 0, 1, 1});
@@ -231,6 +239,15 @@ TEST_CASE("running totals match their definition") {
   }
 }
 
+TEST_CASE("running totals cover rows that are wider than a strip") {
+  Random random{2};
+  const Tensor x = random_whole_numbers(DataType::float32, {2, 2, 531}, -9, 9, random);
+  Reals expected = reals_of(x);
+  for (std::size_t i = 0; i < expected.size(); ++i)
+    expected[i] += i / 531 % 2 == 1 ? expected[i - 531] : 0;
+  CHECK(reals_of(run_node("CumSum", {x, list_of({-2})})) == expected);
+}
+
 TEST_CASE("LogCumSumExp takes large values, infinities and NaN") {
   constexpr double huge = std::numeric_limits<double>::infinity();
   const Reals x{-huge, -huge, 1000, 1000, huge, huge, std::nan(""), 0};
@@ -241,9 +258,9 @@ TEST_CASE("LogCumSumExp takes large values, infinities and NaN") {
 }
 
 TEST_CASE("TopK matches a stable sort on every type of number") {
-  for (int64_t seed = 0; seed < 52; ++seed) {
+  for (int64_t seed = 0; seed < 80; ++seed) {
     Random random{seed};
-    const DataType type = detail::data_types[to_size(seed % 13)];
+    const DataType type = seed < 52 ? detail::data_types[to_size(seed % 13)] : DataType::float32;
     if (type == DataType::boolean) continue;
     const bool largest = seed % 2 == 0;
     const int64_t extent = random.pick({1, 7, 40, 600});
@@ -284,6 +301,8 @@ TEST_CASE("TopK puts NaN above infinity, and takes both zeros for equal") {
   CHECK(outputs_of_node("TopK", {x}, {{"k", 6}}, 2)[1] == list_of({1, 4, 3, 0, 2, 6}));
   CHECK(outputs_of_node("TopK", {x}, {{"k", 6}, {"largest", 0}}, 2)[1] ==
         list_of({5, 0, 2, 6, 3, 1}));
+  const Tensor all_nan{Floats(70, not_a_number), {70}};
+  CHECK(outputs_of_node("TopK", {all_nan}, {{"k", 2}}, 2)[1] == list_of({0, 1}));
   const Tensor wide{std::vector<std::uint64_t>{5, UINT64_MAX - 1, UINT64_MAX, 0}, {4}};
   CHECK(outputs_of_node("TopK", {wide}, {{"k", 3}}, 2)[1] == list_of({2, 1, 0}));
 }

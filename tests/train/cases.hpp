@@ -350,6 +350,10 @@ inline void add_composed_cases(Cases& all) {
                {{"ignore_index", -100}});
     });
   }
+  add_case(all, "Gemm of three axes", [](Net& n) {
+    return n("Gemm", {n.parameter({2, 4, 3}), n.parameter({4, 5}), n.parameter({5})},
+             {{"transA", 1}});
+  });
   add_case(all, "GroupedMatMul", [](Net& n) {
     return n("GroupedMatMul", {n.parameter({3, 4}), n.parameter({3, 4, 2}),
                                n.input({Shape{0, 2, 1, 1, 2, 0}, {3, 2}}), n.parameter({3, 2})});

@@ -35,6 +35,7 @@ class RunningTotals {
         // Unsigned arithmetic wraps around, and gives signed integers their bits too.
         run_strip_(input.type == DataType::float32   ? choose<float>(what.accumulation)
                    : input.type == DataType::float64 ? choose<double>(what.accumulation)
+                   : value_bytes(input.type) == 4    ? choose<std::uint32_t>(what.accumulation)
                                                      : choose<std::uint64_t>(what.accumulation)) {}
 
   void run(Context& context, const Operands& operands) const {
@@ -124,7 +125,7 @@ class RunningTotals {
   RunStrip run_strip_ = nullptr;
 };
 
-/// The running totals of floats or of 64-bit integers.
+/// The running totals of floats or of integers of 32 or 64 bits.
 struct Cumulative final : Primitive {
   static constexpr std::string_view kind = "cumulative";
   RunningTotal what;
@@ -145,7 +146,7 @@ struct Cumulative final : Primitive {
 
 /// Returns the running totals of numbers of any type. `log_sum_exp` needs floats.
 inline Id running_totals(Emitter& emitter, Id x, const RunningTotal& what) {
-  const Id wide = with_wide_integers(emitter, x);
+  const Id wide = value_bytes(emitter.type(x)) == 4 ? x : with_wide_integers(emitter, x);
   const Id totals = emitter.emit(Cumulative{what}, {wide}, {emitter.type(wide), emitter.shape(x)},
                                  {{1, emitter.size(x)}});
   return cast_to(emitter, totals, emitter.type(x));

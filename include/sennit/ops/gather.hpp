@@ -1,10 +1,12 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <optional>
 #include <span>
 #include <type_traits>
+#include <utility>
 
 #include <sennit/ops/indices.hpp>
 
@@ -119,9 +121,81 @@ inline Id gather_at(Emitter& emitter, Id x, const Addresses& addresses) {
   return emitter.reshape(gather_along(emitter, table, addresses.rows, 0, true), addresses.shape);
 }
 
-/// `output[i, j, k] = x[i, indices[i, j, k], k]` if `axis` is 1, and likewise for any other.
+/// `output[i, j, k] = data[i, indices[i, j, k], k]` if `axis` is 1, and likewise for any other. It
+/// checks and reads in one pass, since row numbers would take more memory than single values do.
+struct GatherValues final : Primitive {
+  static constexpr std::string_view kind = "gather values";
+  std::size_t axis;
+
+  explicit GatherValues(std::size_t along) : Primitive(kind), axis(along) {}
+
+  bool identify(Key& key) const override {
+    key.add(axis);
+    return true;
+  }
+
+  [[nodiscard]] std::unique_ptr<Operation> make_kernel(const KernelSite& /*site*/) const override {
+    return operation_from([along = axis](const StepShapes& shapes) {
+      const Strided& data = shapes.inputs[0];
+      const Strided& indices = shapes.inputs[1];
+      Dims kept = dense_strides(data.shape);
+      const int64_t stride = std::exchange(kept[along], 0);
+      return Bound{{indices.shape, indices.type == DataType::int64, {data.shape[along]}},
+                   stride,
+                   value_bytes(data.type),
+                   {indices.shape, {dense_strides(indices.shape), kept}}};
+    });
+  }
+
+ private:
+  struct Bound {
+    IndexList indices;
+    int64_t stride = 0;  ///< The data's stride along the axis.
+    int64_t bytes = 0;
+    Walk<2> walk;  ///< Goes through the output, and through the data's other axes.
+
+    void run(Context& context, const Operands& operands) const {
+      std::atomic<bool> has_bad_index{false};
+      run_tiles(context, walk.blocks(), 6 * walk.size(), [&](int64_t tile) {
+        with_fixed_size(bytes, [&](auto size) {
+          if (!copy<size.value>(walk.block(tile), operands))
+            has_bad_index.store(true, std::memory_order_relaxed);
+        });
+      });
+      // Searching again in order names the same index on every team.
+      if (has_bad_index) indices.require_in_range(operands.addresses[1]);
+    }
+
+    /// Copies a block's values, and returns false if an index is out of range.
+    template <int64_t Bytes>
+    [[nodiscard]] bool copy(const Block<2> block, const Operands& operands) const {
+      const IndexValues values{operands.addresses[1], indices.is_wide};
+      const int64_t extent = indices.extents[0];
+      const int64_t along = stride;
+      const std::byte* data = operands.addresses[0];
+      std::byte* to = operands.addresses[2];
+      for (int64_t row = 0; row < block.rows; ++row) {
+        const int64_t first = block.offsets[0] + row * block.row_steps[0];
+        int64_t origin = block.offsets[1] + row * block.row_steps[1];
+        for (int64_t i = first; i < first + block.columns; ++i, origin += block.column_steps[1]) {
+          int64_t index = values[i];
+          if (!is_below(index, extent)) [[unlikely]] {
+            if (index >= 0 || index < -extent) return false;
+            index += extent;
+          }
+          std::memcpy(to + i * Bytes, data + (origin + index * along) * Bytes, Bytes);
+        }
+      }
+      return true;
+    }
+  };
+};
+
+/// Returns the values of `x` that `indices` picks along `axis`; see `GatherValues`.
 inline Id take_along_axis(Emitter& emitter, Id x, Id indices, std::size_t axis) {
-  return gather_at(emitter, x, address_elements(emitter, x, indices, axis));
+  if (addressed_axes(emitter, x, indices, axis) < emitter.rank(x))
+    return gather_at(emitter, x, address_elements(emitter, x, indices, axis));
+  return emitter.emit(GatherValues{axis}, {x, indices}, {emitter.type(x), emitter.shape(indices)});
 }
 
 namespace rules {

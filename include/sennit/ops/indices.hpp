@@ -2,9 +2,9 @@
 
 // Checks the indices of gathers and scatters, and turns them into row numbers.
 //
-// Every indexing operator sees its data as a table: the leading axes, which the indices address,
-// count the rows, and the other axes lie within a row. So one gather and one scatter of rows serve
-// them all.
+// An indexing operator sees its data as a table: the leading axes, which the indices address,
+// count the rows, and the other axes lie within a row. So all can share one gather and one scatter
+// of rows.
 
 #include <atomic>
 #include <cstdint>
@@ -26,6 +26,11 @@ struct IndexValues {
                    : reinterpret_cast<const std::int32_t*>(bytes)[i];
   }
 };
+
+/// Returns whether `index` is from 0 to below `extent`, in one comparison.
+inline bool is_below(int64_t index, int64_t extent) {
+  return static_cast<std::uint64_t>(index) < static_cast<std::uint64_t>(extent);
+}
 
 /// A row-major tensor of int32 or int64 indices, with the range that they must lie in.
 struct IndexList {
@@ -141,7 +146,7 @@ struct RowNumbers final : Primitive {
           for (int64_t i = 0; i < columns; ++i) {
             const int64_t given = values[(first + i) * parts + part];
             const int64_t index = given < 0 ? given + wrap : given;
-            if (index < 0 || index >= extent) return false;
+            if (!is_below(index, extent)) return false;
             to[i] += index * stride;
           }
         }
@@ -176,26 +181,36 @@ inline Id checked_below(Emitter& emitter, Id values, Extent count, const char* n
                           emitter.shape(values), {count});
 }
 
-/// Addresses values of `data` as GatherElements and ScatterElements do.
-inline Addresses address_elements(Emitter& emitter, Id data, Id indices, std::size_t axis) {
-  Extents table = emitter.shape(data);
+/// Checks the shapes of a GatherElements or a ScatterElements, and returns how many leading axes
+/// its indices address. Indices that are repeated along the data's last axes, as exporters write
+/// them, address whole rows.
+inline std::size_t addressed_axes(Emitter& emitter, Id data, Id indices, std::size_t axis) {
+  const Extents table = emitter.shape(data);
   const Extents shape = emitter.shape(indices);
   bool fits = shape.size() == table.size();
   for (std::size_t i = 0; fits && i < shape.size(); ++i) fits = i == axis || shape[i] <= table[i];
   if (!fits)
     fail({"the indices have shape ", shape, ", but must have the rank of the data, ", table,
           ", and be no larger except along axis ", axis, "."});
-  // Indices that are repeated along the data's last axes, as exporters write them, address rows.
   std::size_t axes = shape.size();
-  if (const Step* step = emitter.program().producer(indices);
-      step != nullptr && step->is<Broadcast>() && size_of(shape) > 0) {
-    const Extents source = emitter.shape(step->inputs[0]);
-    const Extents aligned = joined(Extents(shape.size() - source.size(), 1), source);
-    while (axes > axis + 1 && aligned[axes - 1] == 1 &&
-           may_assume_equal(shape[axes - 1], table[axes - 1])) {
-      table[--axes] = 1;
-      indices = emitter.slice(indices, axes, 0, 1);
-    }
+  const Step* step = emitter.program().producer(indices);
+  if (step == nullptr || !step->is<Broadcast>() || size_of(shape) == 0) return axes;
+  const Extents source = emitter.shape(step->inputs[0]);
+  const Extents aligned = joined(Extents(shape.size() - source.size(), 1), source);
+  while (axes > axis + 1 && aligned[axes - 1] == 1 &&
+         may_assume_equal(shape[axes - 1], table[axes - 1]))
+    --axes;
+  return axes;
+}
+
+/// Addresses values of `data` as GatherElements and ScatterElements do.
+inline Addresses address_elements(Emitter& emitter, Id data, Id indices, std::size_t axis) {
+  const std::size_t axes = addressed_axes(emitter, data, indices, axis);
+  const Extents shape = emitter.shape(indices);
+  Extents table = emitter.shape(data);
+  for (std::size_t i = axes; i < shape.size(); ++i) {
+    table[i] = 1;
+    indices = emitter.slice(indices, i, 0, 1);
   }
   const Id rows = emit_row_numbers(emitter, {RowNumbers::Form::elements, axis}, indices,
                                    emitter.shape(indices), table);

@@ -32,9 +32,9 @@ inline void pass_back(GradientSite& site, const Program& program) {
     for (std::size_t i = 0; i < inputs.size(); ++i) site.add_to(inputs[i], terms[i]);
     return;
   }
-  if (!apply_rule_of<Reshape, Broadcast, Permute, Slice, Concat, Gather, ScatterRows, Cumulative,
-                     Elementwise, Reduce, Windowed, Convolution, MatrixProduct, Recurrence,
-                     Prepared>(site))
+  if (!apply_rule_of<Reshape, Broadcast, Permute, Slice, Concat, Gather, GatherValues, ScatterRows,
+                     Cumulative, Elementwise, Reduce, Windowed, Convolution, MatrixProduct,
+                     Recurrence, Prepared>(site))
     refuse_gradient();
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
-// The gradients of scatters and of running totals. Those of products hold where a factor is zero.
+// The gradients of gathers of single values, of scatters and of running totals. Those of products
+// hold where a factor is zero.
 
 #include <sennit/ops/cumulative.hpp>
 #include <sennit/ops/range.hpp>
@@ -11,6 +12,13 @@ namespace sennit::detail::gradients {
 
 /// Returns 1 where `x` is 0, and 0 elsewhere.
 inline Id zeros_in(Emitter& e, Id x) { return map(e, Function::equal, x, e.scalar(0, e.type(x))); }
+
+inline void rule(GradientSite& site, const GatherValues& gather) {
+  const Id zeros = site.filled(0, {site.type(site.in(0)), site.shape(site.in(0))});
+  site.add_to(site.in(0),
+              scatter_at(site, zeros, address_elements(site, zeros, site.in(1), gather.axis),
+                         site.gradient(), "add"));
+}
 
 /// Passes the gradient back through a scatter. Of updates that replace one row, the last gets the
 /// gradient. Equal maxima or minima share theirs.
