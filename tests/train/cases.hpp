@@ -354,9 +354,18 @@ inline void add_composed_cases(Cases& all) {
     return n("Gemm", {n.parameter({2, 4, 3}), n.parameter({4, 5}), n.parameter({5})},
              {{"transA", 1}});
   });
-  add_case(all, "GroupedMatMul", [](Net& n) {
-    return n("GroupedMatMul", {n.parameter({3, 4}), n.parameter({3, 4, 2}),
-                               n.input({Shape{0, 2, 1, 1, 2, 0}, {3, 2}}), n.parameter({3, 2})});
+  for (const int transposed : {0, 1}) {
+    add_case(all, "GroupedMatMul " + std::to_string(transposed), [&](Net& n) {
+      return n("GroupedMatMul",
+               {n.parameter({3, 4}), n.parameter(transposed == 1 ? Shape{3, 2, 4} : Shape{3, 4, 2}),
+                n.input({Shape{0, 2, 1, 1, 2, 0}, {3, 2}}), n.parameter({3, 2})},
+               {{"transB", transposed}});
+    });
+  }
+  add_case(all, "float64 values that are only moved", [](Net& n) {
+    const Value wide = n("Cast", {n.parameter({2, 3})}, {{"to", 11}});
+    const Value part = n("Slice", {n("Transpose", {wide}), n.list({1}), n.list({3})});
+    return n("Cast", {n("Concat", {part, part}, {{"axis", 0}})}, {{"to", 1}});
   });
 }
 

@@ -101,6 +101,23 @@ TEST_CASE("a maximum that several taps share passes its gradient on once", "[tra
   CHECK(floats_of(net.gradients(context).get("x")) == Floats{1, 0, 0, 0});
 }
 
+TEST_CASE("a gradient passes through float16 unrounded, and arithmetic in float64 is refused",
+          "[train]") {
+  Context context;
+  const auto gradient_through = [&](DataType type) {
+    Net net;
+    net.loss = [](Graph& graph, std::span<const Value> outputs) {
+      return graph.add("Mul", {outputs[0], graph.constant(Tensor::scalar(1e-10F))});
+    };
+    const Value x = net.graph.parameter("x", {Floats{2}, {1}});
+    const Value y = net("Relu", {net("Cast", {x}, {{"to", detail::onnx_code(type)}})});
+    net.finish({net("Cast", {y}, {{"to", 1}})});
+    return floats_of(net.gradients(context).get("x"));
+  };
+  CHECK(gradient_through(DataType::float16) == Floats{1e-10F});
+  CHECK_REFUSED(gradient_through(DataType::float64), "Relu", "float64", "float32");
+}
+
 TEST_CASE("a norm of zeros passes on nothing", "[train]") {
   Context context;
   for (const std::string op : {"ReduceL2", "GlobalLpPool"}) {

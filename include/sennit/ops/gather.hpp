@@ -41,19 +41,21 @@ class GatherRows {
     const int64_t rows = outer_ * count_;
     const int64_t tiles = std::min(rows, ceil_div(rows * row_bytes_, 32768));
     run_tiles(context, tiles, rows * (row_bytes_ / 2 + 2), [&](int64_t tile) {
-      with_fixed_size(row_bytes_,
-                      [&](auto size) { copy<size.value>(share(rows, tiles, tile), operands); });
+      indices_.with_values(operands.addresses[1], [&](const auto* indices) {
+        with_fixed_size(row_bytes_, [&](auto size) {
+          copy<decltype(size)::value>(share(rows, tiles, tile), indices, operands);
+        });
+      });
     });
   }
 
  private:
   /// Copies some of the output's rows. `Bytes` is a row's size, or 0 for any size.
-  template <int64_t Bytes>
-  void copy(Range rows, const Operands& operands) const {
+  template <int64_t Bytes, class Index>
+  void copy(Range rows, const Index* indices, const Operands& operands) const {
     // The loop reads only locals, since the compiler must assume that a `memcpy` changes members.
     const int64_t bytes = Bytes > 0 ? Bytes : row_bytes_;
     const int64_t extent = indices_.extents[0];
-    const IndexValues indices{operands.addresses[1], indices_.is_wide};
     const std::byte* table = operands.addresses[0] + rows.begin / count_ * extent * bytes;
     std::byte* to = operands.addresses[2] + rows.begin * bytes;
     for (int64_t left = rows.size(), first = rows.begin % count_; left > 0; first = 0) {
@@ -157,9 +159,11 @@ struct GatherValues final : Primitive {
     void run(Context& context, const Operands& operands) const {
       std::atomic<bool> has_bad_index{false};
       run_tiles(context, walk.blocks(), 6 * walk.size(), [&](int64_t tile) {
-        with_fixed_size(bytes, [&](auto size) {
-          if (!copy<size.value>(walk.block(tile), operands))
-            has_bad_index.store(true, std::memory_order_relaxed);
+        indices.with_values(operands.addresses[1], [&](const auto* values) {
+          with_fixed_size(bytes, [&](auto size) {
+            if (!copy<decltype(size)::value>(walk.block(tile), values, operands))
+              has_bad_index.store(true, std::memory_order_relaxed);
+          });
         });
       });
       // Searching again in order names the same index on every team.
@@ -167,9 +171,10 @@ struct GatherValues final : Primitive {
     }
 
     /// Copies a block's values, and returns false if an index is out of range.
-    template <int64_t Bytes>
-    [[nodiscard]] bool copy(const Block<2> block, const Operands& operands) const {
-      const IndexValues values{operands.addresses[1], indices.is_wide};
+    template <int64_t Bytes, class Index>
+    [[nodiscard]] bool copy(const Block<2>& block, const Index* values,
+                            const Operands& operands) const {
+      const int64_t step = block.column_steps[1];
       const int64_t extent = indices.extents[0];
       const int64_t along = stride;
       const std::byte* data = operands.addresses[0];
@@ -177,7 +182,7 @@ struct GatherValues final : Primitive {
       for (int64_t row = 0; row < block.rows; ++row) {
         const int64_t first = block.offsets[0] + row * block.row_steps[0];
         int64_t origin = block.offsets[1] + row * block.row_steps[1];
-        for (int64_t i = first; i < first + block.columns; ++i, origin += block.column_steps[1]) {
+        for (int64_t i = first, end = first + block.columns; i < end; ++i, origin += step) {
           int64_t index = values[i];
           if (!is_below(index, extent)) [[unlikely]] {
             if (index >= 0 || index < -extent) return false;

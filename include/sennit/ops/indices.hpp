@@ -16,17 +16,6 @@
 
 namespace sennit::detail {
 
-/// An array of int32 or int64 values.
-struct IndexValues {
-  const std::byte* bytes;
-  bool is_wide;
-
-  int64_t operator[](int64_t i) const {
-    return is_wide ? reinterpret_cast<const int64_t*>(bytes)[i]
-                   : reinterpret_cast<const std::int32_t*>(bytes)[i];
-  }
-};
-
 /// Returns whether `index` is from 0 to below `extent`, in one comparison.
 inline bool is_below(int64_t index, int64_t extent) {
   return static_cast<std::uint64_t>(index) < static_cast<std::uint64_t>(extent);
@@ -41,14 +30,21 @@ struct IndexList {
   const char* noun = "an index";  ///< What a message calls one value.
   bool wraps = true;              ///< True if a negative index counts from the end.
 
+  /// Calls `visit` with a pointer of the indices' own type, so that its loops need not ask for it.
+  template <class Visit>
+  decltype(auto) with_values(const std::byte* bytes, const Visit& visit) const {
+    return is_wide ? visit(reinterpret_cast<const int64_t*>(bytes))
+                   : visit(reinterpret_cast<const std::int32_t*>(bytes));
+  }
+
   /// Throws for the first index that is out of range, if there is one.
   void require_in_range(const std::byte* bytes) const {
-    const IndexValues values{bytes, is_wide};
     std::size_t part = 0;
     for (int64_t i = 0, count = size_of(shape); i < count; ++i) {
+      const int64_t value =
+          with_values(bytes, [&](const auto* values) -> int64_t { return values[i]; });
       const int64_t least = wraps ? -extents[part] : 0;
-      if (values[i] < least || values[i] >= extents[part])
-        refuse(values[i], i, {least, extents[part]});
+      if (value < least || value >= extents[part]) refuse(value, i, {least, extents[part]});
       if (++part == extents.size()) part = 0;
     }
   }
@@ -121,16 +117,18 @@ struct RowNumbers final : Primitive {
     void run(Context& context, const Operands& operands) const {
       std::atomic<bool> has_bad_index{false};
       run_tiles(context, walk.blocks(), 6 * walk.size(), [&](int64_t tile) {
-        if (!number(walk.block(tile), operands.addresses[0], operands.at<int64_t>(1)))
-          has_bad_index.store(true, std::memory_order_relaxed);
+        indices.with_values(operands.addresses[0], [&](const auto* values) {
+          if (!number(walk.block(tile), values, operands.at<int64_t>(1)))
+            has_bad_index.store(true, std::memory_order_relaxed);
+        });
       });
       // Searching again in order names the same index on every team.
       if (has_bad_index) indices.require_in_range(operands.addresses[0]);
     }
 
     /// Numbers a block's rows, and returns false if an index is out of range.
-    bool number(const Block<2>& block, const std::byte* bytes, int64_t* numbers) const {
-      const IndexValues values{bytes, indices.is_wide};
+    template <class Index>
+    bool number(const Block<2>& block, const Index* values, int64_t* numbers) const {
       const int64_t parts = std::ssize(strides);
       const int64_t columns = block.columns;
       for (int64_t row = 0; row < block.rows; ++row) {

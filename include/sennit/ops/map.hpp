@@ -76,13 +76,14 @@ struct Elementwise final : Primitive {
   [[nodiscard]] std::unique_ptr<Operation> make_kernel(const KernelSite& site) const override {
     bool has_floats = false;
     bool is_unsigned = false;
+    bool is_float32 = site.outputs[0].type == DataType::float32;
     for (const Strided& input : site.inputs) {
       has_floats = has_floats || is_float(input.type);
       is_unsigned = is_unsigned || input.type == DataType::uint64;
+      is_float32 = is_float32 && input.type == DataType::float32;
     }
     if (!has_floats) return is_unsigned ? scalar_kernel<std::uint64_t>() : scalar_kernel<int64_t>();
-    if (!has_vectors(map.function) || site.outputs[0].type != DataType::float32)
-      return scalar_kernel<double>();
+    if (!has_vectors(map.function) || !is_float32) return scalar_kernel<double>();
     return operation_from([function = map, kernels = &op_kernels(ThisBuild{}, site.cpu.isa)](
                               const StepShapes& shapes) {
       return VectorMap{*kernels, function, shapes.inputs, shapes.outputs[0]};

@@ -24,7 +24,22 @@ bool apply_rule_of(GradientSite& site) {
   return (apply_rule(site.step.as<Kinds>()) || ...);
 }
 
+/// Throws for a step that computes in another type than float32, in which all gradients are.
+inline void require_float32(const GradientSite& site) {
+  const Map* map = map_of(&site.step);
+  if (site.step.is_view() || site.step.is<Concat>() ||
+      (map != nullptr && map->function == Function::cast))
+    return;
+  for (const Id id : site.step.outputs) {
+    if (!site.varies(id) || site.type(id) == DataType::float32) continue;
+    fail(ErrorCode::unsupported,
+         {"it computes in ", to_string(site.type(id)),
+          ", but has a gradient only in float32; cast its inputs to float32."});
+  }
+}
+
 inline void pass_back(GradientSite& site, const Program& program) {
+  require_float32(site);
   if (const auto found = program.shortcuts.find(site.step.outputs.back());
       found != program.shortcuts.end()) {
     const auto& [inputs, rule] = found->second;
@@ -34,7 +49,7 @@ inline void pass_back(GradientSite& site, const Program& program) {
   }
   if (!apply_rule_of<Reshape, Broadcast, Permute, Slice, Concat, Gather, GatherValues, ScatterRows,
                      Cumulative, Elementwise, Reduce, Windowed, Convolution, MatrixProduct,
-                     Recurrence, Prepared>(site))
+                     GroupedProduct, Recurrence, Prepared>(site))
     refuse_gradient();
 }
 

@@ -178,11 +178,11 @@ inline void of_several(GradientSite& site, const Map& f) {
 }
 
 inline void rule(GradientSite& site, const Elementwise& step) {
-  if (step.map.function == Function::cast)
-    return site.add_to(site.in(0), cast_to(site, site.gradient(), site.type(site.in(0))));
   using enum Function;
   const Map& f = step.map;
   const Function function = f.function;
+  // A gradient is float32 whatever its value's type, so it does not underflow in a 16-bit float.
+  if (function == cast) return site.add_to(site.in(0), site.gradient());
   if (function == sign || function == floor || function == ceil || function == round) return;
   if (site.step.inputs.size() > 1) return of_several(site, f);
   site.add_to(site.in(0), of_one(site, f));

@@ -1,9 +1,10 @@
 #pragma once
 
-// The gradients of gathers of single values, of scatters and of running totals. Those of products
-// hold where a factor is zero.
+// The gradients of steps that take indices, and of running totals. Those of products hold where a
+// factor is zero.
 
 #include <sennit/ops/cumulative.hpp>
+#include <sennit/ops/grouped_matmul.hpp>
 #include <sennit/ops/range.hpp>
 #include <sennit/ops/scatter.hpp>
 #include <sennit/train/gradients/site.hpp>
@@ -14,10 +15,36 @@ namespace sennit::detail::gradients {
 inline Id zeros_in(Emitter& e, Id x) { return map(e, Function::equal, x, e.scalar(0, e.type(x))); }
 
 inline void rule(GradientSite& site, const GatherValues& gather) {
-  const Id zeros = site.filled(0, {site.type(site.in(0)), site.shape(site.in(0))});
+  const Id zeros = site.filled(0, {DataType::float32, site.shape(site.in(0))});
   site.add_to(site.in(0),
               scatter_at(site, zeros, address_elements(site, zeros, site.in(1), gather.axis),
                          site.gradient(), "add"));
+}
+
+inline void rule(GradientSite& site, const GroupedProduct& product) {
+  const Id x = site.in(0);
+  const Id weights = site.in(1);
+  const Id chosen = site.in(2);
+  const Id dy = site.gradient();
+  const Extents shape = site.shape(dy);  // tokens, selections of each, columns
+  const Extent selections = site.size(chosen);
+  site.pass(0, [&] {
+    const Extent depth = site.extent(x, 1);
+    const Id terms = site.emit(
+        GroupedProduct{!product.transposed},
+        {site.reshape(dy, {selections, shape[2]}), weights, site.reshape(chosen, {selections, 1})},
+        {DataType::float32, {selections, 1, depth}}, site.costing(1));
+    return reduce_axes(site, Reduction::sum, site.reshape(terms, {shape[0], shape[1], depth}), {1});
+  });
+  site.pass(1, [&] {
+    // Each token gets a gradient for every group, which is zero for those that it did not select.
+    const Id zeros =
+        site.filled(0, {DataType::float32, {shape[0], site.extent(weights, 0), shape[2]}});
+    const Id groups = site.broadcast(site.reshape(chosen, {shape[0], shape[1], 1}), shape);
+    const Id spread = scatter_at(site, zeros, address_elements(site, zeros, groups, 1), dy, "add");
+    const Id sums = rules::multiply_tensors(site, site.permute(spread, {1, 2, 0}), x);
+    return product.transposed ? sums : site.permute(sums, {0, 2, 1});
+  });
 }
 
 /// Passes the gradient back through a scatter. Of updates that replace one row, the last gets the
