@@ -1,13 +1,29 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <optional>
 #include <span>
+#include <type_traits>
+#include <utility>
 
 #include <sennit/ops/indices.hpp>
 
 namespace sennit::detail {
+
+/// Calls `visit(size)` with a compile-time constant: `bytes` if that is the size of one number, or
+/// else 0. A copy of a constant size needs no call.
+template <class Visit>
+void with_fixed_size(int64_t bytes, const Visit& visit) {
+  switch (bytes) {
+    case 1: return visit(std::integral_constant<int64_t, 1>{});
+    case 2: return visit(std::integral_constant<int64_t, 2>{});
+    case 4: return visit(std::integral_constant<int64_t, 4>{});
+    case 8: return visit(std::integral_constant<int64_t, 8>{});
+    default: return visit(std::integral_constant<int64_t, 0>{});
+  }
+}
 
 /// `output[outer, i, inner] = data[outer, indices[i], inner]`, on row-major tensors.
 class GatherRows {
@@ -25,28 +41,30 @@ class GatherRows {
     const int64_t rows = outer_ * count_;
     const int64_t tiles = std::min(rows, ceil_div(rows * row_bytes_, 32768));
     run_tiles(context, tiles, rows * (row_bytes_ / 2 + 2), [&](int64_t tile) {
-      const Range mine = share(rows, tiles, tile);
-      if (row_bytes_ == 4) return copy<4>(mine, operands);
-      row_bytes_ == 8 ? copy<8>(mine, operands) : copy<0>(mine, operands);
+      indices_.with_values(operands.addresses[1], [&](const auto* indices) {
+        with_fixed_size(row_bytes_, [&](auto size) {
+          copy<decltype(size)::value>(share(rows, tiles, tile), indices, operands);
+        });
+      });
     });
   }
 
  private:
-  /// Copies some of the output's rows. `Bytes` is a row's size, or 0 for any size: a copy of a
-  /// constant size needs no call.
-  template <int64_t Bytes>
-  void copy(Range rows, const Operands& operands) const {
+  /// Copies some of the output's rows. `Bytes` is a row's size, or 0 for any size.
+  template <int64_t Bytes, class Index>
+  void copy(Range rows, const Index* indices, const Operands& operands) const {
+    // The loop reads only locals, since the compiler must assume that a `memcpy` changes members.
     const int64_t bytes = Bytes > 0 ? Bytes : row_bytes_;
     const int64_t extent = indices_.extents[0];
-    const std::byte* indices = operands.addresses[1];
     const std::byte* table = operands.addresses[0] + rows.begin / count_ * extent * bytes;
-    std::byte* to = operands.addresses[2];
-    for (int64_t row = rows.begin, i = rows.begin % count_; row < rows.end; ++row) {
-      const int64_t index = indices_.at(indices, i);
-      std::memcpy(to + row * bytes, table + (index < 0 ? index + extent : index) * bytes,
-                  to_size(bytes));
-      if (++i < count_) continue;
-      i = 0;
+    std::byte* to = operands.addresses[2] + rows.begin * bytes;
+    for (int64_t left = rows.size(), first = rows.begin % count_; left > 0; first = 0) {
+      const int64_t end = std::min(count_, first + left);
+      for (int64_t i = first; i < end; ++i, to += bytes) {
+        const int64_t index = indices[i];
+        std::memcpy(to, table + (index < 0 ? index + extent : index) * bytes, to_size(bytes));
+      }
+      left -= end - first;
       table += extent * bytes;
     }
   }
@@ -105,9 +123,84 @@ inline Id gather_at(Emitter& emitter, Id x, const Addresses& addresses) {
   return emitter.reshape(gather_along(emitter, table, addresses.rows, 0, true), addresses.shape);
 }
 
-/// `output[i, j, k] = x[i, indices[i, j, k], k]` if `axis` is 1, and likewise for any other.
+/// `output[i, j, k] = data[i, indices[i, j, k], k]` if `axis` is 1, and likewise for any other. It
+/// checks and reads in one pass, since row numbers would take more memory than single values do.
+struct GatherValues final : Primitive {
+  static constexpr std::string_view kind = "gather values";
+  std::size_t axis;
+
+  explicit GatherValues(std::size_t along) : Primitive(kind), axis(along) {}
+
+  bool identify(Key& key) const override {
+    key.add(axis);
+    return true;
+  }
+
+  [[nodiscard]] std::unique_ptr<Operation> make_kernel(const KernelSite& /*site*/) const override {
+    return operation_from([along = axis](const StepShapes& shapes) {
+      const Strided& data = shapes.inputs[0];
+      const Strided& indices = shapes.inputs[1];
+      Dims kept = dense_strides(data.shape);
+      const int64_t stride = std::exchange(kept[along], 0);
+      return Bound{{indices.shape, indices.type == DataType::int64, {data.shape[along]}},
+                   stride,
+                   value_bytes(data.type),
+                   {indices.shape, {dense_strides(indices.shape), kept}}};
+    });
+  }
+
+ private:
+  struct Bound {
+    IndexList indices;
+    int64_t stride = 0;  ///< The data's stride along the axis.
+    int64_t bytes = 0;
+    Walk<2> walk;  ///< Goes through the output, and through the data's other axes.
+
+    void run(Context& context, const Operands& operands) const {
+      std::atomic<bool> has_bad_index{false};
+      run_tiles(context, walk.blocks(), 6 * walk.size(), [&](int64_t tile) {
+        indices.with_values(operands.addresses[1], [&](const auto* values) {
+          with_fixed_size(bytes, [&](auto size) {
+            if (!copy<decltype(size)::value>(walk.block(tile), values, operands))
+              has_bad_index.store(true, std::memory_order_relaxed);
+          });
+        });
+      });
+      // Searching again in order names the same index on every team.
+      if (has_bad_index) indices.require_in_range(operands.addresses[1]);
+    }
+
+    /// Copies a block's values, and returns false if an index is out of range.
+    template <int64_t Bytes, class Index>
+    [[nodiscard]] bool copy(const Block<2>& block, const Index* values,
+                            const Operands& operands) const {
+      const int64_t step = block.column_steps[1];
+      const int64_t extent = indices.extents[0];
+      const int64_t along = stride;
+      const std::byte* data = operands.addresses[0];
+      std::byte* to = operands.addresses[2];
+      for (int64_t row = 0; row < block.rows; ++row) {
+        const int64_t first = block.offsets[0] + row * block.row_steps[0];
+        int64_t origin = block.offsets[1] + row * block.row_steps[1];
+        for (int64_t i = first, end = first + block.columns; i < end; ++i, origin += step) {
+          int64_t index = values[i];
+          if (!is_below(index, extent)) [[unlikely]] {
+            if (index >= 0 || index < -extent) return false;
+            index += extent;
+          }
+          std::memcpy(to + i * Bytes, data + (origin + index * along) * Bytes, Bytes);
+        }
+      }
+      return true;
+    }
+  };
+};
+
+/// Returns the values of `x` that `indices` picks along `axis`; see `GatherValues`.
 inline Id take_along_axis(Emitter& emitter, Id x, Id indices, std::size_t axis) {
-  return gather_at(emitter, x, address_elements(emitter, x, indices, axis));
+  if (addressed_axes(emitter, x, indices, axis) < emitter.rank(x))
+    return gather_at(emitter, x, address_elements(emitter, x, indices, axis));
+  return emitter.emit(GatherValues{axis}, {x, indices}, {emitter.type(x), emitter.shape(indices)});
 }
 
 namespace rules {

@@ -2,9 +2,9 @@
 
 // Checks the indices of gathers and scatters, and turns them into row numbers.
 //
-// Every indexing operator sees its data as a table: the leading axes, which the indices address,
-// count the rows, and the other axes lie within a row. So one gather and one scatter of rows serve
-// them all.
+// An indexing operator sees its data as a table: the leading axes, which the indices address,
+// count the rows, and the other axes lie within a row. So all can share one gather and one scatter
+// of rows.
 
 #include <atomic>
 #include <cstdint>
@@ -16,6 +16,11 @@
 
 namespace sennit::detail {
 
+/// Returns whether `index` is from 0 to below `extent`, in one comparison.
+inline bool is_below(int64_t index, int64_t extent) {
+  return static_cast<std::uint64_t>(index) < static_cast<std::uint64_t>(extent);
+}
+
 /// A row-major tensor of int32 or int64 indices, with the range that they must lie in.
 struct IndexList {
   Dims shape{};
@@ -25,18 +30,21 @@ struct IndexList {
   const char* noun = "an index";  ///< What a message calls one value.
   bool wraps = true;              ///< True if a negative index counts from the end.
 
-  [[nodiscard]] int64_t at(const std::byte* values, int64_t i) const {
-    return is_wide ? reinterpret_cast<const int64_t*>(values)[i]
-                   : reinterpret_cast<const std::int32_t*>(values)[i];
+  /// Calls `visit` with a pointer of the indices' own type, so that its loops need not ask for it.
+  template <class Visit>
+  decltype(auto) with_values(const std::byte* bytes, const Visit& visit) const {
+    return is_wide ? visit(reinterpret_cast<const int64_t*>(bytes))
+                   : visit(reinterpret_cast<const std::int32_t*>(bytes));
   }
 
   /// Throws for the first index that is out of range, if there is one.
-  void require_in_range(const std::byte* values) const {
+  void require_in_range(const std::byte* bytes) const {
     std::size_t part = 0;
     for (int64_t i = 0, count = size_of(shape); i < count; ++i) {
+      const int64_t value =
+          with_values(bytes, [&](const auto* values) -> int64_t { return values[i]; });
       const int64_t least = wraps ? -extents[part] : 0;
-      if (at(values, i) < least || at(values, i) >= extents[part])
-        refuse(at(values, i), i, {least, extents[part]});
+      if (value < least || value >= extents[part]) refuse(value, i, {least, extents[part]});
       if (++part == extents.size()) part = 0;
     }
   }
@@ -109,15 +117,18 @@ struct RowNumbers final : Primitive {
     void run(Context& context, const Operands& operands) const {
       std::atomic<bool> has_bad_index{false};
       run_tiles(context, walk.blocks(), 6 * walk.size(), [&](int64_t tile) {
-        if (!number(walk.block(tile), operands.addresses[0], operands.at<int64_t>(1)))
-          has_bad_index.store(true, std::memory_order_relaxed);
+        indices.with_values(operands.addresses[0], [&](const auto* values) {
+          if (!number(walk.block(tile), values, operands.at<int64_t>(1)))
+            has_bad_index.store(true, std::memory_order_relaxed);
+        });
       });
       // Searching again in order names the same index on every team.
       if (has_bad_index) indices.require_in_range(operands.addresses[0]);
     }
 
     /// Numbers a block's rows, and returns false if an index is out of range.
-    bool number(const Block<2>& block, const std::byte* values, int64_t* numbers) const {
+    template <class Index>
+    bool number(const Block<2>& block, const Index* values, int64_t* numbers) const {
       const int64_t parts = std::ssize(strides);
       const int64_t columns = block.columns;
       for (int64_t row = 0; row < block.rows; ++row) {
@@ -131,9 +142,9 @@ struct RowNumbers final : Primitive {
           const int64_t stride = strides[to_size(part)];
           const int64_t wrap = indices.wraps ? extent : 0;
           for (int64_t i = 0; i < columns; ++i) {
-            const int64_t given = indices.at(values, (first + i) * parts + part);
+            const int64_t given = values[(first + i) * parts + part];
             const int64_t index = given < 0 ? given + wrap : given;
-            if (index < 0 || index >= extent) return false;
+            if (!is_below(index, extent)) return false;
             to[i] += index * stride;
           }
         }
@@ -168,26 +179,36 @@ inline Id checked_below(Emitter& emitter, Id values, Extent count, const char* n
                           emitter.shape(values), {count});
 }
 
-/// Addresses values of `data` as GatherElements and ScatterElements do.
-inline Addresses address_elements(Emitter& emitter, Id data, Id indices, std::size_t axis) {
-  Extents table = emitter.shape(data);
+/// Checks the shapes of a GatherElements or a ScatterElements, and returns how many leading axes
+/// its indices address. Indices that are repeated along the data's last axes, as exporters write
+/// them, address whole rows.
+inline std::size_t addressed_axes(Emitter& emitter, Id data, Id indices, std::size_t axis) {
+  const Extents table = emitter.shape(data);
   const Extents shape = emitter.shape(indices);
   bool fits = shape.size() == table.size();
   for (std::size_t i = 0; fits && i < shape.size(); ++i) fits = i == axis || shape[i] <= table[i];
   if (!fits)
     fail({"the indices have shape ", shape, ", but must have the rank of the data, ", table,
           ", and be no larger except along axis ", axis, "."});
-  // Indices that are repeated along the data's last axes, as exporters write them, address rows.
   std::size_t axes = shape.size();
-  if (const Step* step = emitter.program().producer(indices);
-      step != nullptr && step->is<Broadcast>() && size_of(shape) > 0) {
-    const Extents source = emitter.shape(step->inputs[0]);
-    const Extents aligned = joined(Extents(shape.size() - source.size(), 1), source);
-    while (axes > axis + 1 && aligned[axes - 1] == 1 &&
-           may_assume_equal(shape[axes - 1], table[axes - 1])) {
-      table[--axes] = 1;
-      indices = emitter.slice(indices, axes, 0, 1);
-    }
+  const Step* step = emitter.program().producer(indices);
+  if (step == nullptr || !step->is<Broadcast>() || size_of(shape) == 0) return axes;
+  const Extents source = emitter.shape(step->inputs[0]);
+  const Extents aligned = joined(Extents(shape.size() - source.size(), 1), source);
+  while (axes > axis + 1 && aligned[axes - 1] == 1 &&
+         may_assume_equal(shape[axes - 1], table[axes - 1]))
+    --axes;
+  return axes;
+}
+
+/// Addresses values of `data` as GatherElements and ScatterElements do.
+inline Addresses address_elements(Emitter& emitter, Id data, Id indices, std::size_t axis) {
+  const std::size_t axes = addressed_axes(emitter, data, indices, axis);
+  const Extents shape = emitter.shape(indices);
+  Extents table = emitter.shape(data);
+  for (std::size_t i = axes; i < shape.size(); ++i) {
+    table[i] = 1;
+    indices = emitter.slice(indices, i, 0, 1);
   }
   const Id rows = emit_row_numbers(emitter, {RowNumbers::Form::elements, axis}, indices,
                                    emitter.shape(indices), table);
