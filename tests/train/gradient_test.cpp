@@ -101,6 +101,16 @@ TEST_CASE("a maximum that several taps share passes its gradient on once", "[tra
   CHECK(floats_of(net.gradients(context).get("x")) == Floats{1, 0, 0, 0});
 }
 
+TEST_CASE("an operator without a gradient is refused by name", "[train]") {
+  Context context;
+  Net spectrum;
+  spectrum.finish({spectrum("DFT", {spectrum.parameter({1, 4, 1})})});
+  CHECK_REFUSED(spectrum.gradients(context), "(DFT)", "gradient");
+  Net regions;
+  regions.finish({regions("RoiAlign", {regions.parameter({1, 1, 2, 2}), regions.input({Floats{0, 0, 1, 1}, {1, 4}}), regions.list({0})})});
+  CHECK_REFUSED(regions.gradients(context), "(RoiAlign)", "gradient");
+}
+
 TEST_CASE("a norm of zeros passes on nothing", "[train]") {
   Context context;
   for (const std::string op : {"ReduceL2", "GlobalLpPool"}) {

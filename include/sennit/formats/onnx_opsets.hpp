@@ -118,6 +118,10 @@ inline bool is_any(std::string_view op, std::initializer_list<std::string_view> 
     set_default({"coordinate_transformation_mode", std::string{"output_half_pixel"}});
   } else if (node.op == "DFT" && opset < 20) {
     set_default({"axis", 1});
+  } else if (node.op == "HammingWindow" && opset >= 29) {
+    // A graph keeps the older defaults, 25/46 and 21/46, which float attributes cannot hold.
+    set_default({"alpha", 0.54F});
+    set_default({"beta", 0.46F});
   } else if (node.op == "Cast" && !type_from_onnx(attributes.get<int64_t>("to", 1))) {
     node.unsupported = "to = " + type_name(attributes.get<int64_t>("to"));
     attributes = {};

@@ -1,15 +1,14 @@
 #pragma once
 
-// The fast Fourier transform, of one signal in each lane of the 128-bit vectors that every target
-// has. A length with no prime factor above 5 takes Stockham's passes, which need no reordering. Any
-// other becomes a convolution of such a length, by Bluestein's method.
+// The fast Fourier transform in float64, of one signal in each lane of the 128-bit vectors that
+// every target has. A length with no prime factor above 5 takes Stockham's passes, which need no
+// reordering. Any other becomes a convolution of such a length, by Bluestein's method.
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdint>
 #include <numbers>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -44,31 +43,26 @@ struct Complex {
 };
 
 /// Returns exp(-2 pi i k / n) for k >= 0. It is exact at each quarter of a turn.
-template <class Real>
-Complex<Real> unit_root(int64_t k, int64_t n) {
+inline Complex<double> unit_root(int64_t k, int64_t n) {
   const double angle =
       std::numbers::pi / 2 * static_cast<double>(4 * k % n) / static_cast<double>(n);
-  Complex<Real> root{static_cast<Real>(std::cos(angle)), static_cast<Real>(-std::sin(angle))};
+  Complex<double> root{std::cos(angle), -std::sin(angle)};
   for (int64_t quarter = 0; quarter < 4 * k / n % 4; ++quarter) root = root.times_minus_i();
   return root;
 }
 
 /// Computes X[k] = sum over j of x[j] exp(-2 pi i j k / length).
-template <class Real>
 class Fft {
-  using Floats = float __attribute__((vector_size(16)));
-  using Doubles = double __attribute__((vector_size(16)));
-
  public:
-  using Lanes = std::conditional_t<std::is_same_v<Real, float>, Floats, Doubles>;
+  using Lanes = double __attribute__((vector_size(16)));
   using Value = Complex<Lanes>;
-  static constexpr std::size_t lanes = 16 / sizeof(Real);
+  static constexpr std::size_t lanes = 2;
 
   explicit Fft(int64_t length) : length_(length), size_(length) {
     if (!is_smooth(length)) size_ = 2 * length - 1;
     while (!is_smooth(size_)) ++size_;
     roots_.reserve(to_size(size_));
-    for (int64_t k = 0; k < size_; ++k) roots_.push_back(unit_root<Real>(k, size_));
+    for (int64_t k = 0; k < size_; ++k) roots_.push_back(unit_root(k, size_));
     if (size_ != length) prepare_chirp();
   }
 
@@ -100,13 +94,13 @@ class Fft {
   void prepare_chirp() {
     std::vector<Value> buffers(to_size(2 * size_));
     for (int64_t k = 0; k < length_; ++k) {
-      const Complex<Real> root = unit_root<Real>(k * k % (2 * length_), 2 * length_);
+      const Complex<double> root = unit_root(k * k % (2 * length_), 2 * length_);
       chirp_.push_back(root);
       const Value tap{Lanes{} + root.re, Lanes{} - root.im};
       buffers[to_size(k)] = buffers[to_size((size_ - k) % size_)] = tap;
     }
     const Value* spectrum = run_passes(buffers.data(), buffers.data() + size_);
-    const auto count = static_cast<Real>(size_);
+    const auto count = static_cast<double>(size_);
     for (int64_t k = 0; k < size_; ++k)
       filter_.push_back({spectrum[k].re[0] / count, spectrum[k].im[0] / count});
   }
@@ -118,8 +112,8 @@ class Fft {
       a = {a[0] + a[1], a[0] - a[1]};
     } else if constexpr (Radix == 3) {
       const Value sum = a[1] + a[2];
-      const Value middle = a[0] - sum.scaled(Real{0.5});
-      const Value side = (a[1] - a[2]).scaled(std::numbers::sqrt3_v<Real> / 2).times_minus_i();
+      const Value middle = a[0] - sum.scaled(0.5);
+      const Value side = (a[1] - a[2]).scaled(std::numbers::sqrt3 / 2).times_minus_i();
       a = {a[0] + sum, middle + side, middle - side};
     } else if constexpr (Radix == 4) {
       const Value even = a[0] + a[2];
@@ -129,12 +123,12 @@ class Fft {
       a = {even + odd, middle + side, even - odd, middle - side};
     } else {
       // The sines of one and two fifths of a turn, and half the difference of their cosines.
-      constexpr auto sine_1 = static_cast<Real>(0.951056516295153572116);
-      constexpr auto sine_2 = static_cast<Real>(0.587785252292473129169);
-      constexpr auto gap = static_cast<Real>(0.559016994374947424102);
+      constexpr double sine_1 = 0.951056516295153572116;
+      constexpr double sine_2 = 0.587785252292473129169;
+      constexpr double gap = 0.559016994374947424102;
       const Value outer = a[1] + a[4];
       const Value inner = a[2] + a[3];
-      const Value middle = a[0] - (outer + inner).scaled(Real{0.25});
+      const Value middle = a[0] - (outer + inner).scaled(0.25);
       const Value apart = (outer - inner).scaled(gap);
       const Value first = (a[1] - a[4]).times_minus_i();
       const Value second = (a[2] - a[3]).times_minus_i();
@@ -155,7 +149,7 @@ class Fft {
       std::array<Complex<Lanes>, Radix> twiddles;
       SENNIT_UNROLL
       for (std::size_t j = 1; j < Radix; ++j) {
-        const Complex<Real>& root = roots_[to_size(first) * j];
+        const Complex<double>& root = roots_[to_size(first) * j];
         twiddles[j] = {root.re - Lanes{}, root.im - Lanes{}};
       }
       for (int64_t signal = 0; signal < signals; ++signal) {
@@ -186,9 +180,9 @@ class Fft {
 
   int64_t length_;
   int64_t size_;  ///< The length that the passes transform.
-  std::vector<Complex<Real>> roots_;
-  std::vector<Complex<Real>> chirp_;   ///< exp(-pi i k^2 / length), for Bluestein's method.
-  std::vector<Complex<Real>> filter_;  ///< The spectrum of the chirp's conjugate, over `size_`.
+  std::vector<Complex<double>> roots_;
+  std::vector<Complex<double>> chirp_;   ///< exp(-pi i k^2 / length), for Bluestein's method.
+  std::vector<Complex<double>> filter_;  ///< The spectrum of the chirp's conjugate, over `size_`.
 };
 
 }  // namespace sennit::detail

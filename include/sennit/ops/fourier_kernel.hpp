@@ -38,18 +38,22 @@ struct Fourier final : Primitive {
 };
 
 /// Transforms as many frames at once as a vector has lanes.
-template <class Real>
+///
+/// Float32 signals are windowed and transformed in float64 too. In float32 a bin that is far below
+/// the frame's largest would often cancel to exactly 0. Vocoders take each bin's phase as
+/// `atan(im / re)`, and one such bin would make all their audio NaN.
 class FourierOperation final : public Operation {
  public:
   FourierOperation(const FourierRule& rule, const StepShapes& shapes)
       : rule_(rule),
+        is_double_(shapes.inputs[0].type == DataType::float64),
         has_window_(shapes.inputs.size() == 2),
         reads_reals_(shapes.inputs[0].shape.back() == 1),
         writes_reals_(shapes.outputs[0].shape.back() == 1),
         packs_pairs_(reads_reals_ && !writes_reals_ && rule.length % 2 == 0),
         fft_(packs_pairs_ ? rule.length / 2 : rule.length) {
     for (int64_t k = 0; packs_pairs_ && k <= rule.length / 4; ++k)
-      roots_.push_back(unit_root<Real>(k, rule.length));
+      roots_.push_back(unit_root(k, rule.length));
   }
 
   [[nodiscard]] std::unique_ptr<OperationState> make_state() const override {
@@ -76,18 +80,22 @@ class FourierOperation final : public Operation {
     const auto& state = static_cast<const State&>(*operands.state);
     const int64_t groups = ceil_div(state.transforms, int64_t{lanes});
     const int64_t tiles = std::min(groups, ceil_div(groups * rule_.length, 2048));
+    const auto run_one =
+        is_double_ ? &FourierOperation::run_group<double> : &FourierOperation::run_group<float>;
     run_tiles_with_scratch(context, tiles, 16 * state.transforms * rule_.length, workspace(&state),
                            [&](int64_t tile, std::byte* scratch) {
                              const Range mine = share(groups, tiles, tile);
                              for (int64_t group = mine.begin; group < mine.end; ++group)
-                               run_group(state, operands, group, reinterpret_cast<Value*>(scratch));
+                               (this->*run_one)(state, operands, group,
+                                                reinterpret_cast<Value*>(scratch));
                            });
   }
 
  private:
-  using Lanes = typename Fft<Real>::Lanes;
-  using Value = typename Fft<Real>::Value;
-  static constexpr std::size_t lanes = Fft<Real>::lanes;
+  using Lanes = Fft::Lanes;
+  using Value = Fft::Value;
+  static constexpr std::size_t lanes = Fft::lanes;
+  template <class Real>
   using Places = std::array<Real*, lanes>;
 
   struct State : OperationState {
@@ -101,20 +109,13 @@ class FourierOperation final : public Operation {
   /// Unpacking the pairs gives one value more than their transform has.
   [[nodiscard]] int64_t buffer_size() const { return fft_.buffer_size() + 1; }
 
-  SENNIT_INLINE static Lanes gather(const Places& from, int64_t offset) {
-    if constexpr (lanes == 4) {
-      return Lanes{from[0][offset], from[1][offset], from[2][offset], from[3][offset]};
-    } else {
-      return Lanes{from[0][offset], from[1][offset]};
-    }
-  }
-
+  template <class Real>
   void run_group(const State& state, const Operands& operands, int64_t group,
                  Value* scratch) const {
     const int64_t read_parts = reads_reals_ ? 1 : 2;
     const int64_t written_parts = writes_reals_ ? 1 : 2;
-    Places from{};
-    Places to{};
+    Places<Real> from{};
+    Places<Real> to{};
     for (std::size_t lane = 0; lane < lanes; ++lane) {
       // Lanes past the end repeat the last transform.
       const int64_t index =
@@ -136,12 +137,15 @@ class FourierOperation final : public Operation {
   }
 
   /// Reads the frames. For an inverse transform it conjugates them, as `store` does the results.
-  void load(const Places from, int64_t step, int64_t samples, const Real* window, Value* x) const {
+  template <class Real>
+  void load(const Places<Real> from, int64_t step, int64_t samples, const Real* window,
+            Value* x) const {
     const int64_t length = rule_.length;
     const int64_t count = std::min(samples, writes_reals_ ? length / 2 + 1 : length);
     const auto part = [&](int64_t j, int64_t which) {
-      const Lanes values = gather(from, j * step + which);
-      return window != nullptr ? values * window[j] : values;
+      const int64_t at = j * step + which;
+      const Lanes values{static_cast<double>(from[0][at]), static_cast<double>(from[1][at])};
+      return window != nullptr ? values * static_cast<double>(window[j]) : values;
     };
     if (packs_pairs_) {
       for (int64_t j = 0; j < count / 2; ++j) x[j] = {part(2 * j, 0), part(2 * j + 1, 0)};
@@ -149,7 +153,7 @@ class FourierOperation final : public Operation {
       if (count % 2 != 0) x[count / 2].re = part(count - 1, 0);
       return;
     }
-    const Real sign = rule_.is_inverse ? -1 : 1;
+    const double sign = rule_.is_inverse ? -1 : 1;
     for (int64_t j = 0; j < count; ++j)
       x[j] = {part(j, 0), reads_reals_ ? Lanes{} : part(j, 1) * sign};
     std::fill(x + count, x + length, Value{});
@@ -163,45 +167,52 @@ class FourierOperation final : public Operation {
     z[half] = z[0];
     for (int64_t k = 0; 2 * k <= half; ++k) {
       const Value mirrored = z[half - k].conjugate();
-      const Value even = (z[k] + mirrored).scaled(Real{0.5});
-      const Value odd = (z[k] - mirrored).scaled(Real{0.5}).times_minus_i() * roots_[to_size(k)];
+      const Value even = (z[k] + mirrored).scaled(0.5);
+      const Value odd = (z[k] - mirrored).scaled(0.5).times_minus_i() * roots_[to_size(k)];
       bins[half - k] = (even - odd).conjugate();
       bins[k] = even + odd;
     }
     return bins;
   }
 
-  void store(const Value* spectrum, int64_t bins, int64_t step, const Places to) const {
+  /// Returns the imaginary part of a real bin. If the bin is negative, that is a positive number
+  /// far below the rounding error. PyTorch exports `atan2` as a formula that gives -pi if it is
+  /// exactly 0, though the network was trained on +pi.
+  static Lanes upper_side(Lanes re) {
+    return Lanes{std::max(0.0, -re[0]), std::max(0.0, -re[1])} * 0x1p-60;
+  }
+
+  template <class Real>
+  void store(const Value* spectrum, int64_t bins, int64_t step, const Places<Real> to) const {
     const int64_t length = rule_.length;
     const int64_t computed = packs_pairs_ ? length / 2 + 1 : length;
-    const Real scale = rule_.is_inverse ? 1 / static_cast<Real>(length) : 1;
-    const Real imaginary_scale = rule_.is_inverse ? -scale : scale;
+    const double scale = rule_.is_inverse ? 1 / static_cast<double>(length) : 1;
+    const double imaginary_scale = rule_.is_inverse ? -scale : scale;
     for (int64_t k = 0; k < bins; ++k) {
       const Value value = k < computed ? spectrum[k] : spectrum[length - k].conjugate();
       const Lanes re = value.re * scale;
-      // Adding zero turns -0 into 0, which keeps the phase of a negative real bin at pi.
-      const Lanes im = value.im * imaginary_scale + Lanes{};
+      const bool is_real = reads_reals_ && (k == 0 || 2 * k == length);
+      const Lanes im = is_real ? upper_side(re) : value.im * imaginary_scale;
       SENNIT_UNROLL
       for (std::size_t lane = 0; lane < lanes; ++lane) {
-        to[lane][k * step] = re[lane];
-        if (!writes_reals_) to[lane][k * step + 1] = im[lane];
+        to[lane][k * step] = static_cast<Real>(re[lane]);
+        if (!writes_reals_) to[lane][k * step + 1] = static_cast<Real>(im[lane]);
       }
     }
   }
 
   FourierRule rule_;
+  bool is_double_;
   bool has_window_;
   bool reads_reals_;
   bool writes_reals_;
   bool packs_pairs_;  ///< True if a real signal is transformed as a complex one of half its length.
-  Fft<Real> fft_;
-  std::vector<Complex<Real>> roots_;  ///< The twiddle factors that unpack the pairs.
+  Fft fft_;
+  std::vector<Complex<double>> roots_;  ///< The twiddle factors that unpack the pairs.
 };
 
 inline std::unique_ptr<Operation> Fourier::make_kernel(const KernelSite& site) const {
-  if (site.inputs[0].type == DataType::float64)
-    return make_operation<FourierOperation<double>>(rule, site);
-  return make_operation<FourierOperation<float>>(rule, site);
+  return make_operation<FourierOperation>(rule, site);
 }
 
 }  // namespace sennit::detail

@@ -110,11 +110,17 @@ inline Extent scaled_size(std::size_t axis, Extent inputs, double scale, bool ro
       rounds ? std::round(exact) : std::floor(static_cast<double>(static_cast<float>(exact)));
   require_sane_scale(axis, scale, outputs);
   // The usual scales, such as 2 and 0.25, have a formula, since their products are exact in float.
-  const double steps = scale * 64;
-  if (!rounds && steps == std::floor(steps)) {
+  for (int64_t denominator = 1; denominator <= 64 && !rounds; denominator *= 2) {
+    const double steps = scale * static_cast<double>(denominator);
+    if (steps != std::floor(steps)) continue;
     const Extent fine = inputs * static_cast<int64_t>(steps);
-    if (fine <= 1 << 24) return fine / 64;
+    if (fine <= 1 << 24) return fine / denominator;
   }
+  // So has the float nearest to 1 / n, unless it is so low that a whole product may round down.
+  const double divisor = std::round(1 / scale);
+  const double error = scale * divisor - 1;
+  if (!rounds && error > -0x1p-25 && error < 0x1p-24 && inputs <= 1 << 22)
+    return inputs / static_cast<int64_t>(divisor);
   static_cast<void>(inputs.pinned());
   return static_cast<int64_t>(outputs);
 }

@@ -122,7 +122,9 @@ inline constexpr Operator HammingWindow{
     .name = "HammingWindow",
     .rule = rules::hamming_window,
     .attributes = extended(cosine_window_attributes, {{"alpha"}, {"beta"}}),
-    .takes_halves = true};
+    .takes_halves = true,
+    .note =
+        "alpha and beta are 25/46 and 21/46 by default, but 0.54 and 0.46 in files of opset 29"};
 inline constexpr Operator BlackmanWindow{.name = "BlackmanWindow",
                                          .rule = rules::blackman_window,
                                          .attributes = cosine_window_attributes,

@@ -48,6 +48,7 @@ inline bool takes_weights(const GraphNode& node, std::size_t input) {
   if (has_op(node, {"LSTM", "GRU", "RNN"})) return (input >= 1 && input <= 3) || input == 7;
   if (node.op == "sennit.Recurrent") return input >= 1 && input <= 5;
   if (node.op == "Gather") return input == 0;
+  if (node.op == "DeformConv") return input == 1 || input == 3;
   return (input == 1 || input == 2) &&
          has_op(node, {"Conv", "ConvTranspose", "PRelu", "BatchNormalization", "LayerNormalization",
                        "InstanceNormalization", "GroupNormalization"});
