@@ -236,6 +236,31 @@ TEST_CASE("each vector kernel matches its definition, and a missing one is refus
   }
 }
 
+TEST_CASE("the vector sine and cosine hold for angles of every size, and near their zeros",
+          "[kernels]") {
+  const Isa isa = GENERATE(from_range(supported_isas()));
+  std::vector<float> x{0, std::numeric_limits<float>::infinity()};
+  for (int i = -1000; i < 12000; ++i) {
+    x.push_back(static_cast<float>((i % 2 == 0 ? 1 : -1) * std::exp2(i / 100.0)));
+    x.push_back(static_cast<float>(i * i % 700000) * 1.57079633F);
+  }
+  for (const Function function : {Function::sin, Function::cos}) {
+    std::vector<float> y(x.size());
+    op_kernels(detail::ThisBuild{}, isa)
+        .map({function}, {1, std::ssize(x), {}, {}, {1, 1, 1, 1}},
+             {y.data(), x.data(), x.data(), x.data()});
+    CHECK(y[0] == (function == Function::sin ? 0.0F : 1.0F));
+    CHECK(std::isnan(y[1]));
+    int wrong = 0;
+    for (std::size_t i = 2; i < x.size(); ++i) {
+      const double expected = definition(function, static_cast<double>(x[i]), 0, 0);
+      const double error = std::abs(static_cast<double>(y[i]) - expected);
+      wrong += error <= 1e-6 * std::abs(expected) + 1e-9 ? 0 : 1;
+    }
+    CHECK(wrong == 0);
+  }
+}
+
 /// Checks the formulas in float32 that a GPU's kernels compile for the functions with `Form`.
 template <Trait Form>
 void check_gpu_formulas() {

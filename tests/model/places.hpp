@@ -95,8 +95,8 @@ struct NodeCase {
   std::vector<Table> outputs;
 };
 
-/// Runs three cases through one model, so that its plans are bound to other shapes. A team must give
-/// the same bits as one thread.
+/// Runs three cases through one model, so that its plans are bound to other shapes. A team must
+/// give the same bits as one thread.
 inline void require_cases(const std::string& op, const Attributes& attributes,
                           const std::function<NodeCase()>& make_case) {
   Context team{ThreadPool{3}};

@@ -58,25 +58,33 @@ TEST_CASE("GridSample follows its definition in each mode", "[model]") {
   for (const char* mode : {"nearest", "linear", "cubic"}) {
     for (const char* padding : {"zeros", "border", "reflection"}) {
       for (const Shape& form : std::vector<Shape>{{2, 0}, {2, 1}, {1, 1}, {3, 0}}) {
-const int64_t rank = form[0];
-const int64_t aligns = form[1];
+        const int64_t rank = form[0];
+        const int64_t aligns = form[1];
         CAPTURE(mode, padding, rank, aligns);
         Random random{++seed};
         const Sampler sampler{mode, padding, aligns == 1};
-        const Attributes attributes{{"mode", mode}, {"padding_mode", padding}, {"align_corners", aligns}};
+        const Attributes attributes{
+            {"mode", mode}, {"padding_mode", padding}, {"align_corners", aligns}};
         require_cases("GridSample", attributes, [&] {
-          const Shape planes{random.between(1, 2), rank == 3 ? random.pick({1, 4}) : random.pick({3, 17})};
+          const Shape planes{random.between(1, 2),
+                             rank == 3 ? random.pick({1, 4}) : random.pick({3, 17})};
           const Shape image = random_counts(to_size(rank), 1, 6, random);
-          const Shape points = rank == 1 ? Shape{random.pick({2, 300})} : random_counts(to_size(rank), 1, 3, random);
+          const Shape points =
+              rank == 1 ? Shape{random.pick({2, 300})} : random_counts(to_size(rank), 1, 3, random);
           const Tensor input = random_reals(type_for(seed), chained(planes, image), random);
-          const Tensor grid = random_reals(type_for(seed), chained(chained({planes[0]}, points), {rank}), random, random.pick<double>({1, 4}));
+          const Tensor grid =
+              random_reals(type_for(seed), chained(chained({planes[0]}, points), {rank}), random,
+                           random.pick<double>({1, 4}));
           const Table x{input};
           const Table g{grid};
           Table y{chained(planes, points)};
           for (const Shape& place : places_of(y.shape)) {
             Reals point;
             for (const int64_t extent : image) {
-              const double unit = (g(chained(chained({place[0]}, {place.begin() + 2, place.end()}), {rank - 1 - std::ssize(point)})) + 1) / 2;
+              const double unit = (g(chained(chained({place[0]}, {place.begin() + 2, place.end()}),
+                                             {rank - 1 - std::ssize(point)})) +
+                                   1) /
+                                  2;
               point.push_back(aligns == 1 ? unit * real(extent - 1) : unit * real(extent) - 0.5);
             }
             y.add(place, sampler.at(x, {place[0], place[1]}, point));
@@ -91,8 +99,9 @@ const int64_t aligns = form[1];
 TEST_CASE("GridSample takes ties, huge coordinates and NaN, and checks its grid", "[model]") {
   const Tensor row{Floats{1, 2, 3}, {1, 1, 3}};
   const auto sampled = [&](const Floats& points, const char* mode, const char* padding) {
-    return floats_of(output_of_node("GridSample", {row, {points, {1, std::ssize(points), 1}}},
-                                    {{"mode", mode}, {"padding_mode", padding}, {"align_corners", 1}}));
+    return floats_of(
+        output_of_node("GridSample", {row, {points, {1, std::ssize(points), 1}}},
+                       {{"mode", mode}, {"padding_mode", padding}, {"align_corners", 1}}));
   };
   const float infinity = std::numeric_limits<float>::infinity();
   CHECK(sampled({-0.5, 0.5}, "nearest", "zeros") == Floats{1, 3});
@@ -101,8 +110,10 @@ TEST_CASE("GridSample takes ties, huge coordinates and NaN, and checks its grid"
   for (const char* padding : {"zeros", "border", "reflection"})
     CHECK(std::isnan(sampled({not_a_number}, "cubic", padding)[0]));
   CHECK(sampled({}, "linear", "zeros").empty());
-  CHECK_REFUSED(output_of_node("GridSample", {row, {Floats(2), {1, 1, 2}}}), "grid", "1 coordinates");
-  CHECK_REFUSED(output_of_node("GridSample", {{Floats{}, {1, 1, 0}}, {Floats(1), {1, 1, 1}}}), "no pixels");
+  CHECK_REFUSED(output_of_node("GridSample", {row, {Floats(2), {1, 1, 2}}}), "grid",
+                "1 coordinates");
+  CHECK_REFUSED(output_of_node("GridSample", {{Floats{}, {1, 1, 0}}, {Floats(1), {1, 1, 1}}}),
+                "no pixels");
 }
 
 TEST_CASE("AffineGrid transforms each pixel's coordinates", "[model]") {
@@ -134,12 +145,19 @@ TEST_CASE("DeformConv convolves the masked samples at its offsets", "[model]") {
     Random random{seed};
     const int64_t groups = 1 + seed % 2;
     const int64_t offset_groups = int64_t{1} << seed / 2;
-    const Attributes attributes{{"group", groups}, {"offset_group", offset_groups}, {"strides", {1, 2}}, {"dilations", {2, 1}}, {"pads", {1, 0, 1, 0}}};
+    const Attributes attributes{{"group", groups},
+                                {"offset_group", offset_groups},
+                                {"strides", {1, 2}},
+                                {"dilations", {2, 1}},
+                                {"pads", {1, 0, 1, 0}}};
     require_cases("DeformConv", attributes, [&] {
       Table y{Shape{random.between(1, 2), 2, random.between(2, 3), random.between(1, 3)}};
-      const auto reals = [&](const Shape& shape) { return random_reals(type_for(seed), shape, random, 2); };
+      const auto reals = [&](const Shape& shape) {
+        return random_reals(type_for(seed), shape, random, 2);
+      };
       const Shape& to = y.shape;
-      const std::vector inputs{reals({to[0], 4, to[2], 2 * to[3] + 1}), reals({2, 4 / groups, 2, 3}),
+      const std::vector inputs{reals({to[0], 4, to[2], 2 * to[3] + 1}),
+                               reals({2, 4 / groups, 2, 3}),
                                reals({to[0], 12 * offset_groups, to[2], to[3]}), reals({2}),
                                reals({to[0], 6 * offset_groups, to[2], to[3]})};
       const Table x{inputs[0]};
@@ -153,7 +171,8 @@ TEST_CASE("DeformConv convolves the masked samples at its offsets", "[model]") {
           const int64_t tap = channel / (4 / offset_groups) * 6 + 3 * k[1] + k[2];
           const Reals point{real(p[2] + 2 * k[1] - 1) + offsets({p[0], 2 * tap, p[2], p[3]}),
                             real(2 * p[3] + k[2]) + offsets({p[0], 2 * tap + 1, p[2], p[3]})};
-          y.add(p, w(chained({p[1]}, k)) * mask({p[0], tap, p[2], p[3]}) * Sampler{}.at(x, {p[0], channel}, point));
+          y.add(p, w(chained({p[1]}, k)) * mask({p[0], tap, p[2], p[3]}) *
+                       Sampler{}.at(x, {p[0], channel}, point));
         }
       }
       return NodeCase{inputs, {y}};
@@ -164,7 +183,8 @@ TEST_CASE("DeformConv convolves the masked samples at its offsets", "[model]") {
 /// Returns the coordinates of `RoiAlign`'s samples in one of two bins along an axis.
 Reals samples_of_bin(double start, double end, int64_t bin, int64_t ratio, bool half_pixel) {
   const double size = (half_pixel ? end - start : std::max(end - start, 1.0)) / 2;
-  Reals samples(ratio > 0 ? to_size(ratio) : static_cast<std::size_t>(std::max(std::ceil(size), 0.0)));
+  Reals samples(ratio > 0 ? to_size(ratio)
+                          : static_cast<std::size_t>(std::max(std::ceil(size), 0.0)));
   for (std::size_t i = 0; i < samples.size(); ++i) {
     const double part = (static_cast<double>(i) + 0.5) / real(std::ssize(samples));
     samples[i] = start - (half_pixel ? 0.5 : 0) + (real(bin) + part) * size;
@@ -178,25 +198,33 @@ TEST_CASE("RoiAlign averages samples, in boxes that may be reversed or reach out
     Random random{seed};
     const bool half_pixel = seed % 2 == 0;
     const int64_t ratio = seed / 2;
-    const Attributes attributes{{"output_height", 2}, {"output_width", 2}, {"sampling_ratio", ratio}, {"spatial_scale", 0.5},
+    const Attributes attributes{
+        {"output_height", 2},
+        {"output_width", 2},
+        {"sampling_ratio", ratio},
+        {"spatial_scale", 0.5},
         {"coordinate_transformation_mode", half_pixel ? "half_pixel" : "output_half_pixel"}};
     require_cases("RoiAlign", attributes, [&] {
       const int64_t regions = random.pick({0, 5, 8});
       const Shape from{2, random.pick({1, 5}), random.between(1, 9), random.between(1, 9)};
-      const std::vector inputs{random_reals(type_for(seed), from, random),
-                               random_reals(type_for(seed), {regions, 4}, random, random.pick<double>({12, 40})),
-                               random_whole_numbers(DataType::int64, {regions}, 0, 1, random)};
+      const std::vector inputs{
+          random_reals(type_for(seed), from, random),
+          random_reals(type_for(seed), {regions, 4}, random, random.pick<double>({12, 40})),
+          random_whole_numbers(DataType::int64, {regions}, 0, 1, random)};
       const Table x{inputs[0]};
       const Table boxes{inputs[1]};
       Table y{Shape{regions, from[1], 2, 2}};
       for (const Shape& p : places_of(y.shape)) {
-        const Reals rows = samples_of_bin(boxes({p[0], 1}) / 2, boxes({p[0], 3}) / 2, p[2], ratio, half_pixel);
-        const Reals columns = samples_of_bin(boxes({p[0], 0}) / 2, boxes({p[0], 2}) / 2, p[3], ratio, half_pixel);
+        const Reals rows =
+            samples_of_bin(boxes({p[0], 1}) / 2, boxes({p[0], 3}) / 2, p[2], ratio, half_pixel);
+        const Reals columns =
+            samples_of_bin(boxes({p[0], 0}) / 2, boxes({p[0], 2}) / 2, p[3], ratio, half_pixel);
         const Shape plane{inputs[2].values<int64_t>()[to_size(p[0])], p[1]};
         for (const double row : rows) {
           for (const double column : columns) {
             if (row < -1 || row > real(from[2]) || column < -1 || column > real(from[3])) continue;
-            y.add(p, Sampler{"linear", "border"}.at(x, plane, {row, column}) / real(std::ssize(rows) * std::ssize(columns)));
+            y.add(p, Sampler{"linear", "border"}.at(x, plane, {row, column}) /
+                         real(std::ssize(rows) * std::ssize(columns)));
           }
         }
       }
@@ -208,9 +236,11 @@ TEST_CASE("RoiAlign averages samples, in boxes that may be reversed or reach out
 TEST_CASE("the regions' maxima are as ONNX defines them, and bad regions are refused", "[model]") {
   const Tensor x{Floats{-1, -2, 3, -4, -5, 8, 6, -7}, {1, 1, 2, 4}};
   const Tensor regions{Floats{0, 0, 0, 3, 1, 0, 0.4F, 0, 1.4F, 0, 0, 5, 0, 9, 1}, {3, 5}};
-  CHECK(floats_of(output_of_node("MaxRoiPool", {x, regions}, {{"pooled_shape", {1, 2}}})) == Floats{8, 6, -1, -2, 0, 0});
+  CHECK(floats_of(output_of_node("MaxRoiPool", {x, regions}, {{"pooled_shape", {1, 2}}})) ==
+        Floats{8, 6, -1, -2, 0, 0});
   const auto aligned = [&](const Floats& box, int64_t image, const char* mode) {
-    return floats_of(output_of_node("RoiAlign", {x, {box, {1, 4}}, list_of({image})}, {{"mode", mode}}));
+    return floats_of(
+        output_of_node("RoiAlign", {x, {box, {1, 4}}, list_of({image})}, {{"mode", mode}}));
   };
   // The one sample lies amid four pixels, and the largest of their terms counts.
   CHECK(aligned({1.5, 0.5, 2.5, 1.5}, 0, "max") == Floats{2});

@@ -68,10 +68,12 @@ NodeCase convolution_case(const Window& window, const Tensor& weights, int64_t g
   const std::vector<Shape> taps = places_of(window.kernel);
   for (const Shape& place : places_of(small)) {
     for (std::size_t tap = 0; tap < taps.size(); ++tap) {
-      Shape pixel = chained({place[0], 0}, window.pixel({place.begin() + 2, place.end()}, taps[tap]));
+      Shape pixel =
+          chained({place[0], 0}, window.pixel({place.begin() + 2, place.end()}, taps[tap]));
       for (int64_t channel = 0; channel < w.shape[1]; ++channel) {
         pixel[1] = place[1] / (w.shape[0] / groups) * w.shape[1] + channel;
-        const double weight = w.values[to_size(place[1] * w.shape[1] + channel) * taps.size() + tap];
+        const double weight =
+            w.values[to_size(place[1] * w.shape[1] + channel) * taps.size() + tap];
         y.add(transposed ? pixel : place, weight * x(transposed ? place : pixel));
       }
     }
@@ -94,7 +96,8 @@ TEST_CASE("convolutions of volumes, and those in float64, follow their definitio
     }
     const int64_t groups = random.pick({1, 1, 2});
     const Tensor weights = random_reals(
-        type, chained({groups * random.between(1, 2), random.pick({1, 3, 16})}, window.kernel), random);
+        type, chained({groups * random.between(1, 2), random.pick({1, 3, 16})}, window.kernel),
+        random);
     Attributes attributes = window.attributes();
     attributes.set({"group", groups});
     const char* op = transposed ? "ConvTranspose" : "Conv";
@@ -136,9 +139,9 @@ TEST_CASE("MaxPool gives each window's maximum, and the first place that has it"
           if (x.offset_of(from) < 0 || x(from) <= maxima.values[index]) continue;
           maxima.values[index] = x(from);
           indices.values[index] = static_cast<double>(
-              is_column_major
-                  ? reversed.offset_of(chained({place[0], place[1]}, {pixel.rbegin(), pixel.rend()}))
-                  : x.offset_of(from));
+              is_column_major ? reversed.offset_of(
+                                    chained({place[0], place[1]}, {pixel.rbegin(), pixel.rend()}))
+                              : x.offset_of(from));
         }
       }
       return NodeCase{{input}, {maxima, indices}};
@@ -151,7 +154,8 @@ TEST_CASE("Col2Im adds up overlapping patches", "[model]") {
     CAPTURE(seed);
     Random random{seed};
     const Window window{to_size(1 + seed % 3), random};
-    const DataType type = std::array{DataType::float32, DataType::float64, DataType::int32}[to_size(seed / 3)];
+    const DataType type =
+        std::array{DataType::float32, DataType::float64, DataType::int32}[to_size(seed / 3)];
     require_cases("Col2Im", window.attributes(), [&] {
       const Shape positions = random_counts(window.kernel.size(), 2, 3, random);
       const Shape image = window.image_for(positions);
@@ -170,7 +174,8 @@ TEST_CASE("Col2Im adds up overlapping patches", "[model]") {
       return NodeCase{{input, list_of(image), list_of(window.kernel)}, {y}};
     });
   }
-  CHECK_REFUSED(run_node("Col2Im", {{Floats(8), {1, 2, 4}}, list_of({4}), list_of({2})}), "3 columns");
+  CHECK_REFUSED(run_node("Col2Im", {{Floats(8), {1, 2, 4}}, list_of({4}), list_of({2})}),
+                "3 columns");
 }
 
 TEST_CASE("MaxUnpool puts values at their indices, which count in its output", "[model]") {
@@ -181,7 +186,8 @@ TEST_CASE("MaxUnpool puts values at their indices, which count in its output", "
   Floats sparse(9000);
   sparse[8999] = 1;
   sparse[4500] = 2;
-  CHECK(floats_of(output_of_node("MaxUnpool", {x, at({8999, 4500}), list_of({1, 1, 9000})}, window)) == sparse);
+  CHECK(floats_of(output_of_node("MaxUnpool", {x, at({8999, 4500}), list_of({1, 1, 9000})},
+                                 window)) == sparse);
   CHECK_REFUSED(output_of_node("MaxUnpool", {x, at({0, 4})}, window), "index 1 is 4", "0 to 3");
   CHECK_REFUSED(output_of_node("MaxUnpool", {x, at({-1, 0})}, window), "index 0 is -1");
 }
@@ -205,22 +211,32 @@ TEST_CASE("CenterCropPad leaves an odd value at the end", "[model]") {
 /// Returns a model that resizes a list of values.
 Model resizer(DataType type, float scale, const Attributes& attributes = {}) {
   Graph graph;
-  graph.output(graph.add("Resize", {graph.input("x", type, Shape{-1}), {}, graph.constant({Floats{scale}, {1}})}, attributes));
+  graph.output(graph.add(
+      "Resize", {graph.input("x", type, Shape{-1}), {}, graph.constant({Floats{scale}, {1}})},
+      attributes));
   return Model{std::move(graph)};
 }
 
-TEST_CASE("Resize copies integers exactly, and rounds and saturates those that it interpolates", "[model]") {
+TEST_CASE("Resize copies integers exactly, and rounds and saturates those that it interpolates",
+          "[model]") {
   Context context;
   const int64_t large = (int64_t{1} << 60) + 1;
-  CHECK(resizer(DataType::int64, 2).run(context, {list_of({-large, large})})[0] == list_of({-large, -large, large, large}));
+  CHECK(resizer(DataType::int64, 2).run(context, {list_of({-large, large})})[0] ==
+        list_of({-large, -large, large, large}));
   const Tensor edge = tensor_of(DataType::uint8, {0, 255}, {2});
-  CHECK(reals_of(resizer(DataType::uint8, 2, {{"mode", "linear"}}).run(context, {edge})[0]) == Reals{0, 64, 191, 255});
-  CHECK(reals_of(resizer(DataType::uint8, 2, {{"mode", "cubic"}}).run(context, {edge})[0]) == Reals{0, 58, 197, 255});
-  const Model corners = resizer(DataType::float64, 0.6F, {{"mode", "linear"}, {"coordinate_transformation_mode", "align_corners"}});
-  CHECK(reals_of(corners.run(context, {tensor_of(DataType::float64, {0.1, 2, 3, 0.4}, {4})})[0]) == Reals{0.1, 0.4});
+  CHECK(reals_of(resizer(DataType::uint8, 2, {{"mode", "linear"}}).run(context, {edge})[0]) ==
+        Reals{0, 64, 191, 255});
+  CHECK(reals_of(resizer(DataType::uint8, 2, {{"mode", "cubic"}}).run(context, {edge})[0]) ==
+        Reals{0, 58, 197, 255});
+  const Model corners =
+      resizer(DataType::float64, 0.6F,
+              {{"mode", "linear"}, {"coordinate_transformation_mode", "align_corners"}});
+  CHECK(reals_of(corners.run(context, {tensor_of(DataType::float64, {0.1, 2, 3, 0.4}, {4})})[0]) ==
+        Reals{0.1, 0.4});
 }
 
-TEST_CASE("Resize's size is the float product of its scale, rounded down, for every length", "[model]") {
+TEST_CASE("Resize's size is the float product of its scale, rounded down, for every length",
+          "[model]") {
   Context context;
   // The float nearest to 1/41 is so low that its product with 41 is under 1.
   for (const float scale : {300.0F, 0.375F, 1 / 300.0F, 1 / 3.0F, 1 / 41.0F, 1 / 25.0F}) {

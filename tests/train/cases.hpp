@@ -202,7 +202,9 @@ inline void add_layer_cases(Cases& all) {
 inline void add_vision_cases(Cases& all) {
   for (const std::int64_t channels : {2, 16}) {
     add_case(all, "Conv of a volume, with channels: " + std::to_string(channels), [&](Net& n) {
-      return n("Conv", {n.parameter({2, channels, 4, 3, 3}), n.parameter({3, channels, 3, 2, 2}), n.parameter({3})},
+      return n("Conv",
+               {n.parameter({2, channels, 4, 3, 3}), n.parameter({3, channels, 3, 2, 2}),
+                n.parameter({3})},
                {{"strides", {2, 1, 1}}, {"pads", {1, 0, 1, 1, 1, 0}}});
     });
   }
@@ -213,7 +215,8 @@ inline void add_vision_cases(Cases& all) {
   for (const std::string mode : {"linear", "cubic"}) {
     // No point lies within a difference's step of a pixel's centre.
     add_case(all, "GridSample, " + mode, [&](Net& n) {
-      return n("GridSample", {n.parameter({2, mode == "linear" ? 5 : 1, 2, 2}), n.parameter({2, 2, 3, 2})},
+      return n("GridSample",
+               {n.parameter({2, mode == "linear" ? 5 : 1, 2, 2}), n.parameter({2, 2, 3, 2})},
                {{"mode", mode}, {"padding_mode", mode == "linear" ? "zeros" : "reflection"}});
     });
   }
@@ -221,14 +224,17 @@ inline void add_vision_cases(Cases& all) {
     return n("AffineGrid", {n.parameter({2, 2, 3}), n.list({2, 1, 3, 4})});
   });
   add_case(all, "DeformConv", [](Net& n) {
-    return n("DeformConv", {n.parameter({1, 2, 3, 3}), n.parameter({2, 2, 2, 2}), n.parameter({1, 8, 2, 2}), n.parameter({2}), n.parameter({1, 4, 2, 2})});
+    return n("DeformConv",
+             {n.parameter({1, 2, 3, 3}), n.parameter({2, 2, 2, 2}), n.parameter({1, 8, 2, 2}),
+              n.parameter({2}), n.parameter({1, 4, 2, 2})});
   });
   add_case(all, "Col2Im", [](Net& n) {
     return n("Col2Im", {n.parameter({1, 8, 4}), n.list({3, 3}), n.list({2, 2})});
   });
   add_case(all, "MaxUnpool at MaxPool's indices", [](Net& n) {
     const Attributes window{{"kernel_shape", {2, 2}}, {"strides", {2, 2}}};
-    return n("MaxUnpool", n.graph.add_many(2, "MaxPool", {n.parameter({1, 2, 4, 4})}, window), window);
+    return n("MaxUnpool", n.graph.add_many(2, "MaxPool", {n.parameter({1, 2, 4, 4})}, window),
+             window);
   });
 }
 
@@ -391,9 +397,9 @@ inline void add_composed_cases(Cases& all) {
 
 inline Cases gradient_cases() {
   Cases all;
-  for (const auto add :
-       {add_elementwise_cases, add_movement_cases, add_layer_cases, add_vision_cases, add_recurrent_cases,
-        add_loss_cases, add_indexing_cases, add_inverse_and_hyperbolic_cases, add_composed_cases})
+  for (const auto add : {add_elementwise_cases, add_movement_cases, add_layer_cases,
+                         add_vision_cases, add_recurrent_cases, add_loss_cases, add_indexing_cases,
+                         add_inverse_and_hyperbolic_cases, add_composed_cases})
     add(all);
   return all;
 }

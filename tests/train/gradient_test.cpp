@@ -107,7 +107,9 @@ TEST_CASE("an operator without a gradient is refused by name", "[train]") {
   spectrum.finish({spectrum("DFT", {spectrum.parameter({1, 4, 1})})});
   CHECK_REFUSED(spectrum.gradients(context), "(DFT)", "gradient");
   Net regions;
-  regions.finish({regions("RoiAlign", {regions.parameter({1, 1, 2, 2}), regions.input({Floats{0, 0, 1, 1}, {1, 4}}), regions.list({0})})});
+  regions.finish(
+      {regions("RoiAlign", {regions.parameter({1, 1, 2, 2}),
+                            regions.input({Floats{0, 0, 1, 1}, {1, 4}}), regions.list({0})})});
   CHECK_REFUSED(regions.gradients(context), "(RoiAlign)", "gradient");
 }
 

@@ -10,6 +10,7 @@
 
 #include <sennit/core/strided.hpp>
 #include <sennit/ops/tap_rows.hpp>
+#include <sennit/simd/target.hpp>
 
 namespace sennit::detail {
 
@@ -47,8 +48,7 @@ class SampleTaps {
     for (std::size_t i = 0; i < rank_; step *= axes_[i++].extent) {
       const int64_t extent = pixels[rank_ - 1 - i];
       const bool to_edges = rule.coordinates == SamplingRule::Coordinates::edges;
-      axes_[i] = {extent, step, static_cast<Real>(extent - 1),
-                  static_cast<Real>(to_edges ? extent : extent - 1) / 2,
+      axes_[i] = {extent, step, static_cast<Real>(to_edges ? extent : extent - 1) / 2,
                   static_cast<Real>(to_edges ? 0.5 : 0)};
     }
   }
@@ -56,8 +56,8 @@ class SampleTaps {
   [[nodiscard]] int64_t rank() const { return static_cast<int64_t>(rank_); }
 
   /// Adds the taps of a point's value. A coordinate that is NaN gives NaN.
-  void add(const Real* point, TapList<Real>& taps) const {
-    if (rank_ == 2 && rule_.mode == SamplingRule::Mode::linear && add_inner(point, taps)) return;
+  SENNIT_INLINE void add(const Real* point, TapList<Real>& taps) const {
+    if (rank_ == 2 && rule_.mode == SamplingRule::Mode::linear && add_bilinear(point, taps)) return;
     add_derivative(point, most_axes, taps);
   }
 
@@ -86,11 +86,12 @@ class SampleTaps {
   }
 
  private:
+  static constexpr Real far = 0x1p50;  ///< An index that still converts to an integer.
+
   /// A coordinate g from -1 to 1 lies at the index (g + 1) scale - shift.
   struct Axis {
     int64_t extent;
     int64_t step;
-    Real last;
     Real scale;
     Real shift;
   };
@@ -103,28 +104,47 @@ class SampleTaps {
     return takes_indices() ? coordinate : (coordinate + 1) * axis.scale - axis.shift;
   }
 
-  /// Adds the taps of the usual point, which lies between four pixels. Returns false for any other.
-  bool add_inner(const Real* point, TapList<Real>& taps) const {
-    const Axis& across = axes_[0];
-    const Axis& down = axes_[1];
-    const Real x = index_of(across, point[0]);
-    const Real y = index_of(down, point[1]);
-    const bool is_inner = x >= 0 && x < across.last && y >= 0 && y < down.last;
-    if (!is_inner) return false;
-    const auto column = static_cast<int64_t>(x);
-    const auto row = static_cast<int64_t>(y);
-    const Real right = x - static_cast<Real>(column);
-    const Real below = y - static_cast<Real>(row);
-    const int64_t step = across.step;
-    const int64_t upper = row * down.step + column * step;
-    const int64_t lower = upper + down.step;
-    TapList<Real> four{taps.offsets + taps.count, taps.weights + taps.count};
-    four.add(upper, (1 - below) * (1 - right));
-    four.add(upper + step, (1 - below) * right);
-    four.add(lower, below * (1 - right));
-    four.add(lower + step, below * right);
-    taps.count += 4;
+  /// The two pixels between which an index lies. The offset of a zero outside the image is
+  /// negative.
+  struct Neighbours {
+    int64_t low;
+    int64_t high;
+    Real part;  ///< The weight of `high`.
+  };
+
+  static int64_t floor_of(Real x) {
+    const auto whole = static_cast<int64_t>(x);
+    return static_cast<Real>(whole) > x ? whole - 1 : whole;
+  }
+
+  [[nodiscard]] SENNIT_INLINE Neighbours neighbours_of(const Axis& axis, Real x) const {
+    const int64_t low = floor_of(x);
+    return {offset_of(axis, low), offset_of(axis, low + 1), x - static_cast<Real>(low)};
+  }
+
+  /// Adds the taps of the usual point, which is bilinear. Returns false if it is far away or NaN.
+  SENNIT_INLINE bool add_bilinear(const Real* point, TapList<Real>& taps) const {
+    const Real x = index_of(axes_[0], point[0]);
+    const Real y = index_of(axes_[1], point[1]);
+    const bool is_near = std::abs(x) + std::abs(y) < far;
+    if (!is_near) return false;
+    const Neighbours across = neighbours_of(axes_[0], x);
+    const Neighbours down = neighbours_of(axes_[1], y);
+    TapList<Real> own = taps;  // a copy, which the stores cannot alias
+    const auto add_tap = [&](int64_t row, int64_t column, Real weight) {
+      if (row >= 0 && column >= 0) own.add(row + column, weight);
+    };
+    add_tap(down.low, across.low, (1 - down.part) * (1 - across.part));
+    add_tap(down.low, across.high, (1 - down.part) * across.part);
+    add_tap(down.high, across.low, down.part * (1 - across.part));
+    add_tap(down.high, across.high, down.part * across.part);
+    taps.count = own.count;
     return true;
+  }
+
+  /// Returns the offset of any index along an axis, or a negative number for a zero.
+  [[nodiscard]] SENNIT_INLINE int64_t offset_of(const Axis& axis, int64_t index) const {
+    return (index >= 0 && index < axis.extent ? index : padded(axis, index)) * axis.step;
   }
 
   /// Returns the distance after which an axis's reflections repeat.
@@ -154,7 +174,6 @@ class SampleTaps {
   }
 
   void add_along(const Axis& axis, Real coordinate, bool derivative, TapList<Real>& taps) const {
-    constexpr Real far = 0x1p50;
     Real x = index_of(axis, coordinate);
     if (std::abs(x) > far) {
       x = rule_.padding == SamplingRule::Padding::reflection
@@ -162,20 +181,18 @@ class SampleTaps {
               : std::clamp(x, -far, far);
     }
     if (std::isnan(x)) return taps.add(0, x);
-    auto whole = static_cast<int64_t>(x);
-    if (static_cast<Real>(whole) > x) --whole;
+    int64_t whole = floor_of(x);
     const Real part = x - static_cast<Real>(whole);
     const int64_t count = rule_.taps_per_axis();
     // The nearest pixel is the even one in a tie.
     if (count == 1 && (2 * part > 1 || (2 * part == 1 && whole % 2 != 0))) ++whole;
     const Real slope = takes_indices() ? 1 : axis.scale;
     for (int64_t tap = -((count - 1) / 2); tap <= count / 2; ++tap) {
-      int64_t pixel = whole + tap;
-      if (pixel < 0 || pixel >= axis.extent) pixel = padded(axis, pixel);
-      if (pixel < 0) continue;
+      const int64_t offset = offset_of(axis, whole + tap);
+      if (offset < 0) continue;
       const Real weight =
           weight_at(std::abs(part - static_cast<Real>(tap)), tap == 0 || tap == 1, derivative);
-      taps.add(pixel * axis.step, !derivative ? weight : weight * (tap > 0 ? -slope : slope));
+      taps.add(offset, !derivative ? weight : weight * (tap > 0 ? -slope : slope));
     }
   }
 

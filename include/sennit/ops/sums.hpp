@@ -24,7 +24,8 @@ class VectorSum {
         kept_(output.shape, {inputs[0].strides, inputs.back().strides, output.strides}),
         reduced_(reduced_shape(inputs[0], output), {inputs[0].strides, inputs.back().strides}),
         divisor_(kind == Reduction::mean ? static_cast<double>(reduced_.size()) : 1),
-        by_rows_(reduced_.columns().steps == std::array<int64_t, 2>{1, 1}),
+        by_rows_(reduced_.columns().steps == std::array<int64_t, 2>{1, 1} &&
+                 reduced_.columns().size > 4),
         by_columns_(!by_rows_ && kept_.columns().steps[0] == 1 && kept_.columns().steps[1] == 1) {
     const int64_t terms = std::max<int64_t>(reduced_.size(), 1);
     const int64_t outputs =
@@ -119,7 +120,7 @@ class VectorSum {
   Walk<3> kept_;
   Walk<2> reduced_;
   double divisor_ = 1;
-  bool by_rows_ = false;     ///< True if each output's terms are contiguous.
+  bool by_rows_ = false;     ///< True if each output's terms are contiguous, and more than a few.
   bool by_columns_ = false;  ///< True if the terms of neighbouring outputs are contiguous instead.
   int64_t parts_ = 1;
 };

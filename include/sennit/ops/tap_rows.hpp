@@ -49,8 +49,26 @@ struct TapRow {
   const TapList<Real>* vertical = nullptr;
 };
 
+/// Computes the sums of a row with one channel, and no vertical taps. The four taps of a bilinear
+/// sample take less time here than the windows' kernel needs to set up its loops.
+inline void sum_lone_channel(const TapRow<float>& row) {
+  const TapList<float> taps = row.taps;
+  const auto term = [&](int64_t j) { return row.input[taps.offsets[j]] * taps.weights[j]; };
+  float* to = row.output;
+  for (const TapStretch& output : row.outputs) {
+    float sum = 0;
+    int64_t j = output.first_tap;
+    for (; j + 4 <= output.end_tap; j += 4)
+      sum += (term(j) + term(j + 1)) + (term(j + 2) + term(j + 3));
+    for (; j < output.end_tap; ++j) sum += term(j);
+    *to++ = sum;
+  }
+}
+
 /// Computes a row's sums, maxima, or numbers of the largest taps; see `WindowKind`.
 inline void combine_taps(const OpKernels& kernels, WindowKind kind, const TapRow<float>& row) {
+  if (kind == WindowKind::sum && row.channels == 1 && row.vertical == nullptr)
+    return sum_lone_channel(row);
   const int64_t no_offset = 0;
   const float neutral = kind == WindowKind::sum ? 1 : 0;
   const TapList<float>* down = row.vertical;

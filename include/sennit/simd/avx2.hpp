@@ -67,6 +67,7 @@ SENNIT_INLINE Vec permute(Vec value, Indices indices) {
   return _mm256_permutevar8x32_ps(value, indices);
 }
 
+SENNIT_INLINE Vec sqrt_of(Vec value) { return _mm256_sqrt_ps(value); }
 SENNIT_INLINE Vec reciprocal(Vec value) { return 1.0F / value; }
 
 SENNIT_INLINE Vec load_f16(const void* from) {

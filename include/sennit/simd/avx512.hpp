@@ -58,6 +58,7 @@ SENNIT_INLINE Vec permute(Vec value, Indices indices) {
   return _mm512_maskz_permutexvar_ps(all_lanes, indices, value);
 }
 
+SENNIT_INLINE Vec sqrt_of(Vec value) { return _mm512_maskz_sqrt_ps(all_lanes, value); }
 SENNIT_INLINE Vec reciprocal(Vec value) {
   const Vec estimate = _mm512_maskz_rcp14_ps(all_lanes, value);
   return multiply_add(estimate, _mm512_fnmadd_ps(value, estimate, broadcast(1)), estimate);

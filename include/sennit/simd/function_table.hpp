@@ -149,14 +149,14 @@ constexpr FunctionRow find_function_row(Function function) {
     case ceil: return {"ceil", 1, floating};
     case round: return {"round", 1, floating};
     case power: return {"power", 2, floating | integer | device | elementary};
-    case sqrt: return {"sqrt", 1, floating | device};
+    case sqrt: return {"sqrt", 1, kernels};
     case exp: return {"exp", 1, kernels | cell | elementary, 17};
     case expm1: return {"expm1", 1, floating | cell | elementary, 18};
     case log: return {"log", 1, floating | device | cell | elementary, 19};
     case log1p: return {"log1p", 1, floating | elementary};
     case erf: return {"erf", 1, floating | device | elementary};
-    case sin: return {"sin", 1, floating | elementary};
-    case cos: return {"cos", 1, floating | elementary};
+    case sin: return {"sin", 1, floating | vector | elementary};
+    case cos: return {"cos", 1, floating | vector | elementary};
     case tan: return {"tan", 1, floating | elementary};
     case asin: return {"asin", 1, floating | elementary};
     case acos: return {"acos", 1, floating | elementary};

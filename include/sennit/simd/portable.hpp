@@ -92,6 +92,11 @@ SENNIT_INLINE Vec permute(Vec value, Indices indices) {
   return Vec{value[indices[0]], value[indices[1]], value[indices[2]], value[indices[3]]};
 }
 
+SENNIT_INLINE Vec sqrt_of(Vec value) {
+  return Vec{__builtin_sqrtf(value[0]), __builtin_sqrtf(value[1]), __builtin_sqrtf(value[2]),
+             __builtin_sqrtf(value[3])};
+}
+
 /// `1 / value` to about an ulp, for values that are finite and not zero.
 SENNIT_INLINE Vec reciprocal(Vec value) { return 1.0F / value; }
 
