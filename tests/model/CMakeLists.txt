@@ -4,7 +4,8 @@ set(sources branches_test.cpp exactness_test.cpp executor_test.cpp import_test.c
             model_files_test.cpp custom_test.cpp fusions_test.cpp rebinding_test.cpp
             session_test.cpp weights_test.cpp
             definitions_test.cpp indexing_test.cpp number_types_test.cpp random_test.cpp
-            control_flow_test.cpp data_shapes_test.cpp onnx_features_test.cpp every_operator_test.cpp)
+            control_flow_test.cpp data_shapes_test.cpp onnx_features_test.cpp every_operator_test.cpp
+            sampling_test.cpp signal_test.cpp volumes_test.cpp)
 sennit_add_test(model_tests SOURCES ${sources} LIBRARIES sennit::precompiled NEEDS bf16)
 set_target_properties(model_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 

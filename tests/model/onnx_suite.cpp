@@ -35,11 +35,15 @@ const std::vector<std::pair<std::regex, std::string>> reasons{
     {std::regex{R"(\((ai\.onnx\.[\w.]+|TfIdfVectorizer|ImageDecoder)\b)"},
      "an operator on other things than numbers, or for training"},
     {std::regex{R"(\((\w*[qQ]uantize\w*|QLinear\w+|\w+Integer)\b)"}, "a quantised operator"},
-    {std::regex{R"(with opset [1-5],)"}, "an opset before 6"},
-    {std::regex{"align_corners with a scale"}, "a Resize on which ONNX and ONNX Runtime disagree"}};
+    {std::regex{R"(with opset [1-5],)"}, "an opset before 6"}};
 
-/// Tests that run, but whose expected values follow from more than the model and its inputs.
+/// Tests that run, but whose expected values we do not give. The list still holds a test to its
+/// values in those versions of ONNX where it passes.
 const std::vector<std::pair<std::regex, std::string>> incomparable{
+    {std::regex{"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True|"
+                "test_resize_downsample_scales_(linear|cubic)_align_corners|"
+                "test_maxunpool_export_with_output_shape"},
+     "ONNX's releases expect different values"},
     {std::regex{"test_bernoulli.*"}, "it expects NumPy's unseeded noise"},
     {std::regex{"test_attention_4d_causal_fp16_expanded"}, "it rounds to float16 after each step"}};
 

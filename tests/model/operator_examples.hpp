@@ -168,6 +168,8 @@ inline std::vector<OperatorExample> operator_examples() {
        {tokens, tokens, tokens},
        {{"q_num_heads", 1}, {"kv_num_heads", 1}, {"update_rule", "linear"}}},
       {{"CausalConvWithState"}, {tokens, {4, 1, 2}}},
+      {{"Pack"}, {matrix}, {{"bits", 2}}},
+      {{"Unpack"}, {matrix, one(4)}, {{"bits", 8}}},
       {{"GroupedMatMul"}, {matrix, tokens, zeros({4, 1})}},
   };
 }
