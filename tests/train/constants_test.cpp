@@ -201,6 +201,16 @@ TEST_CASE("an exporter's stand-ins for a norm's parameters stay", "[train][impor
   require_constants(n, y, {"val_3", "val_7"});
 }
 
+TEST_CASE("an RMS norm and an Einsum train their weights, but not a vector of frequencies",
+          "[train][imported]") {
+  FileNet n{{3, 4}};
+  Value y = n("RMSNormalization", {n.x, n.tensor("scale", {4})});
+  y = n("Einsum", {y, n.tensor("kernel", {4, 5})}, {{"equation", "bi,ij->bj"}});
+  y = n("Add", {y, n.tensor("bias", {5})});
+  y = n("Einsum", {y, n.tensor("frequencies", {2})}, {{"equation", "bj,f->bjf"}});
+  require_constants(n, y, {"frequencies"});
+}
+
 TEST_CASE("a group norm of one channel trains its scale and its bias", "[train][imported]") {
   FileNet n{{2, 1, 2, 2}};
   Value y = n("InstanceNormalization", {n("Reshape", {n.x, n.list({0, 1, -1})}),

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <limits>
 
 #include "support/rnn_cells.hpp"
 #include "train/cases.hpp"
@@ -50,6 +51,38 @@ TEST_CASE("so does that of a user's own cell", "[train]") {
   Cases all;
   add_recurrent_case(all, "late", LateCell{}, {9, 5, 2});
   require_differences(all[0].second, 0x1p-7F, 3e-3);
+}
+
+TEST_CASE("so do those of the operators of transformers", "[train]") {
+  Cases all;
+  add_case(all, "Attention, with a fully masked row", [](Net& n) {
+    constexpr float masked = -std::numeric_limits<float>::infinity();
+    const Value mask = n.graph.constant({Floats{masked, 0, 0, 0, masked, 1, 0, 0, 0}, {3, 3}});
+    return n("Attention",
+             {n.parameter({1, 4, 3, 2}), n.parameter({1, 2, 3, 2}), n.parameter({1, 2, 3, 5}),
+              n("Add", {mask, n.parameter({3, 3})})},
+             {{"is_causal", 1}, {"softcap", 2.0}});
+  });
+  for (const int interleaved : {0, 1}) {
+    add_case(all, "RotaryEmbedding", [&](Net& n) {
+      return n("RotaryEmbedding",
+               {n.parameter({1, 2, 3, 6}), n.parameter({4, 2}), n.parameter({4, 2}),
+                n.input({Ints{3, 0, 3}, {1, 3}})},
+               {{"interleaved", interleaved}, {"rotary_embedding_dim", 4}});
+    });
+  }
+  add_case(all, "RMSNormalization and SwiGLU", [](Net& n) {
+    return n("SwiGLU",
+             {n("RMSNormalization", {n.parameter({3, 7}), n.parameter({7})}), n.parameter({3, 7})});
+  });
+  add_case(all, "Einsum", [](Net& n) {
+    return n("Einsum", {n.parameter({2, 3, 4}), n.parameter({2, 4, 5}), n.parameter({5, 5})},
+             {{"equation", "bij,bjk,kk->ib"}});
+  });
+  for (const auto& [name, net] : all) {
+    CAPTURE(name);
+    require_differences(net, 0x1p-7F, 3e-3);
+  }
 }
 
 // These are linear in each parameter, so a long step is exact, and the tolerance can be a model's.

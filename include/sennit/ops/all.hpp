@@ -143,7 +143,7 @@ SENNIT_COMPILED_ONCE std::vector<OperatorFamily> operator_families(ThisBuild /*b
         &ops::MicrosoftEmbedLayerNormalization, &ops::MicrosoftGelu, &ops::MicrosoftBiasGelu,
         &ops::MicrosoftFastGelu, &ops::MicrosoftQuickGelu, &ops::MicrosoftBiasSplitGelu,
         &ops::MicrosoftBiasAdd, &ops::MicrosoftFusedMatMul, &ops::MicrosoftTransposeMatMul,
-        &ops::MicrosoftGemmFastGelu, &ops::MicrosoftFusedGemm}},
+        &ops::MicrosoftGemmFastGelu, &ops::MicrosoftFusedGemm, &ops::MicrosoftFusedConv}},
       {"missing_weights", {&ops::SennitMissingWeights}},
       {"movement",
        {&ops::Transpose, &ops::Slice, &ops::Split, &ops::Concat, &ops::Expand, &ops::Tile,

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include <sennit/ops/bounds_check.hpp>
+#include <sennit/ops/indices.hpp>
 #include <sennit/ops/normalisations.hpp>
 #include <sennit/ops/scaled_attention.hpp>
 
@@ -34,8 +34,9 @@ inline void limit_visible_keys(Site& site, AttentionTask& task, Extent past) {
     if (site.has(4))
       fail({"nonpad_kv_seqlen and past_key are both given, but exclude each other."});
     site.require_shape(6, {batch});
-    task.end_key = site.reshape(
-        bounded_input(site, 6, "nonpad_kv_seqlen", 0, site.extent(task.key, 2)), {batch, 1, 1, 1});
+    const Id lengths = checked_below(site, site.index_input(6), site.extent(task.key, 2) + 1,
+                                     "a value of nonpad_kv_seqlen");
+    task.end_key = site.reshape(lengths, {batch, 1, 1, 1});
     position = map(site, Function::add, position, task.end_key);
   }
   const auto window = [&](const char* name) {
@@ -79,7 +80,7 @@ inline void attention(Site& site) {
   const AttentionResult result = attend(site, task);
   site.give(rank == 3 ? merge_heads(site, result.output) : result.output);
   site.give(task.key);
-  site.give(present_value);
+  site.give(present_value, 2);
   const std::array stages{result.scores, result.capped, result.biased, result.weights};
   site.give(stages[to_size(site.integer("qk_matmul_output_mode", 0))]);
 }

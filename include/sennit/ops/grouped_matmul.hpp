@@ -4,9 +4,9 @@
 // its own experts.
 
 #include <algorithm>
+#include <span>
 #include <string_view>
 
-#include <sennit/ops/bounds_check.hpp>
 #include <sennit/ops/gather.hpp>
 #include <sennit/ops/matmul.hpp>
 
@@ -67,8 +67,7 @@ class GroupedProductKernel {
             memory.take(block_rows * strip_columns)};
   }
 
-  /// Lists the selections in `order`, where those of group g lie from `starts[g]` to `starts[g +
-  /// 1]`.
+  /// Lists the selections by group in `order`. Those of group g begin at `starts[g]`.
   void sort_by_group(const int64_t* groups, int64_t* starts, int64_t* order) const {
     std::fill_n(starts, groups_ + 2, 0);
     for (int64_t i = 0; i < selections_; ++i) ++starts[groups[i] + 2];
@@ -149,7 +148,7 @@ inline void grouped_matmul(Site& site) {
   const Id weights = site.real_input(1, joined({groups}, matrix));
   site.require_same_type(x, weights);
   site.require_shape(2, shape.part(0, 2));
-  const Id chosen = bounded_input(site, 2, "group_indices", 0, groups - 1);
+  const Id chosen = checked_below(site, site.index_input(2), groups, "a group index");
   Id y = no_id;
   if (site.type(x) == DataType::float32 && size_of(shape) > 0 && depth > 0) {
     y = site.emit(GroupedProduct{transposed}, {x, weights, chosen}, {DataType::float32, shape},

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <sennit/math/linear_attention.hpp>
 #include <sennit/ops/conv.hpp>
@@ -211,9 +212,7 @@ inline void causal_conv_with_state(Site& site) {
     y = convolve(site, as_image(site, samples), as_image(site, weights), {1, 1, 1, 1, 0, 0}, along,
                  {shape[1].pinned()});
   }
-  if (site.has(2))
-    y = map(site, Function::add, y,
-            along_channels(site, site.float_input(2, {shape[1]}), site.rank(y)));
+  y = with_bias(site, y);
   if (site.text("activation", "none") != "none") y = map(site, {Function::silu}, y);
   site.give(site.reshape(y, shape));
   site.give(site.slice(samples, 2, shape[2], state[2]));

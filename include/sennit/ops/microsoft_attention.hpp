@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 
 #include <sennit/ops/rotary.hpp>
 #include <sennit/ops/scaled_attention.hpp>
@@ -71,8 +72,15 @@ inline AttentionResult attend_with_masks(Site& site, AttentionTask task, MaskInp
   if (site.has(inputs.padding)) task.bias = bias_of_padding(site, inputs.padding, scores);
   if (site.has(inputs.bias)) task.bias = add_biases(site, task.bias, site.in(inputs.bias));
   // A single query sees all keys, even those that were given as new.
-  if (site.flag("unidirectional") && scores[2] > 1)
+  if (site.flag("unidirectional") && scores[2] > 1) {
+    // With more keys ONNX Runtime lets the last query see them all, which is no causal mask.
+    if (scores[3] - past > scores[2]) {
+      fail(ErrorCode::unsupported, {"there are ", scores[3] - past, " new keys for ", scores[2],
+                                    " queries, but unidirectional allows no more keys than "
+                                    "queries. Give the older ones as the past."});
+    }
     task.end_key = positions_from(site, past + 1, {scores[2], 1});
+  }
   return attend(site, task);
 }
 
@@ -220,12 +228,14 @@ class GroupQueryRule {
         Site::require_count("total_sequence_length", site_.extents(total_sequence_length)[0], 1);
     if (total_ < tokens_)
       fail({"total_sequence_length is ", total_, ", but there are ", tokens_, " new tokens."});
-    is_prompt_ = total_ == tokens_;
     const Id last =
-        bounded_input(site_, seqlens_k, "seqlens_k", is_prompt_ ? 0 : tokens_ - 1, total_ - 1);
+        checked_below(site_, site_.index_input(seqlens_k), total_, "a value of seqlens_k");
     lengths_ = shifted_by(site_, site_.reshape(last, {batch_, 1}), 1);
-    starts_ = is_prompt_ ? site_.filled(0, {DataType::int64, {batch_, 1}})
-                         : shifted_by(site_, lengths_, -tokens_);
+    starts_ =
+        total_ == tokens_
+            ? site_.filled(0, {DataType::int64, {batch_, 1}})
+            : checked_below(site_, shifted_by(site_, lengths_, -tokens_), total_ - tokens_ + 1,
+                            "the length of the past, seqlens_k + 1 less the new tokens,");
     positions_ = map(site_, Function::add, starts_, positions_from(site_, 0, {tokens_}));
   }
 
@@ -274,9 +284,8 @@ class GroupQueryRule {
   Site& site_;
   AttentionTask task_;
   Extent batch_;
-  Extent tokens_;  ///< The number of queries of each item.
-  Extent total_;   ///< The length of the longest item, with its past.
-  bool is_prompt_ = false;
+  Extent tokens_;         ///< The number of queries of each item.
+  Extent total_;          ///< The length of the longest item, with its past.
   Id lengths_ = no_id;    ///< [batch, 1]
   Id starts_ = no_id;     ///< [batch, 1]: the position of each item's first query.
   Id positions_ = no_id;  ///< [batch, tokens]

@@ -5,8 +5,9 @@
 
 #include <algorithm>
 #include <string>
+#include <vector>
 
-#include <sennit/ops/bounds_check.hpp>
+#include <sennit/ops/conv.hpp>
 #include <sennit/ops/gated_units.hpp>
 #include <sennit/ops/gather.hpp>
 #include <sennit/ops/heads.hpp>
@@ -44,8 +45,8 @@ void skip_layer_norm(Site& site) {
       (Simplified ? divide_by_rms : standardise)(site, sum, {site.rank(x) - 1}, fused_norm_epsilon);
   const Id y = times_gamma(site, result.values, 2);
   site.give(Simplified ? y : plus_bias(site, y, 3));
-  site.give(cast_to(site, result.mean, DataType::float32));
-  site.give(cast_to(site, result.inverse_deviation, DataType::float32));
+  site.give_as_typed(cast_to(site, result.mean, DataType::float32));
+  site.give_as_typed(cast_to(site, result.inverse_deviation, DataType::float32));
   site.give(sum);
 }
 
@@ -54,18 +55,19 @@ inline void embed_layer_norm(Site& site) {
   const Extents shape = site.shape(site.in(0));
   for (const std::size_t table : Axes{2, 3}) site.require_rank(table, 2, 2);
   const Extents embedded = joined(shape, {site.extent(site.in(2), 1)});
-  const auto rows = [&](std::size_t table, std::size_t ids, const char* name) {
+  const auto rows = [&](std::size_t table, std::size_t ids, const char* noun) {
     site.require_rank(table, 2, 2);
-    const Id checked = bounded_input(site, ids, name, 0, site.extent(site.in(table), 0) - 1);
+    const Id checked =
+        checked_below(site, site.index_input(ids), site.extent(site.in(table), 0), noun);
     return site.broadcast(gather_along(site, site.real_input(table), checked, 0), embedded);
   };
   const Id places =
       site.has(8)
-          ? rows(3, 8, "position_ids")
+          ? rows(3, 8, "a position")
           : site.broadcast(gather_along(site, site.in(3), positions_from(site, 0, {shape[1]}), 0),
                            embedded);
-  Id sum = map(site, Function::add, rows(2, 0, "input_ids"), places);
-  if (site.has(1) || site.has(4)) sum = map(site, Function::add, sum, rows(4, 1, "segment_ids"));
+  Id sum = map(site, Function::add, rows(2, 0, "a word's id"), places);
+  if (site.has(1) || site.has(4)) sum = map(site, Function::add, sum, rows(4, 1, "a segment's id"));
   site.give(plus_bias(
       site, times_gamma(site, standardise(site, sum, {2}, fused_norm_epsilon).values, 5), 6));
   if (site.has(7)) {
@@ -130,16 +132,24 @@ inline void gemm_fast_gelu(Site& site) {
                 plus_bias(site, multiply_tensors(site, site.real_input(0), site.in(1)), 2)));
 }
 
-/// Returns the function that the attributes of `FusedGemm` name.
+/// Returns the function that the node's `activation` names. Its parameters are in the list
+/// `activation_params`, or else in `activation_alpha` and `activation_beta`.
 inline Map fused_activation(const Site& site) {
   using enum Function;
   const auto name = site.node().attributes.get<std::string>("activation");
-  const auto alpha = [&](float otherwise) { return site.number("activation_alpha", otherwise); };
+  const auto listed = site.node().attributes.get("activation_params", std::vector<float>{});
+  const auto alpha = [&](float otherwise) {
+    return !listed.empty() ? listed[0] : site.number("activation_alpha", otherwise);
+  };
+  const auto beta = [&](float otherwise) {
+    return listed.size() > 1 ? listed[1] : site.number("activation_beta", otherwise);
+  };
+  if (name == "Clip") return {clamp, alpha(-infinity), beta(infinity)};
+  if (name == "HardSwish") return {Function::hard_swish, 1.0F / 6, 0.5F};
   if (name == "Relu") return {clamp, 0, infinity};
   if (name == "LeakyRelu") return {Function::leaky_relu, alpha(0.01F)};
   if (name == "Elu") return {elu, alpha(1), 1};
-  if (name == "HardSigmoid")
-    return {hard_sigmoid, alpha(0.2F), site.number("activation_beta", 0.5F)};
+  if (name == "HardSigmoid") return {hard_sigmoid, alpha(0.2F), beta(0.5F)};
   if (name == "Sigmoid") return {sigmoid};
   if (name == "Softplus") return {softplus};
   if (name == "Softsign") return {softsign};
@@ -151,12 +161,23 @@ inline void fused_gemm(Site& site) {
   site.give(map(site, fused_activation(site), gemm_result(site)));
 }
 
+inline void fused_conv(Site& site) {
+  Site plain = site;
+  conv(plain);
+  Id y = plain.outputs()[0];
+  if (site.has(3)) y = map(site, Function::add, y, site.real_input(3, site.shape(y)));
+  site.give(site.given("activation") ? map(site, fused_activation(site), y) : y);
+}
+
 }  // namespace sennit::detail::rules
 
 namespace sennit::detail::operators {
 
-inline constexpr Choices fused_activations{.texts = {"Elu", "HardSigmoid", "LeakyRelu", "Relu",
-                                                     "Sigmoid", "Softplus", "Softsign", "Tanh"}};
+inline constexpr Choices fused_conv_activations{
+    .texts = {"Clip", "HardSigmoid", "HardSwish", "LeakyRelu", "Relu", "Sigmoid", "Tanh"}};
+inline constexpr Choices fused_gemm_activations{.texts = {"Elu", "HardSigmoid", "LeakyRelu", "Relu",
+                                                          "Sigmoid", "Softplus", "Softsign",
+                                                          "Tanh"}};
 
 inline constexpr Operator MicrosoftSkipLayerNormalization{
     .name = "com.microsoft.SkipLayerNormalization",
@@ -205,8 +226,15 @@ inline constexpr Operator MicrosoftFusedGemm{
     .name = "com.microsoft.FusedGemm",
     .rule = rules::fused_gemm,
     .inputs = 3,
+    .attributes = extended(
+        Gemm.attributes,
+        {{"activation", &fused_gemm_activations}, {"activation_alpha"}, {"activation_beta"}})};
+inline constexpr Operator MicrosoftFusedConv{
+    .name = "com.microsoft.FusedConv",
+    .rule = rules::fused_conv,
+    .inputs = 4,
     .attributes =
-        extended(Gemm.attributes,
-                 {{"activation", &fused_activations}, {"activation_alpha"}, {"activation_beta"}})};
+        extended(Conv.attributes, {{"activation", &fused_conv_activations}, {"activation_params"}}),
+    .rewrite = Conv.rewrite};
 
 }  // namespace sennit::detail::operators

@@ -101,8 +101,8 @@ inline void batch_norm_by_batch(Site& site, Id x) {
     return map(site, Function::add, scaled(site, old, momentum),
                scaled(site, measured, 1 - momentum));
   };
-  site.give(moved(3, result.mean));
-  site.give(moved(4, result.variance));
+  site.give(moved(3, result.mean), 3);
+  site.give(moved(4, result.variance), 4);
 }
 
 inline void batch_norm(Site& site) {
@@ -147,8 +147,8 @@ inline void layer_norm(Site& site) {
       map(site, Function::multiply, cast_to(site, result.values, site.type(x)), site.in(1));
   site.give(site.broadcast(site.has(2) ? map(site, Function::add, scaled, site.in(2)) : scaled,
                            site.shape(x)));
-  site.give(cast_to(site, result.mean, stash_type(site)));
-  site.give(cast_to(site, result.inverse_deviation, stash_type(site)));
+  site.give_as_typed(cast_to(site, result.mean, stash_type(site)));
+  site.give_as_typed(cast_to(site, result.inverse_deviation, stash_type(site)));
 }
 
 inline void rms_norm(Site& site) {
@@ -156,10 +156,11 @@ inline void rms_norm(Site& site) {
   const Id scale = site.real_input(1);
   const Standardised result =
       divide_by_rms(site, with_stash_precision(site, x), normalised_axes(site));
-  site.give(site.broadcast(
-      map(site, Function::multiply, cast_to(site, result.values, site.type(scale)), scale),
-      site.shape(x)));
-  site.give(cast_to(site, result.inverse_deviation, stash_type(site)));
+  site.give(site.broadcast(map(site, Function::multiply,
+                               cast_to(site, result.values, site.type(scale)), scale),
+                           site.shape(x)),
+            1);
+  site.give_as_typed(cast_to(site, result.inverse_deviation, stash_type(site)));
 }
 
 inline void instance_norm(Site& site) {

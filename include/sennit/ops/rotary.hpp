@@ -2,7 +2,6 @@
 
 // Rotary position embeddings, in ONNX's form and in ONNX Runtime's.
 
-#include <sennit/ops/bounds_check.hpp>
 #include <sennit/ops/gather.hpp>
 #include <sennit/ops/heads.hpp>
 
@@ -26,7 +25,7 @@ inline RotaryAngles angles_at(Site& site, std::size_t first_table, Id positions)
 /// Returns an input of positions, which must all lie in the table that is the input `table`.
 inline Id position_input(Site& site, std::size_t input, std::size_t table) {
   site.require_rank(table, 2, 2);
-  return bounded_input(site, input, "position_ids", 0, site.extent(site.in(table), 0) - 1);
+  return checked_below(site, site.index_input(input), site.extent(site.in(table), 0), "a position");
 }
 
 /// Turns the leading values of each head of `x`, which is [batch, heads, tokens, width]. A pair is

@@ -129,9 +129,9 @@ class Lowering : LoweringServices {
     }
     if (site.outputs().size() < node.outputs.size())
       fail({"it has ", node.outputs.size(), " outputs, but gives ", site.outputs().size(), "."});
-    const std::optional<DataType> half = exact ? std::nullopt : values_.leading_half(node.inputs);
     for (std::size_t i = 0; i < node.outputs.size(); ++i)
-      values_.set(node.outputs[i], site.outputs()[i], half);
+      values_.set(node.outputs[i], site.outputs()[i],
+                  exact ? std::nullopt : values_.leading_half(site.type_sources(i)));
     return taken;
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -221,8 +222,18 @@ class Site : public Emitter {
     return all;
   }
 
-  /// Sets the next output.
-  void give(Id id) { outputs_.push_back(id); }
+  /// Sets the next output. A float32 slot stands for a 16-bit float if the first floating-point
+  /// input from `typed_by` on is one; see `Operator::takes_halves`.
+  void give(Id id, std::size_t typed_by = 0) {
+    outputs_.push_back(id);
+    typed_by_.push_back(std::min(typed_by, node_.inputs.size()));
+  }
+  /// Sets the next output, which has its slot's type whatever the inputs' types are.
+  void give_as_typed(Id id) { give(id, node_.inputs.size()); }
+  /// Returns the inputs among which the first floating-point one gives an output its type.
+  [[nodiscard]] std::span<const Value> type_sources(std::size_t output) const {
+    return std::span{node_.inputs}.subspan(typed_by_[output]);
+  }
   [[nodiscard]] const std::vector<Id>& outputs() const { return outputs_; }
 
  private:
@@ -230,6 +241,7 @@ class Site : public Emitter {
   const GraphNode& node_;
   std::vector<Id> inputs_;
   std::vector<Id> outputs_;
+  std::vector<std::size_t> typed_by_;
 };
 
 inline Axes axes_from(std::size_t first, std::size_t rank) {

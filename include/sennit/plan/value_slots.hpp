@@ -8,6 +8,7 @@
 // an output.
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include <sennit/plan/emitter.hpp>
@@ -66,7 +67,7 @@ class ValueSlots {
   }
 
   /// Returns the type of the first floating-point value in the list, if that has 16 bits.
-  [[nodiscard]] std::optional<DataType> leading_half(const std::vector<Value>& values) const {
+  [[nodiscard]] std::optional<DataType> leading_half(std::span<const Value> values) const {
     for (const Value value : values) {
       if (!value || !is_float(type(value))) continue;
       return is_half(type(value)) ? std::optional{type(value)} : std::nullopt;

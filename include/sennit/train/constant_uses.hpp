@@ -174,6 +174,8 @@ class ConstantUseFinder {
       if (node.attributes.get<int64_t>("axis", 0) != 0) return nullptr;
       return is_table;
     }
+    // A vector in an `Einsum` is no layer's matrix, and may hold the frequencies of positions.
+    if (node.op == "Einsum") return is_table;
     if (node.op == "Gemm" && input == 2) return bias_test(product_signal(node));
     if (has_op(node, {"MatMul", "Gemm"}) && matrix_input(node) != input) return nullptr;
     return [](const StoredSource& /*source*/) { return true; };
@@ -392,6 +394,7 @@ class ConstantUseFinder {
   [[nodiscard]] Signal signal_of(const GraphNode& node, bool learns) const {
     if (has_op(node, {"Conv", "ConvTranspose", "MatMul", "Gemm"}))
       return input_of(node, 2) ? Signal{Stage::biased} : product_signal(node);
+    if (node.op == "Einsum" && learns) return {Stage::product};
     if (is_group_norm_core(node)) return {Stage::normalised};
     if (has_op(node, {"Add", "Sum", "Sub", "Mul", "Div"}) && node.inputs.size() == 2 &&
         node.inputs[0] && node.inputs[1]) {

@@ -48,9 +48,15 @@ inline bool takes_weights(const GraphNode& node, std::size_t input) {
   if (has_op(node, {"LSTM", "GRU", "RNN"})) return (input >= 1 && input <= 3) || input == 7;
   if (node.op == "sennit.Recurrent") return input >= 1 && input <= 5;
   if (node.op == "Gather") return input == 0;
+  if (node.op == "com.microsoft.EmbedLayerNormalization") return input >= 2 && input <= 6;
+  if (node.op.starts_with("com.microsoft.Skip")) return input >= 2;
   return (input == 1 || input == 2) &&
-         has_op(node, {"Conv", "ConvTranspose", "PRelu", "BatchNormalization", "LayerNormalization",
-                       "InstanceNormalization", "GroupNormalization"});
+         has_op(node,
+                {"Conv", "ConvTranspose", "PRelu", "BatchNormalization", "LayerNormalization",
+                 "InstanceNormalization", "GroupNormalization", "RMSNormalization",
+                 "SimplifiedLayerNormalization", "Einsum", "com.microsoft.Attention",
+                 "com.microsoft.BiasGelu", "com.microsoft.FastGelu", "com.microsoft.FusedConv",
+                 "com.microsoft.FusedGemm", "com.microsoft.FusedMatMul"});
 }
 
 /// A stored float32 tensor that a constant value is made of.
