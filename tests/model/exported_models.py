@@ -1,9 +1,10 @@
 """Checks `run_model` against ONNX Runtime on small models from both of PyTorch's exporters.
 
 Usage: exported_models.py RUN_MODEL FOLDER [MODEL]...
-The models have random weights and open axes, and each runs on two sets of input shapes. FOLDER
-keeps the exports and their inputs; delete it to export again. The result is a Markdown table, and
-the exit status is 1 if a model is refused or wrong, or if none could be compared.
+The models have random weights and open axes. Each runs on two sets of input shapes, as exported and
+after ONNX Runtime's optimiser. FOLDER keeps the exports and their inputs; delete it to export
+again. The result is a Markdown table, and the exit status is 1 if a model is refused or wrong, or
+if none could be compared.
 """
 
 import contextlib
@@ -265,45 +266,55 @@ def relative_error(ours: Any, expected: Any) -> float:
     return error if ours.dtype.kind == "f" and not np.isnan(error) else np.inf
 
 
-def compare(run_model: str, folder: Path) -> tuple[str, str]:
-    """Returns the result, and the largest error or else the reason for having none."""
-    if not (folder / "model.onnx").exists():
-        return "does not export", first_line((folder / "failure.txt").read_text())
+def compare(run_model: str, model: Path, folder: Path) -> str:
+    """Runs the model on the folder's inputs. Returns a verdict, with the error or the reason."""
+    session = onnxruntime.InferenceSession(model)
+    names = [port.name for port in session.get_inputs()]
     worst = 0.0
     for run in range(len(SIZES) - 1):
         files = sorted(folder.glob(f"run_{run}_input_*.npy"))
-        try:
-            session = onnxruntime.InferenceSession(folder / "model.onnx")
-            names = [port.name for port in session.get_inputs()]
-            expected = session.run(None, dict(zip(names, map(np.load, files), strict=True)))
-        except Exception as error:  # ONNX Runtime's errors have no base class of their own
-            return "fails in ONNX Runtime", first_line(error)
+        expected = session.run(None, dict(zip(names, map(np.load, files), strict=True)))
         if any(output.size == 0 for output in expected):
             sys.exit(f"{folder}: an output is empty, so the comparison would show nothing.")
         with tempfile.TemporaryDirectory() as out:
-            command = [run_model, str(folder / "model.onnx"), "--repeat", "1", "--out", out]
+            command = [run_model, str(model), "--repeat", "1", "--out", out]
             command += [f"--input={file}" for file in files]
             result = subprocess.run(command, capture_output=True, text=True, check=False)
             if result.returncode != 0:
-                reason = result.stderr.rpartition("model.onnx: ")[2]
-                return "REFUSED", first_line(reason or f"status {result.returncode}")
+                reason = result.stderr.rpartition(".onnx: ")[2]
+                return f"REFUSED: {first_line(reason or f'status {result.returncode}')}"
             for i, output in enumerate(expected):
                 worst = max(worst, relative_error(np.load(f"{out}/output_{i}.npy"), output))
-    return "equal" if worst <= TOLERANCE else "WRONG", f"{worst:.0e}"
+    return f"{'equal' if worst <= TOLERANCE else 'WRONG'}, {worst:.0e}"
+
+
+def optimised(model: Path) -> Path:
+    """Has ONNX Runtime fuse the model's nodes into its own operators, and returns the new file."""
+    path = model.with_name("optimised.onnx")
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(path)
+    onnxruntime.InferenceSession(model, options)
+    return path
 
 
 def main(run_model: str, cache: Path, names: list[str]) -> int:
-    print("| Model | Exporter | Result | Error |\n|---|---|---|---|")
-    results = set()
+    print("| Model | Exporter | As exported | After ONNX Runtime's optimiser |\n|---|---|---|---|")
+    verdicts = []
     for name in names:
         for exporter, dynamo in EXPORTERS.items():
             folder = cache / f"{name}_{exporter}"
-            if not (folder / "model.onnx").exists() and not (folder / "failure.txt").exists():
+            model, failure = folder / "model.onnx", folder / "failure.txt"
+            if not model.exists() and not failure.exists():
                 export(name, dynamo, folder)
-            result, error = compare(run_model, folder)
-            print(f"| {name} | {exporter} | {result} | {error} |", flush=True)
-            results.add(result)
-    return 0 if "equal" in results and not results & {"REFUSED", "WRONG"} else 1
+            if model.exists():
+                cells = [compare(run_model, file, folder) for file in (model, optimised(model))]
+                verdicts += cells
+            else:
+                cells = ["does not export", ""]
+                print(f"{failure}: {first_line(failure.read_text())}", file=sys.stderr)
+            print(f"| {name} | {exporter} | {' | '.join(cells)} |", flush=True)
+    return 0 if verdicts and all(verdict.startswith("equal") for verdict in verdicts) else 1
 
 
 if __name__ == "__main__":

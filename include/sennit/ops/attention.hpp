@@ -16,9 +16,10 @@ inline Id bias_of_mask(Site& site, Extent keys) {
   const DataType type = site.type(site.in(0));
   const Id masked = site.scalar(-infinity, type);
   const Id mask = site.in(3);
-  const Id bias = site.type(mask) == DataType::boolean
-                      ? map(site, {Function::where}, {mask, site.scalar(0, type), masked}, type)
-                      : cast_to(site, mask, type);
+  Id bias = cast_to(site, mask, type);
+  // A gate that opens at 0 has a vector kernel, which a selection by booleans lacks.
+  if (site.type(mask) == DataType::boolean)
+    bias = map(site, {Function::gate, -1, 1}, {masked, bias}, type);
   Extents rest = site.shape(bias);
   if (rest.empty() || rest.back() >= keys) return bias;
   rest.back() = keys - rest.back();
