@@ -169,7 +169,7 @@ TEST_CASE("Attention matches its definition with every mask, window and cache") 
                         {2, laid_out(tokens_of(x.v, past, keys - past))}};
       const int64_t covered = keys - random.between(0, 1);
       const Tensor mask = tabulate({batch, 1, queries, covered}, [&](const Shape& /*place*/) {
-        return random.one_in(2) ? masked : has_flags ? 0 : random.values(1)[0];
+        return random.one_in(2) ? masked : has_flags ? 0 : double{random.values(1)[0]};
       });
       const Tensor flags = tabulate(mask.shape(), [&](const Shape& p) { return at(mask, p) == 0; });
       if (has_mask) operands[3] = has_flags ? converted(flags, DataType::boolean) : mask;

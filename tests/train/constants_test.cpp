@@ -204,7 +204,7 @@ TEST_CASE("an exporter's stand-ins for a norm's parameters stay", "[train][impor
 TEST_CASE("an RMS norm and an Einsum train their weights, but not a vector of frequencies",
           "[train][imported]") {
   FileNet n{{3, 4}};
-  Value y = n("RMSNormalization", {n.x, n.tensor("scale", {4})});
+  Value y = n("SimplifiedLayerNormalization", {n.x, n.tensor("scale", {4})});
   y = n("Einsum", {y, n.tensor("kernel", {4, 5})}, {{"equation", "bi,ij->bj"}});
   y = n("Add", {y, n.tensor("bias", {5})});
   y = n("Einsum", {y, n.tensor("frequencies", {2})}, {{"equation", "bj,f->bjf"}});
