@@ -12,6 +12,7 @@
 #include <sennit/plan/operator_table.hpp>
 #include <sennit/plan/plan.hpp>
 #include <sennit/plan/site.hpp>
+#include <sennit/plan/step_order.hpp>
 #include <sennit/plan/value_slots.hpp>
 
 namespace sennit::detail {
