@@ -12,6 +12,7 @@
 #include <sennit/plan/operator_table.hpp>
 #include <sennit/plan/plan.hpp>
 #include <sennit/plan/site.hpp>
+#include <sennit/plan/step_order.hpp>
 #include <sennit/plan/value_slots.hpp>
 
 namespace sennit::detail {
@@ -129,9 +130,9 @@ class Lowering : LoweringServices {
     }
     if (site.outputs().size() < node.outputs.size())
       fail({"it has ", node.outputs.size(), " outputs, but gives ", site.outputs().size(), "."});
-    const std::optional<DataType> half = exact ? std::nullopt : values_.leading_half(node.inputs);
     for (std::size_t i = 0; i < node.outputs.size(); ++i)
-      values_.set(node.outputs[i], site.outputs()[i], half);
+      values_.set(node.outputs[i], site.outputs()[i],
+                  exact ? std::nullopt : values_.leading_half(site.type_sources(i)));
     return taken;
   }
 
