@@ -221,6 +221,19 @@ TEST_CASE("a function that the GPU lacks runs on the CPU", "[models][small]") {
   CHECK(cpu_steps(graph, inputs) == std::vector<std::string>{"Sin"});
 }
 
+TEST_CASE("a recurrent layer with other activations runs on the CPU", "[models][small]") {
+  const Scene scene;
+  Random random{6};
+  Graph graph;
+  graph.output(graph.add("RNN",
+                         {graph.input("x"), graph.constant(random_tensor({1, 4, 3}, random)),
+                          graph.constant(random_tensor({1, 4, 4}, random))},
+                         {{"activations", std::vector<std::string>{"HardSigmoid"}}}));
+  const std::vector inputs{random_tensor({2, 1, 3}, random)};
+  require_cpus_outputs(run_on_gpu<Sequential>(graph, inputs), graph, inputs);
+  CHECK(cpu_steps(graph, inputs).size() == 1);
+}
+
 TEST_CASE(
     "steps without a kernel, and stages that ask for it, run on the CPU, and errors come back",
     "[models][turns]") {

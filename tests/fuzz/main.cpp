@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <new>
 
+#include <sennit/core/naming.hpp>
+
 #include "fuzz/target.hpp"
 
 namespace sennit::fuzz {
@@ -23,8 +25,9 @@ void write_seeds(const fs::path& folder) {
   fs::create_directories(folder);
   int count = 0;
   for (const std::string& seed : chosen.seeds()) {
-    chosen.read(seed);
-    std::ofstream{folder / ("seed-" + std::to_string(count++)), std::ios::binary} << seed;
+    const fs::path file = folder / ("seed-" + std::to_string(count++));
+    std::ofstream{file, std::ios::binary} << seed;
+    detail::naming(file.string(), [&] { chosen.read(seed); });
   }
   require(count > 0, "a target has seeds");
 }
@@ -32,7 +35,8 @@ void write_seeds(const fs::path& folder) {
 /// False if there is nothing left to do.
 bool start(std::span<char*> arguments) {
   const std::string_view name = option(arguments, "--target=");
-  for (const auto list : {file_targets, model_targets, stored_targets, message_targets}) {
+  for (const auto list :
+       {file_targets, model_targets, operator_targets, stored_targets, message_targets}) {
     for (const Target& target : list()) {
       if (name.empty()) std::puts(std::string{target.name}.c_str());
       if (name == target.name) chosen = target;

@@ -1,55 +1,12 @@
 // The importers, and the planner and the kernels behind them.
 
-#include <new>
+#include <sennit/io/protobuf_writer.hpp>
 
-#include <sennit/train.hpp>
-
-#include "fuzz/target.hpp"
-#include "train/cases.hpp"
+#include "fuzz/small_run.hpp"
+#include "model/relay_sample.hpp"
 
 namespace sennit::fuzz {
 namespace {
-
-/// A file of a few bytes may rightly ask for gigabytes, or for hours.
-bool is_small(const Analysis& analysis) {
-  return analysis.flops() < 1e6 &&
-         std::ranges::all_of(analysis.nodes, [](const auto& node) { return node.bytes < 1 << 18; });
-}
-
-void run_if_small(Graph graph) try {
-  const Model model{std::move(graph), {.random_weights_seed = 1}};
-  std::vector<Shape> shapes;
-  for (const Port& port : model.inputs())
-    std::ranges::replace(shapes.emplace_back(port.shape.value_or(Shape{1, 2, 4, 4})), -1, 2);
-  const Analysis analysis = model.analyse(shapes);
-  if (!is_small(analysis)) return;
-  static_cast<void>(to_dot(analysis));
-  std::vector<Tensor> inputs;
-  for (const Port& port : model.inputs())
-    inputs.emplace_back(port.type.value(), shapes[inputs.size()]);
-  Context context;
-  const Outputs outputs = model.run(context, test::refs(inputs));
-  for (std::size_t i = 0; i < outputs.size(); ++i)
-    require(outputs[i].shape() == analysis.outputs[i].shape, "a run gives the analysed shapes");
-} catch (const std::bad_alloc&) {  // constants are computed, within the stated limits
-}
-
-/// With the shapes of their batches, without which most would be refused.
-Seeds onnx_seeds() {
-  test::Cases cases;
-  for (const auto add : {test::add_elementwise_cases, test::add_movement_cases,
-                         test::add_layer_cases, test::add_recurrent_cases})
-    add(cases);
-  Seeds all;
-  for (auto& [name, net] : cases) {
-    if (name == "D-LSTM") continue;
-    auto& inputs = detail::data_of(net.graph).inputs;
-    for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i].port.shape = net.batch[i].shape();
-    const Graph& graph = net.graph;
-    all.push_back(written([&](const fs::path& path) { write_onnx(path, graph); }));
-  }
-  return all;
-}
 
 std::string caffe_net(const std::string& layer) {
   return "input: 'x' input_shape { dim: [1, 2, 4, 4] }\n"
@@ -65,7 +22,17 @@ Seeds caffe_seeds() {
   Seeds all{
       "layers { type: DATA top: 'x' top: 'label' include { phase: TEST } }\n"
       "layers { type: RELU bottom: 'x' top: 'x' relu_param { negative_slope: 0.1 } }\n"
-      "layers { type: SOFTMAX_LOSS bottom: 'x' bottom: 'label' }"};
+      "layers { type: SOFTMAX_LOSS bottom: 'x' bottom: 'label' }",
+      "state { stage: 'a' } input: 'x'\n"
+      "layer { type: 'Exp' bottom: 'x' top: 'y' include { stage: 'a' not_stage: 'b' min_level: 0 } "
+      "}",
+      "input: 'x' input_shape { dim: [1, 2, 3, 3, 3] }\n"
+      "layer { type: 'Deconvolution' bottom: 'x' top: 'y' convolution_param { num_output: 1 "
+      "kernel_size: [1, 2, 2] } }",
+      "input: ['x', 'go', 'same', 'h'] input_shape: [{ dim: [3, 2, 2] }, { dim: [3, 2] }, "
+      "{ dim: [2, 1] }, { dim: [1, 2, 2] }]\n"
+      "layer { type: 'LSTM' bottom: ['x', 'go', 'same', 'h', 'h'] top: ['y', 'hy', 'cy'] "
+      "recurrent_param { num_output: 2 expose_hidden: true } }"};
   for (const char* layer :
        {convolution,
         "type: 'Deconvolution' convolution_param { num_output: 2 kernel_h: 2 kernel_w: 3 group:2}",
@@ -84,8 +51,33 @@ Seeds caffe_seeds() {
         "type: 'Crop' bottom: 'x' crop_param { axis: 2 offset: 0 }",
         "type: 'Permute' permute_param { order: [0, 2] }",
         "type: 'PReLU' prelu_param { channel_shared: false }",
-        "type: 'Softmax' softmax_param { axis: 1 }"})
+        "type: 'Softmax' softmax_param { axis: 1 }",
+        "type: 'Convolution' bottom: 'x' top: 'z' convolution_param { num_output: 2 axis: -2 "
+        "kernel_size: 2 }",
+        "type: 'InnerProduct' inner_product_param { num_output: 3 axis: 2 }",
+        "type: 'Pooling' top: 'z' pooling_param { kernel_size: 3 stride: 2 }",
+        "type: 'Pooling' pooling_param { pool: STOCHASTIC kernel_size: 2 }",
+        "type: 'BatchNorm' batch_norm_param { use_global_stats: false }",
+        "type: 'Scale' bottom: 'x' scale_param { axis: 0 bias_term: true }",
+        "type: 'Bias' bias_param { axis: 0 num_axes: 2 } blobs { shape { dim: [1, 2] } "
+        "data: 1 double_data: 2 }",
+        "type: 'LRN' lrn_param { local_size: 3 norm_region: WITHIN_CHANNEL }",
+        "type: 'Log' log_param { base: 2 scale: 3 shift: 1 }",
+        "type: 'Reshape' reshape_param { axis: -3 num_axes: 1 shape { dim: [2, -1] } }",
+        "type: 'Flatten' flatten_param { axis: 1 end_axis: -2 }",
+        "type: 'ArgMax' argmax_param { top_k: 2 out_max_val: true }",
+        "type: 'ArgMax' argmax_param { top_k: 1 axis: -1 }",
+        "type: 'MVN' mvn_param { across_channels: true eps: 0.1 }",
+        "type: 'Reduction' reduction_param { operation: SUMSQ axis: 2 coeff: 2 }",
+        "type: 'Threshold' threshold_param { threshold: 1 }",
+        "type: 'Tile' tile_param { axis: 2 tiles: 2 }"})
     all.push_back(caffe_net(layer));
+  // Without its input's shape, the importer does not know the ranks.
+  all.push_back(
+      "input: 'x' layer { type: 'Reshape' bottom: 'x' top: 'x' reshape_param { axis: -2 shape { "
+      "dim: -1 } } }\n"
+      "layer { type: 'Scale' bottom: 'x' top: 'x' scale_param { axis: -2 num_axes: -1 } }\n"
+      "layer { type: 'Flatten' bottom: 'x' top: 'x' flatten_param { axis: -3 end_axis: 2 } }");
   return all;
 }
 
@@ -118,12 +110,22 @@ Seeds relay_seeds() {
         "nn.pad(%x, 0f, pad_width=[[0, 0], [0, 0], [1, 1], [2, 0]], pad_mode=\"reflect\")",
         "mean(nn.upsampling(%x, scale_h=2f, scale_w=2f), axis=[2, 3], keepdims=True)",
         "take(transpose(%x, axes=[0, 2, 3, 1]), cast(%b, dtype=\"int32\"), axis=1, mode=\"wrap\")",
-        "(stack((%b, %b), axis=1), squeeze(expand_dims(clip(%x, a_min=0f), axis=1), axis=[0]))"}) {
+        "(stack((%b, %b), axis=1), squeeze(expand_dims(clip(%x, a_min=0f), axis=1), axis=[0]))",
+        "let %a/b:0: float32 = add(cast(%x, dtype=\"int64\"), 1i64);\n (let %c = %a/b:0; (%c, "
+        "1f16))",
+        "let %y {virtual_device=Device(id=1, keys={'cpu'})} = on_device(%x, "
+        "virtual_device=D(a=[1]));"
+        "\n %y",
+        "nn.adaptive_max_pool2d(nn.adaptive_avg_pool2d(%x, output_size=[3, 5]), "
+        "output_size=[2i64])",
+        "nn.dense(expand_dims(%x, axis=-2, num_newaxis=2), reshape(%x, newshape=[-1, 4]), "
+        "out_dtype=\"float64\")"}) {
     all.push_back(
         "#[version = \"0.0.5\"]\ndef @main(%x: Tensor[(1, 2, 4, 4), float32], "
         "%w: Tensor[(2, 2, 3, 3), float32], %b: Tensor[(2), float32]) {\n" +
         body + "\n}\n");
   }
+  all.emplace_back(test::relay_with_metadata);
   return all;
 }
 

@@ -26,8 +26,11 @@ struct Target {
 
 std::vector<Target> file_targets();
 std::vector<Target> model_targets();
+std::vector<Target> operator_targets();
 std::vector<Target> stored_targets();
 std::vector<Target> message_targets();
+
+Seeds onnx_seeds();
 
 /// A larger one throws `std::bad_alloc`. No input here is a hundredth of it.
 inline constexpr std::size_t largest_allocation = 64 << 20;

@@ -3,6 +3,7 @@ set(sources branches_test.cpp exactness_test.cpp executor_test.cpp import_test.c
             interface_test.cpp model_test.cpp numbers_test.cpp operator_test.cpp passes_test.cpp
             model_files_test.cpp custom_test.cpp fusions_test.cpp rebinding_test.cpp
             session_test.cpp weights_test.cpp)
+list(APPEND sources caffe_test.cpp recurrent_test.cpp relay_test.cpp)
 sennit_add_test(model_tests SOURCES ${sources} LIBRARIES sennit::precompiled NEEDS bf16)
 set_target_properties(model_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 

@@ -388,10 +388,9 @@ TEST_CASE("a broken Caffe model is refused by its line or its layer", "[model]")
   std::string deep;
   for (int i = 0; i < 100; ++i) deep += "a {";
   CHECK_REFUSED(parse_caffe(deep), "nesting");
-  CHECK_REFUSED(
-      Model{parse_caffe(caffe_net("type: 'LRN' lrn_param { norm_region: WITHIN_CHANNEL }") +
-                        "layer { name: 'n' type: 'Normalize' bottom: 'x' top: 'y' }")},
-      "\"it\" (caffe.LRN with norm_region)", "\"n\" (caffe.Normalize)");
+  CHECK_REFUSED(Model{parse_caffe(caffe_net("type: 'LRN' lrn_param { shift: 1 }") +
+                                  "layer { name: 'n' type: 'Normalize' bottom: 'x' top: 'y' }")},
+                "\"it\" (caffe.LRN with shift)", "\"n\" (caffe.Normalize)");
 }
 
 constexpr std::string_view relay_text = R"(#[version = "0.0.5"]

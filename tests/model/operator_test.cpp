@@ -105,8 +105,8 @@ TEST_CASE("settings that we lack, or whose meaning is disputed, are refused", "[
   const Value x = graph.input("x");
   graph.output(graph.add(
       "Unheard",
-      {graph.add("GRU", {x, x, x}, {{"activations", std::vector<std::string>{"Relu", "Tanh"}}})}));
-  CHECK_REFUSED(Model{graph}, "GRU with activations = Relu,Tanh", "Unheard");
+      {graph.add("GRU", {x, x, x}, {{"activations", std::vector<std::string>{"Mish", "Tanh"}}})}));
+  CHECK_REFUSED(Model{graph}, "GRU with activations = Mish,Tanh", "Unheard");
 }
 
 TEST_CASE("a switch or a choice takes only the values that ONNX defines", "[model]") {

@@ -247,6 +247,34 @@ inline void add_recurrent_cases(Cases& all) {
               n.parameter({2, 1, 5})},
              {{"layout", 1}});
   });
+  for (const auto& [op, gates] : {std::pair{"LSTM", 4}, {"GRU", 3}}) {
+    // Each direction has its own activations.
+    std::vector<std::string> names{"Softsign", "ScaledTanh", "HardSigmoid", "Elu"};
+    if (gates == 4) names = {"HardSigmoid", "Softplus", "Affine", "Sigmoid", "Softsign", "Tanh"};
+    Attributes attributes{{"direction", std::string{"bidirectional"}},
+                          {"activations", names},
+                          {"activation_alpha", Floats{0.1F, 0.2F, 1}},
+                          {"activation_beta", Floats{0.5F, 0.4F}}};
+    if (gates == 4) attributes.set({"input_forget", 1});
+    add_case(all, "ONNX's " + std::string{op} + " with other activations",
+             [&, name = op, rows = 2 * gates](Net& n) {
+               return n(name,
+                        {n.parameter({3, 2, 2}), n.parameter({2, rows, 2}),
+                         n.parameter({2, rows, 2}, 0.01F)},
+                        attributes);
+             });
+  }
+  // In one step on a parameter, no difference crosses a kink.
+  for (const std::string activation : {"Relu", "LeakyRelu", "ThresholdedRelu"}) {
+    add_case(all, "ONNX's RNN with a clip and " + activation, [&](Net& n) {
+      return n("RNN",
+               {n.parameter({1, 24, 1}), n.graph.constant({Floats{1}, {1, 1, 1}}),
+                n.parameter({1, 1, 1})},
+               {{"activations", std::vector{activation}},
+                {"activation_alpha", Floats{0.25F}},
+                {"clip", 0.5}});
+    });
+  }
   add_case(all, "ONNX's GRU with no bias", [](Net& n) {
     return n("GRU", {n.parameter({4, 2, 3}), n.parameter({1, 9, 3}), n.parameter({1, 9, 3})});
   });
@@ -350,6 +378,14 @@ inline void add_composed_cases(Cases& all) {
                {{"ignore_index", -100}});
     });
   }
+  add_case(all, "Caffe's LSTM", [](Net& n) {
+    return n("sennit.CaffeLstm",
+             {n.parameter({3, 2, 2}), n.input({Floats{0, 0, 1, 0, 1, 1}, {3, 2}}),
+              n.parameter({8, 2}), n.parameter({8}), n.parameter({8, 2})});
+  });
+  add_case(all, "Relay's adaptive pooling", [](Net& n) {
+    return n("sennit.AdaptivePool", {n.parameter({1, 2, 5, 3})}, {{"output_size", {3, 4}}});
+  });
   add_case(all, "GroupedMatMul", [](Net& n) {
     return n("GroupedMatMul", {n.parameter({3, 4}), n.parameter({3, 4, 2}),
                                n.input({Shape{0, 2, 1, 1, 2, 0}, {3, 2}}), n.parameter({3, 2})});

@@ -45,7 +45,7 @@ class Importer {
         fail(ErrorCode::unsupported,
              {"line ", field.line, ": ", field.name, " is not supported in a network."});
     }
-    if (data_of(graph_).node_count == 0)
+    if (std::ranges::all_of(made_, &Blob::is_input))
       fail({"the file has no layers, so it is no Caffe network."});
     for (const Blob& blob : made_) {
       if (!blob.is_read && !blob.is_input) graph_.output(blob.value, blob.name);

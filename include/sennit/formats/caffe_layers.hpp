@@ -67,8 +67,7 @@ inline Value activation(LayerSite& site, const std::string& type) {
   if (type == "relu6") return site.add("Clip", {site.only()}, {{"min", 0.0}, {"max", 6.0}});
   if (type == "threshold") {
     const Value bound = site.scalar(site.settings("threshold_param").get("threshold", 0.0F));
-    return site.add("Cast", {site.add("Greater", {site.only(), bound})},
-                    {{"to", onnx_code(DataType::float32)}});
+    return site.as_floats(site.add("Greater", {site.only(), bound}));
   }
   for (const auto& [name, op] : {std::pair{"sigmoid", "Sigmoid"},
                                  {"tanh", "Tanh"},
@@ -84,7 +83,6 @@ inline Value activation(LayerSite& site, const std::string& type) {
 /// Adds a layer that has one top. Returns no value if the type is not supported.
 inline Value layer_with_one_top(LayerSite& site, const std::string& type) {
   if (type == "innerproduct") return inner_product(site);
-  if (type == "pooling") return pooling(site);
   if (type == "batchnorm") return batch_norm(site);
   if (type == "scale" || type == "bias") return affine(site, type == "scale");
   if (type == "eltwise") return eltwise(site);
@@ -127,6 +125,7 @@ inline std::vector<Value> add_nodes(LayerSite& site, const std::string& type) {
   if (type == "slice") return slice(site);
   if (type == "convolution" || type == "deconvolution")
     return convolutions(site, type == "deconvolution");
+  if (type == "pooling") return pooling(site);
   if (type == "lstm") return lstm(site);
   const Value top = layer_with_one_top(site, type);
   return top ? std::vector{top} : std::vector<Value>{};

@@ -130,10 +130,9 @@ struct Largest {
 /// Finds the `count` largest values along `axis`, in falling order. Of equal values Caffe puts the
 /// last one first, and `TopK` the first, so it gets the axis reversed.
 inline Largest find_largest(LayerSite& site, Value x, int64_t axis, int64_t count) {
-  const Attributes to_float{{"to", onnx_code(DataType::float32)}};
   if (count == 1) {
     const Value index = site.add("ArgMax", {x}, {{"axis", axis}, {"select_last_index", 1}});
-    return {site.add("ReduceMax", {x}, {{"axes", {axis}}}), site.add("Cast", {index}, to_float)};
+    return {site.add("ReduceMax", {x}, {{"axes", {axis}}}), site.as_floats(index)};
   }
   const Value minus_one = site.list({-1});
   const Value reversed =
@@ -142,7 +141,7 @@ inline Largest find_largest(LayerSite& site, Value x, int64_t axis, int64_t coun
       site.add_many(2, "TopK", {reversed, site.list({count})}, {{"axis", axis}});
   const Value extent = site.add("Gather", {site.extents_from(x, 0), site.list({axis})});
   const Value last = site.add("Add", {extent, minus_one});
-  return {top[0], site.add("Cast", {site.add("Sub", {last, top[1]})}, to_float)};
+  return {top[0], site.as_floats(site.add("Sub", {last, top[1]}))};
 }
 
 /// Adds an ArgMax. With an axis its top holds the indices or else the values. Without one it is

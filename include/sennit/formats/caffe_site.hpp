@@ -131,6 +131,7 @@ class LayerSite {
   Value times(Value x, float factor) { return factor == 1 ? x : add("Mul", {x, scalar(factor)}); }
   /// Returns `x + term`, with no node for a term of 0.
   Value plus(Value x, float term) { return term == 0 ? x : add("Add", {x, scalar(term)}); }
+  Value as_floats(Value x) { return add("Cast", {x}, {{"to", onnx_code(DataType::float32)}}); }
 
   // These three give a part of the shape of `x`, as a list that `reshape` takes.
   Value extents_before(Value x, int64_t axis) { return add("Shape", {x}, {{"end", axis}}); }

@@ -100,7 +100,24 @@ inline std::vector<Value> convolutions(LayerSite& site, bool transposed) {
   return tops;
 }
 
-inline Value pooling(LayerSite& site) {
+/// Adds a max pooling and its mask, which has the place of each maximum within its channel.
+inline std::vector<Value> maxima_and_mask(LayerSite& site, const Attributes& window,
+                                          bool is_global) {
+  const Value x = site.only();
+  std::vector<Value> tops;
+  if (is_global) {
+    const Value planes = site.reshape(x, {site.list({0, 0, -1, 1})});
+    tops = {site.add("GlobalMaxPool", {x}), site.add("ArgMax", {planes}, {{"axis", 2}})};
+  } else {
+    tops = site.add_many(2, "MaxPool", {x}, window);
+    const Value pixels = site.add("ReduceProd", {site.extents_from(x, 2)});
+    tops[1] = site.add("Mod", {tops[1], pixels}, {{"fmod", 1}});
+  }
+  tops[1] = site.as_floats(tops[1]);
+  return tops;
+}
+
+inline std::vector<Value> pooling(LayerSite& site) {
   const TextField& p = site.settings("pooling_param");
   for (const char* name : {"kernel_size", "stride", "pad"}) {
     if (p.list<int64_t>(name).size() > 1)
@@ -117,15 +134,16 @@ inline Value pooling(LayerSite& site) {
                     attributes.get<Shape>("strides") != Shape{1, 1} ||
                     attributes.get<Shape>("pads") != Shape(4, 0)))
     fail({"with global_pooling there must be no kernel, no pad, and a stride of 1."});
+  if (method == largest && site.tops == 2) return maxima_and_mask(site, attributes, is_global);
   const auto pooled = [&](Value x) {
     if (is_global) return site.add(method == largest ? "GlobalMaxPool" : "GlobalAveragePool", {x});
     return site.add(method == largest ? "MaxPool" : "AveragePool", {x}, attributes);
   };
   const Value x = site.only();
-  if (method != stochastic) return pooled(x);
+  if (method != stochastic) return {pooled(x)};
   // In the phase TEST, stochastic pooling is the mean with each value as its own weight.
   const Value squares = pooled(site.add("Mul", {x, x}));
-  return site.add("Div", {squares, site.plus(pooled(x), std::numeric_limits<float>::min())});
+  return {site.add("Div", {squares, site.plus(pooled(x), std::numeric_limits<float>::min())})};
 }
 
 inline Value local_response(LayerSite& site) {

@@ -329,11 +329,15 @@ class Importer {
       Term result = follows_refusal && (op == "concatenate" || op == "stack")
                         ? arguments[0]
                         : CallBuilder{graph_, name, arguments, attributes}.build(op);
-      const bool is_known = result.value || result.fields;
+      const bool is_known = result.value || result.parameter || result.fields;
       std::vector<std::string> unread;
       if (is_known && result.depth >= 0) attributes.list_unread(unread);
       if (is_known && unread.empty()) return result;
-      const Value value = graph_.add("relay." + op, {}, {}, name);
+      // The node reads its arguments, so that those that are refused too are named with it.
+      std::vector<Value> inputs;
+      inputs.reserve(arguments.size());
+      for (const Term& argument : arguments) inputs.push_back(argument.value);
+      const Value value = graph_.add("relay." + op, inputs, {}, name);
       std::string& unsupported = data_of(graph_).body.nodes.back().unsupported;
       for (const std::string& setting : unread)
         unsupported += (unsupported.empty() ? "" : " and ") + setting;

@@ -48,8 +48,9 @@ inline void declare_outputs(const Model& model, std::vector<Port>& outputs) {
 
 }  // namespace detail::onnx
 
-/// Writes a graph in opset 21, for inference. D-LSTM, your own cells and operators, and Caffe's
-/// Crop and Permute are refused by name. If writing fails, a file already at `path` stays whole.
+/// Writes a graph in opset 21, for inference. D-LSTM, your own cells and operators, Caffe's
+/// Crop, Permute and LSTM, and Relay's adaptive poolings are refused by name. If writing fails, a
+/// file already at `path` stays whole.
 inline void write_onnx(const std::filesystem::path& path, const Graph& graph) {
   using namespace detail;
   const Model model{graph};
