@@ -1,8 +1,10 @@
 // libFuzzer's entry points. `fuzz --target=NAME --seeds=FOLDER` writes a target's seeds, and
 // `fuzz --target=NAME FOLDER` fuzzes it. Without a target it lists them.
 
+#include <array>
 #include <cstdint>
 #include <new>
+#include <random>
 
 #include <sennit/core/naming.hpp>
 
@@ -49,6 +51,27 @@ bool start(std::span<char*> arguments) {
   return folder.empty();
 }
 
+/// Replaces one of the integers in `text` by a small one, or by one at the end of a type's range.
+/// Random changes to its bytes seldom give those, and mostly break its syntax.
+void replace_an_integer(std::string& text, std::minstd_rand& random) {
+  constexpr std::array integers{"0",
+                                "1",
+                                "2",
+                                "3",
+                                "7",
+                                "65536",
+                                "2147483647",
+                                "4294967296",
+                                "9223372036854775807",
+                                "9223372036854775808"};
+  constexpr const char* digits = "0123456789";
+  const std::size_t first = text.find_first_of(digits, random() % (text.size() + 1));
+  if (first == std::string::npos) return;
+  const std::string sign = random() % 4 == 0 ? "-" : "";
+  text.replace(first, text.find_first_not_of(digits, first) - first,
+               sign + integers[random() % integers.size()]);
+}
+
 void* allocate(std::size_t size, std::size_t alignment) {
   void* memory = nullptr;
   if (size > largest_allocation || posix_memalign(&memory, alignment, size) != 0)
@@ -75,6 +98,18 @@ extern "C" int LLVMFuzzerInitialize(int* count, char*** arguments) {
   if (!sennit::fuzz::start({*arguments, static_cast<std::size_t>(*count)}))
     std::exit(0);  // NOLINT(concurrency-mt-unsafe)
   return 0;
+}
+
+extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t room);
+
+extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t size,
+                                               std::size_t room, unsigned seed) {
+  std::minstd_rand random{seed};
+  if (!sennit::fuzz::chosen.is_text || random() % 2 == 0) return LLVMFuzzerMutate(data, size, room);
+  char* const characters = reinterpret_cast<char*>(data);
+  std::string text{characters, size};
+  sennit::fuzz::replace_an_integer(text, random);
+  return text.copy(characters, room);
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {

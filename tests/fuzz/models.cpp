@@ -134,9 +134,11 @@ Seeds relay_seeds() {
 std::vector<Target> model_targets() {
   return {{"onnx", [](std::string_view input) { run_if_small(parse_onnx(bytes_of(input))); },
            onnx_seeds},
-          {"caffe", [](std::string_view input) { run_if_small(parse_caffe(input)); }, caffe_seeds},
+          {"caffe", [](std::string_view input) { run_if_small(parse_caffe(input)); }, caffe_seeds,
+           true},
           {"caffemodel", read_caffemodel, caffemodel_seeds},
-          {"relay", [](std::string_view input) { run_if_small(parse_relay(input)); }, relay_seeds}};
+          {"relay", [](std::string_view input) { run_if_small(parse_relay(input)); }, relay_seeds,
+           true}};
 }
 
 }  // namespace sennit::fuzz

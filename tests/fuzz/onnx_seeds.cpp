@@ -39,21 +39,18 @@ void add_control_flow(Seeds& all) {
     for (const Value output : build()) graph.output(output);
     all.push_back(detail::onnx::encode_model(detail::data_of(graph), 21));
   };
-  const auto input = [&](const char* name, DataType type) {
-    return graph.input(name, type, Shape{});
-  };
+  const auto flag = [&] { return graph.input("flag", DataType::boolean, Shape{}); };
   const auto accumulate = [&](const Values& given) {
     return Values{given[1], graph.add("Add", {given[2], x}), graph.add("Neg", {given[2]})};
   };
   add([&] {
     return graph.branch(
-        input("flag", DataType::boolean), [&] { return Values{graph.add("NonZero", {x})}; },
+        flag(), [&] { return Values{graph.add("NonZero", {x})}; },
         [&] { return Values{graph.add("Shape", {x})}; });
   });
   add([&] {
     const Value trips = graph.constant(Tensor::scalar(std::int64_t{3}));
-    return graph.add_with_body(2, "Loop", {trips, input("flag", DataType::boolean), x}, 3,
-                               accumulate);
+    return graph.add_with_body(2, "Loop", {trips, flag(), x}, 3, accumulate);
   });
   // This loop does not end.
   add([&] { return graph.add_with_body(2, "Loop", {{}, {}, x}, 3, accumulate); });
@@ -61,7 +58,8 @@ void add_control_flow(Seeds& all) {
     const auto body = [&](const Values& given) {
       return Values{graph.add("Add", given), given[0]};
     };
-    return graph.add_with_body(2, "Scan", {input("state", DataType::float32), x}, 2, body,
+    return graph.add_with_body(2, "Scan", {graph.input("state", DataType::float32, Shape{3}), x}, 2,
+                               body,
                                {{"num_scan_inputs", 1},
                                 {"scan_input_axes", {1}},
                                 {"scan_input_directions", {1}},

@@ -10,6 +10,7 @@
 
 #include <sennit/io/scanner.hpp>
 #include <sennit/ops/built_in.hpp>
+#include <sennit/plan/operator.hpp>
 
 #include "fuzz/small_run.hpp"
 
@@ -255,6 +256,6 @@ Seeds node_seeds() {
 
 }  // namespace
 
-std::vector<Target> operator_targets() { return {{"operators", read_nodes, node_seeds}}; }
+std::vector<Target> operator_targets() { return {{"operators", read_nodes, node_seeds, true}}; }
 
 }  // namespace sennit::fuzz

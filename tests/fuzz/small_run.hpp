@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include <sennit/core/convert.hpp>
 #include <sennit/model.hpp>
 
 #include "fuzz/target.hpp"

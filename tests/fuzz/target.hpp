@@ -22,6 +22,7 @@ struct Target {
   std::string_view name;
   void (*read)(std::string_view input);
   Seeds (*seeds)();
+  bool is_text = false;  ///< True if its numbers are written in decimal.
 };
 
 std::vector<Target> file_targets();
