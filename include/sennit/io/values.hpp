@@ -22,10 +22,10 @@ bool fits(From value) {
   if constexpr (std::integral<To>) {
     return std::in_range<To>(value);
   } else if constexpr (std::same_as<From, double> && std::same_as<To, float>) {
-    constexpr std::uint64_t infinity = 0x7ff0'0000'0000'0000;
+    constexpr std::uint64_t infinite = 0x7ff0'0000'0000'0000;
     constexpr std::uint64_t rounds_to_infinity = 0x47ef'ffff'f000'0000;
     const std::uint64_t magnitude = std::bit_cast<std::uint64_t>(value) << 1U >> 1U;
-    return magnitude < rounds_to_infinity || magnitude >= infinity;
+    return magnitude < rounds_to_infinity || magnitude >= infinite;
   } else {
     return true;
   }

@@ -184,9 +184,10 @@ inline void pool_regions(Site& site, Id boxes, Id images, const Shape& bins,
   if (result.size() == 0) return site.give(channels_first(site, site.filled(0, result)));
   if (site.size(x) == 0)
     fail({"the input has shape ", site.shape(x), ", but must have pixels to pool."});
+  const auto samples = static_cast<double>(std::max<int64_t>(rule.ratio, 2));
   const Id y = site.emit(RegionPooling{rule},
                          {channels_last(site, x), boxes, cast_to(site, images, DataType::int64)},
-                         result, {{32, result.size()}});
+                         result, {{8 * samples * samples, result.size()}});
   site.give(channels_first(site, y));
 }
 
