@@ -117,6 +117,7 @@ void read_nodes(std::string_view input) try {
 } catch (const std::bad_alloc&) {
 }
 
+// NOLINTBEGIN(bugprone-suspicious-missing-comma): long seeds take two lines
 /// The operators that need settings or special inputs, and some chains.
 constexpr const char* written_seeds[]{
     "AffineGrid 1 f(1,2,3) l(4)[1,1,3,2] align_corners=1",
@@ -222,6 +223,7 @@ constexpr const char* written_seeds[]{
     "com.microsoft.SkipSimplifiedLayerNormalization 1 f(1,2,4) f(2,4) f(4)",
     "sennit.Recurrent 2 f(2,1,3) f(6,3) f(6,2) f(6) f(6) cell='gru'",
 };
+// NOLINTEND(bugprone-suspicious-missing-comma)
 
 /// Returns a node of `op` on the first plain inputs that it takes.
 std::string plain_seed(const std::string& op) {

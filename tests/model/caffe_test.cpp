@@ -113,6 +113,7 @@ TEST_CASE("Caffe's layers give what Caffe does, whether or not their bottoms' sh
   for (const CaffeCase& one : all) {
     CAPTURE(one.type, one.settings);
     std::vector<TensorRef> inputs;
+    inputs.reserve(one.bottoms.size());
     for (const Shape& shape : one.bottoms)
       inputs.emplace_back(Tensor{CaffeCase::pattern(shape, inputs.size()), shape});
     for (const bool has_shapes : {true, false}) {

@@ -39,8 +39,8 @@ class ActivatedLayer {
         variant_(random.one_in(2)),
         clip_(random.one_in(2) ? 0.75 : 1e30),
         x_(random.values(steps)),
-        w_(random.values(2 * gates * hidden)),
-        r_(random.values(2 * gates * hidden * hidden)) {
+        w_(random.values(2 * rows())),
+        r_(random.values(2 * rows() * hidden)) {
     for (float& weight : r_) weight /= hidden;
     for (std::size_t i = 0; i < 2 * each_; ++i)
       chosen_.push_back(plain_activations[random.between(0, std::ssize(plain_activations) - 1)]);
@@ -61,12 +61,11 @@ class ActivatedLayer {
     if (clip_ < 1) attributes.set({"clip", clip_});
     if (gates_ > 1)
       attributes.set({gates_ == 4 ? "input_forget" : "linear_before_reset", variant_});
-    const auto rows = static_cast<std::int64_t>(gates_ * hidden);
     const char* const ops[]{"", "RNN", "", "GRU", "LSTM"};
     Graph graph;
     graph.output(graph.add(ops[gates_],
-                           {graph.input("x"), graph.constant({w_, {2, rows, 1}}),
-                            graph.constant({r_, {2, rows, hidden}})},
+                           {graph.input("x"), graph.constant({w_, {2, rows(), 1}}),
+                            graph.constant({r_, {2, rows(), hidden}})},
                            attributes));
     return floats_of(run_once(graph, {{x_, {steps, 1, 1}}}, {.isa = isa})[0]);
   }
@@ -91,6 +90,7 @@ class ActivatedLayer {
   static constexpr std::int64_t hidden = 19;
   using Units = std::array<double, hidden>;
 
+  [[nodiscard]] std::int64_t rows() const { return static_cast<std::int64_t>(gates_) * hidden; }
   static double alpha(std::size_t place) { return static_cast<double>(place + 1) / 8; }
 
   Units next(std::size_t pass, double x, const Units& h, Units& c) const {
