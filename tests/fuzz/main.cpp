@@ -1,8 +1,12 @@
 // libFuzzer's entry points. `fuzz --target=NAME --seeds=FOLDER` writes a target's seeds, and
 // `fuzz --target=NAME FOLDER` fuzzes it. Without a target it lists them.
 
+#include <array>
 #include <cstdint>
 #include <new>
+#include <random>
+
+#include <sennit/core/naming.hpp>
 
 #include "fuzz/target.hpp"
 
@@ -23,8 +27,9 @@ void write_seeds(const fs::path& folder) {
   fs::create_directories(folder);
   int count = 0;
   for (const std::string& seed : chosen.seeds()) {
-    chosen.read(seed);
-    std::ofstream{folder / ("seed-" + std::to_string(count++)), std::ios::binary} << seed;
+    const fs::path file = folder / ("seed-" + std::to_string(count++));
+    std::ofstream{file, std::ios::binary} << seed;
+    detail::naming(file.string(), [&] { chosen.read(seed); });
   }
   require(count > 0, "a target has seeds");
 }
@@ -32,7 +37,8 @@ void write_seeds(const fs::path& folder) {
 /// False if there is nothing left to do.
 bool start(std::span<char*> arguments) {
   const std::string_view name = option(arguments, "--target=");
-  for (const auto list : {file_targets, model_targets, stored_targets, message_targets}) {
+  for (const auto list :
+       {file_targets, model_targets, operator_targets, stored_targets, message_targets}) {
     for (const Target& target : list()) {
       if (name.empty()) std::puts(std::string{target.name}.c_str());
       if (name == target.name) chosen = target;
@@ -43,6 +49,27 @@ bool start(std::span<char*> arguments) {
   const std::string_view folder = option(arguments, "--seeds=");
   if (!folder.empty()) write_seeds(folder);
   return folder.empty();
+}
+
+/// Replaces one of the integers in `text` by a small one, or by one at the end of a type's range.
+/// Random changes to its bytes seldom give those, and mostly break its syntax.
+void replace_an_integer(std::string& text, std::minstd_rand& random) {
+  constexpr std::array integers{"0",
+                                "1",
+                                "2",
+                                "3",
+                                "7",
+                                "65536",
+                                "2147483647",
+                                "4294967296",
+                                "9223372036854775807",
+                                "9223372036854775808"};
+  constexpr const char* digits = "0123456789";
+  const std::size_t first = text.find_first_of(digits, random() % (text.size() + 1));
+  if (first == std::string::npos) return;
+  const std::string sign = random() % 4 == 0 ? "-" : "";
+  text.replace(first, text.find_first_not_of(digits, first) - first,
+               sign + integers[random() % integers.size()]);
 }
 
 void* allocate(std::size_t size, std::size_t alignment) {
@@ -71,6 +98,18 @@ extern "C" int LLVMFuzzerInitialize(int* count, char*** arguments) {
   if (!sennit::fuzz::start({*arguments, static_cast<std::size_t>(*count)}))
     std::exit(0);  // NOLINT(concurrency-mt-unsafe)
   return 0;
+}
+
+extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t room);
+
+extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t size,
+                                               std::size_t room, unsigned seed) {
+  std::minstd_rand random{seed};
+  if (!sennit::fuzz::chosen.is_text || random() % 2 == 0) return LLVMFuzzerMutate(data, size, room);
+  char* const characters = reinterpret_cast<char*>(data);
+  std::string text{characters, size};
+  sennit::fuzz::replace_an_integer(text, random);
+  return text.copy(characters, room);
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {

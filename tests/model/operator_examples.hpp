@@ -133,6 +133,7 @@ inline std::vector<OperatorExample> operator_examples() {
       {{"LRN"}, {image}, {{"size", 3}}},
       {{"DepthToSpace", "SpaceToDepth"}, {image}, {{"blocksize", 2}}},
       {{"Conv", "ConvTranspose"}, {image, filters}},
+      {{"com.microsoft.FusedConv"}, {image, filters}, {{"activation", "Relu"}}},
       {{"DeformConv"}, {image, filters, {1, 8, 3, 3}}},
       {{"Col2Im"}, {tokens, list({3, 3}), list({2, 2})}},
       {{"Resize"}, {image, none, reals({1, 1, 2, 2})}},

@@ -28,7 +28,8 @@ def main():
         (data.parent / "model.onnx").write_bytes(case.model.SerializeToString())
         inputs, outputs = case.data_sets[0]
         graph = case.model.graph
-        for kind, values, ports in ("input", inputs, graph.input), ("output", outputs, graph.output):
+        sides = ("input", inputs, graph.input), ("output", outputs, graph.output)
+        for kind, values, ports in sides:
             for index, (value, port) in enumerate(zip(values, ports, strict=False)):
                 (data / f"{kind}_{index}.pb").write_bytes(message(value, port).SerializeToString())
 

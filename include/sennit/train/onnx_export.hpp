@@ -49,8 +49,8 @@ inline void declare_outputs(const Model& model, std::vector<Port>& outputs) {
 }  // namespace detail::onnx
 
 /// Writes a graph for inference, in opset 21 unless an operator needs a later one. D-LSTM, your own
-/// cells and operators, and Caffe's Crop and Permute are refused by name. If writing fails, a file
-/// already at `path` stays whole.
+/// cells and operators, Caffe's Crop, Permute and LSTM, and Relay's adaptive poolings are refused
+/// by name. If writing fails, a file already at `path` stays whole.
 inline void write_onnx(const std::filesystem::path& path, const Graph& graph) {
   using namespace detail;
   const Model model{graph};
