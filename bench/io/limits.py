@@ -94,7 +94,9 @@ def onnx_cases() -> Iterator[Case]:
     values = message((1, 0), (2, 1), (8, "w"))
     sparse = message((1, values), (2, message((1, 0), (2, 7))), (3, 1 << 16), (3, 1 << 16))
     yield onnx("a sparse tensor", "8 GiB", node("Add", "x w", "y") + message((15, sparse)))
-    parts = integers("s", [1 << 25]) + node("Expand", "x s", "e") + node("SplitToSequence", "e", "q")
+    parts = (
+        integers("s", [1 << 25]) + node("Expand", "x s", "e") + node("SplitToSequence", "e", "q")
+    )
     yield onnx("a sequence", "2^24", parts + node("SequenceAt", "q s", "y"))
 
     place = message((1, "location"), (2, "w.bin"))

@@ -35,7 +35,7 @@ const std::vector<std::pair<std::regex, std::string>> reasons{
     {std::regex{R"(\((ai\.onnx\.[\w.]+|TfIdfVectorizer|ImageDecoder)\b)"},
      "an operator on other things than numbers, or for training"},
     {std::regex{R"(\((\w*[qQ]uantize\w*|QLinear\w+|\w+Integer)\b)"}, "a quantised operator"},
-    {std::regex{R"(with opset [1-5],)"}, "an opset before 6"}};
+    {std::regex{R"(the input "like" has shape)"}, "an input that lacks its declared shape"}};
 
 /// Tests that run, but whose expected values we do not give. The list still holds a test to its
 /// values in those versions of ONNX where it passes.

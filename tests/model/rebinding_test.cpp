@@ -46,7 +46,8 @@ std::vector<std::string> kernels_of(const Model& model, const Tensor& x) {
 }
 
 /// Runs random graphs on random sequences of shapes. If `is_exact`, the bits may differ only where
-/// the two plans have other steps, as another layout can change the order of a sum.
+/// the two plans have other steps, or a reduction, which sums rows and columns by different
+/// kernels.
 RebindingCounts compare_with_fresh_plans(ModelOptions options, std::int64_t first_seed,
                                          bool is_exact) {
   Context alone;
@@ -75,7 +76,9 @@ RebindingCounts compare_with_fresh_plans(ModelOptions options, std::int64_t firs
         if (std::ranges::equal((*outputs)[i].bytes(), (*expected)[i].bytes())) continue;
         ++counts.inexact_outputs;
         REQUIRE_THAT(floats_of((*outputs)[i]), is_close_to((*expected)[i]));
-        if (is_exact) REQUIRE(kernels_of(rebound, x) != kernels_of(fresh, x));
+        if (!is_exact) continue;
+        const std::vector<std::string> kernels = kernels_of(fresh, x);
+        if (std::ranges::count(kernels, "reduce") == 0) REQUIRE(kernels_of(rebound, x) != kernels);
       }
       ++counts.runs;
       counts.empty_runs += x.size() == 0;

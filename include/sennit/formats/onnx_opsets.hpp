@@ -125,6 +125,10 @@ inline bool is_any(std::string_view op, std::initializer_list<std::string_view> 
   const auto set_default = [&](const Attribute& attribute) {
     if (!attributes.contains(attribute.name)) attributes.set(attribute);
   };
+  // These operators mean in the earliest opsets what they do in opset 6.
+  if (opset >= 1 &&
+      is_any(node.op, {"Not", "GlobalAveragePool", "GlobalMaxPool", "Softplus", "Softsign"}))
+    opset = std::max(opset, first_opset);
   if (opset < first_opset || opset > last_opset) {
     node.unsupported = "opset " + std::to_string(opset) + ", outside " +
                        std::to_string(first_opset) + " to " + std::to_string(last_opset);

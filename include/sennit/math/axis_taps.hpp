@@ -36,7 +36,7 @@ struct AxisTaps {
   /// Throws if `taps` is over the limit. Call it before filling the table.
   static void require_few(double taps) {
     if (taps > static_cast<double>(most_taps))
-      fail({"an axis has more than the limit of 2^26 different taps."});
+      fail(ErrorCode::limit_exceeded, {"an axis has more than the limit of 2^26 different taps."});
   }
 
   /// Empties the table, and keeps its memory.

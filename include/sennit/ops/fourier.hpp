@@ -13,7 +13,8 @@ namespace sennit::detail::rules {
 /// Returns the length of a transform, which a plan's twiddle factors are made for.
 inline int64_t transform_length(Extent length) {
   if (length < 1 || length > 1 << 24)
-    fail({"a transform has the length ", length, ", but must have one from 1 to 2^24."});
+    fail(length < 1 ? ErrorCode::invalid_argument : ErrorCode::limit_exceeded,
+         {"a transform has the length ", length, ", but must have one from 1 to 2^24."});
   return length.pinned();
 }
 

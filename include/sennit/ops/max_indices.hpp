@@ -39,7 +39,8 @@ class MaxIndicesKernel {
       positions_ *= axes_[i].outputs;
       most_taps_ *= std::min(axes_[i].taps, axes_[i].inputs);
     }
-    if (most_taps_ > 1 << 24) fail({"a window has more than the limit of 2^24 taps."});
+    if (most_taps_ > 1 << 24)
+      fail(ErrorCode::limit_exceeded, {"a window has more than the limit of 2^24 taps."});
     for (std::size_t i = 0; i < axes_.size(); ++i) {
       steps_.push_back(pixels_ / numbering_[i] / axes_[i].inputs);
       if (!window.is_column_major) numbering_[i] = steps_[i];

@@ -54,7 +54,8 @@ inline Id pad_by_indices(Emitter& emitter, Id x, std::size_t axis, int64_t befor
                          const std::string& mode) {
   const int64_t extent = emitter.extent(x, axis).pinned();
   if (extent == 0 || std::max(before, after) > 1 << 26)
-    fail({"an empty axis, or more than 2^26 values, cannot be padded in mode ", mode, "."});
+    fail(extent == 0 ? ErrorCode::invalid_argument : ErrorCode::limit_exceeded,
+         {"an empty axis, or more than 2^26 values, cannot be padded in mode ", mode, "."});
   const int64_t period = mode == "wrap" ? extent : std::max<int64_t>(2 * extent - 2, 1);
   Shape sources;
   for (int64_t at = -before; at < extent + after; ++at) {

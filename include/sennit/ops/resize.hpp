@@ -97,7 +97,8 @@ struct Interpolation {
 
 inline void require_sane_scale(std::size_t axis, double scale, double outputs) {
   if (scale > 0x1p-24 && scale < 0x1p24 && outputs <= 0x1p24) return;
-  fail({"axis ", axis, " has the scale ", std::to_string(scale),
+  fail(scale > 0 ? ErrorCode::limit_exceeded : ErrorCode::invalid_argument,
+       {"axis ", axis, " has the scale ", std::to_string(scale),
         ", but must have a positive one, and at most 2^24 outputs."});
 }
 

@@ -21,7 +21,8 @@ inline constexpr int64_t most_table_values = int64_t{1} << 26;
 inline int64_t table_size(const Site& site, std::size_t index, const char* name) {
   const auto size = site.known_scalar<int64_t>(index);
   if (size < 0 || size > most_table_values)
-    fail({name, " is ", size, ", but must be from 0 to 2^26."});
+    fail(size < 0 ? ErrorCode::invalid_argument : ErrorCode::limit_exceeded,
+         {name, " is ", size, ", but must be from 0 to 2^26."});
   return size;
 }
 
@@ -91,7 +92,8 @@ inline void mel_weight_matrix(Site& site) {
   const int64_t length = table_size(site, 1, "dft_length");
   const int64_t bins = length / 2 + 1;
   if (bins * bands > most_table_values)
-    fail({"the matrix has ", bins, " x ", bands, " values, but the limit is 2^26."});
+    fail(ErrorCode::limit_exceeded,
+         {"the matrix has ", bins, " x ", bands, " values, but the limit is 2^26."});
   const Shape edges = mel_band_edges(site, bands, length);
   std::vector<double> weights(to_size(bins * bands));
   for (std::size_t band = 0; band < to_size(bands); ++band) {
