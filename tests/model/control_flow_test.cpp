@@ -171,6 +171,51 @@ TEST_CASE("sequences and optional values go in and out", "[model]") {
   CHECK_REFUSED(model.run(context, {{"extra", a}}), "position is -1", "0 tensors");
 }
 
+TEST_CASE("a branch in a loop appends to a sequence, which other readers still see whole",
+          "[model]") {
+  const bool reads_again = GENERATE(false, true);
+  Graph graph;
+  const Value first = graph.add("SequenceConstruct", {graph.input("x", DataType::int64, Shape{})});
+  const auto body = [&](const Values& given) -> Values {
+    const Value is_odd = graph.add(
+        "Cast", {graph.add("Mod", {given[0], graph.constant(whole_number(2))})}, {{"to", 9}});
+    const Value next = graph.branch(
+        is_odd,
+        [&] {
+          return Values{graph.add("SequenceInsert", {given[2], given[0]})};
+        },
+        [&] { return Values{graph.add("Identity", {given[2]})}; })[0];
+    return {given[1], next, graph.add("SequenceLength", {reads_again ? given[2] : first})};
+  };
+  const Values results =
+      graph.add_with_body(2, "Loop", {graph.constant(whole_number(5)), {}, first}, 3, body);
+  graph.output(graph.add("ConcatFromSequence", {results[0]}, {{"axis", 0}, {"new_axis", 1}}));
+  graph.output(results[1]);
+  const Outputs outputs = run_once(graph, {whole_number(9)});
+  CHECK(outputs[0] == list_of({9, 1, 3}));
+  CHECK(outputs[1] == list_of(reads_again ? Shape{1, 1, 2, 2, 3} : Shape(5, 1)));
+}
+
+TEST_CASE("a size that each trip computes from its number does not plan for each", "[model]") {
+  Graph graph;
+  const auto body = [&](const Values& given) -> Values {
+    const Value one = graph.constant(list_of({1}));
+    const Value ones = graph.add("Expand", {one, graph.add("Reshape", {given[0], one})});
+    const Value number = graph.add("Cast", {graph.add("Shape", {ones})}, {{"to", 1}});
+    const Value twice = graph.add("Cast", {graph.add("Add", {number, number})}, {{"to", 7}});
+    return {
+        given[1],
+        graph.add("Add", {given[2], graph.add("ReduceSum", {graph.add("Expand", {one, twice})})})};
+  };
+  graph.output(graph.add_with_body(
+      1, "Loop", {graph.constant(whole_number(100)), {}, graph.input("x", DataType::int64)}, 3,
+      body)[0]);
+  const Model model{graph};
+  Context context;
+  CHECK(model.run(context, {list_of({0})})[0] == list_of({9900}));
+  CHECK(model.plan_statistics().plans_made < 20);
+}
+
 TEST_CASE("a loop's stacked outputs must keep their shape", "[model]") {
   Graph graph;
   const auto body = [&](const Values& given) -> Values {

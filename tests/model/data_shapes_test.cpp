@@ -171,6 +171,32 @@ TEST_CASE("a size that comes from data meets the limits, also in a plan for many
   }
 }
 
+TEST_CASE("float16 values are not rounded between segments", "[model]") {
+  Graph graph;
+  const Value x = graph.input("x", DataType::float16);
+  const Value squares = graph.add("Mul", {x, x});
+  const Value roots =
+      graph.add("Sqrt", {graph.add("Gather", {squares, graph.add("NonZero", {x})})});
+  graph.output(roots);
+  graph.output(squares);
+  const Outputs outputs = run_once(graph, {tensor_of(DataType::float16, {0, 300}, {2})});
+  CHECK(outputs[0] == tensor_of(DataType::float16, {300}, {1, 1}));
+  CHECK(outputs[1] == tensor_of(DataType::float16, {0, INFINITY}, {2}));
+}
+
+TEST_CASE("a session does not plan for each value that decides a shape", "[model]") {
+  Graph graph;
+  graph.output(graph.add("ConstantOfShape", {graph.input("shape", DataType::int64, Shape{1})}));
+  const Model model{graph};
+  Context context;
+  Session session{model, context};
+  for (std::int64_t size = 2; size < 100; ++size) {
+    session.run({list_of({size})});
+    CHECK(session.output(model.outputs()[0].name).shape()[0] == size);
+  }
+  CHECK(model.plan_statistics().plans_made < 20);
+}
+
 TEST_CASE("extents from data cannot overflow a size", "[model]") {
   const std::string op = GENERATE("Expand", "Tile", "Reshape", "ConstantOfShape");
   Graph graph;

@@ -79,6 +79,24 @@ TEST_CASE("a run may replace an initializer that is an input too", "[model]") {
   CHECK(first_output(model, {ten}) == Floats{9, 8});
 }
 
+TEST_CASE("a replaced float16 initializer is cast, and one that no node reads is ignored",
+          "[model]") {
+  const auto port = [](const char* name, int type) {
+    return Message{}.add(1, name).add(2, Message{}.add(1, Message{}.add(1, type)));
+  };
+  const Model model = model_of(
+      onnx_model(Message{}
+                     .add(1, onnx_node("Cast", {"w"}, "wide").add(5, integer_attribute("to", 1)))
+                     .add(1, onnx_node("Mul", {"wide", "x"}, "y"))
+                     .add(5, Message{}.add(1, 1).add(2, 10).add(8, "w").add(5, 0x3c00))
+                     .add(5, float_list("unread", {1}))
+                     .add(11, port("w", 10))
+                     .add(11, port("unread", 1))));
+  CHECK(first_output(model, {Tensor::scalar(70000.0F),
+                             {"w", tensor_of(DataType::float16, {2}, {1})},
+                             {"unread", Tensor{Floats{5}, {1}}}}) == Floats{140000});
+}
+
 TEST_CASE("a node that nothing uses refuses nothing", "[model]") {
   const Message graph = Message{}
                             .add(1, onnx_node("TfIdfVectorizer", {"x"}, "unknown"))

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "model/support.hpp"
+#include "model/typed_values.hpp"
 #include "support/effort.hpp"
 
 namespace sennit::test {
@@ -46,7 +46,7 @@ class ActivatedLayer {
       chosen_.push_back(plain_activations[random.between(0, std::ssize(plain_activations) - 1)]);
   }
 
-  [[nodiscard]] Floats run(Isa isa) const {
+  [[nodiscard]] Tensor run(Isa isa, DataType type) const {
     std::vector<std::string> names;
     std::array<Floats, 2> settings;
     for (std::size_t i = 0; i < chosen_.size(); ++i) {
@@ -63,11 +63,14 @@ class ActivatedLayer {
       attributes.set({gates_ == 4 ? "input_forget" : "linear_before_reset", variant_});
     const char* const ops[]{"", "RNN", "", "GRU", "LSTM"};
     Graph graph;
+    const auto typed = [&](const Floats& values, const Shape& shape) {
+      return tensor_of(type, {values.begin(), values.end()}, shape);
+    };
     graph.output(graph.add(ops[gates_],
-                           {graph.input("x"), graph.constant({w_, {2, rows(), 1}}),
-                            graph.constant({r_, {2, rows(), hidden}})},
+                           {graph.input("x", type), graph.constant(typed(w_, {2, rows(), 1})),
+                            graph.constant(typed(r_, {2, rows(), hidden}))},
                            attributes));
-    return floats_of(run_once(graph, {{x_, {steps, 1, 1}}}, {.isa = isa})[0]);
+    return run_once(graph, {typed(x_, {steps, 1, 1})}, {.isa = isa})[0];
   }
 
   /// Follows ONNX's equations.
@@ -142,8 +145,14 @@ TEST_CASE("recurrent layers match the reference with any activations, clip and i
     CAPTURE(seed);
     Random random{seed};
     const ActivatedLayer layer{std::array{1U, 3U, 4U}[detail::to_size(seed % 3)], random};
-    REQUIRE_THAT(layer.run(isas[detail::to_size(seed / 3) % isas.size()]),
-                 IsCloseTo(layer.reference(), model_tolerance));
+    const Isa isa = isas[detail::to_size(seed / 3) % isas.size()];
+    const Reals expected = layer.reference();
+    REQUIRE_THAT(floats_of(layer.run(isa, DataType::float32)),
+                 IsCloseTo(expected, model_tolerance));
+    const Reals exact = reals_of(layer.run(isa, DataType::float64));
+    CHECK(std::ranges::equal(exact, expected, [](double a, double b) {
+      return std::abs(a - b) <= 1e-12 * (1 + std::abs(b));
+    }));
   }
 }
 

@@ -84,12 +84,11 @@ class Importer {
     }
   }
 
-  /// Records the initializers that are inputs too, if any node reads them.
+  /// Records the initializers that are inputs too.
   [[gnu::cold]] void note_replaceable(const GraphMessage& message) {
     for (const ValueInfo& input : message.inputs) {
       const Entry& entry = *find(input.port.name);
-      if (!entry.is_replaceable || !entry.value || !type_from_onnx(entry.initializer->code))
-        continue;
+      if (!entry.is_replaceable || !type_from_onnx(entry.initializer->code)) continue;
       Port port = input.port;
       port.type = type_from_onnx(entry.initializer->code);
       data_of(graph_).defaults.push_back({port, entry.value});
@@ -295,8 +294,9 @@ class Importer {
     if (node.op != "Cast" || entry == nullptr || entry->initializer == nullptr ||
         node.attributes.get<int64_t>("to", 0) != onnx_code(DataType::float32))
       return {};
-    // No other node has read the graph's newest value.
-    if (half != data.widened.end() && to_size(source.id()) + 1 == data.constants.size()) {
+    // An initializer gets its value when it is first read, so this is then its first reader.
+    if (may_copy && half != data.widened.end() &&
+        to_size(source.id()) + 1 == data.constants.size()) {
       data.widened.erase(half);
       entry->is_cast_away = true;
     }

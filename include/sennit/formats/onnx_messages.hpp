@@ -194,6 +194,9 @@ struct GraphMessage {
     });
     if (found == node.attributes.end())
       fail({"the node \"", node.name, "\" (", node.op, ") has no ", name, "."});
+    if (!find_field(*found, AttributeField::ref_attr_name).value_or("").empty())
+      fail(ErrorCode::unsupported, {"the node \"", node.name, "\" takes its ", name,
+                                    " from its function's call, which is not supported."});
     const std::string_view branch = find_field(*found, AttributeField::g).value_or("");
     node.branches.push_back(read_graph(branch, depth + 1, node_count));
     node.attributes.erase(found);

@@ -129,7 +129,8 @@ struct GraphData {
   std::map<std::string, std::string> metadata{};
   /// The file's type of each constant that an importer has widened to float32, by value id.
   std::map<std::int32_t, DataType> widened{};
-  std::vector<GraphInput> defaults{};  ///< The constants that a run may replace, by their names.
+  /// The constants that a run may replace, by their names. One that no node reads has no value.
+  std::vector<GraphInput> defaults{};
 
   /// Returns where `tensor` can be read again, or null unless that very object came from a file.
   [[nodiscard]] std::shared_ptr<const StoredTensor> stored(

@@ -59,7 +59,7 @@ inline void run_loop(HostCall& call) {
       call.in(0).is_present() ? call.in(0).as_integer("the trip count") : INT64_MAX;
   // As in ONNX Runtime, the body's condition counts even if the node is given no first one.
   std::vector<RunValue> values{call.in(1).is_present() ? call.in(1) : call.scalar(true)};
-  for (std::size_t i = 2; i < call.inputs.size(); ++i) values.push_back(call.inputs[i]);
+  for (std::size_t i = 2; i < call.inputs.size(); ++i) values.push_back(std::move(call.inputs[i]));
   std::vector<TensorStack> stacks = make_stacks(call, values.size());
   int64_t trip = 0;
   for (; trip < trips && values[0].as_integer("the condition") != 0; ++trip) {

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include <sennit/ops/exact_recurrence.hpp>
 #include <sennit/ops/gather.hpp>
 #include <sennit/ops/recurrent_activations.hpp>
 #include <sennit/ops/recurrent_kernel.hpp>
@@ -58,16 +59,39 @@ inline Id lengths_input(Site& site, std::size_t index, Id frames) {
   return site.type(lengths) == DataType::int32 ? lengths : checked_lengths(site, lengths, frames);
 }
 
-inline std::vector<Id> emit_recurrence(Site& site, const Recurrence& recurrence,
-                                       const std::vector<Id>& inputs) {
+/// Emits a `Recurrence` or an `ExactRecurrence`.
+template <class Kind>
+std::vector<Id> emit_recurrence(Site& site, const Kind& recurrence, const std::vector<Id>& inputs) {
   const RecurrentShape& shape = recurrence.shape;
   const Extents x = site.shape(inputs[Recurrence::x]);
-  std::vector<SlotType> outputs(1 + inputs.size() - Recurrence::states,
-                                {DataType::float32, {shape.directions(), x[1], shape.hidden}});
+  std::vector<SlotType> outputs(
+      1 + inputs.size() - Recurrence::states,
+      {site.type(inputs[Recurrence::x]), {shape.directions(), x[1], shape.hidden}});
   outputs[0].shape = {x[0], x[1], shape.outputs()};
   const auto weights =
       static_cast<double>((site.size(site.in(1)) + site.size(site.in(2))).current());
   return site.emit_many(recurrence, inputs, outputs, {{2 * weights, x[0] * x[1]}});
+}
+
+/// Emits the float64 step for a node's `recurrence`, and fills in the inputs that are left out.
+inline std::vector<Id> emit_exact_recurrence(Site& site, const Recurrence& recurrence,
+                                             int64_t gates, std::vector<Id> inputs) {
+  const RecurrentShape& shape = recurrence.shape;
+  const Id frames = inputs[Recurrence::x];
+  const Extent batch = site.extent(frames, 1);
+  Id& lengths = inputs[Recurrence::lengths];
+  if (lengths == no_id) lengths = site.broadcast(site.integers({site.extent(frames, 0)}), {batch});
+  lengths = checked_lengths(site, lengths, frames);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Extent rows = i == Recurrence::unit_weights ? 3 : batch;
+    if (inputs[i] == no_id)
+      inputs[i] = site.filled(0, {DataType::float64, {shape.directions(), rows, shape.hidden}});
+  }
+  const ExactRecurrence exact{shape,
+                              {gates, recurrence.cell == Recurrence::Cell::reset_before_gru},
+                              RecurrentActivations{site}.constants(
+                                  shape.directions(), recurrence.clip, site.flag("input_forget"))};
+  return emit_recurrence(site, exact, inputs);
 }
 
 /// The rule of `sennit.Recurrent`. It has the inputs and outputs of a `Recurrence`, with both
@@ -127,7 +151,11 @@ inline void recurrent(Site& site, const Shape& order) {
   site.require_rank(2, 3, 3);
   const bool batch_first = site.flag("layout");
   const auto swapped = [&](Id x) { return batch_first ? site.permute(x, {1, 0, 2}) : x; };
-  const Id x = swapped(site.float_input(0));
+  const Id x = swapped(site.real_input(0));
+  const auto input = [&](std::size_t index, const Extents& wanted) {
+    site.require_same_type(x, site.real_input(index, wanted));
+    return site.in(index);
+  };
   const Extent steps = site.shape(x)[0];
   const Extent batch = site.shape(x)[1];
   const int64_t gates = std::ssize(order);
@@ -140,29 +168,28 @@ inline void recurrent(Site& site, const Shape& order) {
     return count == 1 ? apart : gather_along(site, apart, site.integers(places), 1, true);
   };
   const auto or_zeros = [&](std::size_t index, const Extents& wanted) {
-    return site.has(index) ? site.float_input(index, wanted)
-                           : site.filled(0, {DataType::float32, wanted});
+    return site.has(index) ? input(index, wanted) : site.filled(0, {site.type(x), wanted});
   };
 
   const Recurrence recurrence = recurrence_for(site, gates, shape);
   const Id biases = or_zeros(3, {passes, 2 * gates * hidden});
-  std::vector<Id> inputs{
-      x,
-      reordered(site.float_input(1, {passes, gates * hidden, shape.inputs}), order),
-      reordered(site.float_input(2, {passes, gates * hidden, hidden}), order),
-      reordered(site.slice(biases, 1, 0, gates * hidden), order),
-      reordered(site.slice(biases, 1, gates * hidden, gates * hidden), order),
-      recurrence.cell == Recurrence::Cell::peephole_lstm
-          ? reordered(or_zeros(7, {passes, 3 * hidden}), {0, 2, 1})
-          : no_id,
-      lengths_input(site, 4, x)};
+  std::vector<Id> inputs{x,
+                         reordered(input(1, {passes, gates * hidden, shape.inputs}), order),
+                         reordered(input(2, {passes, gates * hidden, hidden}), order),
+                         reordered(site.slice(biases, 1, 0, gates * hidden), order),
+                         reordered(site.slice(biases, 1, gates * hidden, gates * hidden), order),
+                         recurrence.cell == Recurrence::Cell::peephole_lstm
+                             ? reordered(or_zeros(7, {passes, 3 * hidden}), {0, 2, 1})
+                             : no_id,
+                         lengths_input(site, 4, x)};
   for (std::size_t index = 5; index <= (gates == 4 ? 6U : 5U); ++index) {
-    inputs.push_back(site.has(index)
-                         ? swapped(site.float_input(index, {batch_first ? batch : passes,
-                                                            batch_first ? passes : batch, hidden}))
-                         : no_id);
+    inputs.push_back(site.has(index) ? swapped(input(index, {batch_first ? batch : passes,
+                                                             batch_first ? passes : batch, hidden}))
+                                     : no_id);
   }
-  const std::vector<Id> results = emit_recurrence(site, recurrence, inputs);
+  const std::vector<Id> results = site.type(x) == DataType::float64
+                                      ? emit_exact_recurrence(site, recurrence, gates, inputs)
+                                      : emit_recurrence(site, recurrence, inputs);
   site.give(site.permute(site.reshape(results[0], {steps, batch, passes, hidden}),
                          batch_first ? Shape{1, 0, 2, 3} : Shape{0, 2, 1, 3}));
   for (std::size_t i = 1; i < results.size(); ++i) site.give(swapped(results[i]));

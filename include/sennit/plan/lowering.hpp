@@ -43,6 +43,7 @@ class Lowering : LoweringServices {
     std::vector<std::size_t> inputs{};  ///< Indices among the program's inputs.
     bool has_large_tensor = false;
     bool has_impure_step = false;
+    bool has_formula = false;  ///< True if a step takes an integer that varies from run to run.
 
     /// Returns whether planning would repeat a run's work, or freeze a random result.
     [[nodiscard]] bool belong_in_a_run() const {
@@ -151,6 +152,7 @@ class Lowering : LoweringServices {
         sources.has_large_tensor = true;
       if (const Step* step = program().producer(next)) {
         if (!step->primitive->is_pure()) sources.has_impure_step = true;
+        if (step->arguments.vary()) sources.has_formula = true;
         append(open, step->inputs);
       } else {
         sources.inputs.push_back(index_of_input(next));

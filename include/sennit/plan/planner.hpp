@@ -10,6 +10,7 @@
 #include <sennit/plan/operator_set.hpp>
 #include <sennit/plan/options.hpp>
 #include <sennit/plan/plan.hpp>
+#include <sennit/plan/segment_memory.hpp>
 
 namespace sennit::detail {
 

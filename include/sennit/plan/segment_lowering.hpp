@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <sennit/plan/lowering.hpp>
+#include <sennit/plan/segment_memory.hpp>
 
 namespace sennit::detail {
 
@@ -66,19 +67,24 @@ class SegmentLowering final : Lowering {
       edges.outputs.push_back(index);
       program().outputs.push_back(id);
     };
+    const std::vector<Value> none;
+    const std::vector<Value>& for_host = edges.host_is_next          ? body_.nodes[end].inputs
+                                         : end == body_.nodes.size() ? body_.results
+                                                                     : none;
     for (std::size_t i = request_.start.node; i < end; ++i) {
       if (!is_computed(body_.nodes[i])) continue;
       for (const Value value : body_.nodes[i].outputs) {
-        if (!context_.liveness.ends_before(value, body_, end))
-          give(to_size(value.id()), result_of(value, &body_.nodes[i]));
+        if (context_.liveness.ends_before(value, body_, end)) continue;
+        if (values_.is_widened(value)) memory_.half(value) = values_.type(value);
+        const bool rounds = !values_.is_widened(value);
+        give(to_size(value.id()), id_of(value, &body_.nodes[i], rounds));
       }
     }
-    // The host finds all that it reads among the run's values, so it needs its constants there.
-    if (end == body_.nodes.size() || edges.host_is_next) {
-      for (const Value value : edges.host_is_next ? body_.nodes[end].inputs : body_.results) {
-        if (value && memory_.is_constant(value))
-          give(to_size(value.id()), result_of(value, nullptr));
-      }
+    // The host reads only the run's values. It needs its constants there, and its 16-bit floats in
+    // their own type. Of two outputs for one value, the later one counts.
+    for (const Value value : for_host) {
+      if (value && (memory_.is_constant(value) || memory_.half(value)))
+        give(to_size(value.id()), result_of(value, nullptr));
     }
     for (std::size_t i = 0; i < awaited.size(); ++i) give(first_awaited() + i, awaited[i]);
     for (const Value value : read_) {
@@ -96,7 +102,7 @@ class SegmentLowering final : Lowering {
     const int64_t count = size_of(tensor.shape);
     const bool opens_values = !history.value_varies.empty() && is_integer(tensor.type) &&
                               tensor.type != DataType::uint64 && tensor.shape.size() <= 1 &&
-                              count > 0 && to_size(count) <= max_rank;
+                              count > 0 && to_size(count) <= max_open_values;
     const Id id = add_input({tensor.type, tensor.shape, tensor.values}, [&](std::size_t axis) {
       return opens_extents_ && !opens_values && history.axis_varies[axis];
     });
@@ -122,10 +128,11 @@ class SegmentLowering final : Lowering {
     if (memory_.is_constant(value)) return fetch_constant(value);
     const auto index = to_size(value.id());
     if (!request_.values[index].tensor) {
-      const Operator* schema = context_.operators.find(node_->op)->second.schema;
+      const Operator* schema =
+          node_ != nullptr ? context_.operators.find(node_->op)->second.schema : nullptr;
       if (schema != nullptr && schema->run != nullptr) leave_to_host();
     }
-    values_.set(value, add_run_value(index, memory_.history(index)));
+    values_.set(value, add_run_value(index, memory_.history(value)), memory_.half(value));
     read_.push_back(value);
   }
 
@@ -159,12 +166,13 @@ class SegmentLowering final : Lowering {
 
   void allow_computing(Id id) override {
     const Sources sources = sources_of(id);
-    if (sources.inputs.empty() && !sources.has_impure_step) return;
+    const bool needs_data = !sources.inputs.empty() || sources.has_impure_step;
     // A plan for each outcome of each branch would soon be too many.
-    if (!node_->branches.empty()) leave_to_host();
-    // No later segment would know more of the first node's inputs, nor of this segment's own.
+    if (needs_data && !node_->branches.empty()) leave_to_host();
+    // A cut would gain nothing if the values are already this segment's inputs, or if the next
+    // segment would start at this same node.
     if (is_first_ || program().producer(id) == nullptr) return;
-    bool has_varied = false;
+    bool has_varied = sources.has_formula && node_->branches.empty();
     for (const std::size_t input : sources.inputs)
       has_varied = has_varied || !histories_[input]->value_varies.empty();
     if (has_varied || sources.belong_in_a_run()) throw Cut{};
@@ -175,8 +183,8 @@ class SegmentLowering final : Lowering {
     if (ids.size() > max_awaited) fail({"a rule awaits more than ", max_awaited, " tensors."});
     if (!is_first_ || !request_.start.resumes) throw Cut{false, ids};
     std::vector<Id> computed;
-    for (std::size_t i = first_awaited(); computed.size() < ids.size(); ++i)
-      computed.push_back(add_run_value(i, memory_.history(i, node_->outputs[0])));
+    for (std::size_t i = 0; i < ids.size(); ++i)
+      computed.push_back(add_run_value(first_awaited() + i, memory_.history(node_->outputs[0], i)));
     return computed;
   }
 

@@ -39,6 +39,11 @@ class ValueSlots {
     return entry(value).wide != no_id || entry(value).narrow != no_id;
   }
 
+  /// Returns whether the value is a 16-bit float that has a float32 slot.
+  [[nodiscard]] bool is_widened(Value value) const {
+    return is_half(type(value)) && entry(value).wide != no_id;
+  }
+
   /// Returns the type that the value has in the graph.
   [[nodiscard]] DataType type(Value value) const { return entry(value).type; }
 

@@ -157,7 +157,7 @@ class Engine {
       }
       return cached.plan.key.serves(inputs, cached.values);
     };
-    const std::pair place{start.body, 2 * start.node + (start.resumes ? 1 : 0)};
+    const std::pair place{start.body, start.number()};
     const auto find = [&] {
       const std::scoped_lock lock{mutex_};
       return plans.by_start[place].find_if(serves);
@@ -200,7 +200,12 @@ class Engine {
     if (!reuses_plans_) request.varying.clear();
     request.may_need_segments = request.may_need_segments && has_segments_;
     try {
-      return timed([&] { return planner_->plan(request); });
+      Plan plan = timed([&] { return planner_->plan(request); });
+      // Once an input's values need more plans than are kept, segments serve them with fewer.
+      if (request.may_need_segments && plan.key.pins_values() &&
+          ++plans_for_values_ > options.max_plans)
+        needs_segments_ = true;
+      return plan;
     } catch (const NeedsSegments&) {
       needs_segments_ = true;
       throw;
@@ -226,9 +231,6 @@ class Engine {
     varying.note(inputs);
     Plan plan = plan_graph({inputs, varying.flags(), {}, true});
     varying_ = std::move(varying);
-    // Once an input's values need more plans than are kept, segments serve them with fewer.
-    if (plan.key.pins_values() && ++plans_for_values_ > options.max_plans)
-      needs_segments_ = has_segments_;
     const std::scoped_lock lock{mutex_};
     return plans_.add(std::move(plan), options.max_plans);
   }

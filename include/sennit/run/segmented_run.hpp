@@ -95,6 +95,7 @@ class SegmentedRun {
     for (std::size_t i = 0; i < given.size(); ++i) {
       const GraphInput& input = port_for(given[i], i);
       require_fits(input, given[i].type(), given[i].shape());
+      if (!input.value) continue;
       const RunTensor tensor{given[i].type(), Dims{given[i].shape()}, given[i].bytes().data()};
       if (!input.port.is_sequence) {
         if (at(input.value).tensor) fail({"the input \"", input.port.name, "\" is given twice."});
@@ -111,7 +112,7 @@ class SegmentedRun {
     }
     std::vector<Value> replaced;
     for (const GraphInput& constant : graph_.defaults) {
-      if (at(constant.value).tensor) replaced.push_back(constant.value);
+      if (constant.value && at(constant.value).tensor) replaced.push_back(constant.value);
     }
     return replaced;
   }
@@ -205,12 +206,16 @@ class SegmentedRun {
     const GraphNode& node = body.nodes[index];
     Call call{*this, node};
     for (const Value input : node.inputs) call.inputs.push_back(input ? at(input) : RunValue{});
-    // A body may read the node's inputs too, so those of a node with a body stay.
-    for (const Value input : node.inputs) {
-      if (input && node.branches.empty() && engine_.liveness().ends_before(input, body, index + 1))
+    // Values are let go early, so that a sequence with no other owner can grow in place.
+    const Liveness::LastReads* last = engine_.liveness().last_reads(node);
+    for (const Value input : last != nullptr ? last->inputs : node.inputs) {
+      if (last != nullptr || (input && engine_.liveness().ends_before(input, body, index + 1)))
         at(input) = {};
     }
     engine_.operators().find(node.op)->second.schema->run(call);
+    if (last != nullptr) {
+      for (const Value value : last->by_bodies) at(value) = {};
+    }
     if (call.outputs.size() < node.outputs.size())
       fail({"it has ", node.outputs.size(), " outputs, but gives ", call.outputs.size(), "."});
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
@@ -230,9 +235,9 @@ class SegmentedRun {
       execution.bind(memory_->inputs);
       const std::vector<std::size_t>& given = execution.plan().edges.outputs;
       for (std::size_t i = 0; i < types.size() && body.results[i]; ++i) {
-        const auto found = std::find(given.begin(), given.end(), to_size(body.results[i].id()));
-        if (found != given.end()) {
-          types[i] = execution.outputs()[to_size(found - given.begin())];
+        const auto found = std::find(given.rbegin(), given.rend(), to_size(body.results[i].id()));
+        if (found != given.rend()) {
+          types[i] = execution.outputs()[to_size(given.rend() - found - 1)];
         } else if (const std::optional<RunTensor>& tensor = at(body.results[i]).tensor) {
           types[i] = {tensor->type, Shape(tensor->shape.begin(), tensor->shape.end())};
         }

@@ -23,6 +23,14 @@ class CpuSession final : public SessionEngine {
         only_reserved_(options.only_reserved),
         inputs_(graph_.inputs.size()),
         results_(graph_.outputs.size()) {
+    for (const auto* ports : {&engine_->facts.inputs, &engine_->graph.outputs}) {
+      for (const Port& port : *ports) {
+        if (port.is_sequence || port.is_optional)
+          fail(ErrorCode::unsupported, {"\"", port.name,
+                                        "\" is a sequence or is optional, but a session takes and "
+                                        "gives only tensors; use Model::run."});
+      }
+    }
     states_.reserve(options.feedback.size());
     for (const Feedback& feedback : options.feedback) add_state(feedback);
     for (std::size_t i = 0; i < graph_.inputs.size(); ++i) {
