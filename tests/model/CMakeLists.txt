@@ -9,27 +9,33 @@ set(sources
 sennit_add_test(model_tests SOURCES ${sources} LIBRARIES sennit::precompiled NEEDS bf16)
 set_target_properties(model_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
-foreach(program onnx_suite trained_models operators_page)
+foreach(program onnx_suite trained_models)
   add_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE sennit::precompiled)
   target_include_directories(${program} PRIVATE ..)
   target_compile_options(${program} PRIVATE ${sennit_test_warnings})
 endforeach()
 # The planner and the kernels are in the library, so these need not be optimised.
-foreach(program model_tests onnx_suite operators_page)
+foreach(program model_tests onnx_suite)
   target_compile_options(${program} PRIVATE -O0)
 endforeach()
 
 add_test(NAME trained_models COMMAND trained_models ${PROJECT_SOURCE_DIR}/../shared/data)
 set_tests_properties(trained_models PROPERTIES SKIP_RETURN_CODE 77)
-add_test(NAME operators_page COMMAND sh -c "\"$0\" | diff - \"$1\"" $<TARGET_FILE:operators_page>
-                                     ${PROJECT_SOURCE_DIR}/docs/operators.md)
+
+# The emulator tells which operators have kernels for a GPU.
+if(TARGET emulated_kernels)
+  sennit_add_emulated(operators_page SOURCES operators_page.cpp LIBRARIES emulated_kernels)
+  target_compile_options(operators_page PRIVATE -O0)
+  add_test(NAME operators_page COMMAND sh -c "\"$0\" | diff - \"$1\"" $<TARGET_FILE:operators_page>
+                                       ${PROJECT_SOURCE_DIR}/docs/operators.md)
+endif()
 
 find_path(SENNIT_ONNX_TESTS node/test_abs PATHS /usr/share/libonnx-testdata/data)
 if(SENNIT_ONNX_TESTS)
   add_test(NAME onnx_suite COMMAND onnx_suite ${CMAKE_CURRENT_SOURCE_DIR}/onnx_1.12_passes.txt
            ${SENNIT_ONNX_TESTS}/node ${SENNIT_ONNX_TESTS}/pytorch-converted
-           ${SENNIT_ONNX_TESTS}/pytorch-operator)
+           ${SENNIT_ONNX_TESTS}/pytorch-operator ${SENNIT_ONNX_TESTS}/simple)
 else()
   message(STATUS "Sennit: skipping ONNX's own tests, for want of libonnx-testdata")
 endif()
