@@ -61,7 +61,8 @@ std::string describe_types(const Operator& schema) {
 /// Returns whether a trainer can take a step on a parameter that lies before the operator.
 bool has_gradient(const Operator& schema) try {
   const std::optional<Tensor> target = test::example_output(schema.name, DataType::float32);
-  if (!target) return false;
+  // The example of `BitCast` keeps its type, and so does nothing.
+  if (!target || schema.name == "BitCast") return false;
   Context context;
   Trainer trainer{context, test::example_of(schema.name, DataType::float32, true).graph,
                   MeanSquaredError{}, Sgd{}};
