@@ -84,7 +84,9 @@ std::string describe_gpu(const Operator& schema) try {
     if (step.kernel != "copy" && step.kernel != "transfer")
       (step.device == Device::cpu ? uses_cpu : uses_gpu) = true;
   }
-  return !uses_cpu ? "yes" : uses_gpu ? "part" : "";
+  if (uses_gpu) return uses_cpu ? "part" : "yes";
+  // With no step, it moves values, or else the planner has computed its result on the CPU.
+  return !uses_cpu && has_gradient(schema) ? "yes" : "";
 } catch (const Error&) {
   return "";
 }
