@@ -69,6 +69,7 @@ inline AttentionResult attend_with_masks(Site& site, AttentionTask task, MaskInp
                                          Extent past) {
   const Extents scores = shape_of_scores(site, task);
   task.scale = scale_unless_zero(site);
+  task.gives_stages = site.node().outputs.size() > 3;
   if (site.has(inputs.padding)) task.bias = bias_of_padding(site, inputs.padding, scores);
   if (site.has(inputs.bias)) task.bias = add_biases(site, task.bias, site.in(inputs.bias));
   // A single query sees all keys, even those that were given as new.
@@ -214,7 +215,8 @@ class GroupQueryRule {
              .key = split_heads(site_, parts[1], key_heads),
              .value = split_heads(site_, parts[2], key_heads),
              .scale = scale_unless_zero(site_),
-             .softcap = site_.number("softcap", 0)};
+             .softcap = site_.number("softcap", 0),
+.gives_stages = site_.integer("qk_output", 0) != 0};
     const Extents keys = site_.shape(task_.key);
     if (keys[0] != batch_ || (keys[2] != tokens_ && keys[2] != 0)) {
       fail({"the keys have shape ", site_.shape(parts[1]), ", but must have ", batch_, " items of ",

@@ -4,10 +4,12 @@
 
 #include <cmath>
 #include <optional>
+#include <vector>
 
 #include <sennit/ops/heads.hpp>
 #include <sennit/ops/matmul.hpp>
 #include <sennit/ops/softmax.hpp>
+#include <sennit/ops/tiled_attention.hpp>
 
 namespace sennit::detail::rules {
 
@@ -27,16 +29,17 @@ struct AttentionTask {
   /// A logit for each head, which takes part in the softmax but has no value.
   Id sinks = no_id;
   bool softmax_in_float64 = false;
+  bool gives_stages = false;  ///< If false, the result's stages may be `no_id`.
 };
 
-/// The result of attention, and its stages. Those are [batch, heads, queries, keys], and cost
-/// nothing more unless they are read.
+/// The result of attention, and its stages. Those are [batch, heads, queries, keys], and are
+/// computed only if they are read.
 struct AttentionResult {
   Id output;  ///< [batch, heads, queries, value width]
-  Id scores;
-  Id capped;
-  Id biased;
-  Id weights;
+  Id scores = no_id;
+  Id capped = no_id;
+  Id biased = no_id;
+  Id weights = no_id;
 };
 
 /// Returns the sum of two biases, either of which may be `no_id`.
@@ -127,9 +130,9 @@ inline Id attention_weights(Emitter& emitter, Id logits, const AttentionTask& ta
                        shape[3]);
 }
 
-/// Emits attention. A query whose bias is minus infinity for every key gives zeros.
-inline AttentionResult attend(Emitter& emitter, const AttentionTask& task) {
-  const Extents shape = shape_of_scores(emitter, task);
+/// Emits attention as products, masks and a softmax. The scores have this `shape`.
+inline AttentionResult attend_in_steps(Emitter& emitter, const AttentionTask& task,
+                                       const Extents& shape, double scale) {
   const DataType type = emitter.type(task.query);
   // The query heads that share a key head are rows of one product, so no key is repeated.
   const Extent key_heads = emitter.extent(task.key, 1);
@@ -141,9 +144,6 @@ inline AttentionResult attend(Emitter& emitter, const AttentionTask& task) {
         emitter.reshape(right, joined({products}, emitter.shape(right).from(2))), transposed);
     return emitter.reshape(y, joined(shape.part(0, 3), {emitter.extent(y, 2)}));
   };
-  const double scale =
-      task.scale ? *task.scale
-                 : 1 / std::sqrt(static_cast<double>(emitter.extent(task.query, 3).pinned()));
   const Id scores = times(scaled(emitter, task.query, scale), task.key, true);
   Id capped = scores;
   if (const auto cap = static_cast<double>(task.softcap); cap > 0)
@@ -153,7 +153,10 @@ inline AttentionResult attend(Emitter& emitter, const AttentionTask& task) {
                                           emitter.scalar(-infinity, type)));
   if (bias == no_id) {
     const Id weights = attention_weights(emitter, capped, task);
-    return {times(weights, task.value, false), scores, capped, capped, weights};
+    // A later reshape would look through the product's own, and read an inner value.
+    const Id y = times(weights, task.value, false);
+    return {emitter.emit(Broadcast{}, {y}, {type, emitter.shape(y)}), scores, capped, capped,
+            weights};
   }
   // A fully masked row goes through the softmax without its bias, and its result is then cleared.
   const Axes last_axis = emitter.rank(bias) > 0 ? Axes{emitter.rank(bias) - 1} : Axes{};
@@ -162,6 +165,37 @@ inline AttentionResult attend(Emitter& emitter, const AttentionTask& task) {
       emitter, add_biases(emitter, capped, where_positive(emitter, bias, open)), task);
   return {where_positive(emitter, times(weights, task.value, false), open), scores, capped,
           add_biases(emitter, capped, bias), where_positive(emitter, weights, open)};
+}
+
+/// Emits attention. A query whose bias is minus infinity for every key gives zeros. In float32 the
+/// planner is also offered one tiled step, which it takes unless it needs the stages.
+inline AttentionResult attend(Emitter& emitter, const AttentionTask& task) {
+  const Extents shape = shape_of_scores(emitter, task);
+  const double scale =
+      task.scale ? *task.scale
+                 : 1 / std::sqrt(static_cast<double>(emitter.extent(task.query, 3).pinned()));
+  if (emitter.type(task.query) != DataType::float32 || task.softmax_in_float64 ||
+      emitter.size(task.query) == 0 || emitter.size(task.value) == 0)
+    return attend_in_steps(emitter, task, shape, scale);
+  Id bias = task.bias;
+  if (bias != no_id)
+    bias = emitter.broadcast(bias, broadcast_shapes(emitter.shape(bias), {shape[3]}));
+  const Id sinks = task.sinks != no_id ? along_channels(emitter, task.sinks, 4) : no_id;
+  const TiledAttention tiled{static_cast<float>(scale), task.softcap, bias != no_id};
+  const std::vector inputs{task.query,     task.key,     task.value, bias,
+                           task.first_key, task.end_key, sinks};
+  const Extent value_width = emitter.extent(task.value, 3);
+  const Flops flops{2, size_of(shape) * (emitter.extent(task.query, 3) + value_width)};
+  // Logits that no tensor could hold have no decomposition.
+  const Extent logits = size_of(shape.part(0, 3)) * (shape[3] + 1);
+  if (!task.gives_stages && logits > max_tensor_bytes / value_bytes(DataType::float32)) {
+    const SlotType output{DataType::float32, joined(shape.part(0, 3), {value_width})};
+    return {emitter.emit(tiled, inputs, output, {flops})};
+  }
+  const Id first_inner = emitter.program().slots.size();
+  const AttentionResult result = attend_in_steps(emitter, task, shape, scale);
+  emitter.offer_fused(tiled, inputs, first_inner, result.output, flops);
+  return result;
 }
 
 }  // namespace sennit::detail::rules

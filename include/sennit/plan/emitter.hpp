@@ -205,6 +205,14 @@ class Emitter {
     program_.shortcuts.emplace(output, std::move(shortcut));
   }
 
+  /// Offers one step in the place of those that have made the slots from `first_inner` to `output`.
+  /// Its inputs must be older than these; see plan/fused_steps.hpp.
+  void offer_fused(const SharedPrimitive& primitive, const std::vector<Id>& inputs, Id first_inner,
+                   Id output, const Flops& flops) {
+    program_.fused_steps.emplace(
+        output, FusedStep{{primitive, inputs, {output}, origin_, flops}, first_inner});
+  }
+
   /// Returns the latest value of a running statistic. Assign to the result to update the statistic.
   Id& update_of(Id statistic) {
     return program_.updates.try_emplace(statistic, statistic).first->second;

@@ -15,7 +15,8 @@ namespace sennit {
 struct Passes {
   bool fold_constants = true;
   bool remove_dead_nodes = true;
-  /// Merges scales, biases, residuals and activations into the layer before them.
+  /// Merges scales, biases, residuals and activations into the layer before them. Together with
+  /// `remove_dead_nodes`, it also makes an attention operator one step.
   bool fuse = true;
   bool views = true;  ///< Transposes, slices, reshapes and concatenates without copying.
   bool reuse_memory = true;

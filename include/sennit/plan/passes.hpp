@@ -10,6 +10,7 @@
 #include <sennit/graph/node_names.hpp>
 #include <sennit/plan/evaluation.hpp>
 #include <sennit/plan/folding.hpp>
+#include <sennit/plan/fused_steps.hpp>
 #include <sennit/plan/graph_lowering.hpp>
 #include <sennit/plan/planner.hpp>
 #include <sennit/plan/rewriting.hpp>
@@ -91,7 +92,8 @@ class PassPlanner final : public Planner {
     const Finisher finisher{store_};
     Lowered lowered =
         lower_segment(context(options_.random_weights_seed), request, options_.passes.reuse_plans);
-    remove_dead_steps(lowered.program);
+    // A segment's dead steps always go. `finish` removes them only after it has chosen fused steps.
+    if (!options_.passes.remove_dead_nodes) remove_dead_steps(lowered.program);
     const Shape& extents = lowered.key.extents;
     const bool is_open = std::count(extents.begin(), extents.end(), PlanKey::any) > 0;
     return finish(std::move(lowered), check({}, {}), is_open);
@@ -134,6 +136,7 @@ class PassPlanner final : public Planner {
     Program& program = lowered.program;
     if (target_.backend) target_.backend->prepare(program);
     if (target_.rewriter) target_.rewriter->rewrite(program);
+    if (passes.fuse && passes.remove_dead_nodes && !target_.backend) use_fused_steps(program);
     if (passes.remove_dead_nodes) remove_dead_steps(program);
     fold_constants(program, passes.fold_constants);
     if (passes.fuse) apply_rewrites(program, rewrites_);

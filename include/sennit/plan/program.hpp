@@ -72,6 +72,13 @@ struct GradientShortcut {
   std::function<std::vector<Id>(Emitter& emitter, Id gradient)> rule;
 };
 
+/// One step for the CPU that computes what several others do, which are its decomposition.
+struct FusedStep {
+  Step step;
+  /// The decomposition's inner values are the slots from this one up to the step's output.
+  Id first_inner;
+};
+
 /// An output that is the next run's input, and grows along `axis`. Both lie with that axis
 /// outermost, so that the input can be the start of the output.
 struct GrowingState {
@@ -100,6 +107,7 @@ struct Program {
   std::size_t device_outputs = 0;
   std::map<Id, GradientShortcut> shortcuts{};  ///< Keyed by the output whose gradient they take.
   std::map<Id, Id> updates{};                  ///< The next values of running statistics.
+  std::map<Id, FusedStep> fused_steps{};       ///< Keyed by their outputs.
 
   [[gnu::noinline]] Id add(Slot slot) {
     slots.push_back(std::move(slot));

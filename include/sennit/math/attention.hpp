@@ -1,0 +1,432 @@
+#pragma once
+
+// Attention in tiles, with a running softmax (Milakov and Gimelshein, 2018; Dao and others, 2022).
+// The scores exist only for a few queries and one block of keys at a time.
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <numeric>
+
+#include <sennit/core/carver.hpp>
+#include <sennit/core/job.hpp>
+#include <sennit/gemm/product.hpp>
+#include <sennit/gemm/staging.hpp>
+#include <sennit/math/attention_rows.hpp>
+
+namespace sennit::detail {
+
+/// A tensor of [batch, heads, tokens, ...] whose last axis is contiguous. A step may be zero.
+template <class T>
+struct HeadTensor {
+  T* data = nullptr;
+  int64_t item_step = 0;
+  int64_t head_step = 0;
+  int64_t token_step = 0;
+
+  [[nodiscard]] T* at(int64_t item, int64_t head, int64_t token) const {
+    return data + item * item_step + head * head_step + token * token_step;
+  }
+};
+
+/// The operands of `output = softmax(cap(scale query key^T) + bias) value`. No size is zero. A
+/// query whose bias is minus infinity for every key gives zeros. Any other query gives what the
+/// formula does, so a NaN in a key or a value reaches it even if that key is hidden.
+struct AttentionProblem {
+  int64_t batch = 1;
+  int64_t key_heads = 1;
+  int64_t group = 1;  ///< The number of neighbouring query heads that share a key head.
+  int64_t queries = 1;
+  int64_t keys = 1;
+  int64_t width = 1;
+  int64_t value_width = 1;
+  float scale = 1;
+  float softcap = 0;  ///< If positive, cap(x) = softcap tanh(x / softcap).
+
+  HeadTensor<const float> query{};
+  HeadTensor<const float> key{};
+  HeadTensor<const float> value{};
+  HeadTensor<float> output{};
+  // The other operands may be null.
+  HeadTensor<const float> bias{};  ///< A row for each query, with a value for each key.
+  // A query's bias is lowered by infinity for the keys before `first_key` and from `end_key` on.
+  HeadTensor<const int64_t> first_key{};
+  HeadTensor<const int64_t> end_key{};
+  HeadTensor<const float> sinks{};  ///< One more logit for each query, which has no value.
+};
+
+/// The kernels that attention calls, all for one instruction set.
+struct AttentionTables {
+  const AttentionKernels* rows = nullptr;
+  const GemmKernels* uniform = nullptr;  ///< Uniform float32 panels, for the keys.
+  const GemmKernels* fitted = nullptr;   ///< Fitted float32 panels, for values of any width.
+};
+
+/// Computes an `AttentionProblem`. The *rows* of a key head are the queries of all heads that share
+/// it, ordered by token. A tile takes a band of rows through the blocks of keys: it packs a block's
+/// keys and values, and then takes a strip of rows at a time through both products.
+///
+/// Where that gives few tiles, as in decoding, the keys are cut into parts too, and a second phase
+/// joins the parts. All cuts follow from the shape alone, so every team gives the same bits.
+class AttentionJob final : public Job {
+ public:
+  AttentionJob(const AttentionTables& tables, const AttentionProblem& problem)
+      : tables_(tables),
+        problem_(problem),
+        rows_(problem.group * problem.queries),
+        matrices_(problem.batch * problem.key_heads),
+        band_rows_(round_up(
+            even_part(rows_, std::clamp(rows_ / ceil_div(enough_tiles, matrices_), least_band_rows,
+                                        most_band_rows)),
+            strip_rows)),
+        bands_(ceil_div(rows_, band_rows_)),
+        block_keys_(round_up(even_part(problem.keys, most_keys), tables.uniform->panel_columns)),
+        blocks_(ceil_div(problem.keys, block_keys_)),
+        parts_(rows_ > least_band_rows
+                   ? 1
+                   : std::max<int64_t>(std::min(enough_tiles / matrices_, blocks_ / 2), 1)),
+        sum_step_(round_up(problem.value_width, tables.fitted->lanes)),
+        // The weights add up to at most 1, so a sum overflows only where the result does.
+        weight_scale_(1 / static_cast<float>(std::bit_ceil(to_size(problem.keys)))) {}
+
+  [[nodiscard]] int64_t phases() const override { return parts_ > 1 ? 2 : 1; }
+  [[nodiscard]] int64_t tiles(int64_t phase) const override {
+    return matrices_ * (phase == 0 ? bands_ * parts_ : 1);
+  }
+
+  /// The workspace never shrinks as the lengths grow, so that of the longest serves them all.
+  [[nodiscard]] Workspace workspace() const override {
+    Carver counter;
+    static_cast<void>(carve(counter));
+    return {blocks_ >= 4 ? enough_tiles * part_bytes() : 0, counter.bytes()};
+  }
+
+  [[nodiscard]] double cost() const override {
+    if (tiles(0) == 1) return 0;
+    const int64_t vectors = ceil_div(problem_.width + sum_step_ + 24, tables_.fitted->lanes);
+    return static_cast<double>(matrices_ * (rows_ + 2)) *
+           static_cast<double>(problem_.keys * vectors);
+  }
+
+  void run(int64_t phase, int64_t index, Worker& worker) const override {
+    Carver memory{worker.scratch};
+    const Scratch scratch = carve(memory);
+    if (phase == 1) return join_parts(index, worker.shared, scratch.state);
+    const int64_t matrix = index / parts_ / bands_;
+    const int64_t first_row = index / parts_ % bands_ * band_rows_;
+    const Tile tile{matrix, first_row, std::min(band_rows_, rows_ - first_row),
+                    parts_ > 1 ? part_state(worker.shared, index) : scratch.state};
+    if (worker.staged != matrix) std::fill_n(scratch.contents, blocks_, Contents::unknown);
+    worker.staged = matrix;
+    start(tile, index % parts_ == 0, scratch.queries);
+    Contents queries = Contents::unknown;
+    const Range blocks = share(blocks_, parts_, index % parts_);
+    for (int64_t block = blocks.begin; block < blocks.end; ++block) {
+      const Range keys{block * block_keys_, std::min((block + 1) * block_keys_, problem_.keys)};
+      const bool skips = hides_some(tile, keys) && may_skip(tile, keys, scratch, queries);
+      add_block(tile, keys, skips, scratch);
+    }
+    if (parts_ == 1) finish(tile);
+  }
+
+ private:
+  // These sizes were measured on Zen 3.
+  static constexpr int64_t most_keys = 256;
+  /// A strip's scores stay in L1. Its rows are whole tiles of the micro-kernel, of either height.
+  static constexpr int64_t strip_rows = 24;
+  static constexpr int64_t least_band_rows = 2 * strip_rows;
+  static constexpr int64_t most_band_rows = 16 * strip_rows;
+  /// Up to this many rows read the keys and values where they are, since packing would take longer.
+  static constexpr int64_t most_unpacked_rows = 4;
+  static constexpr int64_t enough_tiles = 24;
+  static constexpr int64_t score_step = spread_step(most_keys);
+
+  /// What is known of some numbers; see `AttentionKernels::are_moderate`.
+  enum class Contents : std::uint8_t { unknown, moderate, extreme };
+
+  struct Scratch {
+    RunningSoftmax state;
+    float* queries;  ///< The band's queries, times the scale.
+    float* scores;
+    Word* keys;
+    Word* values;
+    Contents* contents;  ///< One for each block of the key head that `Worker::staged` names.
+  };
+
+  struct Tile {
+    int64_t matrix;  ///< The key head, numbered through the batch.
+    int64_t first_row;
+    int64_t rows;
+    RunningSoftmax state;
+  };
+
+  [[nodiscard]] RunningSoftmax carve_state(Carver& memory, int64_t most_rows) const {
+    const int64_t rows = std::min(rows_, most_rows);
+    return {memory.take<QueryRow>(rows), memory.take(rows * tables_.fitted->lanes),
+            memory.take(rows * sum_step_)};
+  }
+
+  [[nodiscard]] Scratch carve(Carver& memory) const {
+    const int64_t keys = round_up(std::min(problem_.keys, most_keys), tables_.uniform->panel_columns);
+    return {carve_state(memory, most_band_rows),
+            memory.take(std::min(rows_, most_band_rows) * problem_.width),
+            memory.take(strip_rows * score_step),
+            memory.take<Word>(keys * problem_.width),
+            memory.take<Word>(keys * sum_step_),
+            memory.take<Contents>(blocks_)};
+  }
+
+  [[nodiscard]] int64_t part_bytes() const {
+    Carver counter;
+    static_cast<void>(carve_state(counter, least_band_rows));
+    return counter.bytes();
+  }
+
+  [[nodiscard]] RunningSoftmax part_state(std::byte* shared, int64_t index) const {
+    Carver memory{shared + index * part_bytes()};
+    return carve_state(memory, least_band_rows);
+  }
+
+  /// Calls `visit(row, item, head, token)` for each of the tile's rows.
+  template <class Visit>
+  void for_each_row(const Tile& tile, const Visit& visit) const {
+    const int64_t item = tile.matrix / problem_.key_heads;
+    const int64_t first_head = tile.matrix % problem_.key_heads * problem_.group;
+    int64_t token = tile.first_row / problem_.group;
+    int64_t member = tile.first_row % problem_.group;
+    for (int64_t r = 0; r < tile.rows; ++r) {
+      visit(r, item, first_head + member, token);
+      if (++member < problem_.group) continue;
+      member = 0;
+      ++token;
+    }
+  }
+
+  [[nodiscard]] TokenRows tokens_of(const HeadTensor<const float>& tensor, int64_t width,
+                                    const Tile& tile, Range keys) const {
+    return {tensor.at(tile.matrix / problem_.key_heads, tile.matrix % problem_.key_heads, keys.begin),
+            tensor.token_step, keys.size(), width};
+  }
+
+  /// Returns exp(logit - top), which is 0 for a hidden key whatever `top` is.
+  static float weight_of(float logit, float top) {
+    return logit <= hidden_logit ? 0 : std::exp(logit - top);
+  }
+
+  void start(const Tile& tile, bool takes_sinks, float* queries) const {
+    const AttentionProblem& p = problem_;
+    const int64_t lanes = tables_.fitted->lanes;
+    std::fill_n(tile.state.totals, tile.rows * lanes, 0.0F);
+    std::fill_n(tile.state.sums, tile.rows * sum_step_, 0.0F);
+    for_each_row(tile, [&](int64_t r, int64_t item, int64_t head, int64_t token) {
+      const auto bound = [&](const HeadTensor<const int64_t>& bounds, int64_t otherwise) {
+        if (bounds.data == nullptr) return otherwise;
+        return std::clamp<int64_t>(*bounds.at(item, head, token), 0, p.keys);
+      };
+      QueryRow& row = tile.state.queries[r];
+      row = {p.bias.data != nullptr ? p.bias.at(item, head, token) : nullptr,
+             {bound(p.first_key, 0), bound(p.end_key, p.keys)},
+             {},
+             hidden_logit,
+             false};
+      if (takes_sinks && p.sinks.data != nullptr) {
+        row.top = *p.sinks.at(item, head, token);
+        tile.state.totals[r * lanes] = weight_of(row.top, row.top) * weight_scale_;
+      }
+      tables_.rows->scale_row(p.query.at(item, head, token), p.scale, p.width,
+                              queries + r * p.width);
+    });
+  }
+
+  /// Notes which of `keys` each row sees, and returns whether that can save work.
+  [[nodiscard]] bool hides_some(const Tile& tile, Range keys) const {
+    bool hides = false;
+    for (int64_t r = 0; r < tile.rows; ++r) {
+      QueryRow& row = tile.state.queries[r];
+      const QueryRow& last = tile.state.queries[std::max<int64_t>(r - 1, 0)];
+      if (row.bias == nullptr) {
+        row.seen = {std::max(row.bounds.begin, keys.begin), std::min(row.bounds.end, keys.end)};
+      } else if (r > 0 && row.bias == last.bias && row.bounds.begin == last.bounds.begin &&
+                 row.bounds.end == last.bounds.end) {
+        row.seen = last.seen;
+      } else {
+        row.seen = tables_.rows->seen_keys(row, keys);
+      }
+      row.is_open = row.is_open || row.seen.begin < row.seen.end;
+      hides = hides || row.seen.begin > keys.begin || row.seen.end < keys.end;
+    }
+    // For so few rows, checking a block's numbers takes about as long as using them.
+    if (rows_ > most_unpacked_rows) return hides;
+    return seen_by(tile.state.queries, tile.rows).size() == 0;
+  }
+
+  /// Returns the least range that holds all keys that these rows see in the present block.
+  static Range seen_by(const QueryRow* rows, int64_t count) {
+    Range all{INT64_MAX, 0};
+    for (int64_t r = 0; r < count; ++r) {
+      const Range seen = rows[r].seen;
+      if (seen.begin < seen.end) all = {std::min(all.begin, seen.begin), std::max(all.end, seen.end)};
+    }
+    return all.end > 0 ? all : Range{0, 0};
+  }
+
+  /// Returns whether the hidden ones among `keys` add exactly nothing. They could add a NaN if a
+  /// score or a value were not finite.
+  bool may_skip(const Tile& tile, Range keys, const Scratch& scratch, Contents& queries) const {
+    const AttentionProblem& p = problem_;
+    const auto check = [&](const TokenRows& rows) {
+      return tables_.rows->are_moderate(rows) ? Contents::moderate : Contents::extreme;
+    };
+    if (queries == Contents::unknown) queries = check({scratch.queries, 0, 1, tile.rows * p.width});
+    Contents& block = scratch.contents[keys.begin / block_keys_];
+    if (block == Contents::unknown) {
+      block = check(tokens_of(p.key, p.width, tile, keys));
+      if (block == Contents::moderate) block = check(tokens_of(p.value, p.value_width, tile, keys));
+    }
+    return queries == Contents::moderate && block == Contents::moderate;
+  }
+
+  /// Turns the scores of `rows` for `keys` into weights.
+  void weigh(const Tile& tile, Range rows, Range keys, float* scores) const {
+    const RunningSoftmax state{tile.state.queries + rows.begin,
+                               tile.state.totals + rows.begin * tables_.fitted->lanes,
+                               tile.state.sums + rows.begin * sum_step_};
+    tables_.rows->weigh(
+        {scores, score_step, rows.size(), keys, state, sum_step_, problem_.softcap, weight_scale_});
+  }
+
+  void add_block(const Tile& tile, Range block, bool skips, const Scratch& scratch) const {
+    const Range keys = skips ? seen_by(tile.state.queries, tile.rows) : block;
+    if (keys.size() == 0) return;
+    const TokenRows key = tokens_of(problem_.key, problem_.width, tile, keys);
+    const TokenRows value = tokens_of(problem_.value, problem_.value_width, tile, keys);
+    if (rows_ <= most_unpacked_rows) {
+      for (int64_t r = 0; r < tile.rows; ++r)
+        tables_.rows->score_in_place(scratch.queries + r * key.width, key,
+                                     scratch.scores + r * score_step);
+      weigh(tile, {0, tile.rows}, keys, scratch.scores);
+      for (int64_t r = 0; r < tile.rows; ++r)
+        tables_.rows->add_in_place(scratch.scores + r * score_step, value,
+                                   tile.state.sums + r * sum_step_);
+      return;
+    }
+    stage_matrix({*tables_.uniform, key.width, key.count}, key.first, 1, key.step, scratch.keys);
+    stage_values(value, scratch.values);
+    for (int64_t first = 0; first < tile.rows; first += strip_rows) {
+      const Range rows{first, std::min(first + strip_rows, tile.rows)};
+      Range some = skips ? seen_by(tile.state.queries + first, rows.size()) : keys;
+      if (some.size() == 0) continue;
+      some.begin -= (some.begin - keys.begin) % tables_.uniform->panel_columns;
+      add_strip(tile, rows, keys, some, scratch);
+    }
+  }
+
+  /// Packs values as fitted panels, of which the last may have a width of its own.
+  void stage_values(const TokenRows& value, Word* words) const {
+    const int64_t lanes = tables_.fitted->lanes;
+    const int64_t usual = tables_.fitted->panel_columns;
+    const int64_t odd = odd_panel_vectors(sum_step_ / lanes, usual / lanes) * lanes;
+    const int64_t left = sum_step_ - odd;
+    if (left > 0)
+      tables_.uniform->stage({value.first, value.step, value.count, std::min(left, value.width),
+                              words, usual, usual * value.count});
+    if (odd > 0)
+      tables_.uniform->stage({value.first + left, value.step, value.count, value.width - left,
+                              words + left * value.count, odd, 0});
+  }
+
+  /// Adds `keys` to the softmax of `rows`. They start on a panel of the keys that are `packed`.
+  void add_strip(const Tile& tile, Range rows, Range packed, Range keys,
+                 const Scratch& scratch) const {
+    const int64_t width = problem_.width;
+    const int64_t skipped = keys.begin - packed.begin;
+    std::array<int64_t, strip_rows> query_rows{};
+    std::array<int64_t, strip_rows> score_rows{};
+    std::array<int64_t, strip_rows> sum_rows{};
+    for (int64_t r = 0; r < rows.size(); ++r) {
+      query_rows[to_size(r)] = (rows.begin + r) * width;
+      score_rows[to_size(r)] = r * score_step;
+      sum_rows[to_size(r)] = (rows.begin + r) * sum_step_;
+    }
+    tables_.uniform->multiply({.rows = rows.size(),
+                               .columns = round_up(keys.size(), tables_.rows->tile_columns),
+                               .a = {as_words(scratch.queries), query_rows.data()},
+                               .b = scratch.keys + skipped * width,
+                               .b_depth = width,
+                               .b_step = width,
+                               .c = {scratch.scores, score_rows.data()},
+                               .upcoming = {scratch.values}});
+    weigh(tile, rows, keys, scratch.scores);
+    const Run run{0, static_cast<std::int32_t>(skipped), static_cast<std::int32_t>(keys.size())};
+    tables_.fitted->multiply({.rows = rows.size(),
+                              .columns = sum_step_,
+                              .a = {as_words(scratch.scores), score_rows.data()},
+                              .runs = &run,
+                              .runs_end = &run + 1,
+                              .b = scratch.values,
+                              .b_depth = packed.size(),
+                              .b_step = packed.size(),
+                              .c = {tile.state.sums, sum_rows.data()},
+                              .addend = {tile.state.sums, sum_rows.data()},
+                              .upcoming = {scratch.values}});
+  }
+
+  /// Adds up the parts of one key head in `joined`, and writes its outputs.
+  void join_parts(int64_t matrix, std::byte* shared, const RunningSoftmax& joined) const {
+    const int64_t lanes = tables_.fitted->lanes;
+    const int64_t step = part_bytes() / int64_t{sizeof(float)};
+    std::array<RunningSoftmax, enough_tiles> parts{};
+    for (int64_t i = 0; i < parts_; ++i) parts[to_size(i)] = part_state(shared, matrix * parts_ + i);
+    std::fill_n(joined.totals, rows_ * lanes, 0.0F);
+    std::fill_n(joined.sums, rows_ * sum_step_, 0.0F);
+    for (int64_t r = 0; r < rows_; ++r) {
+      QueryRow& row = joined.queries[r];
+      row = parts[0].queries[r];
+      for (std::size_t i = 1; i < to_size(parts_); ++i) {
+        row.top = std::max(row.top, parts[i].queries[r].top);
+        row.is_open = row.is_open || parts[i].queries[r].is_open;
+      }
+      std::array<float, enough_tiles> factors{};
+      for (std::size_t i = 0; i < to_size(parts_); ++i)
+        factors[i] = weight_of(parts[i].queries[r].top, row.top);
+      tables_.rows->add_in_place(factors.data(), {parts[0].totals + r * lanes, step, parts_, lanes},
+                                 joined.totals + r * lanes);
+      tables_.rows->add_in_place(factors.data(),
+                                 {parts[0].sums + r * sum_step_, step, parts_, sum_step_},
+                                 joined.sums + r * sum_step_);
+    }
+    finish({matrix, 0, rows_, joined});
+  }
+
+  void finish(const Tile& tile) const {
+    const int64_t lanes = tables_.fitted->lanes;
+    const int64_t width = problem_.value_width;
+    for_each_row(tile, [&](int64_t r, int64_t item, int64_t head, int64_t token) {
+      float* to = problem_.output.at(item, head, token);
+      const float* totals = tile.state.totals + r * lanes;
+      if (tile.state.queries[r].is_open) {
+        tables_.rows->scale_row(tile.state.sums + r * sum_step_,
+                                1 / std::accumulate(totals, totals + lanes, 0.0F), width, to);
+      } else {
+        std::fill_n(to, width, 0.0F);
+      }
+    });
+  }
+
+  AttentionTables tables_;
+  AttentionProblem problem_;
+  int64_t rows_;
+  int64_t matrices_;  ///< The number of key heads in the whole batch.
+  int64_t band_rows_;
+  int64_t bands_;
+  int64_t block_keys_;
+  int64_t blocks_;
+  int64_t parts_;  ///< The number of parts that the keys are cut into. If above 1, `bands_` is 1.
+  int64_t sum_step_;
+  float weight_scale_;
+};
+
+}  // namespace sennit::detail

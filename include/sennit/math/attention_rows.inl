@@ -1,0 +1,252 @@
+// Kernel text: attention's masks and running softmax, and a lone query's pass over keys and values.
+
+namespace attention_rows {
+
+/// Row `i` has each lane's number with bit `i - 1` flipped, and row 0 has the numbers themselves.
+inline constexpr std::int32_t lane_numbers[5][16] = {
+    {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15},
+    {1, 0, 3, 2, 5, 4, 7, 6, 9, 8, 11, 10, 13, 12, 15, 14},
+    {2, 3, 0, 1, 6, 7, 4, 5, 10, 11, 8, 9, 14, 15, 12, 13},
+    {4, 5, 6, 7, 0, 1, 2, 3, 12, 13, 14, 15, 8, 9, 10, 11},
+    {8, 9, 10, 11, 12, 13, 14, 15, 0, 1, 2, 3, 4, 5, 6, 7}};
+inline constexpr int lane_bits = lanes == 16 ? 4 : lanes == 8 ? 3 : 2;
+static_assert(lanes == 1 << lane_bits);
+
+SENNIT_INLINE IntVec own_numbers() {
+  IntVec numbers;
+  __builtin_memcpy(&numbers, &lane_numbers, sizeof(numbers));
+  return numbers;
+}
+
+/// Exchanges the lanes whose numbers differ only in `bit`.
+SENNIT_INLINE Vec exchanged(Vec value, int bit) {
+  return permute(value, load_indices(lane_numbers[bit + 1]));
+}
+
+/// Returns the largest lane. It may overlook a NaN.
+SENNIT_INLINE float largest_lane(Vec value) {
+  SENNIT_UNROLL
+  for (int bit = 0; bit < lane_bits; ++bit) value = at_least(value, exchanged(value, bit));
+  return value[0];
+}
+
+/// Returns a mask of the lanes whose number is below `count`, which may be any integer.
+SENNIT_INLINE IntVec lanes_below(int64_t count) {
+  const int64_t clamped = count < 0 ? 0 : count < lanes ? count : lanes;
+  return own_numbers() < in_all_lanes(static_cast<std::int32_t>(clamped));
+}
+
+/// Loads the next vector of a row that has `left` values left, which is at least one.
+SENNIT_INLINE Vec load_next(const float* from, int64_t left) {
+  return left >= lanes ? load(from) : load(from, first_lanes(left));
+}
+
+/// Returns minus infinity for those keys from `key` on that are outside `bounds`, and else zero.
+SENNIT_INLINE Vec penalty_at(Range bounds, int64_t key) {
+  const IntVec inside = lanes_below(bounds.end - key) & ~lanes_below(bounds.begin - key);
+  return from_bits(~inside & bits_of(broadcast(hidden_logit)));
+}
+
+/// The keys that `seen_keys` looks at in one go.
+inline constexpr int64_t keys_per_look = 4 * lanes;
+
+SENNIT_INLINE bool sees_any(const QueryRow& query, int64_t first, int64_t end) {
+  const IntVec hidden = bits_of(broadcast(hidden_logit));
+  IntVec seen{};
+  if (first >= query.bounds.begin && first + keys_per_look <= query.bounds.end) {
+    SENNIT_UNROLL
+    for (int64_t i = 0; i < keys_per_look; i += lanes)
+      seen |= bits_of(load(query.bias + first + i)) != hidden;
+  } else {
+    for (int64_t key = first; key < end && key < first + keys_per_look; key += lanes) {
+      const Vec bias = load_next(query.bias + key, end - key) + penalty_at(query.bounds, key);
+      seen |= (bits_of(bias) != hidden) & lanes_below(end - key);
+    }
+  }
+  return largest_lane(from_bits(seen & bits_of(broadcast(1)))) > 0;
+}
+
+inline Range seen_keys(const QueryRow& given, Range keys) {
+  QueryRow query = given;
+  if (query.bounds.end > keys.end) query.bounds.end = keys.end;
+  int64_t first = keys.begin;
+  while (first < keys.end && !sees_any(query, first, keys.end)) first += keys_per_look;
+  if (first >= keys.end) return {keys.end, keys.end};
+  int64_t last = first + (keys.end - 1 - first) / keys_per_look * keys_per_look;
+  while (last > first && !sees_any(query, last, keys.end)) last -= keys_per_look;
+  return {first, last + keys_per_look < keys.end ? last + keys_per_look : keys.end};
+}
+
+/// Turns one query's scores into logits, and sets the padding to minus infinity. Masks are added
+/// and not selected, so a hidden NaN stays.
+SENNIT_INLINE void make_logits(float* row, const QueryRow& query, Range keys, float softcap) {
+  const int64_t count = keys.end - keys.begin;
+  const int64_t whole = count & -lanes;
+  if (softcap > 0) {
+    const float inverse = 1 / softcap;
+    for (int64_t i = 0; i < count; i += lanes)
+      store(row + i, tanh_of(load(row + i) * inverse) * softcap);
+  }
+  if (query.bias != nullptr) {
+    const float* bias = query.bias + keys.begin;
+    for (int64_t i = 0; i < whole; i += lanes) store(row + i, load(row + i) + load(bias + i));
+    if (whole < count)
+      store(row + whole, load(row + whole) + load_next(bias + whole, count - whole));
+  }
+  const Range bounds{query.bounds.begin - keys.begin, query.bounds.end - keys.begin};
+  int64_t i = 0;
+  for (; i < count && i < bounds.begin; i += lanes)
+    store(row + i, load(row + i) + penalty_at(bounds, i));
+  if (i < bounds.end) i = bounds.end & -lanes;
+  for (; i < count; i += lanes) store(row + i, load(row + i) + penalty_at(bounds, i));
+  if (whole < count)
+    store(row + whole, lanes_below(count - whole) ? load(row + whole) : broadcast(hidden_logit));
+}
+
+SENNIT_INLINE float largest_logit(const float* row, int64_t count, float top) {
+  Vec tops[4]{broadcast(top), broadcast(top), broadcast(top), broadcast(top)};
+  int64_t i = 0;
+  for (; i + 4 * lanes <= count; i += 4 * lanes) {
+    SENNIT_UNROLL
+    for (int v = 0; v < 4; ++v) tops[v] = at_least(tops[v], load(row + i + v * lanes));
+  }
+  for (; i < count; i += lanes) tops[0] = at_least(tops[0], load(row + i));
+  return largest_lane(at_least(at_least(tops[0], tops[1]), at_least(tops[2], tops[3])));
+}
+
+/// Returns exp(logit - top) for `logit <= top`. At the bound of -88 that is exactly zero. While
+/// `top` is minus infinity nothing is subtracted, so a hidden key's weight is zero then too.
+SENNIT_INLINE Vec weight_of(Vec logit, Vec shift) {
+  return bounded_exp_plus(at_least(logit - shift, broadcast(-88)), 0);
+}
+SENNIT_INLINE Vec shift_for(float top) {
+  return bits_of(broadcast(top)) == bits_of(broadcast(hidden_logit)) ? Vec{} : broadcast(top);
+}
+
+/// Takes the rows in two loops, so that no row's exponentials wait for its maximum.
+inline void weigh(const ScoreBlock& given) {
+  const ScoreBlock block = given;
+  const int64_t count = block.keys.end - block.keys.begin;
+  for (int64_t r = 0; r < block.rows; ++r) {
+    float* row = block.scores + r * block.score_step;
+    QueryRow& query = block.state.queries[r];
+    make_logits(row, query, block.keys, block.softcap);
+    const float earlier = query.top;
+    query.top = largest_logit(row, count, earlier);
+    const Vec factor = weight_of(broadcast(earlier), shift_for(query.top));
+    float* total = block.state.totals + r * lanes;
+    float* sums = block.state.sums + r * block.sum_step;
+    store(total, load(total) * factor);
+    for (int64_t i = 0; i < block.sum_step; i += lanes) store(sums + i, load(sums + i) * factor);
+  }
+  for (int64_t r = 0; r < block.rows; ++r) {
+    float* row = block.scores + r * block.score_step;
+    const Vec shift = shift_for(block.state.queries[r].top);
+    Vec total{};
+    for (int64_t i = 0; i < count; i += lanes) {
+      const Vec weight = weight_of(load(row + i), shift) * block.weight_scale;
+      store(row + i, weight);
+      total += weight;
+    }
+    store(block.state.totals + r * lanes, load(block.state.totals + r * lanes) + total);
+  }
+}
+
+inline bool are_moderate(const TokenRows& given) {
+  const TokenRows rows = given;
+  const IntVec limit = bits_of(broadcast(0x1p40F));
+  IntVec beyond{};
+  for (int64_t r = 0; r < rows.count; ++r) {
+    const float* row = rows.first + r * rows.step;
+    for (int64_t i = 0; i < rows.width; i += lanes) {
+      prefetch(row, 8 * rows.step + i);
+      beyond |= bits_of(magnitude(load_next(row + i, rows.width - i))) > limit;
+    }
+  }
+  return largest_lane(from_bits(beyond & bits_of(broadcast(1)))) <= 0;
+}
+
+inline void scale_row(const float* from, float factor, int64_t count, float* to) {
+  int64_t i = 0;
+  for (; i + lanes <= count; i += lanes) store(to + i, load(from + i) * factor);
+  if (i < count) store_first(to + i, load_next(from + i, count - i) * factor, count - i);
+}
+
+/// Returns a vector whose lane `i` is the sum of the lanes of `sums[i]`.
+SENNIT_INLINE Vec add_across(Vec (&sums)[lanes]) {
+  SENNIT_UNROLL
+  for (int bit = 0; bit < lane_bits; ++bit) {
+    const IntVec is_upper = (own_numbers() & in_all_lanes(1 << bit)) != IntVec{};
+    SENNIT_UNROLL
+    for (int64_t i = 0; i < lanes / 2; ++i) {
+      if (i >= lanes >> (bit + 1)) continue;
+      const Vec lower = sums[2 * i];
+      const Vec upper = sums[2 * i + 1];
+      sums[i] = (is_upper ? upper : lower) + exchanged(is_upper ? lower : upper, bit);
+    }
+  }
+  return sums[0];
+}
+
+inline void score_in_place(const float* query, const TokenRows& given, float* scores) {
+  const TokenRows keys = given;
+  const int64_t whole = keys.width & -lanes;
+  for (int64_t first = 0; first < keys.count; first += lanes) {
+    const float* rows[lanes];
+    SENNIT_UNROLL
+    for (int64_t k = 0; k < lanes; ++k)
+      rows[k] = keys.first + (first + k < keys.count ? first + k : first) * keys.step;
+    Vec sums[lanes]{};
+    for (int64_t i = 0; i < whole; i += lanes) {
+      const Vec part = load(query + i);
+      SENNIT_UNROLL
+      for (int64_t k = 0; k < lanes; ++k) sums[k] = multiply_add(load(rows[k] + i), part, sums[k]);
+    }
+    if (whole < keys.width) {
+      const Mask mask = first_lanes(keys.width - whole);
+      const Vec part = load(query + whole, mask);
+      SENNIT_UNROLL
+      for (int64_t k = 0; k < lanes; ++k)
+        sums[k] = multiply_add(load(rows[k] + whole, mask), part, sums[k]);
+    }
+    store(scores + first, add_across(sums));
+  }
+}
+
+/// Adds `Vectors` vectors of the weighted values, from `column` on. A lone one may be partial.
+template <int Vectors>
+SENNIT_INLINE void add_vectors(const float* weights, const TokenRows& values, int64_t column,
+                               float* sums) {
+  Vec added[Vectors]{};
+  for (int64_t k = 0; k < values.count; ++k) {
+    const float* row = values.first + k * values.step + column;
+    const Vec weight = broadcast(weights[k]);
+    SENNIT_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      const Vec value = Vectors > 1 ? load(row + v * lanes) : load_next(row, values.width - column);
+      added[v] = multiply_add(value, weight, added[v]);
+    }
+  }
+  SENNIT_UNROLL
+  for (int v = 0; v < Vectors; ++v)
+    store(sums + column + v * lanes, load(sums + column + v * lanes) + added[v]);
+}
+
+inline void add_in_place(const float* weights, const TokenRows& given, float* sums) {
+  const TokenRows values = given;
+  int64_t i = 0;
+  for (; i + 8 * lanes <= values.width; i += 8 * lanes) add_vectors<8>(weights, values, i, sums);
+  for (; i + 4 * lanes <= values.width; i += 4 * lanes) add_vectors<4>(weights, values, i, sums);
+  for (; i + 2 * lanes <= values.width; i += 2 * lanes) add_vectors<2>(weights, values, i, sums);
+  for (; i < values.width; i += lanes) add_vectors<1>(weights, values, i, sums);
+}
+
+inline constexpr AttentionKernels table{vectors_per_panel * lanes / (registers >= 32 ? 1 : 2),
+                                        weigh,
+                                        seen_keys,
+                                        are_moderate,
+                                        scale_row,
+                                        score_in_place,
+                                        add_in_place};
+
+}  // namespace attention_rows
