@@ -1,5 +1,6 @@
 # One file, since each would read the importers again.
 set(sources
+  attention_test.cpp
   branches_test.cpp caffe_test.cpp control_flow_test.cpp custom_test.cpp data_shapes_test.cpp
   definitions_test.cpp every_operator_test.cpp exactness_test.cpp executor_test.cpp fusions_test.cpp
   import_test.cpp indexing_test.cpp interface_test.cpp model_files_test.cpp model_test.cpp

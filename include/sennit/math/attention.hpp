@@ -9,13 +9,14 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <numeric>
+#include <utility>
 
 #include <sennit/core/carver.hpp>
 #include <sennit/core/job.hpp>
 #include <sennit/gemm/product.hpp>
 #include <sennit/gemm/staging.hpp>
 #include <sennit/math/attention_rows.hpp>
+#include <sennit/simd/hints.hpp>
 
 namespace sennit::detail {
 
@@ -67,7 +68,8 @@ struct AttentionTables {
 
 /// Computes an `AttentionProblem`. The *rows* of a key head are the queries of all heads that share
 /// it, ordered by token. A tile takes a band of rows through the blocks of keys: it packs a block's
-/// keys and values, and then takes a strip of rows at a time through both products.
+/// keys and values, and then takes a strip of rows at a time through both products. A worker keeps
+/// the packed blocks for its next band of the same key head.
 ///
 /// Where that gives few tiles, as in decoding, the keys are cut into parts too, and a second phase
 /// joins the parts. All cuts follow from the shape alone, so every team gives the same bits.
@@ -78,17 +80,22 @@ class AttentionJob final : public Job {
         problem_(problem),
         rows_(problem.group * problem.queries),
         matrices_(problem.batch * problem.key_heads),
-        band_rows_(round_up(
-            even_part(rows_, std::clamp(rows_ / ceil_div(enough_tiles, matrices_), least_band_rows,
-                                        most_band_rows)),
-            strip_rows)),
-        bands_(ceil_div(rows_, band_rows_)),
-        block_keys_(round_up(even_part(problem.keys, most_keys), tables.uniform->panel_columns)),
+        sum_step_(round_up(problem.value_width, tables.fitted->lanes)),
+        key_floats_(problem.width + sum_step_),
+        most_block_keys_(std::clamp(block_floats / key_floats_ / 64 * 64, int64_t{64}, most_keys)),
+        block_keys_(
+            round_up(even_part(problem.keys, most_block_keys_), tables.uniform->panel_columns)),
         blocks_(ceil_div(problem.keys, block_keys_)),
+        kept_blocks_(rows_ > least_band_rows
+                         ? std::min(blocks_, kept_floats / (most_block_keys_ * key_floats_))
+                         : 0),
+        band_rows_(choose_band_rows()),
+        bands_(ceil_div(rows_, band_rows_)),
         parts_(rows_ > least_band_rows
                    ? 1
                    : std::max<int64_t>(std::min(enough_tiles / matrices_, blocks_ / 2), 1)),
-        sum_step_(round_up(problem.value_width, tables.fitted->lanes)),
+        key_layout_(*tables.uniform, problem.width, block_keys_),
+        is_cached_(matrices_ * (rows_ + problem.keys) <= block_floats / key_floats_),
         // The weights add up to at most 1, so a sum overflows only where the result does.
         weight_scale_(1 / static_cast<float>(std::bit_ceil(to_size(problem.keys)))) {}
 
@@ -106,7 +113,7 @@ class AttentionJob final : public Job {
 
   [[nodiscard]] double cost() const override {
     if (tiles(0) == 1) return 0;
-    const int64_t vectors = ceil_div(problem_.width + sum_step_ + 24, tables_.fitted->lanes);
+    const int64_t vectors = ceil_div(key_floats_ + 24, tables_.fitted->lanes);
     return static_cast<double>(matrices_ * (rows_ + 2)) *
            static_cast<double>(problem_.keys * vectors);
   }
@@ -119,7 +126,7 @@ class AttentionJob final : public Job {
     const int64_t first_row = index / parts_ % bands_ * band_rows_;
     const Tile tile{matrix, first_row, std::min(band_rows_, rows_ - first_row),
                     parts_ > 1 ? part_state(worker.shared, index) : scratch.state};
-    if (worker.staged != matrix) std::fill_n(scratch.contents, blocks_, Contents::unknown);
+    if (worker.staged != matrix) std::fill_n(scratch.notes, blocks_, BlockNote{});
     worker.staged = matrix;
     start(tile, index % parts_ == 0, scratch.queries);
     Contents queries = Contents::unknown;
@@ -127,7 +134,12 @@ class AttentionJob final : public Job {
     for (int64_t block = blocks.begin; block < blocks.end; ++block) {
       const Range keys{block * block_keys_, std::min((block + 1) * block_keys_, problem_.keys)};
       const bool skips = hides_some(tile, keys) && may_skip(tile, keys, scratch, queries);
-      add_block(tile, keys, skips, scratch);
+      // A first block that reaches every row by a packed product need not add to zeros.
+      const bool opens = block == blocks.begin && !skips && rows_ > most_unpacked_rows &&
+                         problem_.sinks.data == nullptr;
+      if (block == blocks.begin && !opens)
+        std::fill_n(tile.state.sums, tile.rows * sum_step_, 0.0F);
+      add_block(tile, {block, keys, skips, opens}, scratch);
     }
     if (parts_ == 1) finish(tile);
   }
@@ -135,25 +147,57 @@ class AttentionJob final : public Job {
  private:
   // These sizes were measured on Zen 3.
   static constexpr int64_t most_keys = 256;
+  /// A packed block should stay in L2, so one of wide heads has fewer keys.
+  static constexpr int64_t block_floats = 64 << 10;
+  /// The most that a worker keeps of one key head. Later blocks are packed again for each band.
+  static constexpr int64_t kept_floats = 1 << 20;
   /// A strip's scores stay in L1. Its rows are whole tiles of the micro-kernel, of either height.
   static constexpr int64_t strip_rows = 24;
+  /// A last strip takes in the rows that would not fill a tile after it.
+  static constexpr int64_t most_strip_rows = strip_rows + tile_rows - 1;
   static constexpr int64_t least_band_rows = 2 * strip_rows;
   static constexpr int64_t most_band_rows = 16 * strip_rows;
   /// Up to this many rows read the keys and values where they are, since packing would take longer.
-  static constexpr int64_t most_unpacked_rows = 4;
+  static constexpr int64_t most_unpacked_rows = 7;
   static constexpr int64_t enough_tiles = 24;
   static constexpr int64_t score_step = spread_step(most_keys);
 
   /// What is known of some numbers; see `AttentionKernels::are_moderate`.
   enum class Contents : std::uint8_t { unknown, moderate, extreme };
 
+  /// What a worker knows of a block of the key head that `Worker::staged` names.
+  struct BlockNote {
+    Contents contents = Contents::unknown;
+    bool is_packed = false;
+  };
+
   struct Scratch {
     RunningSoftmax state;
     float* queries;  ///< The band's queries, times the scale.
     float* scores;
+    Word*
+        packed;  ///< The kept blocks, and room for one more. Each has its keys and then its values.
+    BlockNote* notes;
+  };
+
+  struct Block {
+    int64_t index;
+    Range keys;
+    bool skips;  ///< True if keys that a row does not see may be left out.
+    bool opens;  ///< True if the block starts the sums, and does not add to them.
+  };
+
+  struct PackedBlock {
+    Range range;
     Word* keys;
     Word* values;
-    Contents* contents;  ///< One for each block of the key head that `Worker::staged` names.
+  };
+
+  /// Where a strip's rows start.
+  struct StripOffsets {
+    std::array<int64_t, most_strip_rows> queries;
+    std::array<int64_t, most_strip_rows> scores;
+    std::array<int64_t, most_strip_rows> sums;
   };
 
   struct Tile {
@@ -163,6 +207,19 @@ class AttentionJob final : public Job {
     RunningSoftmax state;
   };
 
+  /// Bands are as high as leaves enough tiles, and higher if each must pack for itself.
+  [[nodiscard]] int64_t choose_band_rows() const {
+    const int64_t least = kept_blocks_ == blocks_ ? least_band_rows : most_band_rows / 2;
+    const int64_t wanted = rows_ / ceil_div(enough_tiles, matrices_);
+    return round_up(even_part(rows_, std::clamp(wanted, least, most_band_rows)), tile_rows);
+  }
+
+  /// Returns the room for one packed block.
+  [[nodiscard]] int64_t block_words() const {
+    return round_up(std::min(problem_.keys, most_block_keys_), tables_.uniform->panel_columns) *
+           key_floats_;
+  }
+
   [[nodiscard]] RunningSoftmax carve_state(Carver& memory, int64_t most_rows) const {
     const int64_t rows = std::min(rows_, most_rows);
     return {memory.take<QueryRow>(rows), memory.take(rows * tables_.fitted->lanes),
@@ -170,13 +227,11 @@ class AttentionJob final : public Job {
   }
 
   [[nodiscard]] Scratch carve(Carver& memory) const {
-    const int64_t keys = round_up(std::min(problem_.keys, most_keys), tables_.uniform->panel_columns);
     return {carve_state(memory, most_band_rows),
             memory.take(std::min(rows_, most_band_rows) * problem_.width),
-            memory.take(strip_rows * score_step),
-            memory.take<Word>(keys * problem_.width),
-            memory.take<Word>(keys * sum_step_),
-            memory.take<Contents>(blocks_)};
+            memory.take(most_strip_rows * score_step),
+            memory.take<Word>(std::min(kept_blocks_ + 1, blocks_) * block_words()),
+            memory.take<BlockNote>(blocks_)};
   }
 
   [[nodiscard]] int64_t part_bytes() const {
@@ -207,8 +262,9 @@ class AttentionJob final : public Job {
 
   [[nodiscard]] TokenRows tokens_of(const HeadTensor<const float>& tensor, int64_t width,
                                     const Tile& tile, Range keys) const {
-    return {tensor.at(tile.matrix / problem_.key_heads, tile.matrix % problem_.key_heads, keys.begin),
-            tensor.token_step, keys.size(), width};
+    return {
+        tensor.at(tile.matrix / problem_.key_heads, tile.matrix % problem_.key_heads, keys.begin),
+        tensor.token_step, keys.size(), width};
   }
 
   /// Returns exp(logit - top), which is 0 for a hidden key whatever `top` is.
@@ -216,11 +272,18 @@ class AttentionJob final : public Job {
     return logit <= hidden_logit ? 0 : std::exp(logit - top);
   }
 
+  /// Starts to fetch the rows `ahead` of `row`. The hardware does not foresee rows that lie apart.
+  void prefetch_rows(const float* row, int64_t step, int64_t width, Range ahead) const {
+    if (is_cached_ || step <= width) return;
+    for (int64_t r = ahead.begin; r < ahead.end; ++r) {
+      for (int64_t i = 0; i < width; i += 16) prefetch(row, r * step + i);
+    }
+  }
+
   void start(const Tile& tile, bool takes_sinks, float* queries) const {
     const AttentionProblem& p = problem_;
     const int64_t lanes = tables_.fitted->lanes;
     std::fill_n(tile.state.totals, tile.rows * lanes, 0.0F);
-    std::fill_n(tile.state.sums, tile.rows * sum_step_, 0.0F);
     for_each_row(tile, [&](int64_t r, int64_t item, int64_t head, int64_t token) {
       const auto bound = [&](const HeadTensor<const int64_t>& bounds, int64_t otherwise) {
         if (bounds.data == nullptr) return otherwise;
@@ -236,8 +299,9 @@ class AttentionJob final : public Job {
         row.top = *p.sinks.at(item, head, token);
         tile.state.totals[r * lanes] = weight_of(row.top, row.top) * weight_scale_;
       }
-      tables_.rows->scale_row(p.query.at(item, head, token), p.scale, p.width,
-                              queries + r * p.width);
+      const float* query = p.query.at(item, head, token);
+      prefetch_rows(query, p.query.token_step, p.width, {8, 9});
+      tables_.rows->scale_row(query, p.scale, p.width, queries + r * p.width);
     });
   }
 
@@ -268,7 +332,8 @@ class AttentionJob final : public Job {
     Range all{INT64_MAX, 0};
     for (int64_t r = 0; r < count; ++r) {
       const Range seen = rows[r].seen;
-      if (seen.begin < seen.end) all = {std::min(all.begin, seen.begin), std::max(all.end, seen.end)};
+      if (seen.begin < seen.end)
+        all = {std::min(all.begin, seen.begin), std::max(all.end, seen.end)};
     }
     return all.end > 0 ? all : Range{0, 0};
   }
@@ -281,7 +346,7 @@ class AttentionJob final : public Job {
       return tables_.rows->are_moderate(rows) ? Contents::moderate : Contents::extreme;
     };
     if (queries == Contents::unknown) queries = check({scratch.queries, 0, 1, tile.rows * p.width});
-    Contents& block = scratch.contents[keys.begin / block_keys_];
+    Contents& block = scratch.notes[keys.begin / block_keys_].contents;
     if (block == Contents::unknown) {
       block = check(tokens_of(p.key, p.width, tile, keys));
       if (block == Contents::moderate) block = check(tokens_of(p.value, p.value_width, tile, keys));
@@ -290,37 +355,61 @@ class AttentionJob final : public Job {
   }
 
   /// Turns the scores of `rows` for `keys` into weights.
-  void weigh(const Tile& tile, Range rows, Range keys, float* scores) const {
+  void weigh(const Tile& tile, Range rows, Range keys, float* scores, bool opens) const {
     const RunningSoftmax state{tile.state.queries + rows.begin,
                                tile.state.totals + rows.begin * tables_.fitted->lanes,
                                tile.state.sums + rows.begin * sum_step_};
-    tables_.rows->weigh(
-        {scores, score_step, rows.size(), keys, state, sum_step_, problem_.softcap, weight_scale_});
+    tables_.rows->weigh({scores, score_step, rows.size(), keys, state, sum_step_, opens,
+                         problem_.softcap, weight_scale_});
   }
 
-  void add_block(const Tile& tile, Range block, bool skips, const Scratch& scratch) const {
-    const Range keys = skips ? seen_by(tile.state.queries, tile.rows) : block;
+  void add_block(const Tile& tile, const Block& block, const Scratch& scratch) const {
+    const Range keys = block.skips ? seen_by(tile.state.queries, tile.rows) : block.keys;
     if (keys.size() == 0) return;
-    const TokenRows key = tokens_of(problem_.key, problem_.width, tile, keys);
-    const TokenRows value = tokens_of(problem_.value, problem_.value_width, tile, keys);
-    if (rows_ <= most_unpacked_rows) {
-      for (int64_t r = 0; r < tile.rows; ++r)
-        tables_.rows->score_in_place(scratch.queries + r * key.width, key,
-                                     scratch.scores + r * score_step);
-      weigh(tile, {0, tile.rows}, keys, scratch.scores);
-      for (int64_t r = 0; r < tile.rows; ++r)
-        tables_.rows->add_in_place(scratch.scores + r * score_step, value,
-                                   tile.state.sums + r * sum_step_);
-      return;
+    if (rows_ <= most_unpacked_rows) return add_unpacked(tile, keys, scratch);
+    const bool is_kept = block.index < kept_blocks_;
+    Word* words = scratch.packed + std::min(block.index, kept_blocks_) * block_words();
+    const PackedBlock packed{is_kept ? block.keys : keys, words,
+                             words + block_keys_ * problem_.width};
+    if (!std::exchange(scratch.notes[block.index].is_packed, is_kept)) {
+      stage_keys(tokens_of(problem_.key, problem_.width, tile, packed.range), packed.keys);
+      stage_values(tokens_of(problem_.value, problem_.value_width, tile, packed.range),
+                   packed.values);
     }
-    stage_matrix({*tables_.uniform, key.width, key.count}, key.first, 1, key.step, scratch.keys);
-    stage_values(value, scratch.values);
-    for (int64_t first = 0; first < tile.rows; first += strip_rows) {
-      const Range rows{first, std::min(first + strip_rows, tile.rows)};
-      Range some = skips ? seen_by(tile.state.queries + first, rows.size()) : keys;
-      if (some.size() == 0) continue;
-      some.begin -= (some.begin - keys.begin) % tables_.uniform->panel_columns;
-      add_strip(tile, rows, keys, some, scratch);
+    for (Range rows; rows.end < tile.rows;) {
+      rows = {rows.end, tile.rows - rows.end > most_strip_rows ? rows.end + strip_rows : tile.rows};
+      Block part = block;
+      if (block.skips) part.keys = seen_by(tile.state.queries + rows.begin, rows.size());
+      if (part.keys.size() == 0) continue;
+      part.keys.begin -= (part.keys.begin - packed.range.begin) % tables_.uniform->panel_columns;
+      add_strip(tile, rows, part, packed, scratch);
+    }
+  }
+
+  void add_unpacked(const Tile& tile, Range keys, const Scratch& scratch) const {
+    TokenRows key = tokens_of(problem_.key, problem_.width, tile, keys);
+    TokenRows value = tokens_of(problem_.value, problem_.value_width, tile, keys);
+    for (int64_t r = 0; r < tile.rows; ++r) {
+      key.are_far = r == 0 && !is_cached_;
+      tables_.rows->score_in_place(scratch.queries + r * key.width, key,
+                                   scratch.scores + r * score_step);
+    }
+    weigh(tile, {0, tile.rows}, keys, scratch.scores, false);
+    for (int64_t r = 0; r < tile.rows; ++r) {
+      value.are_far = r == 0 && !is_cached_;
+      tables_.rows->add_in_place(scratch.scores + r * score_step, value,
+                                 tile.state.sums + r * sum_step_);
+    }
+  }
+
+  /// Packs keys as the columns of uniform panels.
+  void stage_keys(const TokenRows& key, Word* words) const {
+    constexpr int64_t at_once = 16;  // No panel is narrower.
+    for (int64_t first = 0; first < key.count; first += at_once) {
+      const float* from = key.first + first * key.step;
+      prefetch_rows(from, key.step, key.width, {at_once, 2 * at_once});
+      stage_columns(key_layout_, first, from, key.step, std::min(at_once, key.count - first),
+                    words);
     }
   }
 
@@ -338,14 +427,14 @@ class AttentionJob final : public Job {
                               words + left * value.count, odd, 0});
   }
 
-  /// Adds `keys` to the softmax of `rows`. They start on a panel of the keys that are `packed`.
-  void add_strip(const Tile& tile, Range rows, Range packed, Range keys,
+  /// Adds the block's keys, which start on one of the packed panels, to the softmax of `rows`.
+  void add_strip(const Tile& tile, Range rows, const Block& block, const PackedBlock& packed,
                  const Scratch& scratch) const {
+    const Range keys = block.keys;
     const int64_t width = problem_.width;
-    const int64_t skipped = keys.begin - packed.begin;
-    std::array<int64_t, strip_rows> query_rows{};
-    std::array<int64_t, strip_rows> score_rows{};
-    std::array<int64_t, strip_rows> sum_rows{};
+    const int64_t skipped = keys.begin - packed.range.begin;
+    StripOffsets offsets;  // NOLINT(*-member-init): written before it is read
+    auto& [query_rows, score_rows, sum_rows] = offsets;
     for (int64_t r = 0; r < rows.size(); ++r) {
       query_rows[to_size(r)] = (rows.begin + r) * width;
       score_rows[to_size(r)] = r * score_step;
@@ -354,24 +443,24 @@ class AttentionJob final : public Job {
     tables_.uniform->multiply({.rows = rows.size(),
                                .columns = round_up(keys.size(), tables_.rows->tile_columns),
                                .a = {as_words(scratch.queries), query_rows.data()},
-                               .b = scratch.keys + skipped * width,
+                               .b = packed.keys + skipped * width,
                                .b_depth = width,
                                .b_step = width,
                                .c = {scratch.scores, score_rows.data()},
-                               .upcoming = {scratch.values}});
-    weigh(tile, rows, keys, scratch.scores);
+                               .upcoming = {packed.values}});
+    weigh(tile, rows, keys, scratch.scores, block.opens);
     const Run run{0, static_cast<std::int32_t>(skipped), static_cast<std::int32_t>(keys.size())};
     tables_.fitted->multiply({.rows = rows.size(),
                               .columns = sum_step_,
                               .a = {as_words(scratch.scores), score_rows.data()},
                               .runs = &run,
                               .runs_end = &run + 1,
-                              .b = scratch.values,
-                              .b_depth = packed.size(),
-                              .b_step = packed.size(),
+                              .b = packed.values,
+                              .b_depth = packed.range.size(),
+                              .b_step = packed.range.size(),
                               .c = {tile.state.sums, sum_rows.data()},
-                              .addend = {tile.state.sums, sum_rows.data()},
-                              .upcoming = {scratch.values}});
+                              .addend = {block.opens ? nullptr : tile.state.sums, sum_rows.data()},
+                              .upcoming = {packed.values}});
   }
 
   /// Adds up the parts of one key head in `joined`, and writes its outputs.
@@ -379,7 +468,8 @@ class AttentionJob final : public Job {
     const int64_t lanes = tables_.fitted->lanes;
     const int64_t step = part_bytes() / int64_t{sizeof(float)};
     std::array<RunningSoftmax, enough_tiles> parts{};
-    for (int64_t i = 0; i < parts_; ++i) parts[to_size(i)] = part_state(shared, matrix * parts_ + i);
+    for (int64_t i = 0; i < parts_; ++i)
+      parts[to_size(i)] = part_state(shared, matrix * parts_ + i);
     std::fill_n(joined.totals, rows_ * lanes, 0.0F);
     std::fill_n(joined.sums, rows_ * sum_step_, 0.0F);
     for (int64_t r = 0; r < rows_; ++r) {
@@ -406,10 +496,10 @@ class AttentionJob final : public Job {
     const int64_t width = problem_.value_width;
     for_each_row(tile, [&](int64_t r, int64_t item, int64_t head, int64_t token) {
       float* to = problem_.output.at(item, head, token);
-      const float* totals = tile.state.totals + r * lanes;
+      prefetch_rows(to, problem_.output.token_step, width, {8, 9});
       if (tile.state.queries[r].is_open) {
-        tables_.rows->scale_row(tile.state.sums + r * sum_step_,
-                                1 / std::accumulate(totals, totals + lanes, 0.0F), width, to);
+        tables_.rows->divide_row(tile.state.sums + r * sum_step_, tile.state.totals + r * lanes,
+                                 width, to);
       } else {
         std::fill_n(to, width, 0.0F);
       }
@@ -420,12 +510,17 @@ class AttentionJob final : public Job {
   AttentionProblem problem_;
   int64_t rows_;
   int64_t matrices_;  ///< The number of key heads in the whole batch.
-  int64_t band_rows_;
-  int64_t bands_;
+  int64_t sum_step_;
+  int64_t key_floats_;  ///< The floats that a key and its value take once packed.
+  int64_t most_block_keys_;
   int64_t block_keys_;
   int64_t blocks_;
+  int64_t kept_blocks_;
+  int64_t band_rows_;
+  int64_t bands_;
   int64_t parts_;  ///< The number of parts that the keys are cut into. If above 1, `bands_` is 1.
-  int64_t sum_step_;
+  PackedLayout key_layout_;
+  bool is_cached_;  ///< True if all operands together are no larger than a block, and so fit in L2.
   float weight_scale_;
 };
 

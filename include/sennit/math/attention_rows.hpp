@@ -7,6 +7,7 @@
 
 #include <sennit/core/build.hpp>
 #include <sennit/core/sizes.hpp>
+#include <sennit/gemm/outer_product.hpp>
 #include <sennit/gemm/tile_shapes.hpp>
 #include <sennit/simd/isa.hpp>
 #include <sennit/simd/math.hpp>
@@ -42,6 +43,7 @@ struct ScoreBlock {
   Range keys;
   RunningSoftmax state;
   int64_t sum_step;
+  bool opens;  ///< True if these are the first logits, so that there are no totals or sums yet.
   float softcap;
   float weight_scale;  ///< A factor for all weights.
 };
@@ -52,6 +54,7 @@ struct TokenRows {
   int64_t step;
   int64_t count;
   int64_t width;
+  bool are_far = false;  ///< A hint that the rows are unlikely to be in the cache.
 };
 
 struct AttentionKernels {
@@ -66,6 +69,8 @@ struct AttentionKernels {
   bool (*are_moderate)(const TokenRows& rows);
   /// Writes `factor * from`, which is `count` values.
   void (*scale_row)(const float* from, float factor, int64_t count, float* to);
+  /// Writes `count` of one query's sums, divided by its total.
+  void (*divide_row)(const float* sums, const float* totals, int64_t count, float* to);
   /// Writes the dot product of `query` with each key, and fills the last vector with any values.
   void (*score_in_place)(const float* query, const TokenRows& keys, float* scores);
   /// Adds the weighted values to `sums`, which is padded to whole vectors.

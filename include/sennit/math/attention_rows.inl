@@ -67,6 +67,9 @@ SENNIT_INLINE bool sees_any(const QueryRow& query, int64_t first, int64_t end) {
 }
 
 inline Range seen_keys(const QueryRow& given, Range keys) {
+  if (given.bounds.begin <= keys.begin && given.bounds.end >= keys.end &&
+      given.bias[keys.begin] > hidden_logit && given.bias[keys.end - 1] > hidden_logit)
+    return keys;
   QueryRow query = given;
   if (query.bounds.end > keys.end) query.bounds.end = keys.end;
   int64_t first = keys.begin;
@@ -123,6 +126,12 @@ SENNIT_INLINE Vec shift_for(float top) {
   return bits_of(broadcast(top)) == bits_of(broadcast(hidden_logit)) ? Vec{} : broadcast(top);
 }
 
+SENNIT_INLINE Vec store_weights(float* to, Vec weights, Vec scale) {
+  weights *= scale;
+  store(to, weights);
+  return weights;
+}
+
 /// Takes the rows in two loops, so that no row's exponentials wait for its maximum.
 inline void weigh(const ScoreBlock& given) {
   const ScoreBlock block = given;
@@ -133,22 +142,27 @@ inline void weigh(const ScoreBlock& given) {
     make_logits(row, query, block.keys, block.softcap);
     const float earlier = query.top;
     query.top = largest_logit(row, count, earlier);
+    if (block.opens) continue;
     const Vec factor = weight_of(broadcast(earlier), shift_for(query.top));
     float* total = block.state.totals + r * lanes;
     float* sums = block.state.sums + r * block.sum_step;
     store(total, load(total) * factor);
     for (int64_t i = 0; i < block.sum_step; i += lanes) store(sums + i, load(sums + i) * factor);
   }
+  const Vec scale = broadcast(block.weight_scale);
   for (int64_t r = 0; r < block.rows; ++r) {
     float* row = block.scores + r * block.score_step;
     const Vec shift = shift_for(block.state.queries[r].top);
+    float* totals = block.state.totals + r * lanes;
     Vec total{};
-    for (int64_t i = 0; i < count; i += lanes) {
-      const Vec weight = weight_of(load(row + i), shift) * block.weight_scale;
-      store(row + i, weight);
-      total += weight;
+    int64_t i = 0;
+    for (; i + lanes < count; i += 2 * lanes) {
+      const Vec first = weight_of(load(row + i), shift);
+      const Vec second = weight_of(load(row + i + lanes), shift);
+      total += store_weights(row + i, first, scale) + store_weights(row + i + lanes, second, scale);
     }
-    store(block.state.totals + r * lanes, load(block.state.totals + r * lanes) + total);
+    if (i < count) total += store_weights(row + i, weight_of(load(row + i), shift), scale);
+    store(totals, block.opens ? total : load(totals) + total);
   }
 }
 
@@ -166,10 +180,21 @@ inline bool are_moderate(const TokenRows& given) {
   return largest_lane(from_bits(beyond & bits_of(broadcast(1)))) <= 0;
 }
 
-inline void scale_row(const float* from, float factor, int64_t count, float* to) {
+SENNIT_INLINE void store_scaled(const float* from, Vec factor, int64_t count, float* to) {
   int64_t i = 0;
   for (; i + lanes <= count; i += lanes) store(to + i, load(from + i) * factor);
   if (i < count) store_first(to + i, load_next(from + i, count - i) * factor, count - i);
+}
+
+inline void scale_row(const float* from, float factor, int64_t count, float* to) {
+  store_scaled(from, broadcast(factor), count, to);
+}
+
+inline void divide_row(const float* sums, const float* totals, int64_t count, float* to) {
+  Vec total = load(totals);
+  SENNIT_UNROLL
+  for (int bit = 0; bit < lane_bits; ++bit) total += exchanged(total, bit);
+  store_scaled(sums, broadcast(1 / total[0]), count, to);
 }
 
 /// Returns a vector whose lane `i` is the sum of the lanes of `sums[i]`.
@@ -201,6 +226,9 @@ inline void score_in_place(const float* query, const TokenRows& given, float* sc
       const Vec part = load(query + i);
       SENNIT_UNROLL
       for (int64_t k = 0; k < lanes; ++k) sums[k] = multiply_add(load(rows[k] + i), part, sums[k]);
+      if (!keys.are_far || (i & 15) != 0) continue;
+      SENNIT_UNROLL
+      for (int64_t k = 0; k < lanes; ++k) prefetch(rows[k], 16 * keys.step + i);
     }
     if (whole < keys.width) {
       const Mask mask = first_lanes(keys.width - whole);
@@ -217,19 +245,24 @@ inline void score_in_place(const float* query, const TokenRows& given, float* sc
 template <int Vectors>
 SENNIT_INLINE void add_vectors(const float* weights, const TokenRows& values, int64_t column,
                                float* sums) {
-  Vec added[Vectors]{};
+  Vec added[1][Vectors]{};
+  const Word* const factors[1]{as_words(weights)};
   for (int64_t k = 0; k < values.count; ++k) {
     const float* row = values.first + k * values.step + column;
-    const Vec weight = broadcast(weights[k]);
-    SENNIT_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
-      const Vec value = Vectors > 1 ? load(row + v * lanes) : load_next(row, values.width - column);
-      added[v] = multiply_add(value, weight, added[v]);
+    if (values.are_far) {
+      SENNIT_UNROLL
+      for (int64_t i = 0; i < Vectors * lanes; i += 16) prefetch(row, 16 * values.step + i);
+    }
+    if constexpr (Vectors > 1) {
+      add_outer_product<FloatWeights>(added, factors, k, as_words(row), as_words(row));
+    } else {
+      added[0][0] =
+          multiply_add(load_next(row, values.width - column), broadcast(weights[k]), added[0][0]);
     }
   }
   SENNIT_UNROLL
   for (int v = 0; v < Vectors; ++v)
-    store(sums + column + v * lanes, load(sums + column + v * lanes) + added[v]);
+    store(sums + column + v * lanes, load(sums + column + v * lanes) + added[0][v]);
 }
 
 inline void add_in_place(const float* weights, const TokenRows& given, float* sums) {
@@ -246,6 +279,7 @@ inline constexpr AttentionKernels table{vectors_per_panel * lanes / (registers >
                                         seen_keys,
                                         are_moderate,
                                         scale_row,
+                                        divide_row,
                                         score_in_place,
                                         add_in_place};
 

@@ -72,7 +72,7 @@ inline void attention(Site& site) {
                      .softcap = site.number("softcap", 0),
                      .softmax_in_float64 =
                          type_from_onnx(site.integer("softmax_precision", 1)) == DataType::float64,
-.gives_stages = site.node().outputs.size() > 3};
+                     .gives_stages = site.node().outputs.size() > 3};
   if (site.given("scale")) task.scale = static_cast<double>(site.number("scale", 1));
   const Extent past = append_to_past(site, task, 4);
   const Id present_value = task.value;

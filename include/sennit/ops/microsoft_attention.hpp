@@ -216,7 +216,7 @@ class GroupQueryRule {
              .value = split_heads(site_, parts[2], key_heads),
              .scale = scale_unless_zero(site_),
              .softcap = site_.number("softcap", 0),
-.gives_stages = site_.integer("qk_output", 0) != 0};
+             .gives_stages = site_.integer("qk_output", 0) != 0};
     const Extents keys = site_.shape(task_.key);
     if (keys[0] != batch_ || (keys[2] != tokens_ && keys[2] != 0)) {
       fail({"the keys have shape ", site_.shape(parts[1]), ", but must have ", batch_, " items of ",

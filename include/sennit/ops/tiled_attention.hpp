@@ -28,8 +28,10 @@ struct TiledAttention final : Primitive {
   void lay_out(LayoutSite& site) const override {
     for (const Operand input : {query, key, value}) site.read_rows(input, row_major_order(4));
     if (has_bias) site.read_rows(bias, row_major_order(site.shape(bias).size()));
-    // With each token's heads side by side, merging the heads is a view.
-    site.write({0, 2, 1, 3});
+    // The output lies as the queries do. With each token's heads side by side, merging them is
+    // free.
+    const Extents& strides = site.strides(query);
+    site.write(strides[1].current() < strides[2].current() ? Dims{0, 2, 1, 3} : row_major_order(4));
   }
 
   [[nodiscard]] std::unique_ptr<Operation> make_kernel(const KernelSite& site) const override;
