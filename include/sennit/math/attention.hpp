@@ -158,7 +158,7 @@ class AttentionJob final : public Job {
   static constexpr int64_t least_band_rows = 2 * strip_rows;
   static constexpr int64_t most_band_rows = 16 * strip_rows;
   /// Up to this many rows read the keys and values where they are, since packing would take longer.
-  static constexpr int64_t most_unpacked_rows = 7;
+  static constexpr int64_t most_unpacked_rows = 5;
   static constexpr int64_t enough_tiles = 24;
   static constexpr int64_t score_step = spread_step(most_keys);
 
