@@ -32,7 +32,7 @@ struct Sizes {
 // parts, and each width of the last panel of values.
 constexpr Sizes all_sizes[] = {
     {2, 1, 1, 300, 19, 150}, {1, 3, 1, 1100, 8, 5}, {1, 2, 7, 800, 3, 17}, {1, 1, 110, 290, 5, 8},
-    {2, 2, 27, 70, 16, 33},  {1, 1, 9, 1, 1, 70},   {1, 1, 50, 131, 4, 48}};
+    {2, 2, 27, 70, 16, 33},  {1, 1, 9, 1, 1, 48},   {1, 1, 50, 771, 2, 12}};
 
 /// The operands of ONNX's `Attention`, as [batch, heads, tokens, width], with two items.
 struct Problem {

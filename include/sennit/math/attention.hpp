@@ -91,9 +91,10 @@ class AttentionJob final : public Job {
                          : 0),
         band_rows_(choose_band_rows()),
         bands_(ceil_div(rows_, band_rows_)),
-        parts_(rows_ > least_band_rows
-                   ? 1
-                   : std::max<int64_t>(std::min(enough_tiles / matrices_, blocks_ / 2), 1)),
+        parts_(
+            band_rows_ > tall_band_rows
+                ? 1
+                : std::max<int64_t>(std::min(enough_tiles / (matrices_ * bands_), blocks_ / 2), 1)),
         key_layout_(*tables.uniform, problem.width, block_keys_),
         is_cached_(matrices_ * (rows_ + problem.keys) <= block_floats / key_floats_),
         // The weights add up to at most 1, so a sum overflows only where the result does.
@@ -101,7 +102,7 @@ class AttentionJob final : public Job {
 
   [[nodiscard]] int64_t phases() const override { return parts_ > 1 ? 2 : 1; }
   [[nodiscard]] int64_t tiles(int64_t phase) const override {
-    return matrices_ * (phase == 0 ? bands_ * parts_ : 1);
+    return matrices_ * bands_ * (phase == 0 ? parts_ : 1);
   }
 
   /// The workspace never shrinks as the lengths grow, so that of the longest serves them all.
@@ -121,13 +122,13 @@ class AttentionJob final : public Job {
   void run(int64_t phase, int64_t index, Worker& worker) const override {
     Carver memory{worker.scratch};
     const Scratch scratch = carve(memory);
-    if (phase == 1) return join_parts(index, worker.shared, scratch.state);
-    const int64_t matrix = index / parts_ / bands_;
-    const int64_t first_row = index / parts_ % bands_ * band_rows_;
-    const Tile tile{matrix, first_row, std::min(band_rows_, rows_ - first_row),
-                    parts_ > 1 ? part_state(worker.shared, index) : scratch.state};
-    if (worker.staged != matrix) std::fill_n(scratch.notes, blocks_, BlockNote{});
-    worker.staged = matrix;
+    const int64_t band = phase == 0 ? index / parts_ : index;
+    const int64_t first_row = band % bands_ * band_rows_;
+    const Tile tile{band / bands_, first_row, std::min(band_rows_, rows_ - first_row),
+                    phase == 0 && parts_ > 1 ? part_state(worker.shared, index) : scratch.state};
+    if (phase == 1) return join_parts(tile, band * parts_, worker.shared);
+    if (std::exchange(worker.staged, tile.matrix) != tile.matrix)
+      std::fill_n(scratch.notes, blocks_, BlockNote{});
     start(tile, index % parts_ == 0, scratch.queries);
     Contents queries = Contents::unknown;
     const Range blocks = share(blocks_, parts_, index % parts_);
@@ -156,6 +157,7 @@ class AttentionJob final : public Job {
   /// A last strip takes in the rows that would not fill a tile after it.
   static constexpr int64_t most_strip_rows = strip_rows + tile_rows - 1;
   static constexpr int64_t least_band_rows = 2 * strip_rows;
+  static constexpr int64_t tall_band_rows = 8 * strip_rows;
   static constexpr int64_t most_band_rows = 16 * strip_rows;
   /// Up to this many rows read the keys and values where they are, since packing would take longer.
   static constexpr int64_t most_unpacked_rows = 5;
@@ -175,8 +177,8 @@ class AttentionJob final : public Job {
     RunningSoftmax state;
     float* queries;  ///< The band's queries, times the scale.
     float* scores;
-    Word*
-        packed;  ///< The kept blocks, and room for one more. Each has its keys and then its values.
+    /// The kept blocks, and room for one more. Each has its keys and then its values.
+    Word* packed;
     BlockNote* notes;
   };
 
@@ -209,7 +211,7 @@ class AttentionJob final : public Job {
 
   /// Bands are as high as leaves enough tiles, and higher if each must pack for itself.
   [[nodiscard]] int64_t choose_band_rows() const {
-    const int64_t least = kept_blocks_ == blocks_ ? least_band_rows : most_band_rows / 2;
+    const int64_t least = kept_blocks_ == blocks_ ? least_band_rows : tall_band_rows;
     const int64_t wanted = rows_ / ceil_div(enough_tiles, matrices_);
     return round_up(even_part(rows_, std::clamp(wanted, least, most_band_rows)), tile_rows);
   }
@@ -236,13 +238,13 @@ class AttentionJob final : public Job {
 
   [[nodiscard]] int64_t part_bytes() const {
     Carver counter;
-    static_cast<void>(carve_state(counter, least_band_rows));
+    static_cast<void>(carve_state(counter, tall_band_rows));
     return counter.bytes();
   }
 
   [[nodiscard]] RunningSoftmax part_state(std::byte* shared, int64_t index) const {
     Carver memory{shared + index * part_bytes()};
-    return carve_state(memory, least_band_rows);
+    return carve_state(memory, tall_band_rows);
   }
 
   /// Calls `visit(row, item, head, token)` for each of the tile's rows.
@@ -463,16 +465,16 @@ class AttentionJob final : public Job {
                               .upcoming = {packed.values}});
   }
 
-  /// Adds up the parts of one key head in `joined`, and writes its outputs.
-  void join_parts(int64_t matrix, std::byte* shared, const RunningSoftmax& joined) const {
+  /// Adds up the parts from `first` on in the tile's state, and writes its outputs.
+  void join_parts(const Tile& tile, int64_t first, std::byte* shared) const {
+    const RunningSoftmax& joined = tile.state;
     const int64_t lanes = tables_.fitted->lanes;
     const int64_t step = part_bytes() / int64_t{sizeof(float)};
     std::array<RunningSoftmax, enough_tiles> parts{};
-    for (int64_t i = 0; i < parts_; ++i)
-      parts[to_size(i)] = part_state(shared, matrix * parts_ + i);
-    std::fill_n(joined.totals, rows_ * lanes, 0.0F);
-    std::fill_n(joined.sums, rows_ * sum_step_, 0.0F);
-    for (int64_t r = 0; r < rows_; ++r) {
+    for (int64_t i = 0; i < parts_; ++i) parts[to_size(i)] = part_state(shared, first + i);
+    std::fill_n(joined.totals, tile.rows * lanes, 0.0F);
+    std::fill_n(joined.sums, tile.rows * sum_step_, 0.0F);
+    for (int64_t r = 0; r < tile.rows; ++r) {
       QueryRow& row = joined.queries[r];
       row = parts[0].queries[r];
       for (std::size_t i = 1; i < to_size(parts_); ++i) {
@@ -488,7 +490,7 @@ class AttentionJob final : public Job {
                                  {parts[0].sums + r * sum_step_, step, parts_, sum_step_},
                                  joined.sums + r * sum_step_);
     }
-    finish({matrix, 0, rows_, joined});
+    finish(tile);
   }
 
   void finish(const Tile& tile) const {
@@ -518,7 +520,7 @@ class AttentionJob final : public Job {
   int64_t kept_blocks_;
   int64_t band_rows_;
   int64_t bands_;
-  int64_t parts_;  ///< The number of parts that the keys are cut into. If above 1, `bands_` is 1.
+  int64_t parts_;  ///< The number of parts that the keys are cut into.
   PackedLayout key_layout_;
   bool is_cached_;  ///< True if all operands together are no larger than a block, and so fit in L2.
   float weight_scale_;

@@ -44,8 +44,8 @@ class TiledAttentionKernel {
   TiledAttentionKernel(const AttentionTables& tables, const TiledAttention& step,
                        const StepShapes& shapes)
       : tables_(tables) {
-    const Dims& queries = shapes.inputs[query].shape;
-    const Dims& values = shapes.inputs[value].shape;
+    const Dims& queries = shapes.inputs[TiledAttention::query].shape;
+    const Dims& values = shapes.inputs[TiledAttention::value].shape;
     problem_ = {.batch = queries[0],
                 .key_heads = values[1],
                 .group = queries[1] / values[1],
@@ -56,7 +56,8 @@ class TiledAttentionKernel {
                 .scale = step.scale,
                 .softcap = step.softcap};
     for_each_operand(problem_, [&](std::size_t index, auto& tensor) {
-      const Strided& given = index == output ? shapes.outputs[0] : shapes.inputs[index];
+      const Strided& given =
+          index == TiledAttention::output ? shapes.outputs[0] : shapes.inputs[index];
       const Dims steps = broadcast_strides(given.shape, given.strides, 4);
       tensor = {nullptr, steps[0], steps[1], steps[2]};
     });
@@ -73,18 +74,16 @@ class TiledAttentionKernel {
   }
 
  private:
-  using enum TiledAttention::Operand;
-
   template <class Visit>
   static void for_each_operand(AttentionProblem& problem, const Visit& visit) {
-    visit(query, problem.query);
-    visit(key, problem.key);
-    visit(value, problem.value);
-    visit(bias, problem.bias);
-    visit(first_key, problem.first_key);
-    visit(end_key, problem.end_key);
-    visit(sinks, problem.sinks);
-    visit(output, problem.output);
+    visit(TiledAttention::query, problem.query);
+    visit(TiledAttention::key, problem.key);
+    visit(TiledAttention::value, problem.value);
+    visit(TiledAttention::bias, problem.bias);
+    visit(TiledAttention::first_key, problem.first_key);
+    visit(TiledAttention::end_key, problem.end_key);
+    visit(TiledAttention::sinks, problem.sinks);
+    visit(TiledAttention::output, problem.output);
   }
 
   AttentionTables tables_;
