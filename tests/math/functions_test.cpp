@@ -2,14 +2,17 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <limits>
 #include <set>
 #include <string>
 #include <vector>
 
+#include <sennit/core/convert.hpp>
 #include <sennit/math/functions.hpp>
 #include <sennit/math/kernels.hpp>
 #include <sennit/rnn/formula.hpp>
@@ -227,7 +230,7 @@ TEST_CASE("each vector kernel matches its definition, and a missing one is refus
       kernels.map({function, alpha, beta}, block,
                   {results.data(), samples.x.data(), samples.y.data(), samples.z.data()});
     };
-    if (!detail::has_vectors(function)) {
+    if (!detail::has_trait(function, Trait::floating)) {
       CHECK_REFUSED(run(), name, "no kernel");
       continue;
     }
@@ -250,29 +253,195 @@ TEST_CASE("every target draws Threefry's numbers", "[kernels]") {
   CHECK(draw(isa) == draw(Isa::portable));
 }
 
-TEST_CASE("the vector sine and cosine hold for angles of every size, and near their zeros",
-          "[kernels]") {
-  const Isa isa = GENERATE(from_range(supported_isas()));
-  std::vector<float> x{0, std::numeric_limits<float>::infinity()};
-  for (int i = -1000; i < 12000; ++i) {
-    x.push_back(static_cast<float>((i % 2 == 0 ? 1 : -1) * std::exp2(i / 100.0)));
-    x.push_back(static_cast<float>(i * i % 700000) * 1.57079633F);
+constexpr float float_infinity = std::numeric_limits<float>::infinity();
+
+/// Zeros, subnormal numbers, infinities, NaN, ties, and the edges of the kernels' ranges.
+std::vector<float> special_floats() {
+  std::vector<float> all{std::numeric_limits<float>::quiet_NaN()};
+  for (const float edge :
+       {0.0F,   0x1p-149F, 0x1p-126F, 0x1p-25F, 0.5F,    1.0F,      1.5F,
+        2.0F,   2.5F,      3.0F,      4.0F,     10.0F,   88.72284F, 89.41599F,
+        255.0F, 65520.0F,  0x1p23F,   0x1p24F,  0x1p31F, 0x1p63F,   float_infinity}) {
+    for (const float near : {edge, std::nextafter(edge, 0.0F), std::nextafter(edge, 2 * edge)})
+      all.insert(all.end(), {near, -near});
   }
-  for (const Function function : {Function::sin, Function::cos}) {
-    std::vector<float> y(x.size());
-    op_kernels(detail::ThisBuild{}, isa)
-        .map({function}, {1, std::ssize(x), {}, {}, {1, 1, 1, 1}},
-             {y.data(), x.data(), x.data(), x.data()});
-    CHECK(y[0] == (function == Function::sin ? 0.0F : 1.0F));
-    CHECK(std::isnan(y[1]));
-    int wrong = 0;
-    for (std::size_t i = 2; i < x.size(); ++i) {
-      const double expected = definition(function, static_cast<double>(x[i]), 0, 0);
-      const double error = std::abs(static_cast<double>(y[i]) - expected);
-      wrong += error <= 1e-6 * std::abs(expected) + 1e-9 ? 0 : 1;
+  return all;
+}
+
+/// The special floats, floats of every size, more from -16 to 16, and multiples of pi / 2.
+std::vector<float> swept_floats() {
+  constexpr std::uint32_t count = 30011;
+  std::vector<float> all = special_floats();
+  for (std::uint32_t i = 0; i < count; ++i) {
+    all.insert(all.end(), {std::bit_cast<float>(i * (UINT32_MAX / count)),
+                           static_cast<float>(i) * (32.0F / count) - 16,
+                           static_cast<float>(i * i % 700000) * 1.57079633F});
+  }
+  return all;
+}
+
+std::vector<float> run_map(Isa isa, const Map& map, const std::vector<float>& x,
+                           const std::vector<float>& y) {
+  std::vector<float> results(x.size(), 12345);
+  op_kernels(detail::ThisBuild{}, isa)
+      .map(map, {1, std::ssize(x), {}, {}, {1, 1, 1, 1}},
+           {results.data(), x.data(), y.data(), y.data()});
+  return results;
+}
+
+/// Returns the error in units of float32's last place. NaN, infinity and a zero's sign must match.
+double ulps_between(float got, double expected) {
+  constexpr auto wrong = static_cast<double>(float_infinity);
+  if (std::isnan(got) || std::isnan(expected))
+    return std::isnan(got) && std::isnan(expected) ? 0 : wrong;
+  if (std::signbit(got) != std::signbit(expected)) return wrong;
+  if (std::isinf(got) && std::abs(expected) >= 0x1.ffffffp127) return 0;
+  if (std::isinf(expected)) return wrong;
+  const int exponent = expected == 0 ? -126 : std::max(std::ilogb(expected), -126);
+  return std::ldexp(std::abs(static_cast<double>(got) - expected), 23 - exponent);
+}
+
+/// A function in float64, in a form that does not cancel, and its bound from docs/models.md.
+struct Bound {
+  Function function;
+  double ulps;
+  double (*exact)(double x, double y);
+};
+
+/// Checks the bound on every instruction set, and that a value's place does not change its result.
+void check_bound(const Bound& bound, const std::vector<float>& x, const std::vector<float>& y) {
+  std::vector<double> expected(x.size());
+  for (std::size_t i = 0; i < x.size(); ++i)
+    expected[i] = bound.exact(static_cast<double>(x[i]), static_cast<double>(y[i]));
+  for (const Isa isa : supported_isas()) {
+    const Map map{bound.function, 1, 1};
+    const std::vector<float> results = run_map(isa, map, x, y);
+    double worst = 0;
+    std::size_t place = 0;
+    int moved = 0;
+    for (std::size_t i = 0; i < x.size(); ++i) {
+      const double error = ulps_between(results[i], expected[i]);
+      if (error > worst) place = i;
+      worst = std::max(worst, error);
+      if (i % 61 != 0) continue;
+      const float alone = run_map(isa, map, {x[i]}, {y[i]})[0];
+      moved += ulps_between(alone, static_cast<double>(results[i])) == 0 ? 0 : 1;
     }
-    CHECK(wrong == 0);
+    INFO(detail::row_of(bound.function).name << " on " << to_string(isa) << " of " << x[place]
+                                             << " and " << y[place] << " is " << results[place]);
+    CHECK(worst <= bound.ulps);
+    CHECK(moved == 0);
   }
+}
+
+/// Returns x times a factor that falls to zero with x, and so minus zero for minus infinity.
+double gated(double x, double factor) { return std::max(x, -1e300) * factor; }
+
+TEST_CASE("the vector functions of one value keep their bounds over all floats", "[kernels]") {
+  using enum Function;
+  using X = double;
+  const Bound bounds[]{
+      {negate, 0, [](X x, X) { return -x; }},
+      {floor, 0, [](X x, X) { return std::floor(x); }},
+      {ceil, 0, [](X x, X) { return std::ceil(x); }},
+      {round, 0, [](X x, X) { return std::nearbyint(x); }},
+      {is_nan, 0, [](X x, X) { return std::isnan(x) ? 1.0 : 0.0; }},
+      {is_infinite, 0, [](X x, X) { return std::isinf(x) ? 1.0 : 0.0; }},
+      {sqrt, 0.5, [](X x, X) { return std::sqrt(x); }},
+      {log, 2, [](X x, X) { return std::log(x); }},
+      {log1p, 2, [](X x, X) { return std::log1p(x); }},
+      {erf, 2, [](X x, X) { return std::erf(x); }},
+      {expm1, 2, [](X x, X) { return std::expm1(x); }},
+      {elu, 2, [](X x, X) { return x > 0 ? x : std::expm1(x); }},
+      {sinh, 2, [](X x, X) { return std::sinh(x); }},
+      {cosh, 2, [](X x, X) { return std::cosh(x); }},
+      {acos, 2, [](X x, X) { return std::acos(x); }},
+      {atan, 2, [](X x, X) { return std::atan(x); }},
+      {sin, 3, [](X x, X) { return std::sin(x); }},
+      {cos, 3, [](X x, X) { return std::cos(x); }},
+      {asin, 3, [](X x, X) { return std::asin(x); }},
+      {asinh, 3, [](X x, X) { return std::asinh(x); }},
+      {acosh, 3, [](X x, X) { return std::acosh(x); }},
+      {atanh, 3, [](X x, X) { return std::atanh(x); }},
+      {softplus, 3, [](X x, X) { return x > 40 ? x : std::log1p(std::exp(x)); }},
+      {tan, 6, [](X x, X) { return std::tan(x); }},
+      {exp, 4, [](X x, X) { return std::exp(x); }},
+      {sigmoid, 6, [](X x, X) { return 1 / (1 + std::exp(-x)); }},
+      {mish, 6, [](X x, X) { return gated(x, std::tanh(std::log1p(std::exp(x)))); }},
+      {gelu_tanh, 6,
+       [](X x, X) {
+         return gated(x, 1 / (1 + std::exp(-1.5957691216057308 * x * (1 + 0.044715 * x * x))));
+       }},
+      {gelu, 8, [](X x, X) { return gated(x, std::erfc(-x * std::sqrt(0.5)) / 2); }},
+      {tanh, 12, [](X x, X) { return std::tanh(x); }}};
+  const std::vector<float> x = swept_floats();
+  for (const Bound& bound : bounds) check_bound(bound, x, x);
+}
+
+TEST_CASE("vector powers and remainders keep their bounds, and C's special values", "[kernels]") {
+  std::vector<float> x = swept_floats();
+  std::vector<float> y(x.size());
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    // Every other exponent takes the power to a chosen size, from below float's range to above it.
+    const auto size = static_cast<float>(i % 2851) * 0.1F - 153;
+    y[i] = i % 2 == 0 ? size / std::log2(std::abs(x[i])) : x[i * 31 % x.size()];
+    if (i / 64 % 8 == 0) y[i] = i % 512 < 40 ? 0.5F : std::round(size / 16);
+  }
+  for (const float first : special_floats()) {
+    for (const float second : special_floats()) {
+      x.push_back(first);
+      y.push_back(second);
+    }
+  }
+  using X = double;
+  check_bound({Function::power, 1, [](X a, X b) { return std::pow(a, b); }}, x, y);
+  check_bound({Function::remainder, 0, [](X a, X b) { return std::fmod(a, b); }}, x, y);
+  check_bound({Function::modulo, 0.5,
+               [](X a, X b) {
+                 const X rest = std::fmod(a, b);
+                 return std::copysign(rest * b < 0 ? rest + b : rest, b);
+               }},
+              x, y);
+  for (const Isa isa : supported_isas()) {
+    CHECK(run_map(isa, {Function::power}, {10, -3, 81, 2, 4095}, {7, 15, 0.75F, -149, 2}) ==
+          std::vector<float>{1e7F, -14348907, 27, 0x1p-149F, 16769025});
+    CHECK(run_map(isa, {Function::erf}, {4, -float_infinity}, {0, 0}) == std::vector<float>{1, -1});
+  }
+}
+
+TEST_CASE("vector casts give what the casts of single values give", "[kernels]") {
+  using enum DataType;
+  const Isa isa = GENERATE(from_range(supported_isas()));
+  const DataType type = GENERATE(boolean, uint8, int32, int64, float16, bfloat16);
+  INFO(to_string(type) << " on " << to_string(isa));
+  // Every pattern of 16 bits serves as a half, as a tie between two halves, and within integers.
+  std::vector<float> floats = special_floats();
+  std::vector<std::uint16_t> patterns;
+  for (std::uint32_t i = 0; i < 65536; ++i) {
+    floats.push_back(std::bit_cast<float>(i << 16U | (i / 2 % 17) << 12U >> i % 5 / 4 * 12));
+    patterns.push_back(static_cast<std::uint16_t>(type == boolean ? i & 0x101U : i));
+  }
+  const auto check = [&](DataType from_type, const std::byte* from, DataType to_type,
+                         std::int64_t count) {
+    // One more value than is written shows a store past the end.
+    std::vector<std::byte> got(detail::to_size((count + 1) * detail::value_bytes(to_type)));
+    std::vector<std::byte> expected = got;
+    op_kernels(detail::ThisBuild{}, isa).cast(from_type, from, to_type, got.data(), count);
+    const auto widen = [](DataType of, const std::byte* values, std::int64_t size) {
+      std::vector<double> wide(detail::to_size(size));
+      detail::widen_values(of, values, 0, 1, size, wide.data());
+      return wide;
+    };
+    detail::narrow_values(widen(from_type, from, count).data(), count, to_type, expected.data(), 0,
+                          1);
+    // A float64 makes a signalling NaN quiet, so the results are compared in that type.
+    CHECK(std::memcmp(widen(to_type, got.data(), count + 1).data(),
+                      widen(to_type, expected.data(), count + 1).data(),
+                      detail::to_size(count + 1) * sizeof(double)) == 0);
+  };
+  check(float32, reinterpret_cast<const std::byte*>(floats.data()), type, std::ssize(floats));
+  check(type, reinterpret_cast<const std::byte*>(patterns.data()), float32,
+        2 * std::ssize(patterns) / detail::value_bytes(type) - 1);
 }
 
 /// Checks the formulas in float32 that a GPU's kernels compile for the functions with `Form`.

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 
+#include <sennit/core/error.hpp>
 #include <sennit/math/walk.hpp>
 #include <sennit/simd/target.hpp>
 
@@ -65,6 +67,21 @@ void copy_block(const Block<2>& block, T* to, const T* from) {
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t column = 0; column < columns; ++column) copy(row, column);
     }
+  }
+}
+
+/// Copies a block of values that have `bytes` bytes each.
+inline void copy_block_of(int64_t bytes, const Block<2>& block, std::byte* to,
+                          const std::byte* from) {
+  const auto copy = [&]<class T>(T) {
+    copy_block(block, reinterpret_cast<T*>(to), reinterpret_cast<const T*>(from));
+  };
+  switch (bytes) {
+    case 1: return copy(std::uint8_t{});
+    case 2: return copy(std::uint16_t{});
+    case 4: return copy(float{});
+    case 8: return copy(std::uint64_t{});
+    default: fail({"there is no copy of values of ", bytes, " bytes."});
   }
 }
 

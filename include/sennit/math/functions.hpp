@@ -1,7 +1,7 @@
 #pragma once
 
 // The element-wise functions on one value at a time. simd/function_table.hpp lists them, and
-// math/kernels.inl has the common ones in vectors.
+// math/kernels.inl has those of float32 in vectors.
 
 #include <cstdint>
 #include <type_traits>

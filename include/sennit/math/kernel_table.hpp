@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include <sennit/core/build.hpp>
+#include <sennit/core/data_type.hpp>
 #include <sennit/core/kernel_choices.hpp>
 #include <sennit/math/functions.hpp>
 #include <sennit/math/walk.hpp>
@@ -79,10 +81,19 @@ enum class Distribution {
   normal,        ///< Floats of mean 0 and variance 1.
 };
 
+/// Returns whether `OpKernels::cast` converts between float32 and `type`.
+constexpr bool has_vector_casts(DataType type) {
+  using enum DataType;
+  return type == boolean || type == uint8 || type == int32 || type == int64 || is_half(type);
+}
+
 struct OpKernels {
   /// Applies an element-wise function. The output's columns must be contiguous, and each input's
   /// contiguous or repeated.
   void (*map)(const Map& map, const Block<4>& block, const MapTensors& tensors);
+  /// Casts `count` contiguous values. One type must be float32, and the other `has_vector_casts`.
+  void (*cast)(DataType from_type, const std::byte* from, DataType to_type, std::byte* to,
+               int64_t count);
   void (*window[4])(const WindowRow& row);  ///< A kernel for each `WindowKind`.
   void (*add_columns)(const Terms& terms, int64_t rows, int64_t columns, double* totals);
   double (*sum_row)(const Terms& terms, int64_t count);

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <limits>
+#include <type_traits>
 
+#include <sennit/core/convert.hpp>
 #include <sennit/math/kernel_table.hpp>
 #include <sennit/simd/math.hpp>
 

@@ -1,7 +1,7 @@
 #pragma once
 
 // The element-wise functions' formulas on plain numbers: doubles and integers on the CPU, and
-// floats and integers in a GPU's maps. The primitives have the names of those in simd/math.inl.
+// floats and integers in a GPU's maps. The primitives have the names of those in simd/math.hpp.
 
 #include <cmath>
 #include <numbers>
@@ -79,6 +79,8 @@ template <class T>
 SENNIT_INLINE T full_softplus_of(T x) {
   return at_least(x, T{0}) + std::log1p(std::exp(-magnitude(x)));
 }
+
+SENNIT_INLINE double mish_of(double x) { return x * std::tanh(full_softplus_of(x)); }
 
 SENNIT_INLINE double gelu_of(double x) { return x * std::erfc(-x / std::numbers::sqrt2) / 2; }
 /// GELU in float32 runs on a GPU, where a product is much quicker than a quotient.

@@ -44,9 +44,11 @@ inline Id signed_exponent(Emitter& emitter, Id y) {
 inline void power(Site& site) {
   const Id x = site.number_input(0);
   Id y = site.number_input(1);
-  if (site.is_constant(y) && site.size(y) == 1 && site.rank(y) <= site.rank(x) &&
-      site.known_scalar<double>(1) == 2) {
-    return site.give(map(site, Function::multiply, x, x));
+  if (site.is_constant(y) && site.size(y) == 1 && site.rank(y) <= site.rank(x)) {
+    const auto exponent = site.known_scalar<double>(1);
+    if (exponent == 2) return site.give(map(site, Function::multiply, x, x));
+    if (exponent == 3 && site.type(x) == DataType::float32)
+      return site.give(map(site, Function::multiply, map(site, Function::multiply, x, x), x));
   }
   if (!is_float(site.type(x)) && is_float(site.type(y)))
     return site.give(integer_to_float_power(site, x, y));

@@ -15,17 +15,7 @@ inline void copy_values(Context& context, const Walk<2>& walk, int64_t bytes, st
                         std::byte* from) {
   run_tiles(context, walk.blocks(), 2 * walk.size(), [&](int64_t tile) {
     const Block<2> block = walk.block(tile);
-    const auto copy = [&]<class T>(T) {
-      copy_block(block, reinterpret_cast<T*>(to) + block.offsets[0],
-                 reinterpret_cast<T*>(from) + block.offsets[1]);
-    };
-    switch (bytes) {
-      case 1: return copy(std::uint8_t{});
-      case 2: return copy(std::uint16_t{});
-      case 4: return copy(std::uint32_t{});
-      case 8: return copy(std::uint64_t{});
-      default: fail({"there is no copy of values of ", bytes, " bytes."});
-    }
+    copy_block_of(bytes, block, to + block.offsets[0] * bytes, from + block.offsets[1] * bytes);
   });
 }
 

@@ -76,14 +76,26 @@ struct Elementwise final : Primitive {
   [[nodiscard]] std::unique_ptr<Operation> make_kernel(const KernelSite& site) const override {
     bool has_floats = false;
     bool is_unsigned = false;
-    bool is_float32 = site.outputs[0].type == DataType::float32;
+    // A float32 holds a bool exactly. Other types go through float32 only in a cast to or from it.
+    const auto fits = [](DataType type) {
+      return type == DataType::float32 || type == DataType::boolean;
+    };
+    const DataType from = site.inputs[0].type;
+    const DataType to = site.outputs[0].type;
+    bool all_fit = fits(to);
     for (const Strided& input : site.inputs) {
       has_floats = has_floats || is_float(input.type);
       is_unsigned = is_unsigned || input.type == DataType::uint64;
-      is_float32 = is_float32 && input.type == DataType::float32;
+      all_fit = all_fit && fits(input.type);
     }
-    if (!has_floats) return is_unsigned ? scalar_kernel<std::uint64_t>() : scalar_kernel<int64_t>();
-    if (!has_vectors(map.function) || !is_float32) return scalar_kernel<double>();
+    const bool is_vector_cast =
+        map.function == Function::cast && ((from == DataType::float32 && has_vector_casts(to)) ||
+                                           (to == DataType::float32 && has_vector_casts(from)));
+    const Trait form = has_floats ? Trait::floating : Trait::selects;
+    if (!is_vector_cast && !(all_fit && has_trait(map.function, form))) {
+      if (has_floats) return scalar_kernel<double>();
+      return is_unsigned ? scalar_kernel<std::uint64_t>() : scalar_kernel<int64_t>();
+    }
     return operation_from([function = map, kernels = &op_kernels(ThisBuild{}, site.cpu.isa)](
                               const StepShapes& shapes) {
       return VectorMap{*kernels, function, shapes.inputs, shapes.outputs[0]};

@@ -35,29 +35,39 @@ Walk<N> map_walk(std::span<const Strided> inputs, const Strided& output) {
   return {output.shape, strides};
 }
 
-/// An element-wise function of floats, with a vector kernel. The output may alias an input.
+/// An element-wise function in float32, with a vector kernel. A tensor of another type is cast on
+/// the way, a block at a time. The output may alias an input.
 class VectorMap {
  public:
   VectorMap() = default;
   VectorMap(const OpKernels& kernels, const Map& map, std::span<const Strided> inputs,
             const Strided& output)
-      : kernels_(&kernels), map_(map), inputs_(inputs.size()), walk_(map_walk<4>(inputs, output)) {
+      : kernels_(&kernels),
+        map_(map),
+        inputs_(inputs.size()),
+        types_{output.type},
+        walk_(map_walk<4>(inputs, output)) {
+    for (std::size_t i = 1; i < 4; ++i) types_[i] = inputs[i <= inputs_ ? i - 1 : 0].type;
     const std::array steps = walk_.columns().steps;
-    direct_ =
+    const bool has_unit_steps =
         walk_.columns().size == 1 ||
         (steps[0] == 1 && std::ranges::all_of(steps, [](int64_t s) { return s == 0 || s == 1; }));
-    if (!direct_) walk_.cut(staged_values, walk_.rows().size >= 16 ? 64 : staged_values);
+    direct_ = has_unit_steps;
+    for (const DataType type : types_) direct_ = direct_ && type == DataType::float32;
+    if (!direct_)
+      walk_.cut(staged_values, !has_unit_steps && walk_.rows().size >= 16 ? 64 : staged_values);
   }
 
   void run(Context& context, const Operands& operands) const {
-    run_tiles(context, walk_.blocks(), 2 * walk_.size(), [&](int64_t tile) {
+    const int64_t cost = has_trait(map_.function, Trait::elementary) ? 6 : 2;
+    run_tiles(context, walk_.blocks(), cost * walk_.size(), [&](int64_t tile) {
       const Block<4> block = walk_.block(tile);
+      if (!direct_) return run_staged(block, operands);
       const auto input = [&](std::size_t i) {
         return operands.at(i < inputs_ ? i : 0) + block.offsets[i + 1];
       };
       const MapTensors tensors{operands.at(inputs_) + block.offsets[0], input(0), input(1),
                                input(2)};
-      if (!direct_) return run_staged(block, tensors);
       joins_rows(block) ? run_joined(block, tensors) : kernels_->map(map_, block, tensors);
     });
   }
@@ -102,32 +112,86 @@ class VectorMap {
         {tensors.output + done(0), tensors.x + done(1), tensors.y + done(2), tensors.z + done(3)});
   }
 
-  /// Runs a strided block by copying it to and from contiguous buffers.
-  void run_staged(const Block<4>& block, const MapTensors& tensors) const {
-    std::array<std::array<float, staged_values>, 3> staged;  // NOLINT(*-member-init): written first
-    const std::array inputs{tensors.x, tensors.y, tensors.z};
-    for (std::size_t i = 0; i < inputs_; ++i) {
-      copy_block<float>({block.rows,
-                         block.columns,
-                         {},
-                         {block.columns, block.row_steps[i + 1]},
-                         {1, block.column_steps[i + 1]}},
-                        staged[i].data(), inputs[i]);
+  /// Returns whether the values of tensor `i` in a block follow one another.
+  static bool is_contiguous(const Block<4>& block, std::size_t i) {
+    return (block.columns == 1 || block.column_steps[i] == 1) &&
+           (block.rows == 1 || block.row_steps[i] == block.columns);
+  }
+
+  /// Writes the values of tensor `i` in a block to `to`, as contiguous floats.
+  void read(const Block<4>& block, std::size_t i, const std::byte* from, std::byte* to) const {
+    std::array<int64_t, staged_values> gathered;  // NOLINT(*-member-init): written first
+    const bool casts = types_[i] != DataType::float32;
+    if (!casts || !is_contiguous(block, i)) {
+      std::byte* dense = casts ? reinterpret_cast<std::byte*>(gathered.data()) : to;
+      copy_block_of(value_bytes(types_[i]),
+                    {block.rows,
+                     block.columns,
+                     {},
+                     {block.columns, block.row_steps[i]},
+                     {1, block.column_steps[i]}},
+                    dense, from);
+      from = dense;
     }
-    kernels_->map(map_, {1, block.rows * block.columns, {}, {}, {1, 1, 1, 1}},
-                  {staged[0].data(), staged[0].data(), staged[inputs_ > 1 ? 1 : 0].data(),
-                   staged[inputs_ - 1].data()});
-    copy_block<float>({block.rows,
-                       block.columns,
-                       {},
-                       {block.row_steps[0], block.columns},
-                       {block.column_steps[0], 1}},
-                      tensors.output, staged[0].data());
+    if (casts) kernels_->cast(types_[i], from, DataType::float32, to, block.rows * block.columns);
+  }
+
+  /// Writes contiguous floats to a block of the output.
+  void write(const Block<4>& block, const std::byte* from, std::byte* to) const {
+    std::array<int64_t, staged_values> narrowed;  // NOLINT(*-member-init): written first
+    if (types_[0] != DataType::float32) {
+      const bool is_final = is_contiguous(block, 0);
+      std::byte* dense = is_final ? to : reinterpret_cast<std::byte*>(narrowed.data());
+      kernels_->cast(DataType::float32, from, types_[0], dense, block.rows * block.columns);
+      if (is_final) return;
+      from = dense;
+    }
+    copy_block_of(value_bytes(types_[0]),
+                  {block.rows,
+                   block.columns,
+                   {},
+                   {block.row_steps[0], block.columns},
+                   {block.column_steps[0], 1}},
+                  to, from);
+  }
+
+  /// Runs a block whose tensors are strided or not float32, by way of contiguous buffers of floats.
+  void run_staged(const Block<4>& block, const Operands& operands) const {
+    // NOLINTNEXTLINE(*-member-init): written first
+    alignas(64) std::array<std::array<float, staged_values>, 4> staged;
+    // Short rows are joined into one. With long rows, what an input repeats is staged only once.
+    const bool joins = block.columns < 2 * widest_vector;
+    Block<4> view = joins ? Block<4>{1, block.rows * block.columns} : block;
+    std::array<std::byte*, 4> tensors{};
+    std::array<float*, 4> floats{};
+    for (std::size_t i = 0; i <= inputs_; ++i) {
+      tensors[i] =
+          operands.addresses[i == 0 ? inputs_ : i - 1] + block.offsets[i] * value_bytes(types_[i]);
+      Block<4> part = block;
+      const int64_t step = block.column_steps[i];
+      const bool keeps_shape = i == 0 || (joins && (step != 0 || block.row_steps[i] != 0));
+      if (!keeps_shape && block.row_steps[i] == 0) part.rows = 1;
+      if (!keeps_shape && step == 0) part.columns = 1;
+      const bool stays = types_[i] == DataType::float32 &&
+                         (joins ? is_contiguous(part, i) : step == 1 || part.columns == 1);
+      floats[i] = stays ? reinterpret_cast<float*>(tensors[i]) : staged[i].data();
+      view.row_steps[i] = stays ? block.row_steps[i] : part.rows == 1 ? 0 : part.columns;
+      view.column_steps[i] = keeps_shape || step != 0 ? 1 : 0;
+      if (i > 0 && !stays) read(part, i, tensors[i], reinterpret_cast<std::byte*>(floats[i]));
+    }
+    for (std::size_t i = inputs_ + 1; i < 4; ++i) {
+      floats[i] = floats[1];
+      view.row_steps[i] = view.column_steps[i] = 0;
+    }
+    kernels_->map(map_, view, {floats[0], floats[1], floats[2], floats[3]});
+    if (floats[0] == staged[0].data())
+      write(block, reinterpret_cast<const std::byte*>(floats[0]), tensors[0]);
   }
 
   const OpKernels* kernels_ = nullptr;
   Map map_{};
   std::size_t inputs_ = 0;
+  std::array<DataType, 4> types_{};  ///< The output's type, and then those of the inputs.
   bool direct_ = false;
   Walk<4> walk_;
 };

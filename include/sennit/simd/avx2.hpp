@@ -74,6 +74,10 @@ SENNIT_INLINE Vec load_f16(const void* from) {
   return _mm256_cvtph_ps(_mm_loadu_si128(static_cast<const __m128i_u*>(from)));
 }
 
+SENNIT_INLINE IntVec load_bytes(const void* from) {
+  return reinterpret_cast<IntVec>(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)));
+}
+
 SENNIT_INLINE void store_low_bytes(void* to, IntVec value) {
   const __m256i bytes =
       _mm256_shuffle_epi8(reinterpret_cast<__m256i>(value), _mm256_set1_epi32(0x0c080400));

@@ -68,6 +68,11 @@ SENNIT_INLINE Vec load_f16(const void* from) {
   return _mm512_maskz_cvtph_ps(all_lanes, _mm256_loadu_si256(static_cast<const __m256i_u*>(from)));
 }
 
+SENNIT_INLINE IntVec load_bytes(const void* from) {
+  return reinterpret_cast<IntVec>(
+      _mm512_maskz_cvtepu8_epi32(all_lanes, _mm_loadu_si128(static_cast<const __m128i_u*>(from))));
+}
+
 SENNIT_INLINE void store_low_bytes(void* to, IntVec value) {
   _mm_storeu_si128(static_cast<__m128i_u*>(to),
                    _mm512_maskz_cvtepi32_epi8(all_lanes, reinterpret_cast<__m512i>(value)));

@@ -1,7 +1,7 @@
 // Kernel text: the formula of each function of simd/function_table.hpp.
 //
 // `V` is a number or a vector of numbers. The text is included beside each set of primitives, such
-// as `at_least` and `exp_of`: a CPU target's (simd/math.inl), those of plain numbers
+// as `at_least` and `exp_of`: a CPU target's (simd/math.hpp), those of plain numbers
 // (math/scalar_math.hpp), and those of a GPU's layers (cuda/gemm/formulas.cuh). A set needs only
 // the primitives of the functions that it is used for.
 
@@ -68,7 +68,7 @@ SENNIT_INLINE V result_of(V x, [[maybe_unused]] V y, [[maybe_unused]] V z, [[may
   else if constexpr (F == celu) return x > V{} ? x : alpha * expm1_of(x / alpha);
   else if constexpr (F == gelu) return gelu_of(x);
   else if constexpr (F == gelu_tanh) return gelu_tanh_of(x);
-  else if constexpr (F == mish) return x * tanh_of(full_softplus_of(x));
+  else if constexpr (F == mish) return mish_of(x);
   else if constexpr (F == gate) return y > alpha ? (y < beta ? x : V{}) : V{};
   else if constexpr (F == sigmoid_gradient) return x * y * (1 - y);
   else if constexpr (F == tanh_gradient) return x * (1 - y * y);

@@ -92,20 +92,19 @@ enum class Function {
 /// The forms in which a function exists, and what is known of it. `|` makes a set of traits.
 enum class Trait : unsigned {
   none = 0,
-  floating = 1U << 0U,  ///< `apply` takes doubles.
+  floating = 1U << 0U,  ///< `apply` takes doubles, and `OpKernels::map` float32.
   integer = 1U << 1U,   ///< `apply` takes integers.
   /// The function only compares and selects, so one formula is exact for every type of number.
   /// `apply_either` takes it.
   selects = 1U << 2U,
-  vector = 1U << 3U,    ///< `OpKernels::map` has a vector kernel for float32.
-  device = 1U << 4U,    ///< A GPU has a kernel for float32.
-  mask = 1U << 5U,      ///< A GPU has a kernel for tensors of any types.
-  cell = 1U << 6U,      ///< A recurrent cell may call the function, which has a gradient there.
-  epilogue = 1U << 7U,  ///< A layer can apply the function as its `Activation`.
+  device = 1U << 3U,    ///< A GPU has a kernel for float32.
+  mask = 1U << 4U,      ///< A GPU has a kernel for tensors of any types.
+  cell = 1U << 5U,      ///< A recurrent cell may call the function, which has a gradient there.
+  epilogue = 1U << 6U,  ///< A layer can apply the function as its `Activation`.
   /// The function takes a long chain of instructions, as an exponential does.
-  elementary = 1U << 8U,
+  elementary = 1U << 7U,
   /// A subnormal operand can give a result that is tiny too, and not zero.
-  keeps_tiny = 1U << 9U,
+  keeps_tiny = 1U << 8U,
 };
 
 constexpr Trait operator|(Trait a, Trait b) {
@@ -129,11 +128,11 @@ struct FunctionRow {
 constexpr FunctionRow find_function_row(Function function) {
   using enum Function;
   using enum Trait;
-  constexpr Trait kernels = floating | vector | device;  // every form of a map of floats
+  constexpr Trait kernels = floating | device;  // every form of a map of floats
   constexpr Trait any_type = floating | integer | selects;
   switch (function) {
     case cast: return {"cast", 1, any_type | mask};
-    case negate: return {"negate", 1, floating | integer | device | cell | keeps_tiny, 15};
+    case negate: return {"negate", 1, kernels | integer | cell | keeps_tiny, 15};
     case abs: return {"abs", 1, kernels | integer | cell | keeps_tiny, 16};
     case sign: return {"sign", 1, any_type};
     case add: return {"add", 2, kernels | integer | cell | keeps_tiny, 9};
@@ -148,15 +147,15 @@ constexpr FunctionRow find_function_row(Function function) {
     case floor: return {"floor", 1, floating};
     case ceil: return {"ceil", 1, floating};
     case round: return {"round", 1, floating};
-    case power: return {"power", 2, floating | integer | device | elementary};
+    case power: return {"power", 2, kernels | integer | elementary};
     case sqrt: return {"sqrt", 1, kernels};
     case exp: return {"exp", 1, kernels | cell | elementary, 17};
     case expm1: return {"expm1", 1, floating | cell | elementary, 18};
-    case log: return {"log", 1, floating | device | cell | elementary, 19};
+    case log: return {"log", 1, kernels | cell | elementary, 19};
     case log1p: return {"log1p", 1, floating | elementary};
-    case erf: return {"erf", 1, floating | device | elementary};
-    case sin: return {"sin", 1, floating | vector | elementary};
-    case cos: return {"cos", 1, floating | vector | elementary};
+    case erf: return {"erf", 1, kernels | elementary};
+    case sin: return {"sin", 1, floating | elementary};
+    case cos: return {"cos", 1, floating | elementary};
     case tan: return {"tan", 1, floating | elementary};
     case asin: return {"asin", 1, floating | elementary};
     case acos: return {"acos", 1, floating | elementary};
@@ -176,11 +175,11 @@ constexpr FunctionRow find_function_row(Function function) {
     case silu: return {"silu", 1, kernels | epilogue | elementary};
     case hard_sigmoid: return {"hard_sigmoid", 1, kernels};
     case hard_swish: return {"hard_swish", 1, kernels | epilogue};
-    case softplus: return {"softplus", 1, floating | device | cell | elementary, 22};
+    case softplus: return {"softplus", 1, kernels | cell | elementary, 22};
     case softsign: return {"softsign", 1, floating};
     case elu: return {"elu", 1, floating | elementary};
     case celu: return {"celu", 1, floating | elementary};
-    case gelu: return {"gelu", 1, floating | device | elementary};
+    case gelu: return {"gelu", 1, kernels | elementary};
     case gelu_tanh: return {"gelu_tanh", 1, floating | elementary};
     case mish: return {"mish", 1, floating | elementary};
     case gate: return {"gate", 2, kernels};
@@ -226,8 +225,6 @@ constexpr const FunctionRow& row_of(Function function) {
 constexpr bool has_trait(Function function, Trait trait) {
   return (static_cast<unsigned>(row_of(function).traits) & static_cast<unsigned>(trait)) != 0;
 }
-
-constexpr bool has_vectors(Function function) { return has_trait(function, Trait::vector); }
 
 /// True if a subnormal operand can come through `function`, so that flushing it to zero beforehand
 /// could matter to a later step.

@@ -8,7 +8,13 @@
 #define SENNIT_KERNEL_TEXT <sennit/simd/math.inl>
 #include <sennit/simd/each_target.inl>
 
-#define SENNIT_KERNEL_TEXT <sennit/simd/sine.inl>
+#define SENNIT_KERNEL_TEXT <sennit/simd/rounding.inl>
+#include <sennit/simd/each_target.inl>
+
+#define SENNIT_KERNEL_TEXT <sennit/simd/exponential.inl>
+#include <sennit/simd/each_target.inl>
+
+#define SENNIT_KERNEL_TEXT <sennit/simd/trigonometric.inl>
 #include <sennit/simd/each_target.inl>
 
 #define SENNIT_KERNEL_TEXT <sennit/simd/formulas.inl>

@@ -10,14 +10,51 @@ SENNIT_INLINE IntVec in_all_lanes(std::int32_t value) { return IntVec{} + value;
 SENNIT_INLINE Vec to_floats(IntVec value) { return __builtin_convertvector(value, Vec); }
 SENNIT_INLINE Vec magnitude(Vec value) { return from_bits(bits_of(value) & INT32_MAX); }
 
+SENNIT_INLINE Vec infinities() { return from_bits(in_all_lanes(0x7f800000)); }
+SENNIT_INLINE Vec not_numbers() { return from_bits(in_all_lanes(0x7fc00000)); }
+SENNIT_INLINE IntVec holds_nan(Vec x) { return bits_of(magnitude(x)) > 0x7f800000; }
+SENNIT_INLINE IntVec holds_infinity(Vec x) { return bits_of(magnitude(x)) == 0x7f800000; }
+/// Rounds toward zero. The values must be in the range of int32.
+SENNIT_INLINE IntVec to_integers(Vec value) { return __builtin_convertvector(value, IntVec); }
+
+SENNIT_INLINE Vec with_sign_of(Vec value, Vec sign) {
+  return from_bits((bits_of(value) & INT32_MAX) | (bits_of(sign) & INT32_MIN));
+}
+
+/// Returns 2^n, for n from -126 to 127.
+SENNIT_INLINE Vec power_of_two(IntVec n) { return from_bits(((n + 127) & 0xff) << 23); }
+
+/// Returns whether a comparison was true in any lane.
+SENNIT_INLINE bool any_lane(IntVec truth) {
+  std::uint64_t words[lanes / 2];
+  __builtin_memcpy(words, &truth, sizeof(words));
+  std::uint64_t any = 0;
+  SENNIT_UNROLL
+  for (const std::uint64_t word : words) any |= word;
+  return any != 0;
+}
+
+/// A float64 for each lane. It fills two registers, so no function may take or return it.
+using Doubles = double __attribute__((vector_size(2 * sizeof(Vec))));
+
+/// Returns c[0] + c[1] x + c[2] x^2 + ... The odd and the even terms after the first are summed
+/// apart, which halves the chain of dependent instructions.
+template <int Count>
+SENNIT_INLINE Vec polynomial(Vec x, const float (&c)[Count]) {
+  const Vec square = x * x;
+  Vec sums[2];
+  sums[(Count - 1) % 2] = broadcast(c[Count - 1]);
+  sums[Count % 2] = broadcast(c[Count - 2]);
+  SENNIT_UNROLL
+  for (int i = Count - 3; i > 0; --i)
+    sums[i % 2] = multiply_add(sums[i % 2], square, broadcast(c[i]));
+  return multiply_add(multiply_add(sums[0], x, sums[1]), x, broadcast(c[0]));
+}
+
 /// `smaller_of` and `larger_of` return a NaN that is in either operand, and `a` in a tie. `at_most`
 /// and `at_least` pass on a NaN only in `a`, so one in `b` is selected here.
-SENNIT_INLINE Vec smaller_of(Vec a, Vec b) {
-  return bits_of(magnitude(b)) > 0x7f800000 ? b : at_most(a, b);
-}
-SENNIT_INLINE Vec larger_of(Vec a, Vec b) {
-  return bits_of(magnitude(b)) > 0x7f800000 ? b : at_least(a, b);
-}
+SENNIT_INLINE Vec smaller_of(Vec a, Vec b) { return holds_nan(b) ? b : at_most(a, b); }
+SENNIT_INLINE Vec larger_of(Vec a, Vec b) { return holds_nan(b) ? b : at_least(a, b); }
 
 /// Rounds `a * b` to the nearest integer, which must be below 2^22: adding 1.5 * 2^23 leaves it in
 /// the low bits.
@@ -47,8 +84,8 @@ SENNIT_INLINE Vec exp_of(Vec x) {
                              in_register(multiply_add(to_floats(n), broadcast(-0.693359375F), x)));
   // 2^n may not be a normal number, so it is split into two factors that are.
   const IntVec half = n >> 1;
-  const Vec first = from_bits(((half + 127) & 0xff) << 23);
-  const Vec second = from_bits(((n - half + 127) & 0xff) << 23);
+  const Vec first = power_of_two(half);
+  const Vec second = power_of_two(n - half);
   return vanishes ? Vec{} : in_register(multiply_add(small_expm1(r), first, first)) * second;
 }
 
@@ -94,8 +131,7 @@ SENNIT_INLINE Vec tanh_of(Vec x) {
   // On the side where the exponential is below 1, the result cannot pass 1.
   const Vec minus_twice = from_bits(bits_of(x + x) | INT32_MIN);
   const Vec less_one = bounded_exp_plus(at_least(minus_twice, broadcast(-88)), -1);
-  const Vec value = less_one * reciprocal(less_one + 2.0F);
-  return from_bits((bits_of(value) & INT32_MAX) | (bits_of(x) & INT32_MIN));
+  return with_sign_of(less_one * reciprocal(less_one + 2.0F), x);
 }
 
 /// ln(1 + x) for x from -0.3 to 1, as 2 atanh(x / (2 + x)).
@@ -115,9 +151,8 @@ SENNIT_INLINE Vec log_of(Vec x) {
   const IntVec exponent = ((bits & INT32_MAX) - 0x3f3504f3) >> 23;  // leaves sqrt(1/2) to sqrt(2)
   const Vec rest = from_bits((bits & INT32_MAX) - (exponent << 23)) - 1.0F;
   const Vec value = multiply_add(to_floats(exponent), broadcast(0.693147181F), small_log1p(rest));
-  const Vec not_a_number = from_bits(in_all_lanes(0x7fc00000));
-  const Vec below_infinity = bits < 0x7f800000 ? value : not_a_number;
-  return bits >= 0x800000 ? below_infinity : not_a_number;
+  const Vec below_infinity = bits < 0x7f800000 ? value : not_numbers();
+  return bits >= 0x800000 ? below_infinity : not_numbers();
 }
 
 /// ln(1 + exp(x)).

@@ -112,6 +112,12 @@ SENNIT_INLINE Vec load_f16(const void* from) {
   return reinterpret_cast<Vec>(wide | (bits & INT32_MIN));
 }
 
+/// Loads `lanes` unsigned bytes, one into each lane.
+SENNIT_INLINE IntVec load_bytes(const void* from) {
+  const auto* bytes = static_cast<const std::uint8_t*>(from);
+  return IntVec{bytes[0], bytes[1], bytes[2], bytes[3]};
+}
+
 /// Stores the lowest byte of each lane.
 SENNIT_INLINE void store_low_bytes(void* to, IntVec value) {
   for (int i = 0; i < lanes; ++i)
