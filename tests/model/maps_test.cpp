@@ -26,13 +26,13 @@ struct MapCase {
 detail::Strided random_view(DataType type, const Shape& shape, Random& random) {
   std::array<std::size_t, 3> order{2, 1, 0};
   if (random.between(0, 2) == 0) std::swap(order[0], order[random.between(0, 1) == 0 ? 1 : 2]);
-  Shape strides(3);
+  detail::Dims strides{0, 0, 0};
   int64_t step = random.between(0, 7) == 0 ? 2 : 1;
   for (const std::size_t axis : order) {
     strides[axis] = step;
     step = step * shape[axis] + (random.between(0, 5) == 0 ? 3 : 0);
   }
-  return {type, shape, strides};
+  return {type, detail::Dims{shape}, strides};
 }
 
 void check_random_views(const MapCase& one, const Shape& shape, Isa isa, Random& random) {
@@ -72,7 +72,7 @@ void check_random_views(const MapCase& one, const Shape& shape, Isa isa, Random&
                                  {one.function},
                                  {views.data(), views.size() - 1},
                                  views.back()};
-  kernel.run(context, {addresses, nullptr, {}});
+  kernel.run(context, {addresses, nullptr, detail::FloatMode::current()});
   CAPTURE(detail::row_of(one.function).name, shape, to_string(isa));
   const bool is_right = reals_of(tensors.back()) == expected;
   CHECK(is_right);

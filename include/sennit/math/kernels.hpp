@@ -2,6 +2,7 @@
 
 #include <limits>
 #include <type_traits>
+#include <utility>
 
 #include <sennit/core/convert.hpp>
 #include <sennit/math/kernel_table.hpp>

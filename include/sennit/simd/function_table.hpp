@@ -97,14 +97,17 @@ enum class Trait : unsigned {
   /// The function only compares and selects, so one formula is exact for every type of number.
   /// `apply_either` takes it.
   selects = 1U << 2U,
-  device = 1U << 3U,    ///< A GPU has a kernel for float32.
-  mask = 1U << 4U,      ///< A GPU has a kernel for tensors of any types.
-  cell = 1U << 5U,      ///< A recurrent cell may call the function, which has a gradient there.
-  epilogue = 1U << 6U,  ///< A layer can apply the function as its `Activation`.
+  /// `OpKernels::map` has a loop over rows for this function alone, which is quicker on short rows
+  /// but slow to compile. The other functions share that loop.
+  own_rows = 1U << 3U,
+  device = 1U << 4U,    ///< A GPU has a kernel for float32.
+  mask = 1U << 5U,      ///< A GPU has a kernel for tensors of any types.
+  cell = 1U << 6U,      ///< A recurrent cell may call the function, which has a gradient there.
+  epilogue = 1U << 7U,  ///< A layer can apply the function as its `Activation`.
   /// The function takes a long chain of instructions, as an exponential does.
-  elementary = 1U << 7U,
+  elementary = 1U << 8U,
   /// A subnormal operand can give a result that is tiny too, and not zero.
-  keeps_tiny = 1U << 8U,
+  keeps_tiny = 1U << 9U,
 };
 
 constexpr Trait operator|(Trait a, Trait b) {
@@ -128,11 +131,11 @@ struct FunctionRow {
 constexpr FunctionRow find_function_row(Function function) {
   using enum Function;
   using enum Trait;
-  constexpr Trait kernels = floating | device;  // every form of a map of floats
+  constexpr Trait kernels = floating | own_rows | device;  // the forms of a common function
   constexpr Trait any_type = floating | integer | selects;
   switch (function) {
     case cast: return {"cast", 1, any_type | mask};
-    case negate: return {"negate", 1, kernels | integer | cell | keeps_tiny, 15};
+    case negate: return {"negate", 1, floating | integer | device | cell | keeps_tiny, 15};
     case abs: return {"abs", 1, kernels | integer | cell | keeps_tiny, 16};
     case sign: return {"sign", 1, any_type};
     case add: return {"add", 2, kernels | integer | cell | keeps_tiny, 9};
@@ -147,13 +150,13 @@ constexpr FunctionRow find_function_row(Function function) {
     case floor: return {"floor", 1, floating};
     case ceil: return {"ceil", 1, floating};
     case round: return {"round", 1, floating};
-    case power: return {"power", 2, kernels | integer | elementary};
-    case sqrt: return {"sqrt", 1, kernels};
-    case exp: return {"exp", 1, kernels | cell | elementary, 17};
+    case power: return {"power", 2, floating | integer | device | elementary};
+    case sqrt: return {"sqrt", 1, floating | device};
+    case exp: return {"exp", 1, floating | device | cell | elementary, 17};
     case expm1: return {"expm1", 1, floating | cell | elementary, 18};
-    case log: return {"log", 1, kernels | cell | elementary, 19};
+    case log: return {"log", 1, floating | device | cell | elementary, 19};
     case log1p: return {"log1p", 1, floating | elementary};
-    case erf: return {"erf", 1, kernels | elementary};
+    case erf: return {"erf", 1, floating | device | elementary};
     case sin: return {"sin", 1, floating | elementary};
     case cos: return {"cos", 1, floating | elementary};
     case tan: return {"tan", 1, floating | elementary};
@@ -170,21 +173,21 @@ constexpr FunctionRow find_function_row(Function function) {
     case prelu: return {"prelu", 2, kernels | integer | keeps_tiny};
     case threshold: return {"threshold", 1, floating};
     case shrink: return {"shrink", 1, floating};
-    case sigmoid: return {"sigmoid", 1, kernels | cell | elementary, 20};
-    case tanh: return {"tanh", 1, kernels | cell | elementary, 21};
-    case silu: return {"silu", 1, kernels | epilogue | elementary};
+    case sigmoid: return {"sigmoid", 1, floating | device | cell | elementary, 20};
+    case tanh: return {"tanh", 1, floating | device | cell | elementary, 21};
+    case silu: return {"silu", 1, floating | device | epilogue | elementary};
     case hard_sigmoid: return {"hard_sigmoid", 1, kernels};
     case hard_swish: return {"hard_swish", 1, kernels | epilogue};
-    case softplus: return {"softplus", 1, kernels | cell | elementary, 22};
+    case softplus: return {"softplus", 1, floating | device | cell | elementary, 22};
     case softsign: return {"softsign", 1, floating};
     case elu: return {"elu", 1, floating | elementary};
     case celu: return {"celu", 1, floating | elementary};
-    case gelu: return {"gelu", 1, kernels | elementary};
+    case gelu: return {"gelu", 1, floating | device | elementary};
     case gelu_tanh: return {"gelu_tanh", 1, floating | elementary};
     case mish: return {"mish", 1, floating | elementary};
-    case gate: return {"gate", 2, kernels};
-    case sigmoid_gradient: return {"sigmoid_gradient", 2, kernels};
-    case tanh_gradient: return {"tanh_gradient", 2, kernels};
+    case gate: return {"gate", 2, floating | device};
+    case sigmoid_gradient: return {"sigmoid_gradient", 2, floating | device};
+    case tanh_gradient: return {"tanh_gradient", 2, floating | device};
     case is_nan: return {"is_nan", 1, floating};
     case is_infinite: return {"is_infinite", 1, floating};
     case equal: return {"equal", 2, any_type | device | mask};
