@@ -96,7 +96,7 @@ TEST_CASE("vector maps take every layout and broadcast, and cast on the way", "[
       {Function::cast, {float32, float16}, same},
       {Function::cast, {float32, int32}, same}};
   const std::vector<Shape> shapes{{1, 1, 1}, {2, 70, 3}, {2, 17, 67}, {1, 2, 1025}, {3, 5, 31}};
-  Random random{Seed{5}};
+  Random random{5};
   for (const Isa isa : supported_isas()) {
     for (const MapCase& one : cases) {
       for (std::size_t i = 0; i < 4 * shapes.size(); ++i)
