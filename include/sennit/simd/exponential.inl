@@ -84,22 +84,22 @@ SENNIT_INLINE Vec log1p_of(Vec x) {
 /// so the work is done in float64. A power that is a float comes out exactly.
 SENNIT_INLINE Vec power_of_magnitude(Vec x, Vec y) {
   const Factors parts = split_magnitude(x);
-  const auto fraction = __builtin_convertvector(parts.fraction, Doubles);
+  const auto fraction = __builtin_convertvector(parts.fraction, LaneDoubles);
   // ln(fraction) = 2 atanh(s) = 2 (s + s^3 / 3 + s^5 / 5 + ...)
-  const Doubles s = (fraction - 1.0) / (fraction + 1.0);
-  const Doubles z = s * s;
-  const Doubles series =
+  const LaneDoubles s = (fraction - 1.0) / (fraction + 1.0);
+  const LaneDoubles z = s * s;
+  const LaneDoubles series =
       (1.0 + z * (1.0 / 3)) +
       z * z * ((1.0 / 5 + z * (1.0 / 7)) + z * z * (1.0 / 9 + z * (1.0 / 11 + z * (1.0 / 13))));
-  const Doubles exponent =
-      __builtin_convertvector(y, Doubles) *
-      (s * 2.8853900817779268 * series + __builtin_convertvector(parts.exponent, Doubles));
+  const LaneDoubles exponent =
+      __builtin_convertvector(y, LaneDoubles) *
+      (s * 2.8853900817779268 * series + __builtin_convertvector(parts.exponent, LaneDoubles));
   // The result is 2^exponent = 2^n exp(r), and exp(r) comes from Taylor's series.
   const Vec rough = __builtin_convertvector(exponent, Vec);
   const IntVec n = rounded_product(rough, broadcast(1));
-  const Doubles r = (exponent - __builtin_convertvector(n, Doubles)) * 0.6931471805599453;
-  const Doubles q = r * r;
-  const Doubles high =
+  const LaneDoubles r = (exponent - __builtin_convertvector(n, LaneDoubles)) * 0.6931471805599453;
+  const LaneDoubles q = r * r;
+  const LaneDoubles high =
       (1.0 / 24 + r * (1.0 / 120)) + q * ((1.0 / 720 + r * (1.0 / 5040)) + q * (1.0 / 40320));
   const Vec mantissa =
       __builtin_convertvector((1.0 + r) + q * (0.5 + r * (1.0 / 6)) + q * q * high, Vec);
@@ -159,11 +159,11 @@ SENNIT_INLINE Vec gelu_tanh_of(Vec x) {
   // Below -11 the result rounds to zero, and above 6 to x.
   x = at_least(x, broadcast(-11));
   // An absolute error of u is a relative error of the result, so u is computed in float64.
-  const auto size = __builtin_convertvector(magnitude(at_most(x, broadcast(6))), Doubles);
-  const Doubles exponent = size * (size * size * -0.07135481627260025 - 1.5957691216057308);
+  const auto size = __builtin_convertvector(magnitude(at_most(x, broadcast(6))), LaneDoubles);
+  const LaneDoubles exponent = size * (size * size * -0.07135481627260025 - 1.5957691216057308);
   const Vec high = in_register(__builtin_convertvector(exponent, Vec));
   const Vec small = raised_exp(
-      high, __builtin_convertvector(exponent - __builtin_convertvector(high, Doubles), Vec));
+      high, __builtin_convertvector(exponent - __builtin_convertvector(high, LaneDoubles), Vec));
   const Vec ratio = x / multiply_add(small, broadcast(0x1p-64F), broadcast(1));
   return x < Vec{} ? lowered(ratio * small) : ratio;
 }

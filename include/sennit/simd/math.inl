@@ -35,7 +35,7 @@ SENNIT_INLINE bool any_lane(IntVec truth) {
 }
 
 /// A float64 for each lane. It fills two registers, so no function may take or return it.
-using Doubles = double __attribute__((vector_size(2 * sizeof(Vec))));
+using LaneDoubles = double __attribute__((vector_size(2 * sizeof(Vec))));
 
 /// Returns c[0] + c[1] x + c[2] x^2 + ... The odd and the even terms after the first are summed
 /// apart, which halves the chain of dependent instructions.

@@ -31,10 +31,10 @@ SENNIT_INLINE Vec remainder_of(Vec x, Vec y) {
   const Vec divisor = magnitude(y);
   // The rounded quotient is right or one too large, and its product is exact in float64.
   const Vec quotient = truncated(magnitude(x) / divisor);
-  const Vec rest = __builtin_convertvector(
-      __builtin_convertvector(magnitude(x), Doubles) -
-          __builtin_convertvector(quotient, Doubles) * __builtin_convertvector(divisor, Doubles),
-      Vec);
+  const Vec rest = __builtin_convertvector(__builtin_convertvector(magnitude(x), LaneDoubles) -
+                                               __builtin_convertvector(quotient, LaneDoubles) *
+                                                   __builtin_convertvector(divisor, LaneDoubles),
+                                           Vec);
   Vec result = with_sign_of(rest < Vec{} ? rest + divisor : rest, x);
   // Quotients from 2^23 on and infinite divisors are rare, and go to the C library.
   const IntVec is_rare = bits_of(magnitude(holds_infinity(y) ? y : quotient)) >= 0x4b000000;

@@ -6,11 +6,11 @@ SENNIT_INLINE Vec function_of_angle(Vec x) {
   // x = n pi / 2 + r. The difference cancels, so it is taken in float64. The first part of pi / 2
   // has so few bits that its product is exact.
   const IntVec n = rounded_product(x, broadcast(0.636619772F));
-  const auto quarters = __builtin_convertvector(n, Doubles);
-  const Vec r =
-      __builtin_convertvector((__builtin_convertvector(x, Doubles) - quarters * 0x1.921fb544p0) -
-                                  quarters * 6.077100506506192e-11,
-                              Vec);
+  const auto quarters = __builtin_convertvector(n, LaneDoubles);
+  const Vec r = __builtin_convertvector(
+      (__builtin_convertvector(x, LaneDoubles) - quarters * 0x1.921fb544p0) -
+          quarters * 6.077100506506192e-11,
+      Vec);
   const Vec square = r * r;
   // Taylor's series: sin(r) / r = 1 - r^2 / (2 * 3) (1 - r^2 / (4 * 5) (...)), and cos(r) likewise.
   Vec sine = broadcast(1);
