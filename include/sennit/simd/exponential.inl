@@ -97,7 +97,8 @@ SENNIT_INLINE Vec power_of_magnitude(Vec x, Vec y) {
   // The result is 2^exponent = 2^n exp(r), and exp(r) comes from Taylor's series.
   const Vec rough = __builtin_convertvector(exponent, Vec);
   const IntVec n = rounded_product(rough, broadcast(1));
-  const LaneDoubles r = (exponent - __builtin_convertvector(n, LaneDoubles)) * 0.6931471805599453;
+  const LaneDoubles r =
+      (exponent - __builtin_convertvector(to_floats(n), LaneDoubles)) * 0.6931471805599453;
   const LaneDoubles q = r * r;
   const LaneDoubles high =
       (1.0 / 24 + r * (1.0 / 120)) + q * ((1.0 / 720 + r * (1.0 / 5040)) + q * (1.0 / 40320));

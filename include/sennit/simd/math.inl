@@ -34,7 +34,8 @@ SENNIT_INLINE bool any_lane(IntVec truth) {
   return any != 0;
 }
 
-/// A float64 for each lane. It fills two registers, so no function may take or return it.
+/// A float64 for each lane. It fills two registers, so no function may take or return it. Make it
+/// from a `Vec`: GCC 12 crashes at -O0 on the conversion from an `IntVec` of 16 lanes.
 using LaneDoubles = double __attribute__((vector_size(2 * sizeof(Vec))));
 
 /// Returns c[0] + c[1] x + c[2] x^2 + ... The odd and the even terms after the first are summed

@@ -6,7 +6,7 @@ SENNIT_INLINE Vec function_of_angle(Vec x) {
   // x = n pi / 2 + r. The difference cancels, so it is taken in float64. The first part of pi / 2
   // has so few bits that its product is exact.
   const IntVec n = rounded_product(x, broadcast(0.636619772F));
-  const auto quarters = __builtin_convertvector(n, LaneDoubles);
+  const auto quarters = __builtin_convertvector(to_floats(n), LaneDoubles);
   const Vec r = __builtin_convertvector(
       (__builtin_convertvector(x, LaneDoubles) - quarters * 0x1.921fb544p0) -
           quarters * 6.077100506506192e-11,
