@@ -202,7 +202,7 @@ SENNIT_INLINE Vec sinh_of(Vec x) {
   const Vec half = half_exp_of_magnitude(x);
   // The difference cancels below 1, where Taylor's series takes its place.
   const Vec series =
-      polynomial(x * x, {1.0F / 6, 1.0F / 120, 1.0F / 5040, 1.0F / 362880, 1.0F / 39916800});
+      polynomial(x * x, {1.0F / 6, 1.0F / 120, 1.0F / 5040, 1.0F / 362880, 1 / 39916800.0F});
   return with_sign_of(
       size < broadcast(1) ? multiply_add(series * (x * x), size, size) : half - 0.25F / half, x);
 }
