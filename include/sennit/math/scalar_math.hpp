@@ -86,8 +86,9 @@ SENNIT_INLINE double gelu_of(double x) { return x * std::erfc(-x / std::numbers:
 /// GELU in float32 runs on a GPU, where a product is much quicker than a quotient.
 SENNIT_INLINE float gelu_of(float x) { return x * std::erfc(x * -0.70710678F) / 2; }
 
+/// (1 + tanh(u)) / 2 cancels where u is negative, so it is computed as sigmoid(2 u).
 SENNIT_INLINE double gelu_tanh_of(double x) {
-  return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
+  return x * full_sigmoid_of(std::sqrt(8 / std::numbers::pi) * (x + 0.044715 * x * x * x));
 }
 
 #include <sennit/simd/formulas.inl>
