@@ -1,7 +1,7 @@
 #pragma once
 
 // The element-wise functions' formulas on plain numbers: doubles and integers on the CPU, and
-// floats and integers in a GPU's maps. The primitives have the names of those in simd/math.inl.
+// floats and integers in a GPU's maps. The primitives have the names of those in simd/math.hpp.
 
 #include <cmath>
 #include <numbers>
@@ -80,12 +80,15 @@ SENNIT_INLINE T full_softplus_of(T x) {
   return at_least(x, T{0}) + std::log1p(std::exp(-magnitude(x)));
 }
 
+SENNIT_INLINE double mish_of(double x) { return x * std::tanh(full_softplus_of(x)); }
+
 SENNIT_INLINE double gelu_of(double x) { return x * std::erfc(-x / std::numbers::sqrt2) / 2; }
 /// GELU in float32 runs on a GPU, where a product is much quicker than a quotient.
 SENNIT_INLINE float gelu_of(float x) { return x * std::erfc(x * -0.70710678F) / 2; }
 
+/// (1 + tanh(u)) / 2 cancels where u is negative, so it is computed as sigmoid(2 u).
 SENNIT_INLINE double gelu_tanh_of(double x) {
-  return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
+  return x * full_sigmoid_of(std::sqrt(8 / std::numbers::pi) * (x + 0.044715 * x * x * x));
 }
 
 #include <sennit/simd/formulas.inl>

@@ -92,12 +92,14 @@ enum class Function {
 /// The forms in which a function exists, and what is known of it. `|` makes a set of traits.
 enum class Trait : unsigned {
   none = 0,
-  floating = 1U << 0U,  ///< `apply` takes doubles.
+  floating = 1U << 0U,  ///< `apply` takes doubles, and `OpKernels::map` float32.
   integer = 1U << 1U,   ///< `apply` takes integers.
   /// The function only compares and selects, so one formula is exact for every type of number.
   /// `apply_either` takes it.
   selects = 1U << 2U,
-  vector = 1U << 3U,    ///< `OpKernels::map` has a vector kernel for float32.
+  /// `OpKernels::map` has a loop over rows for this function alone, which is quicker on short rows
+  /// but slow to compile. The other functions share that loop.
+  own_rows = 1U << 3U,
   device = 1U << 4U,    ///< A GPU has a kernel for float32.
   mask = 1U << 5U,      ///< A GPU has a kernel for tensors of any types.
   cell = 1U << 6U,      ///< A recurrent cell may call the function, which has a gradient there.
@@ -129,7 +131,7 @@ struct FunctionRow {
 constexpr FunctionRow find_function_row(Function function) {
   using enum Function;
   using enum Trait;
-  constexpr Trait kernels = floating | vector | device;  // every form of a map of floats
+  constexpr Trait kernels = floating | own_rows | device;  // the forms of a common function
   constexpr Trait any_type = floating | integer | selects;
   switch (function) {
     case cast: return {"cast", 1, any_type | mask};
@@ -149,14 +151,14 @@ constexpr FunctionRow find_function_row(Function function) {
     case ceil: return {"ceil", 1, floating};
     case round: return {"round", 1, floating};
     case power: return {"power", 2, floating | integer | device | elementary};
-    case sqrt: return {"sqrt", 1, kernels};
-    case exp: return {"exp", 1, kernels | cell | elementary, 17};
+    case sqrt: return {"sqrt", 1, floating | device};
+    case exp: return {"exp", 1, floating | device | cell | elementary, 17};
     case expm1: return {"expm1", 1, floating | cell | elementary, 18};
     case log: return {"log", 1, floating | device | cell | elementary, 19};
     case log1p: return {"log1p", 1, floating | elementary};
     case erf: return {"erf", 1, floating | device | elementary};
-    case sin: return {"sin", 1, floating | vector | elementary};
-    case cos: return {"cos", 1, floating | vector | elementary};
+    case sin: return {"sin", 1, floating | elementary};
+    case cos: return {"cos", 1, floating | elementary};
     case tan: return {"tan", 1, floating | elementary};
     case asin: return {"asin", 1, floating | elementary};
     case acos: return {"acos", 1, floating | elementary};
@@ -171,9 +173,9 @@ constexpr FunctionRow find_function_row(Function function) {
     case prelu: return {"prelu", 2, kernels | integer | keeps_tiny};
     case threshold: return {"threshold", 1, floating};
     case shrink: return {"shrink", 1, floating};
-    case sigmoid: return {"sigmoid", 1, kernels | cell | elementary, 20};
-    case tanh: return {"tanh", 1, kernels | cell | elementary, 21};
-    case silu: return {"silu", 1, kernels | epilogue | elementary};
+    case sigmoid: return {"sigmoid", 1, floating | device | cell | elementary, 20};
+    case tanh: return {"tanh", 1, floating | device | cell | elementary, 21};
+    case silu: return {"silu", 1, floating | device | epilogue | elementary};
     case hard_sigmoid: return {"hard_sigmoid", 1, kernels};
     case hard_swish: return {"hard_swish", 1, kernels | epilogue};
     case softplus: return {"softplus", 1, floating | device | cell | elementary, 22};
@@ -183,9 +185,9 @@ constexpr FunctionRow find_function_row(Function function) {
     case gelu: return {"gelu", 1, floating | device | elementary};
     case gelu_tanh: return {"gelu_tanh", 1, floating | elementary};
     case mish: return {"mish", 1, floating | elementary};
-    case gate: return {"gate", 2, kernels};
-    case sigmoid_gradient: return {"sigmoid_gradient", 2, kernels};
-    case tanh_gradient: return {"tanh_gradient", 2, kernels};
+    case gate: return {"gate", 2, floating | device};
+    case sigmoid_gradient: return {"sigmoid_gradient", 2, floating | device};
+    case tanh_gradient: return {"tanh_gradient", 2, floating | device};
     case is_nan: return {"is_nan", 1, floating};
     case is_infinite: return {"is_infinite", 1, floating};
     case equal: return {"equal", 2, any_type | device | mask};
@@ -226,8 +228,6 @@ constexpr const FunctionRow& row_of(Function function) {
 constexpr bool has_trait(Function function, Trait trait) {
   return (static_cast<unsigned>(row_of(function).traits) & static_cast<unsigned>(trait)) != 0;
 }
-
-constexpr bool has_vectors(Function function) { return has_trait(function, Trait::vector); }
 
 /// True if a subnormal operand can come through `function`, so that flushing it to zero beforehand
 /// could matter to a later step.
