@@ -37,7 +37,7 @@ void add_control_flow(Seeds& all) {
     graph = Graph{};
     x = graph.input("x", DataType::float32, Shape{3, 2});
     for (const Value output : build()) graph.output(output);
-    all.push_back(detail::onnx::encode_model(detail::data_of(graph), 21));
+    all.push_back(detail::onnx::encode_model(detail::data_of(graph)));
   };
   const auto flag = [&] { return graph.input("flag", DataType::boolean, Shape{}); };
   const auto accumulate = [&](const Values& given) {

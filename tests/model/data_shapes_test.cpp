@@ -99,7 +99,7 @@ Shape plain_suppression(const Reals& boxes, std::span<const float> scores, std::
 TEST_CASE("NonMaxSuppression agrees with the greedy rule, ties included", "[model]") {
   Random random{9};
   for (const std::int64_t count : {0, 1, 30, 200}) {
-    const std::int64_t most = random.pick<std::int64_t>({5, INT64_MAX});
+    const auto most = random.pick<std::int64_t>({5, INT64_MAX});
     Reals corners = reals_of(random_whole_numbers(DataType::float32, {count, 4}, 0, 40, random));
     for (std::size_t i = 0; i < corners.size(); ++i) {
       if (i % 4 >= 2) corners[i] = corners[i - 2] + std::floor(corners[i] / 4);

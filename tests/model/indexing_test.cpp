@@ -25,8 +25,9 @@ Shape random_shape(int64_t rank, Random& random) {
 
 /// Steps to the next place in row-major order.
 void advance(Shape& place, const Shape& shape) {
-  for (std::size_t axis = shape.size(); axis-- > 0 && ++place[axis] == shape[axis];)
-    place[axis] = 0;
+  for (std::size_t axis = shape.size(); axis-- > 0; place[axis] = 0) {
+    if (++place[axis] < shape[axis]) return;
+  }
 }
 
 /// Returns the row-major offset of a place, whose negative coordinates count from the end.

@@ -32,6 +32,7 @@ void check_integer_cases(DataType type, const std::vector<IntegerCase>& cases) {
   for (const IntegerCase& one : cases) {
     CAPTURE(to_string(type), one.op);
     std::vector<Tensor> inputs;
+    inputs.reserve(one.inputs.size());
     for (const Shape& values : one.inputs) inputs.push_back(integers_of(type, values));
     CHECK(output_of_node(one.op, inputs, one.attributes) == integers_of(type, one.expected));
   }

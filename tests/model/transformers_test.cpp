@@ -10,7 +10,7 @@
 #include <numeric>
 #include <optional>
 
-#include "model/typed_values.hpp"
+#include "model/places.hpp"
 
 namespace sennit::test {
 namespace transformers_test {
@@ -71,12 +71,7 @@ using Formula = std::function<double(const Shape&)>;
 /// Returns the float32 tensor that has `formula(place)` at each place.
 Tensor tabulate(const Shape& shape, const Formula& formula) {
   Reals values(to_size(size_of(shape)));
-  Shape place(shape.size());
-  for (double& value : values) {
-    value = formula(place);
-    for (std::size_t axis = shape.size(); axis-- > 0 && ++place[axis] == shape[axis];)
-      place[axis] = 0;
-  }
+  std::ranges::transform(places_of(shape), values.begin(), formula);
   return tensor_of(DataType::float32, values, shape);
 }
 
@@ -146,7 +141,7 @@ TEST_CASE("Attention matches its definition with every mask, window and cache") 
     const int64_t heads = random.pick({2, 6});
     const int64_t left = random.pick({-1, -1, 0, 2});
     const int64_t right = is_causal ? -1 : random.pick({-1, 1});
-    const double cap = random.pick<double>({0, 0.25});
+    const auto cap = random.pick<double>({0, 0.25});
     OneNode node{"Attention",
                  {{"is_causal", is_causal},
                   {"left_window_size", left},

@@ -19,6 +19,7 @@ inline std::vector<Id> planes_by_tap(Emitter& emitter, Id x, const WindowAxis& d
   planes = pad_with(emitter, planes, 0, depth.before, depth.after, emitter.scalar(0));
   const Extent outputs = depth.positions();
   std::vector<Id> taps;
+  taps.reserve(to_size(depth.taps));
   for (int64_t tap = 0; tap < depth.taps; ++tap) {
     taps.push_back(
         emitter.reshape(emitter.slice(planes, 0, tap * depth.dilation, outputs, depth.stride),

@@ -150,7 +150,7 @@ inline void linear_attention(Site& site) {
   if (query_heads % key_heads != 0 || heads % key_heads != 0 ||
       (value_heads > 0 && query_heads != key_heads)) {
     fail({"there are ", query_heads, " query heads, ", key_heads, " key heads and ", heads,
-          " value heads, but the query heads or else v_num_heads must be a multiple of the key "
+          " value heads, but the query heads or else v_num_heads must be a multiple of the key ",
           "heads, and the other equal to them."});
   }
   site.require_rank(0, 3, 3);

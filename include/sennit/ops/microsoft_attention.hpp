@@ -76,9 +76,10 @@ inline AttentionResult attend_with_masks(Site& site, AttentionTask task, MaskInp
   if (site.flag("unidirectional") && scores[2] > 1) {
     // With more keys ONNX Runtime lets the last query see them all, which is no causal mask.
     if (scores[3] - past > scores[2]) {
-      fail(ErrorCode::unsupported, {"there are ", scores[3] - past, " new keys for ", scores[2],
-                                    " queries, but unidirectional allows no more keys than "
-                                    "queries. Give the older ones as the past."});
+      fail(ErrorCode::unsupported,
+           {"there are ", scores[3] - past, " new keys for ", scores[2],
+            " queries, but unidirectional allows no more keys than queries. ",
+            "Give the older ones as the past."});
     }
     task.end_key = positions_from(site, past + 1, {scores[2], 1});
   }

@@ -107,8 +107,8 @@ inline Extents shape_of_scores(const Emitter& emitter, const AttentionTask& task
   if (k[0] != q[0] || k[3] != q[3] || k.part(0, 3) != v.part(0, 3) || k[1] == 0 ||
       q[1] % k[1] != 0) {
     fail({"the queries, keys and values are ", q, ", ", k, " and ", v,
-          " as [batch, heads, tokens, width], but must be [B, G H, S, D], [B, H, T, D] and [B, H, "
-          "T, E]."});
+          " as [batch, heads, tokens, width], ",
+          "but must be [B, G H, S, D], [B, H, T, D] and [B, H, T, E]."});
   }
   Extents scores{q[0], q[1], q[2], k[2]};
   if (task.bias != no_id && broadcast_shapes(scores, emitter.shape(task.bias)) != scores)

@@ -182,9 +182,9 @@ class SegmentLowering final : Lowering {
     if (program().slots[ids.back()].constant != nullptr) return ids;
     if (ids.size() > max_awaited) fail({"a rule awaits more than ", max_awaited, " tensors."});
     if (!is_first_ || !request_.start.resumes) throw Cut{false, ids};
-    std::vector<Id> computed;
+    std::vector<Id> computed(ids.size());
     for (std::size_t i = 0; i < ids.size(); ++i)
-      computed.push_back(add_run_value(first_awaited() + i, memory_.history(node_->outputs[0], i)));
+      computed[i] = add_run_value(first_awaited() + i, memory_.history(node_->outputs[0], i));
     return computed;
   }
 
