@@ -43,7 +43,7 @@ def require_outputs(name):
 def check_program():
     model = write_network("net\n#error in a name *\\\n.ONNX", "Neg")
     header = expect(0, "", RUN_MODEL, model, "--emit-operators")
-    operators = ["Relu", "Neg", "Conv", "If"]
+    operators = ["Relu", "Neg", "If", "Conv"]
     assert emitted(model) == {"format": "onnx", "operators": operators, "header": header}
     Path("operators.hpp").write_text(header)
     flags = ["-std=c++20", "-O0", "-Wall", "-Wextra", "-Werror", "-MD", "-MF", "headers.txt"]

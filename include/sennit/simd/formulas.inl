@@ -21,7 +21,8 @@ SENNIT_INLINE V result_of(V x, [[maybe_unused]] V y, [[maybe_unused]] V z, [[may
   if constexpr (F == cast) return x;
   else if constexpr (F == negate) return -x;
   else if constexpr (F == abs) return magnitude(x);
-  else if constexpr (F == sign) return x > V{} ? V{} + 1 : x < V{} ? V{} - 1 : x;
+  // nvcc would warn of `x < 0` for an unsigned type.
+  else if constexpr (F == sign) return x > V{} ? V{} + 1 : x == V{} ? x : x <= V{} ? V{} - 1 : x;
   else if constexpr (F == add) return x + y;
   else if constexpr (F == subtract) return x - y;
   else if constexpr (F == multiply) return x * y;
