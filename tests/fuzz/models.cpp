@@ -33,6 +33,9 @@ Seeds caffe_seeds() {
       "{ dim: [2, 1] }, { dim: [1, 2, 2] }]\n"
       "layer { type: 'LSTM' bottom: ['x', 'go', 'same', 'h', 'h'] top: ['y', 'hy', 'cy'] "
       "recurrent_param { num_output: 2 expose_hidden: true } }"};
+  const char* two_bottoms =
+      "type: 'Convolution' bottom: 'x' top: 'z' convolution_param { num_output: 2 axis: -2 "
+      "kernel_size: 2 }";
   for (const char* layer :
        {convolution,
         "type: 'Deconvolution' convolution_param { num_output: 2 kernel_h: 2 kernel_w: 3 group:2}",
@@ -52,15 +55,13 @@ Seeds caffe_seeds() {
         "type: 'Permute' permute_param { order: [0, 2] }",
         "type: 'PReLU' prelu_param { channel_shared: false }",
         "type: 'Softmax' softmax_param { axis: 1 }",
-        ("type: 'Convolution' bottom: 'x' top: 'z' convolution_param { num_output: 2 axis: -2 "
-         "kernel_size: 2 }"),
+        two_bottoms,
         "type: 'InnerProduct' inner_product_param { num_output: 3 axis: 2 }",
         "type: 'Pooling' top: 'z' pooling_param { kernel_size: 3 stride: 2 }",
         "type: 'Pooling' pooling_param { pool: STOCHASTIC kernel_size: 2 }",
         "type: 'BatchNorm' batch_norm_param { use_global_stats: false }",
         "type: 'Scale' bottom: 'x' scale_param { axis: 0 bias_term: true }",
-        ("type: 'Bias' bias_param { axis: 0 num_axes: 2 } blobs { shape { dim: [1, 2] } "
-         "data: 1 double_data: 2 }"),
+        "type:'Bias' bias_param{axis:0 num_axes:2} blobs{shape{dim:[1,2]} data:1 double_data:2}",
         "type: 'LRN' lrn_param { local_size: 3 norm_region: WITHIN_CHANNEL }",
         "type: 'Log' log_param { base: 2 scale: 3 shift: 1 }",
         "type: 'Reshape' reshape_param { axis: -3 num_axes: 1 shape { dim: [2, -1] } }",
