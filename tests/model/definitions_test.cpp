@@ -1,4 +1,4 @@
-// Small operators, against values that were worked out by hand from their definitions.
+// Small operators, against values that follow from their definitions.
 
 #include <limits>
 
