@@ -13,8 +13,8 @@ class Liveness {
  public:
   /// The values that nothing reads after a node, not even a later trip of a loop around it.
   struct LastReads {
-    std::vector<Value> inputs{};     ///< Its inputs that its bodies do not read.
-    std::vector<Value> by_bodies{};  ///< The outer values that its bodies read.
+    std::vector<Value> inputs{};     ///< The inputs of the node that none of its bodies reads.
+    std::vector<Value> by_bodies{};  ///< The outer values that the bodies of the node read.
   };
 
   explicit Liveness(const GraphData& graph) : values_(graph.constants.size()) {

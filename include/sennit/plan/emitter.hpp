@@ -206,7 +206,7 @@ class Emitter {
   }
 
   /// Offers one step in the place of those that have made the slots from `first_inner` to `output`.
-  /// Its inputs must be older than these; see plan/fused_steps.hpp.
+  /// The step may read only slots that were made before `first_inner`; see plan/fused_steps.hpp.
   void offer_fused(const SharedPrimitive& primitive, const std::vector<Id>& inputs, Id first_inner,
                    Id output, const Flops& flops) {
     program_.fused_steps.emplace(
