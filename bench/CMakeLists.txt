@@ -12,6 +12,9 @@ sennit_add_program(conv
   LIBRARIES sennit::precompiled benchmark::benchmark CLI11::CLI11 nlohmann_json::nlohmann_json)
 sennit_add_program(subnormals SOURCES core/subnormals.cpp
   LIBRARIES sennit::precompiled benchmark::benchmark)
+sennit_add_program(peak SOURCES core/peak.cpp support/machine.cpp
+  LIBRARIES sennit::sennit benchmark::benchmark)
+target_include_directories(peak PRIVATE .)
 target_include_directories(conv PRIVATE . ../tests)
 sennit_add_program(outliers SOURCES conv/outliers.cpp conv/layers.cpp LIBRARIES sennit::precompiled)
 target_include_directories(outliers PRIVATE . ../tests)

@@ -1,7 +1,8 @@
-"""Times whole models beside ONNX Runtime. docs/performance.md has the method.
+"""Times whole models beside ONNX Runtime and OpenVINO. docs/performance.md has the method.
 
-Each FOLDER holds model.onnx and input_0.npy, input_1.npy, ... The contenders take turns, each in a
-process of its own, so that one's idle threads cannot slow the other.
+Each FOLDER holds model.onnx and input_0.npy, input_1.npy, ..., and perhaps the right output_0.npy,
+output_1.npy, ... The contenders take turns, each in a process of its own, so that one's idle
+threads cannot slow another.
 """
 
 import argparse
@@ -11,150 +12,124 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 Figures = dict[str, float]
 KEYS = ("median_ms", "flops", "first_result_ms", "peak_mb", "arena_bytes", "live_bytes", "error")
-PAIRS = [("ours", "peer"), ("ours", "mec"), ("bf16", "peer"), ("bf16", "ours")]
+# The title of each column of speed-ups, with the two contenders that it compares.
+PAIRS = {
+    "vs ONNX Runtime": ("ours", "ort"),
+    "vs OpenVINO": ("ours", "openvino"),
+    "vs the faster": ("ours", "faster"),
+    "vs MEC": ("ours", "mec"),
+    "bf16 vs ONNX Runtime": ("bf16", "ort"),
+    "bf16 vs fp32": ("bf16", "ours"),
+}
+PRODUCTS = {"conv", "product", "gated product", "attention", "recurrence"}
 
 
-def inputs_of(folder: Path) -> list[Path]:
-    return sorted(folder.glob("input_*.npy"), key=lambda path: int(path.stem[6:]))
-
-
-def run_peer(folder: Path, threads: int, repeat: int, ours: Path) -> None:
-    """As run_model does, but for the time to import it. It then compares our outputs with its own.
-
-    Only this process imports NumPy, since a child's peak memory starts from its parent's.
-    """
-    import numpy as np
-    import onnxruntime
-
-    start = time.perf_counter()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(folder / "model.onnx", options)
-    names = [port.name for port in session.get_inputs()]
-    feed = dict(zip(names, map(np.load, inputs_of(folder)), strict=True))
-    outputs = session.run(None, feed)
-    first = time.perf_counter() - start
-    # Bound tensors keep Python's conversions out of its time.
-    binding = session.io_binding()
-    for name, tensor in feed.items():
-        binding.bind_cpu_input(name, tensor)
-    for port, tensor in zip(session.get_outputs(), outputs, strict=True):
-        binding.bind_ortvalue_output(port.name, onnxruntime.OrtValue.ortvalue_from_numpy(tensor))
-    times = []
-    for _ in range(repeat):
-        start = time.perf_counter()
-        session.run_with_iobinding(binding)
-        times.append(time.perf_counter() - start)
-    errors = [0.0]
-    for index, expected in enumerate(outputs):
-        given = np.load(ours / f"output_{index}.npy").astype(float)
-        allowed = 1e-4 * np.linalg.norm(expected) + 1e-6 * expected.size**0.5
-        same_shape = given.shape == expected.shape
-        errors.append(np.linalg.norm(given - expected) / allowed if same_shape else np.inf)
-    figures = {"median_ms": 1e3 * statistics.median(times), "first_result_ms": 1e3 * first}
-    print(json.dumps({**figures, "error": float(np.max(errors))}))
-
-
-def measure(command: list[object]) -> Figures:
+def measure(command: list[object]) -> dict[str, Any]:
     with subprocess.Popen([str(part) for part in command], stdout=subprocess.PIPE) as process:
         assert process.stdout is not None
         figures = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     if status != 0:
-        sys.exit(f"{command[0]} failed.")
+        sys.exit(f"{' '.join(map(str, command[:3]))} failed.")
     return {**json.loads(figures), "peak_mb": usage.ru_maxrss / 1024}
 
 
 def contest(folder: Path, threads: int, settings: argparse.Namespace) -> dict[str, Figures]:
     """The median of each contender's figures over the rounds."""
+    sennit: list[object] = [settings.run_model, folder / "model.onnx", "--json"]
+    for file in sorted(folder.glob("input_*.npy"), key=lambda path: int(path.stem[6:])):
+        sennit += ["--input", file]
+    sennit += ["--threads", threads]
+    profile = measure([*sennit, "--repeat", 3, "--profile"])
+    repeat = max(3, min(5000, int(400 / profile["median_ms"])))
+    sennit += ["--repeat", repeat]
+    peer = [sys.executable, Path(__file__).with_name("peers.py")]
     with tempfile.TemporaryDirectory() as ours:
-        sennit: list[object] = [settings.run_model, folder / "model.onnx", "--json"]
-        sennit += [part for file in inputs_of(folder) for part in ("--input", file)]
         commands = {
             "ours": [*sennit, "--out", ours],
-            "peer": [sys.executable, __file__, folder, "--peer", ours],
+            **{name: [*peer, name, folder, threads, repeat, ours] for name in settings.peers},
             **({"mec": [*sennit, "--algorithm", "mec"]} if settings.mec else {}),
             **({"bf16": [*sennit, "--precision", "bf16"]} if settings.bf16 else {}),
         }
-        once = measure([*sennit, "--threads", threads, "--repeat", 1])["median_ms"]
-        repeat = max(3, min(5000, int(400 / once)))
         rounds = [
-            {
-                name: measure([*command, "--threads", threads, "--repeat", repeat])
-                for name, command in commands.items()
-            }
+            {name: measure(command) for name, command in commands.items()}
             for _ in range(settings.rounds)
         ]
-    return {
+    result = {
         name: {key: statistics.median(turn[name].get(key, 1) for turn in rounds) for key in KEYS}
         for name in commands
     }
+    if len(settings.peers) > 1:
+        result["faster"] = min((result[n] for n in settings.peers), key=lambda f: f["median_ms"])
+    steps = profile["steps"]
+    others = sum(step["ms"] for step in steps if step["kernel"] not in PRODUCTS)
+    result["ours"]["other_steps"] = others / sum(step["ms"] for step in steps)
+    return result
 
 
-def main() -> None:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", metavar="FOLDER", type=Path, nargs="+")
     parser.add_argument(
         "--threads", type=lambda text: [int(n) for n in text.split(",")], default=[1, 2]
     )
+    parser.add_argument("--peers", type=lambda text: text.split(","), default="ort,openvino")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--mec", action="store_true", help="also against our own MEC alone")
     parser.add_argument("--bf16", action="store_true", help="also our bf16 against both in fp32")
     parser.add_argument("--run-model", type=Path, default=ROOT / "build/release/examples/run_model")
-    parser.add_argument("--peer", type=Path, help=argparse.SUPPRESS)
-    parser.add_argument("--repeat", type=int, help=argparse.SUPPRESS)
-    settings = parser.parse_args()
-    if settings.peer:
-        return run_peer(settings.folders[0], settings.threads[0], settings.repeat, settings.peer)
+    parser.add_argument("--peak", type=Path, default=ROOT / "build/release/bench/peak")
+    return parser.parse_args()
 
-    columns = [
-        "ms",
-        "GFLOP/s",
-        "vs ONNX Runtime",
-        *(["vs MEC"] if settings.mec else []),
-        *(["bf16 vs ONNX Runtime", "bf16 vs fp32"] if settings.bf16 else []),
-        "Load, ms",
-        "Peak MB",
-        "Arena / live",
-        "Error",
-    ]
-    print("| Model | " + " | ".join(columns) + " |\n|---|" + "--:|" * len(columns))
-    gains = []
+
+def print_row(cells: list[str]) -> None:
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def main() -> None:
+    settings = parse_arguments()
+    rows: list[dict[str, str]] = []
+    gains: dict[str, list[list[float]]] = {}
     wrong = []
     for folder in settings.folders:
         results = [contest(folder, threads, settings) for threads in settings.threads]
-        times = [result["ours"]["median_ms"] for result in results]
-        against = [
-            [result[theirs]["median_ms"] / result[mine]["median_ms"] for result in results]
-            for mine, theirs in PAIRS
-            if mine in results[0] and theirs in results[0]
-        ]
-        gains.append(against)
-        ours, peer = results[0]["ours"], results[0]["peer"]
-        cells = [", ".join(f"{ms:.3g}" for ms in times)]
-        cells.append(f"{ours['flops'] / ours['median_ms'] / 1e6:.0f}")
-        cells += [", ".join(f"{gain:.2f}" for gain in row) for row in against]
-        cells += [f"{ours[key]:.0f} / {peer[key]:.0f}" for key in ("first_result_ms", "peak_mb")]
-        cells.append(f"{ours['arena_bytes'] / max(ours['live_bytes'], 1):.2f}")
-        cells.append(f"{peer['error']:.2f}")
-        if not all(result["peer"]["error"] <= 1 for result in results):
+        ours, peer = results[0]["ours"], results[0][settings.peers[0]]
+        peak = measure([settings.peak, settings.threads[0]])["gflops"]
+        row = {
+            "Model": folder.name,
+            "ms": ", ".join(f"{result['ours']['median_ms']:.3g}" for result in results),
+            "Of peak": f"{ours['flops'] / ours['median_ms'] / 1e6 / peak:.0%}",
+        }
+        for title, (mine, theirs) in PAIRS.items():
+            if mine in results[0] and theirs in results[0]:
+                ratios = [one[theirs]["median_ms"] / one[mine]["median_ms"] for one in results]
+                gains.setdefault(title, []).append(ratios)
+                row[title] = ", ".join(f"{ratio:.2f}" for ratio in ratios)
+        row["Other steps"] = ", ".join(f"{one['ours']['other_steps']:.1%}" for one in results)
+        for title, key in (("Load, ms", "first_result_ms"), ("Peak MB", "peak_mb")):
+            row[title] = f"{ours[key]:.0f} / {peer[key]:.0f}"
+        row["Arena / live"] = f"{ours['arena_bytes'] / max(ours['live_bytes'], 1):.2f}"
+        row["Error"] = f"{peer['error']:.2f}"
+        if not all(result[settings.peers[0]]["error"] <= 1 for result in results):
             wrong.append(folder.name)
-        print(f"| {folder.name} | " + " | ".join(cells) + " |", flush=True)
-    means = [
-        ", ".join(f"{statistics.geometric_mean(row):.2f}" for row in zip(*column, strict=True))
-        for column in zip(*gains, strict=True)
-    ]
-    print("| Geometric mean | | | " + " | ".join(means) + " |" * (len(columns) - len(means) - 1))
+        if not rows:
+            print_row(list(row))
+            print("|---|" + "--:|" * (len(row) - 1))
+        rows.append(row)
+        print_row(list(row.values()))
+    means = {"Model": "Geometric mean"}
+    for title, by_model in gains.items():
+        columns = zip(*by_model, strict=True)
+        means[title] = ", ".join(f"{statistics.geometric_mean(one):.2f}" for one in columns)
+    print_row([means.get(title, "") for title in rows[0]])
     if wrong:
         sys.exit(f"Outside the tolerance: {', '.join(wrong)}.")
-    return None
 
 
 if __name__ == "__main__":

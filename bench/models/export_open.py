@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 import torchvision
 from huggingface_hub import hf_hub_download
-from transformers import GPT2LMHeadModel
+from transformers import DynamicCache, GPT2LMHeadModel
 
 
 def export_segmenter(path: Path) -> None:
@@ -38,9 +38,11 @@ def export_decoder(path: Path) -> None:
     def step(
         ids: torch.Tensor, mask: torch.Tensor, positions: torch.Tensor, *past: torch.Tensor
     ) -> tuple[torch.Tensor, ...]:
-        pairs = tuple(zip(past[::2], past[1::2], strict=True))
-        result = model(ids, pairs, attention_mask=mask, position_ids=positions, use_cache=True)
-        return result.logits, *(part for pair in result.past_key_values for part in pair)
+        cache = DynamicCache()
+        for layer in range(6):
+            cache.update(past[2 * layer], past[2 * layer + 1], layer)
+        result = model(ids, cache, attention_mask=mask, position_ids=positions, use_cache=True)
+        return result.logits, *(part for one in cache.layers for part in (one.keys, one.values))
 
     wrapper = torch.nn.Module()
     wrapper.model, wrapper.forward = model.eval(), step

@@ -132,7 +132,7 @@ TEST_CASE("a NaN comes through every activation, and stays in its image and its 
   problem.input[centre] = not_a_number;
   for (const Activation activation :
        {Activation::none, Activation::relu, Activation::clamp(0, 6), Activation::leaky_relu(0),
-        Activation::silu, Activation::hard_swish}) {
+        Activation::silu, Activation::hard_swish, Activation::gelu, Activation::gelu_tanh}) {
     problem.epilogue.activation.activation = activation;
     for (const Isa isa : tested_isas()) {
       for (const ConvAlgorithm algorithm : every_algorithm) {

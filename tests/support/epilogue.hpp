@@ -24,6 +24,9 @@ inline KnownActivation random_activation(Random& random) {
        {Activation::leaky_relu(0.25F), [](double x) { return x > 0 ? x : x / 4; }},
        {Activation::silu, [](double x) { return x / (1 + std::exp(-x)); }},
        {Activation::hard_swish, [](double x) { return x * std::clamp(x + 3, 0.0, 6.0) / 6; }},
+       {Activation::gelu, [](double x) { return x * (1 + std::erf(x / std::sqrt(2.0))) / 2; }},
+       {Activation::gelu_tanh,
+        [](double x) { return x * (1 + std::tanh(0.79788456 * (x + 0.044715 * x * x * x))) / 2; }},
        {Activation::clamp(-3, 6), [](double x) { return std::clamp(x, -3.0, 6.0); }}});
 }
 

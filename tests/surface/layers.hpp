@@ -26,7 +26,8 @@ inline void convolution(Context& context, Floats in, std::span<float> out, View<
                shape.output_size(), shape.output_height(), shape.output_width());
   are<std::array<int64_t, 4>>(shape.input_shape(), shape.weights_shape(), shape.output_shape());
   are<Activation>(Activation{}, Activation::none, Activation::relu, Activation::silu,
-                  Activation::hard_swish, Activation::leaky_relu(0.1F), Activation::clamp(0, 6));
+                  Activation::hard_swish, Activation::gelu, Activation::gelu_tanh,
+                  Activation::leaky_relu(0.1F), Activation::clamp(0, 6));
   const Conv2dOptions options{.activation = {},
                               .algorithm = ConvAlgorithm::automatic,
                               .isa = Isa::avx2,

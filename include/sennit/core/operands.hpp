@@ -125,6 +125,13 @@ inline void require_apart(Subject subject, const Footprint& view, const Footprin
   }
 }
 
+inline void require_distinct_values(Subject subject, const Footprint& output) {
+  if (output.may_repeat_values()) {
+    fail({subject.operation, ": ", subject.name, " has shape ", output.shape(), " and strides ",
+          output.strides(), ", but its values must not overlap each other."});
+  }
+}
+
 /// Checks the output and the residual against `shape`, and refuses an output that could overwrite
 /// itself or what the run has yet to read. The residual is read just before the same place is
 /// written, so it may be the output.
@@ -133,10 +140,7 @@ void require_output(std::string_view operation, const Footprint& input, const Fo
                     const std::optional<View<const T, Rank>>& residual,
                     const std::array<int64_t, Rank>& shape, std::string_view layout) {
   require_operand({operation, "output"}, output, shape, layout);
-  if (output.may_repeat_values()) {
-    fail({operation, ": output has shape ", output.shape(), " and strides ", output.strides(),
-          ", but its values must not overlap each other."});
-  }
+  require_distinct_values({operation, "output"}, output);
   require_apart({operation, "input"}, input, output);
   if (!residual) return;
   require_operand({operation, "residual"}, *residual, shape, layout);

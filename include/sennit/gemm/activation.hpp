@@ -18,7 +18,7 @@ namespace detail {
 struct ActivationRule {
   /// A kind is a function with `Trait::epilogue`, or none. Kinds have small numbers of their own,
   /// so that a kernel tests `is_clamp_at_most` with one comparison.
-  enum class Kind { none, clamp, leaky_relu, silu, hard_swish };
+  enum class Kind { none, clamp, leaky_relu, silu, hard_swish, gelu, gelu_tanh };
   /// The number of those functions. Code that has a branch for each kind asserts it.
   static constexpr std::size_t functions = count_functions(Trait::epilogue);
 
@@ -54,6 +54,8 @@ class Activation {
   static const Activation relu;        ///< max(x, 0)
   static const Activation silu;        ///< x sigmoid(x)
   static const Activation hard_swish;  ///< x min(max(x / 6 + 1 / 2, 0), 1)
+  static const Activation gelu;        ///< x (1 + erf(x / sqrt(2))) / 2
+  static const Activation gelu_tanh;   ///< x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))) / 2
 
   /// Returns the activation that gives x where it is positive, `slope * x` elsewhere.
   [[nodiscard]] static constexpr Activation leaky_relu(float slope) {
@@ -99,5 +101,7 @@ inline constexpr Activation Activation::none{};
 inline constexpr Activation Activation::relu = clamp(0, std::numeric_limits<float>::infinity());
 inline constexpr Activation Activation::silu{{.kind = Kind::silu}};
 inline constexpr Activation Activation::hard_swish{{.kind = Kind::hard_swish}};
+inline constexpr Activation Activation::gelu{{.kind = Kind::gelu}};
+inline constexpr Activation Activation::gelu_tanh{{.kind = Kind::gelu_tanh}};
 
 }  // namespace sennit

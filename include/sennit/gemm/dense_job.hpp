@@ -46,6 +46,19 @@ class DenseJob final : public Job {
     return product_cost(kernels_, rows_, layout_.depth, layout_.columns);
   }
 
+  /// The part of the output that a tile writes.
+  struct Area {
+    Range rows;
+    Range columns;
+  };
+
+  [[nodiscard]] Area area(int64_t index) const {
+    const ProductTiling::Tile tile = tiling_.tile(blocks_, index);
+    const PackedLayout::Strip last = layout_.strip(tile.strips.end - 1);
+    return {tiling_.block(rows_, tile.block),
+            {layout_.strip(tile.strips.begin).first_column, last.first_column + last.columns}};
+  }
+
   void run(int64_t /*phase*/, int64_t index, Worker& /*worker*/) const override {
     const ProductTiling::Tile tile = tiling_.tile(blocks_, index);
     const Range rows = tiling_.block(rows_, tile.block);

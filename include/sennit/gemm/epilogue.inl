@@ -10,7 +10,7 @@ SENNIT_INLINE Vec activated(Vec sum, float alpha = 0, float beta = 0) {
 SENNIT_INLINE void finish(Vec sum, const float* addend, float* output, int64_t count,
                           const ActivationRule& activation) {
   if (addend != nullptr) sum += load(addend, first_lanes(count));
-  static_assert(ActivationRule::functions == 4, "An epilogue's function needs a branch.");
+  static_assert(ActivationRule::functions == 6, "An epilogue's function needs a branch.");
   if (activation.kind == ActivationRule::Kind::clamp) {
     sum = activated<Function::clamp>(sum, activation.low, activation.high);
   } else if (activation.kind == ActivationRule::Kind::leaky_relu) {
@@ -20,6 +20,10 @@ SENNIT_INLINE void finish(Vec sum, const float* addend, float* output, int64_t c
   } else if (activation.kind == ActivationRule::Kind::hard_swish) {
     sum = activated<Function::hard_swish>(sum, ActivationRule::swish_slope,
                                           ActivationRule::swish_offset);
+  } else if (activation.kind == ActivationRule::Kind::gelu) {
+    sum = activated<Function::gelu>(sum);
+  } else if (activation.kind == ActivationRule::Kind::gelu_tanh) {
+    sum = activated<Function::gelu_tanh>(sum);
   }
   store_first(output, sum, count);
 }

@@ -67,6 +67,13 @@ class GeneralProductJob final : public Job {
     return {.worker_bytes = counter.bytes()};
   }
 
+  /// Returns the bytes that a worker needs for any product.
+  static int64_t most_worker_bytes(const GemmKernels& kernels) {
+    const int64_t depth = max_block_words * weights_per_word(kernels.format);
+    const GeneralProduct largest{1, 1, depth, most_columns, {.column_step = 2}, {}, {}};
+    return GeneralProductJob{kernels, largest, 1}.workspace().worker_bytes;
+  }
+
   [[nodiscard]] double cost() const override {
     const PackedLayout whole{kernels_, product_.depth, product_.columns};
     return panel_cost(whole, product_.count * (product_.rows + 8), whole.panels);

@@ -9,62 +9,17 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <utility>
 
 #include <sennit/core/carver.hpp>
 #include <sennit/core/job.hpp>
 #include <sennit/gemm/product.hpp>
 #include <sennit/gemm/staging.hpp>
-#include <sennit/math/attention_rows.hpp>
+#include <sennit/math/attention_masks.hpp>
 #include <sennit/simd/hints.hpp>
 
 namespace sennit::detail {
-
-/// A tensor of [batch, heads, tokens, ...] whose last axis is contiguous. A step may be zero.
-template <class T>
-struct HeadTensor {
-  T* data = nullptr;
-  int64_t item_step = 0;
-  int64_t head_step = 0;
-  int64_t token_step = 0;
-
-  [[nodiscard]] T* at(int64_t item, int64_t head, int64_t token) const {
-    return data + item * item_step + head * head_step + token * token_step;
-  }
-};
-
-/// The operands of `output = softmax(cap(scale query key^T) + bias) value`. No size is zero. A
-/// query whose bias is minus infinity for every key gives zeros. Any other query gives what the
-/// formula does, so a NaN in a key or a value reaches it even if that key is hidden.
-struct AttentionProblem {
-  int64_t batch = 1;
-  int64_t key_heads = 1;
-  int64_t group = 1;  ///< The number of neighbouring query heads that share a key head.
-  int64_t queries = 1;
-  int64_t keys = 1;
-  int64_t width = 1;
-  int64_t value_width = 1;
-  float scale = 1;
-  float softcap = 0;  ///< If positive, cap(x) = softcap tanh(x / softcap).
-
-  HeadTensor<const float> query{};
-  HeadTensor<const float> key{};
-  HeadTensor<const float> value{};
-  HeadTensor<float> output{};
-  // The other operands may be null.
-  HeadTensor<const float> bias{};  ///< A row for each query, with a value for each key.
-  // A query's bias is lowered by infinity for the keys before `first_key` and from `end_key` on.
-  HeadTensor<const int64_t> first_key{};
-  HeadTensor<const int64_t> end_key{};
-  HeadTensor<const float> sinks{};  ///< One more logit for each query, which has no value.
-};
-
-/// The kernels that attention calls, all for one instruction set.
-struct AttentionTables {
-  const AttentionKernels* rows = nullptr;
-  const GemmKernels* uniform = nullptr;  ///< Uniform float32 panels, for the keys.
-  const GemmKernels* fitted = nullptr;   ///< Fitted float32 panels, for values of any width.
-};
 
 /// Computes an `AttentionProblem`. The *rows* of a key head are the queries of all heads that share
 /// it, ordered by token. A tile takes a band of rows through the blocks of keys: it packs a block's
@@ -127,17 +82,29 @@ class AttentionJob final : public Job {
     const Tile tile{band / bands_, first_row, std::min(band_rows_, rows_ - first_row),
                     phase == 0 && parts_ > 1 ? part_state(worker.shared, index) : scratch.state};
     if (phase == 1) return join_parts(tile, band * parts_, worker.shared);
-    if (std::exchange(worker.staged, tile.matrix) != tile.matrix)
-      std::fill_n(scratch.notes, blocks_, BlockNote{});
+    if (std::exchange(worker.staged, tile.matrix) != tile.matrix) {
+      std::fill_n(scratch.magnitudes, blocks_, BlockMagnitudes{});
+      std::fill_n(scratch.is_packed, blocks_, false);
+    }
     start(tile, index % parts_ == 0, scratch.queries);
-    Contents queries = Contents::unknown;
+    QueryMasks masks{*tables_.rows,
+                     problem_,
+                     tile.queries({0, tile.rows}),
+                     scratch.queries,
+                     {tile.matrix, block_keys_, {scratch.magnitudes, to_size(blocks_)}}};
+    // For few rows, checking a block's numbers takes about as long as using them.
+    const bool has_many_rows = rows_ > most_unpacked_rows;
+    if (has_many_rows && problem_.bias.data != nullptr) masks.set_floors();
     const Range blocks = share(blocks_, parts_, index % parts_);
     for (int64_t block = blocks.begin; block < blocks.end; ++block) {
       const Range keys{block * block_keys_, std::min((block + 1) * block_keys_, problem_.keys)};
-      const bool skips = hides_some(tile, keys) && may_skip(tile, keys, scratch, queries);
+      const bool skips =
+          masks.hide_some(keys) &&
+          (has_many_rows || keys_seen_by(tile.queries({0, tile.rows})).size() == 0) &&
+          masks.may_skip(block);
       // A first block that reaches every row by a packed product need not add to zeros.
-      const bool opens = block == blocks.begin && !skips && rows_ > most_unpacked_rows &&
-                         problem_.sinks.data == nullptr;
+      const bool opens =
+          block == blocks.begin && !skips && has_many_rows && problem_.sinks.data == nullptr;
       if (block == blocks.begin && !opens)
         std::fill_n(tile.state.sums, tile.rows * sum_step_, 0.0F);
       add_block(tile, {block, keys, skips, opens}, scratch);
@@ -164,22 +131,15 @@ class AttentionJob final : public Job {
   static constexpr int64_t enough_tiles = 24;
   static constexpr int64_t score_step = spread_step(most_keys);
 
-  /// What is known of some numbers; see `AttentionKernels::are_moderate`.
-  enum class Contents : std::uint8_t { unknown, moderate, extreme };
-
-  /// What a worker knows of a block of the key head that `Worker::staged` names.
-  struct BlockNote {
-    Contents contents = Contents::unknown;
-    bool is_packed = false;
-  };
-
   struct Scratch {
     RunningSoftmax state;
     float* queries;  ///< The band's queries, times the scale.
     float* scores;
     /// The kept blocks, and room for one more. Each has its keys and then its values.
     Word* packed;
-    BlockNote* notes;
+    // What the worker knows of each block of the key head that `Worker::staged` names.
+    BlockMagnitudes* magnitudes;
+    bool* is_packed;
   };
 
   struct Block {
@@ -207,6 +167,10 @@ class AttentionJob final : public Job {
     int64_t first_row;
     int64_t rows;
     RunningSoftmax state;
+
+    [[nodiscard]] std::span<QueryRow> queries(Range some) const {
+      return {state.queries + some.begin, to_size(some.size())};
+    }
   };
 
   /// Bands are as high as leaves enough tiles, and higher if each must pack for itself.
@@ -233,7 +197,8 @@ class AttentionJob final : public Job {
             memory.take(std::min(rows_, most_band_rows) * problem_.width),
             memory.take(most_strip_rows * score_step),
             memory.take<Word>(std::min(kept_blocks_ + 1, blocks_) * block_words()),
-            memory.take<BlockNote>(blocks_)};
+            memory.take<BlockMagnitudes>(blocks_),
+            memory.take<bool>(blocks_)};
   }
 
   [[nodiscard]] int64_t part_bytes() const {
@@ -262,13 +227,6 @@ class AttentionJob final : public Job {
     }
   }
 
-  [[nodiscard]] TokenRows tokens_of(const HeadTensor<const float>& tensor, int64_t width,
-                                    const Tile& tile, Range keys) const {
-    return {
-        tensor.at(tile.matrix / problem_.key_heads, tile.matrix % problem_.key_heads, keys.begin),
-        tensor.token_step, keys.size(), width};
-  }
-
   /// Returns exp(logit - top), which is 0 for a hidden key whatever `top` is.
   static float weight_of(float logit, float top) {
     return logit <= hidden_logit ? 0 : std::exp(logit - top);
@@ -287,16 +245,8 @@ class AttentionJob final : public Job {
     const int64_t lanes = tables_.fitted->lanes;
     std::fill_n(tile.state.totals, tile.rows * lanes, 0.0F);
     for_each_row(tile, [&](int64_t r, int64_t item, int64_t head, int64_t token) {
-      const auto bound = [&](const HeadTensor<const int64_t>& bounds, int64_t otherwise) {
-        if (bounds.data == nullptr) return otherwise;
-        return std::clamp<int64_t>(*bounds.at(item, head, token), 0, p.keys);
-      };
       QueryRow& row = tile.state.queries[r];
-      row = {p.bias.data != nullptr ? p.bias.at(item, head, token) : nullptr,
-             {bound(p.first_key, 0), bound(p.end_key, p.keys)},
-             {},
-             hidden_logit,
-             false};
+      row = p.query_row(item, head, token);
       if (takes_sinks && p.sinks.data != nullptr) {
         row.top = *p.sinks.at(item, head, token);
         tile.state.totals[r * lanes] = weight_of(row.top, row.top) * weight_scale_;
@@ -305,55 +255,6 @@ class AttentionJob final : public Job {
       prefetch_rows(query, p.query.token_step, p.width, {8, 9});
       tables_.rows->scale_row(query, p.scale, p.width, queries + r * p.width);
     });
-  }
-
-  /// Notes which of `keys` each row sees, and returns whether that can save work.
-  [[nodiscard]] bool hides_some(const Tile& tile, Range keys) const {
-    bool hides = false;
-    for (int64_t r = 0; r < tile.rows; ++r) {
-      QueryRow& row = tile.state.queries[r];
-      const QueryRow& last = tile.state.queries[std::max<int64_t>(r - 1, 0)];
-      if (row.bias == nullptr) {
-        row.seen = {std::max(row.bounds.begin, keys.begin), std::min(row.bounds.end, keys.end)};
-      } else if (r > 0 && row.bias == last.bias && row.bounds.begin == last.bounds.begin &&
-                 row.bounds.end == last.bounds.end) {
-        row.seen = last.seen;
-      } else {
-        row.seen = tables_.rows->seen_keys(row, keys);
-      }
-      row.is_open = row.is_open || row.seen.begin < row.seen.end;
-      hides = hides || row.seen.begin > keys.begin || row.seen.end < keys.end;
-    }
-    // For so few rows, checking a block's numbers takes about as long as using them.
-    if (rows_ > most_unpacked_rows) return hides;
-    return seen_by(tile.state.queries, tile.rows).size() == 0;
-  }
-
-  /// Returns the least range that holds all keys that these rows see in the present block.
-  static Range seen_by(const QueryRow* rows, int64_t count) {
-    Range all{INT64_MAX, 0};
-    for (int64_t r = 0; r < count; ++r) {
-      const Range seen = rows[r].seen;
-      if (seen.begin < seen.end)
-        all = {std::min(all.begin, seen.begin), std::max(all.end, seen.end)};
-    }
-    return all.end > 0 ? all : Range{0, 0};
-  }
-
-  /// Returns whether the hidden ones among `keys` add exactly nothing. They could add a NaN if a
-  /// score or a value were not finite.
-  bool may_skip(const Tile& tile, Range keys, const Scratch& scratch, Contents& queries) const {
-    const AttentionProblem& p = problem_;
-    const auto check = [&](const TokenRows& rows) {
-      return tables_.rows->are_moderate(rows) ? Contents::moderate : Contents::extreme;
-    };
-    if (queries == Contents::unknown) queries = check({scratch.queries, 0, 1, tile.rows * p.width});
-    Contents& block = scratch.notes[keys.begin / block_keys_].contents;
-    if (block == Contents::unknown) {
-      block = check(tokens_of(p.key, p.width, tile, keys));
-      if (block == Contents::moderate) block = check(tokens_of(p.value, p.value_width, tile, keys));
-    }
-    return queries == Contents::moderate && block == Contents::moderate;
   }
 
   /// Turns the scores of `rows` for `keys` into weights.
@@ -366,22 +267,21 @@ class AttentionJob final : public Job {
   }
 
   void add_block(const Tile& tile, const Block& block, const Scratch& scratch) const {
-    const Range keys = block.skips ? seen_by(tile.state.queries, tile.rows) : block.keys;
+    const Range keys = block.skips ? keys_seen_by(tile.queries({0, tile.rows})) : block.keys;
     if (keys.size() == 0) return;
     if (rows_ <= most_unpacked_rows) return add_unpacked(tile, keys, scratch);
     const bool is_kept = block.index < kept_blocks_;
     Word* words = scratch.packed + std::min(block.index, kept_blocks_) * block_words();
     const PackedBlock packed{is_kept ? block.keys : keys, words,
                              words + block_keys_ * problem_.width};
-    if (!std::exchange(scratch.notes[block.index].is_packed, is_kept)) {
-      stage_keys(tokens_of(problem_.key, problem_.width, tile, packed.range), packed.keys);
-      stage_values(tokens_of(problem_.value, problem_.value_width, tile, packed.range),
-                   packed.values);
+    if (!std::exchange(scratch.is_packed[block.index], is_kept)) {
+      stage_keys(problem_.keys_of(tile.matrix, packed.range), packed.keys);
+      stage_values(problem_.values_of(tile.matrix, packed.range), packed.values);
     }
     for (Range rows; rows.end < tile.rows;) {
       rows = {rows.end, tile.rows - rows.end > most_strip_rows ? rows.end + strip_rows : tile.rows};
       Block part = block;
-      if (block.skips) part.keys = seen_by(tile.state.queries + rows.begin, rows.size());
+      if (block.skips) part.keys = keys_seen_by(tile.queries(rows));
       if (part.keys.size() == 0) continue;
       part.keys.begin -= (part.keys.begin - packed.range.begin) % tables_.uniform->panel_columns;
       add_strip(tile, rows, part, packed, scratch);
@@ -389,8 +289,8 @@ class AttentionJob final : public Job {
   }
 
   void add_unpacked(const Tile& tile, Range keys, const Scratch& scratch) const {
-    TokenRows key = tokens_of(problem_.key, problem_.width, tile, keys);
-    TokenRows value = tokens_of(problem_.value, problem_.value_width, tile, keys);
+    TokenRows key = problem_.keys_of(tile.matrix, keys);
+    TokenRows value = problem_.values_of(tile.matrix, keys);
     for (int64_t r = 0; r < tile.rows; ++r) {
       key.are_far = r == 0 && !is_cached_;
       tables_.rows->score_in_place(scratch.queries + r * key.width, key,
@@ -499,13 +399,28 @@ class AttentionJob final : public Job {
     for_each_row(tile, [&](int64_t r, int64_t item, int64_t head, int64_t token) {
       float* to = problem_.output.at(item, head, token);
       prefetch_rows(to, problem_.output.token_step, width, {8, 9});
-      if (tile.state.queries[r].is_open) {
-        tables_.rows->divide_row(tile.state.sums + r * sum_step_, tile.state.totals + r * lanes,
-                                 width, to);
-      } else {
+      if (problem_.undefined_rows == UndefinedRows::zero_if_masked &&
+          !tile.state.queries[r].is_open) {
         std::fill_n(to, width, 0.0F);
+        return;
       }
+      float* sums = tile.state.sums + r * sum_step_;
+      const bool is_defined =
+          tables_.rows->divide_row(sums, tile.state.totals + r * lanes, width, to);
+      if (is_defined || problem_.undefined_rows != UndefinedRows::have_zero_weights) return;
+      weigh_with_zeros(tile.matrix, sums);
+      std::copy_n(sums, width, to);
     });
+  }
+
+  /// Sets `sums` to zeros, or to NaN in a column that has a value which is not finite.
+  void weigh_with_zeros(int64_t matrix, float* sums) const {
+    static constexpr std::array<float, most_keys> zeros{};
+    std::fill_n(sums, sum_step_, 0.0F);
+    for (int64_t first = 0; first < problem_.keys; first += most_keys) {
+      const Range keys{first, std::min(first + most_keys, problem_.keys)};
+      tables_.rows->add_in_place(zeros.data(), problem_.values_of(matrix, keys), sums);
+    }
   }
 
   AttentionTables tables_;

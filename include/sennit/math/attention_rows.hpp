@@ -10,7 +10,7 @@
 #include <sennit/gemm/outer_product.hpp>
 #include <sennit/gemm/tile_shapes.hpp>
 #include <sennit/simd/isa.hpp>
-#include <sennit/simd/math.hpp>
+#include <sennit/simd/lanes.hpp>
 
 namespace sennit::detail {
 
@@ -20,10 +20,12 @@ inline constexpr float hidden_logit = -std::numeric_limits<float>::infinity();
 /// One query of one head, while it goes through the blocks of keys.
 struct QueryRow {
   const float* bias;  ///< A value for each key, or null.
+  const float* kept;  ///< Null, or for each key 0 if its score counts as zero.
   Range bounds;       ///< The bias is lowered by infinity for all keys outside these.
-  Range seen;         ///< A part of the present block, outside which the bias is minus infinity.
+  Range seen;         ///< A part of the present block, outside which the bias is at most `floor`.
+  float floor;        ///< A negative bias at and below which a key gets no weight.
   float top;          ///< The largest logit so far.
-  bool is_open;       ///< True once the bias has been anything but minus infinity.
+  bool is_open;       ///< True once the query has seen a key.
 };
 
 /// The running softmax of some queries. With the weights `exp(logit - top)`, a query has a row of
@@ -57,6 +59,19 @@ struct TokenRows {
   bool are_far = false;  ///< A hint that the rows are unlikely to be in the cache.
 };
 
+/// One query's row in the backward pass, for `count` keys. Both arrays are padded to whole vectors.
+struct ScoreGradients {
+  float* weights;       ///< The weights from `weigh`, which are then divided by their total.
+  const float* totals;  ///< The totals from `weigh`.
+  /// The gradient of each weight, and then that of each product of the query with a key.
+  float* gradients;
+  float* bias_gradients;  ///< Gets the gradient of each logit, unless it is null.
+  const float* kept;      ///< As in `QueryRow`.
+  int64_t count;
+  float scale;
+  bool clears_undefined;  ///< True if a row whose total is zero or NaN gets zeros.
+};
+
 struct AttentionKernels {
   /// The columns that the micro-kernel computes at once in a uniform panel.
   int64_t tile_columns;
@@ -65,16 +80,21 @@ struct AttentionKernels {
   void (*weigh)(const ScoreBlock& block);
   /// Returns `QueryRow::seen` among `keys`, for a query that has a bias.
   Range (*seen_keys)(const QueryRow& query, Range keys);
-  /// Returns whether all values are so small that no sum of their products can overflow.
-  bool (*are_moderate)(const TokenRows& rows);
+  /// Returns the largest magnitude, which is infinite if there is a NaN.
+  float (*largest_magnitude)(const TokenRows& rows);
+  /// Returns the largest of `count` values, and may overlook a NaN.
+  float (*largest_value)(const float* values, int64_t count);
   /// Writes `factor * from`, which is `count` values.
   void (*scale_row)(const float* from, float factor, int64_t count, float* to);
-  /// Writes `count` of one query's sums, divided by its total.
-  void (*divide_row)(const float* sums, const float* totals, int64_t count, float* to);
+  /// Writes `count` of one query's sums, divided by its total. Returns false if that total is zero
+  /// or NaN.
+  bool (*divide_row)(const float* sums, const float* totals, int64_t count, float* to);
   /// Writes the dot product of `query` with each key, and fills the last vector with any values.
   void (*score_in_place)(const float* query, const TokenRows& keys, float* scores);
   /// Adds the weighted values to `sums`, which is padded to whole vectors.
   void (*add_in_place)(const float* weights, const TokenRows& values, float* sums);
+  /// Takes one query's softmax back; see `ScoreGradients`.
+  void (*differentiate_row)(const ScoreGradients& row);
 };
 
 }  // namespace sennit::detail

@@ -2,45 +2,6 @@
 
 namespace attention_rows {
 
-/// Row `i` has each lane's number with bit `i - 1` flipped, and row 0 has the numbers themselves.
-inline constexpr std::int32_t lane_numbers[5][16] = {
-    {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15},
-    {1, 0, 3, 2, 5, 4, 7, 6, 9, 8, 11, 10, 13, 12, 15, 14},
-    {2, 3, 0, 1, 6, 7, 4, 5, 10, 11, 8, 9, 14, 15, 12, 13},
-    {4, 5, 6, 7, 0, 1, 2, 3, 12, 13, 14, 15, 8, 9, 10, 11},
-    {8, 9, 10, 11, 12, 13, 14, 15, 0, 1, 2, 3, 4, 5, 6, 7}};
-inline constexpr int lane_bits = lanes == 16 ? 4 : lanes == 8 ? 3 : 2;
-static_assert(lanes == 1 << lane_bits);
-
-SENNIT_INLINE IntVec own_numbers() {
-  IntVec numbers;
-  __builtin_memcpy(&numbers, &lane_numbers, sizeof(numbers));
-  return numbers;
-}
-
-/// Exchanges the lanes whose numbers differ only in `bit`.
-SENNIT_INLINE Vec exchanged(Vec value, int bit) {
-  return permute(value, load_indices(lane_numbers[bit + 1]));
-}
-
-/// Returns the largest lane. It may overlook a NaN.
-SENNIT_INLINE float largest_lane(Vec value) {
-  SENNIT_UNROLL
-  for (int bit = 0; bit < lane_bits; ++bit) value = at_least(value, exchanged(value, bit));
-  return value[0];
-}
-
-/// Returns a mask of the lanes whose number is below `count`, which may be any integer.
-SENNIT_INLINE IntVec lanes_below(int64_t count) {
-  const int64_t clamped = count < 0 ? 0 : count < lanes ? count : lanes;
-  return own_numbers() < in_all_lanes(static_cast<std::int32_t>(clamped));
-}
-
-/// Loads the next vector of a row that has `left` values left, which is at least one.
-SENNIT_INLINE Vec load_next(const float* from, int64_t left) {
-  return left >= lanes ? load(from) : load(from, first_lanes(left));
-}
-
 /// Returns minus infinity for those keys from `key` on that are outside `bounds`, and else zero.
 SENNIT_INLINE Vec penalty_at(Range bounds, int64_t key) {
   const IntVec inside = lanes_below(bounds.end - key) & ~lanes_below(bounds.begin - key);
@@ -48,19 +9,25 @@ SENNIT_INLINE Vec penalty_at(Range bounds, int64_t key) {
 }
 
 /// The keys that `seen_keys` looks at in one go.
-inline constexpr int64_t keys_per_look = 4 * lanes;
+inline constexpr int64_t keys_per_look = 2 * lanes;
+
+/// Returns the lanes whose bias is above a negative floor, or is NaN. Among negative numbers, a
+/// larger magnitude has larger bits.
+SENNIT_INLINE IntVec is_above(Vec bias, float floor) {
+  return (bits_of(bias) < bits_of(broadcast(floor))) |
+         (bits_of(bias) > bits_of(broadcast(hidden_logit)));
+}
 
 SENNIT_INLINE bool sees_any(const QueryRow& query, int64_t first, int64_t end) {
-  const IntVec hidden = bits_of(broadcast(hidden_logit));
   IntVec seen{};
   if (first >= query.bounds.begin && first + keys_per_look <= query.bounds.end) {
     SENNIT_UNROLL
     for (int64_t i = 0; i < keys_per_look; i += lanes)
-      seen |= bits_of(load(query.bias + first + i)) != hidden;
+      seen |= is_above(load(query.bias + first + i), query.floor);
   } else {
     for (int64_t key = first; key < end && key < first + keys_per_look; key += lanes) {
       const Vec bias = load_next(query.bias + key, end - key) + penalty_at(query.bounds, key);
-      seen |= (bits_of(bias) != hidden) & lanes_below(end - key);
+      seen |= is_above(bias, query.floor) & lanes_below(end - key);
     }
   }
   return largest_lane(from_bits(seen & bits_of(broadcast(1)))) > 0;
@@ -68,7 +35,7 @@ SENNIT_INLINE bool sees_any(const QueryRow& query, int64_t first, int64_t end) {
 
 inline Range seen_keys(const QueryRow& given, Range keys) {
   if (given.bounds.begin <= keys.begin && given.bounds.end >= keys.end &&
-      given.bias[keys.begin] > hidden_logit && given.bias[keys.end - 1] > hidden_logit)
+      given.bias[keys.begin] > given.floor && given.bias[keys.end - 1] > given.floor)
     return keys;
   QueryRow query = given;
   if (query.bounds.end > keys.end) query.bounds.end = keys.end;
@@ -90,6 +57,9 @@ SENNIT_INLINE void make_logits(float* row, const QueryRow& query, Range keys, fl
     for (int64_t i = 0; i < count; i += lanes)
       store(row + i, tanh_of(load(row + i) * inverse) * softcap);
   }
+  for (int64_t i = 0; query.kept != nullptr && i < count; i += lanes)
+    store(row + i,
+          load_next(query.kept + keys.begin + i, count - i) != Vec{} ? load(row + i) : Vec{});
   if (query.bias != nullptr) {
     const float* bias = query.bias + keys.begin;
     for (int64_t i = 0; i < whole; i += lanes) store(row + i, load(row + i) + load(bias + i));
@@ -166,19 +136,21 @@ inline void weigh(const ScoreBlock& given) {
   }
 }
 
-inline bool are_moderate(const TokenRows& given) {
+inline float largest_magnitude(const TokenRows& given) {
   const TokenRows rows = given;
-  const IntVec limit = bits_of(broadcast(0x1p40F));
-  IntVec beyond{};
+  IntVec top{};
   for (int64_t r = 0; r < rows.count; ++r) {
     const float* row = rows.first + r * rows.step;
     for (int64_t i = 0; i < rows.width; i += lanes) {
       prefetch(row, 8 * rows.step + i);
-      beyond |= bits_of(magnitude(load_next(row + i, rows.width - i))) > limit;
+      const IntVec bits = bits_of(magnitude(load_next(row + i, rows.width - i)));
+      top = bits > top ? bits : top;
     }
   }
-  return largest_lane(from_bits(beyond & bits_of(broadcast(1)))) <= 0;
+  return largest_lane(top > bits_of(infinities()) ? infinities() : from_bits(top));
 }
+
+inline float largest_value(const float* values, int64_t count) { return largest_of(values, count); }
 
 SENNIT_INLINE void store_scaled(const float* from, Vec factor, int64_t count, float* to) {
   int64_t i = 0;
@@ -190,11 +162,40 @@ inline void scale_row(const float* from, float factor, int64_t count, float* to)
   store_scaled(from, broadcast(factor), count, to);
 }
 
-inline void divide_row(const float* sums, const float* totals, int64_t count, float* to) {
-  Vec total = load(totals);
-  SENNIT_UNROLL
-  for (int bit = 0; bit < lane_bits; ++bit) total += exchanged(total, bit);
-  store_scaled(sums, broadcast(1 / total[0]), count, to);
+/// Returns whether the total of a query's weights, which is never negative, is above zero.
+SENNIT_INLINE bool is_defined(float total) {
+  return __builtin_bit_cast(std::uint32_t, total) - 1 < 0x7f800000U;
+}
+
+inline bool divide_row(const float* sums, const float* totals, int64_t count, float* to) {
+  const float total = sum_of_lanes(load(totals));
+  store_scaled(sums, broadcast(1 / total), count, to);
+  return is_defined(total);
+}
+
+/// With the weights p and their gradients g, a logit's gradient is p (g - sum(p g)).
+inline void differentiate_row(const ScoreGradients& given) {
+  const ScoreGradients row = given;
+  const float total = sum_of_lanes(load(row.totals));
+  const int64_t counted = row.clears_undefined && !is_defined(total) ? 0 : row.count;
+  const Vec share = broadcast(1 / total);
+  Vec products{};
+  for (int64_t i = 0; i < row.count; i += lanes) {
+    const IntVec counts = lanes_below(counted - i);
+    const Vec weights = counts ? load(row.weights + i) * share : Vec{};
+    const Vec gradients = counts ? load(row.gradients + i) : Vec{};
+    store(row.weights + i, weights);
+    store(row.gradients + i, gradients);
+    products = multiply_add(weights, gradients, products);
+  }
+  const float mean = sum_of_lanes(products);
+  for (int64_t i = 0; i < row.count; i += lanes) {
+    Vec gradients = load(row.weights + i) * (load(row.gradients + i) - mean);
+    if (row.bias_gradients != nullptr) store_next(row.bias_gradients + i, gradients, row.count - i);
+    if (row.kept != nullptr)
+      gradients = load_next(row.kept + i, row.count - i) != Vec{} ? gradients : Vec{};
+    store(row.gradients + i, gradients * row.scale);
+  }
 }
 
 /// Returns a vector whose lane `i` is the sum of the lanes of `sums[i]`.
@@ -277,10 +278,12 @@ inline void add_in_place(const float* weights, const TokenRows& given, float* su
 inline constexpr AttentionKernels table{vectors_per_panel * lanes / (registers >= 32 ? 1 : 2),
                                         weigh,
                                         seen_keys,
-                                        are_moderate,
+                                        largest_magnitude,
+                                        largest_value,
                                         scale_row,
                                         divide_row,
                                         score_in_place,
-                                        add_in_place};
+                                        add_in_place,
+                                        differentiate_row};
 
 }  // namespace attention_rows

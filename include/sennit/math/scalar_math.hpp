@@ -82,12 +82,20 @@ SENNIT_INLINE T full_softplus_of(T x) {
 
 SENNIT_INLINE double mish_of(double x) { return x * std::tanh(full_softplus_of(x)); }
 
-SENNIT_INLINE double gelu_of(double x) { return x * std::erfc(-x / std::numbers::sqrt2) / 2; }
+// In each form of GELU, the bound makes minus infinity give zero.
+SENNIT_INLINE double gelu_of(double x) {
+  x = at_least(x, -40.0);
+  return x * std::erfc(-x / std::numbers::sqrt2) / 2;
+}
 /// GELU in float32 runs on a GPU, where a product is much quicker than a quotient.
-SENNIT_INLINE float gelu_of(float x) { return x * std::erfc(x * -0.70710678F) / 2; }
+SENNIT_INLINE float gelu_of(float x) {
+  x = at_least(x, -15.0F);
+  return x * std::erfc(x * -0.70710678F) / 2;
+}
 
 /// (1 + tanh(u)) / 2 cancels where u is negative, so it is computed as sigmoid(2 u).
 SENNIT_INLINE double gelu_tanh_of(double x) {
+  x = at_least(x, -40.0);
   return x * full_sigmoid_of(std::sqrt(8 / std::numbers::pi) * (x + 0.044715 * x * x * x));
 }
 

@@ -3,6 +3,8 @@
 // Activations, and the other functions of one floating-point value.
 
 #include <sennit/ops/map.hpp>
+#include <sennit/ops/patterns/gelu.hpp>
+#include <sennit/ops/patterns/norms.hpp>
 
 namespace sennit::detail::rules {
 
@@ -102,14 +104,18 @@ inline constexpr Choices gelu_forms{.texts = {"none", "tanh"}};
 
 inline constexpr Operator Sigmoid{.name = "Sigmoid",
                                   .rule = rules::float_function<Function::sigmoid>};
-inline constexpr Operator Tanh{.name = "Tanh", .rule = rules::float_function<Function::tanh>};
+inline constexpr Operator Tanh{
+    .name = "Tanh", .rule = rules::float_function<Function::tanh>, .patterns = {&patterns::gelu}};
 inline constexpr Operator Exp{.name = "Exp", .rule = rules::float_function<Function::exp>};
 inline constexpr Operator Log{.name = "Log", .rule = rules::float_function<Function::log>};
-inline constexpr Operator Sqrt{.name = "Sqrt", .rule = rules::float_function<Function::sqrt>};
+inline constexpr Operator Sqrt{.name = "Sqrt",
+                               .rule = rules::float_function<Function::sqrt>,
+                               .patterns = {&patterns::norm, &patterns::affine_into_norm}};
 inline constexpr Operator Floor{.name = "Floor", .rule = rules::float_function<Function::floor>};
 inline constexpr Operator Ceil{.name = "Ceil", .rule = rules::float_function<Function::ceil>};
 inline constexpr Operator Round{.name = "Round", .rule = rules::float_function<Function::round>};
-inline constexpr Operator Erf{.name = "Erf", .rule = rules::float_function<Function::erf>};
+inline constexpr Operator Erf{
+    .name = "Erf", .rule = rules::float_function<Function::erf>, .patterns = {&patterns::gelu}};
 inline constexpr Operator Sin{.name = "Sin", .rule = rules::float_function<Function::sin>};
 inline constexpr Operator Cos{.name = "Cos", .rule = rules::float_function<Function::cos>};
 inline constexpr Operator Tan{.name = "Tan", .rule = rules::float_function<Function::tan>};

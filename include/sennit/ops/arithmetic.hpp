@@ -5,6 +5,8 @@
 #include <string>
 
 #include <sennit/ops/map.hpp>
+#include <sennit/ops/patterns/norms.hpp>
+#include <sennit/ops/patterns/rotary.hpp>
 
 namespace sennit::detail::rules {
 
@@ -130,7 +132,8 @@ inline constexpr Choices eltwise_operations{.texts = {"sum", "product", "max"}};
 inline constexpr Choices round_modes{.texts = {"up", "down", "nearest"}};
 
 inline constexpr Operator Abs{.name = "Abs", .rule = rules::unary<Function::abs>};
-inline constexpr Operator Neg{.name = "Neg", .rule = rules::unary<Function::negate>};
+inline constexpr Operator Neg{
+    .name = "Neg", .rule = rules::unary<Function::negate>, .patterns = {&patterns::rotary}};
 inline constexpr Operator Sign{.name = "Sign", .rule = rules::unary<Function::sign>};
 inline constexpr Operator Add{.name = "Add", .rule = rules::binary<Function::add>, .inputs = 2};
 inline constexpr Operator Sub{
@@ -148,7 +151,10 @@ inline constexpr Operator Max{
     .name = "Max", .rule = rules::variadic<Function::maximum>, .inputs = Operator::many};
 inline constexpr Operator Mean{.name = "Mean", .rule = rules::mean, .inputs = Operator::many};
 inline constexpr Operator Reciprocal{.name = "Reciprocal", .rule = rules::reciprocal};
-inline constexpr Operator Pow{.name = "Pow", .rule = rules::power, .inputs = 2};
+inline constexpr Operator Pow{.name = "Pow",
+                              .rule = rules::power,
+                              .inputs = 2,
+                              .patterns = {&patterns::norm, &patterns::affine_into_norm}};
 inline constexpr Operator Mod{
     .name = "Mod", .rule = rules::mod, .inputs = 2, .attributes = {{"fmod", &zero_or_one}}};
 inline constexpr Operator Cast{

@@ -208,6 +208,7 @@ inline constexpr Operator Einsum{.name = "Einsum",
                                  .rule = rules::einsum,
                                  .inputs = 128,  // choosing the order of products takes cubic time
                                  .attributes = {{"equation"}},
+                                 .patterns = MatMul.patterns,
                                  .note = "At most 128 inputs"};
 
 }  // namespace sennit::detail::operators

@@ -7,6 +7,8 @@
 #include <vector>
 
 #include <sennit/ops/matrix_product.hpp>
+#include <sennit/ops/patterns/attention.hpp>
+#include <sennit/ops/patterns/products.hpp>
 #include <sennit/ops/reduce.hpp>
 
 namespace sennit::detail::rules {
@@ -158,7 +160,13 @@ namespace sennit::detail::operators {
 inline constexpr Operator Gemm{.name = "Gemm",
                                .rule = rules::gemm,
                                .inputs = 3,
-                               .attributes = {{"alpha"}, {"beta"}, {"transA"}, {"transB"}}};
-inline constexpr Operator MatMul{.name = "MatMul", .rule = rules::matmul, .inputs = 2};
+                               .attributes = {{"alpha"}, {"beta"}, {"transA"}, {"transB"}},
+                               .patterns = {&patterns::epilogue_before_views}};
+inline constexpr Operator MatMul{
+    .name = "MatMul",
+    .rule = rules::matmul,
+    .inputs = 2,
+    .patterns = {&patterns::attention, &patterns::epilogue_before_views,
+                 &patterns::gate_into_product, &patterns::sibling_products}};
 
 }  // namespace sennit::detail::operators

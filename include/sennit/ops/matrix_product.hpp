@@ -120,13 +120,12 @@ inline std::unique_ptr<Operation> make_general_product(const MatrixProduct& prod
 }
 
 /// The product of two matrices, of which the second is constant and is packed once.
-class DenseOperation final : public Operation {
+class DenseOperation : public Operation {
  public:
-  DenseOperation(const KernelSite& site, const MatrixProduct& product, const GemmKernels& kernels)
-      : kernels_(kernels),
+  DenseOperation(const KernelSite& site, const MatrixProduct& product)
+      : kernels_(kernels_for(site.cpu)),
         activation_(rule_of(product.activation)),
-        layout_(kernels, {.depth = site.inputs[0].shape[1], .columns = site.outputs[0].shape[1]},
-                strip_columns_for(kernels, site.inputs[0].shape[1])) {
+        layout_(kernels_, site.inputs[0].shape[1], site.outputs[0].shape[1]) {
     const std::size_t depth_axis = product.transposed ? 1 : 0;
     const Dims& strides = site.inputs[1].strides;
     packed_ = site.store.remember<PackedWeights>(product.weights_key(site).add(depth_axis), [&] {
@@ -155,11 +154,23 @@ class DenseOperation final : public Operation {
   }
 
   void run(Context& context, const Operands& operands) const override {
-    const LayerViews<2>& views = static_cast<const State&>(*operands.state).views;
-    runner_of(context).run(DenseJob{kernels_, layout_, *packed_, views.at(operands, activation_)});
+    runner_of(context).run(job_for(tensors_of(operands)));
+  }
+
+ protected:
+  [[nodiscard]] LayerOperands<2> tensors_of(const Operands& operands) const {
+    return static_cast<const State&>(*operands.state).views.at(operands, activation_);
+  }
+
+  [[nodiscard]] DenseJob job_for(const LayerOperands<2>& tensors) const {
+    return {kernels_, layout_, *packed_, tensors};
   }
 
  private:
+  static const GemmKernels& kernels_for(const CpuSettings& cpu) {
+    return cpu.rounded != nullptr ? cpu.rounded->gemm : gemm_kernels(ThisBuild{}, cpu.isa);
+  }
+
   struct State : OperationState {
     LayerViews<2> views;
   };
@@ -173,9 +184,7 @@ class DenseOperation final : public Operation {
 inline std::unique_ptr<Operation> MatrixProduct::make_kernel(const KernelSite& site) const {
   if (site.constants[1] == nullptr || site.inputs[0].shape.size() == 3)
     return make_general_product(*this, panel_kernels<WeightFormat::f32>(ThisBuild{}, site.cpu.isa));
-  const ConvKernels* rounded = site.cpu.rounded;
-  return make_operation<DenseOperation>(
-      site, *this, rounded != nullptr ? rounded->gemm : gemm_kernels(ThisBuild{}, site.cpu.isa));
+  return make_operation<DenseOperation>(site, *this);
 }
 
 }  // namespace sennit::detail

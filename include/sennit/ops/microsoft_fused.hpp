@@ -42,7 +42,7 @@ void skip_layer_norm(Site& site) {
   const Id x = plus_bias(site, site.real_input(0), Simplified ? 3 : 4);
   const Id sum = site.broadcast(map(site, Function::add, x, site.in(1)), site.shape(x));
   const Standardised result =
-      (Simplified ? divide_by_rms : standardise)(site, sum, {site.rank(x) - 1}, fused_norm_epsilon);
+      normalise_rows(site, sum, {site.rank(x) - 1}, !Simplified, fused_norm_epsilon);
   const Id y = times_gamma(site, result.values, 2);
   site.give(Simplified ? y : plus_bias(site, y, 3));
   site.give_as_typed(cast_to(site, result.mean, DataType::float32));
@@ -69,7 +69,8 @@ inline void embed_layer_norm(Site& site) {
   Id sum = map(site, Function::add, rows(2, 0, "a word's id"), places);
   if (site.has(1) || site.has(4)) sum = map(site, Function::add, sum, rows(4, 1, "a segment's id"));
   site.give(plus_bias(
-      site, times_gamma(site, standardise(site, sum, {2}, fused_norm_epsilon).values, 5), 6));
+      site, times_gamma(site, normalise_rows(site, sum, {2}, true, fused_norm_epsilon).values, 5),
+      6));
   if (site.has(7)) {
     site.require_shape(7, shape);
     const Id mask = site.index_input(7);
@@ -184,19 +185,22 @@ inline constexpr Operator MicrosoftSkipLayerNormalization{
     .rule = rules::skip_layer_norm<false>,
     .inputs = 5,
     .outputs = 4,
-    .attributes = {{"epsilon"}}};
+    .attributes = {{"epsilon"}},
+    .patterns = {&patterns::affine_into_norm}};
 inline constexpr Operator MicrosoftSkipSimplifiedLayerNormalization{
     .name = "com.microsoft.SkipSimplifiedLayerNormalization",
     .rule = rules::skip_layer_norm<true>,
     .inputs = 4,
     .outputs = 4,
-    .attributes = {{"epsilon"}}};
+    .attributes = {{"epsilon"}},
+    .patterns = {&patterns::affine_into_norm}};
 inline constexpr Operator MicrosoftEmbedLayerNormalization{
     .name = "com.microsoft.EmbedLayerNormalization",
     .rule = rules::embed_layer_norm,
     .inputs = 9,
     .outputs = 3,
-    .attributes = {{"epsilon"}, {"mask_index_type"}}};
+    .attributes = {{"epsilon"}, {"mask_index_type"}},
+    .patterns = {&patterns::affine_into_norm}};
 inline constexpr Operator MicrosoftGelu{.name = "com.microsoft.Gelu",
                                         .rule = rules::gelu_with_bias<Function::gelu>};
 inline constexpr Operator MicrosoftBiasGelu{

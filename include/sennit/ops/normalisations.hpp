@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include <sennit/ops/patterns/norms.hpp>
 #include <sennit/ops/reduce.hpp>
 
 namespace sennit::detail::rules {
@@ -52,12 +53,25 @@ inline Standardised standardise(Site& site, Id x, const Axes& axes,
 }
 
 /// Divides `x` by its root mean square along `axes`. It is `standardise` with the mean taken as 0.
-inline Standardised divide_by_rms(Site& site, Id x, const Axes& axes,
-                                  float default_epsilon = usual_epsilon) {
+inline Standardised divide_by_rms(Site& site, Id x, const Axes& axes, float default_epsilon) {
   const Id squares = sum_of_products(site, x, x, axes, Reduction::mean);
   const Id scale = inverse_deviation(site, squares, default_epsilon);
   return {map(site, Function::multiply, x, scale),
           site.filled(0, {site.type(x), site.shape(scale)}), scale, squares};
+}
+
+/// Emits LayerNorm if it `centres`, and else RMSNorm, without their scale and shift. The planner is
+/// also offered one step, which it takes unless it needs the statistics.
+inline Standardised normalise_rows(Site& site, Id x, const Axes& axes, bool centres,
+                                   float default_epsilon = usual_epsilon) {
+  const Id first_inner = site.program().slots.size();
+  const Standardised result =
+      (centres ? standardise : divide_by_rms)(site, x, axes, default_epsilon);
+  if (const std::optional<std::size_t> axis = row_axis(site, x, axes)) {
+    site.offer_fused(RowNorm{*axis, centres, site.number("epsilon", default_epsilon)},
+                     {x, no_id, no_id}, first_inner, result.values, {5, site.size(x)});
+  }
+  return result;
 }
 
 /// Returns the type that the node's `stash_type` gives to the statistics.
@@ -142,7 +156,7 @@ inline void group_norm(Site& site) {
 inline void layer_norm(Site& site) {
   const Id x = site.real_input(0);
   const Standardised result =
-      standardise(site, with_stash_precision(site, x), normalised_axes(site));
+      normalise_rows(site, with_stash_precision(site, x), normalised_axes(site), true);
   const Id scaled =
       map(site, Function::multiply, cast_to(site, result.values, site.type(x)), site.in(1));
   site.give(site.broadcast(site.has(2) ? map(site, Function::add, scaled, site.in(2)) : scaled,
@@ -155,7 +169,7 @@ inline void rms_norm(Site& site) {
   const Id x = site.real_input(0);
   const Id scale = site.real_input(1);
   const Standardised result =
-      divide_by_rms(site, with_stash_precision(site, x), normalised_axes(site));
+      normalise_rows(site, with_stash_precision(site, x), normalised_axes(site), false);
   site.give(site.broadcast(map(site, Function::multiply,
                                cast_to(site, result.values, site.type(scale)), scale),
                            site.shape(x)),
@@ -200,17 +214,20 @@ inline constexpr Operator LayerNormalization{.name = "LayerNormalization",
                                              .rule = rules::layer_norm,
                                              .inputs = 3,
                                              .outputs = 3,
-                                             .attributes = layer_norm_attributes};
+                                             .attributes = layer_norm_attributes,
+                                             .patterns = {&patterns::affine_into_norm}};
 inline constexpr Operator RMSNormalization{.name = "RMSNormalization",
                                            .rule = rules::rms_norm,
                                            .inputs = 2,
-                                           .attributes = layer_norm_attributes};
+                                           .attributes = layer_norm_attributes,
+                                           .patterns = {&patterns::affine_into_norm}};
 inline constexpr Operator SimplifiedLayerNormalization{
     .name = "SimplifiedLayerNormalization",
     .rule = rules::rms_norm,
     .inputs = 2,
     .outputs = 2,
     .attributes = layer_norm_attributes,
+    .patterns = {&patterns::affine_into_norm},
     .note = "ONNX Runtime's name for RMSNormalization"};
 
 }  // namespace sennit::detail::operators

@@ -4,6 +4,7 @@
 
 #include <sennit/ops/gather.hpp>
 #include <sennit/ops/heads.hpp>
+#include <sennit/ops/row_steps.hpp>
 
 namespace sennit::detail::rules {
 
@@ -52,12 +53,19 @@ inline Id rotate_heads(Emitter& emitter, Id x, const RotaryAngles& angles, bool 
   };
   // (a, b) becomes (a, b) cos + (b, a) (-sin, sin).
   const Id turning = emitter.slice(x, 3, 0, width);
+  const Id cosines = for_both(angles.cosines, angles.cosines);
+  const Id sines = for_both(angles.sines, angles.sines);
+  const Id first_inner = emitter.program().slots.size();
   const Id pairs = emitter.reshape(turning, joined(shape.part(0, 3), in_pairs(2)));
   const Id swapped =
       emitter.reshape(emitter.slice(pairs, pair_axis, 1, 2, -1), emitter.shape(turning));
-  const Id turned = multiply_and_add(
-      emitter, swapped, for_both(scaled(emitter, angles.sines, -1), angles.sines),
-      map(emitter, Function::multiply, turning, for_both(angles.cosines, angles.cosines)));
+  const Id turned =
+      multiply_and_add(emitter, swapped, for_both(scaled(emitter, angles.sines, -1), angles.sines),
+                       map(emitter, Function::multiply, turning, cosines));
+  if (row_axis(emitter, turning, {3})) {
+    emitter.offer_fused(RowRotation{3, interleaved}, {turning, cosines, sines}, first_inner, turned,
+                        {3, emitter.size(turned)});
+  }
   return emitter.concat({turned, emitter.slice(x, 3, width, shape[3] - width)}, 3);
 }
 

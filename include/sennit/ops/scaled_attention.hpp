@@ -181,9 +181,10 @@ inline AttentionResult attend(Emitter& emitter, const AttentionTask& task) {
   if (bias != no_id)
     bias = emitter.broadcast(bias, broadcast_shapes(emitter.shape(bias), {shape[3]}));
   const Id sinks = task.sinks != no_id ? along_channels(emitter, task.sinks, 4) : no_id;
-  const TiledAttention tiled{static_cast<float>(scale), task.softcap, bias != no_id};
-  const std::vector inputs{task.query,     task.key,     task.value, bias,
-                           task.first_key, task.end_key, sinks};
+  TiledAttention tiled{static_cast<float>(scale)};
+  tiled.softcap = task.softcap;
+  const std::vector inputs{task.query, task.key,       task.value,   bias,
+                           no_id,      task.first_key, task.end_key, sinks};
   const Extent value_width = emitter.extent(task.value, 3);
   const Flops flops{2, size_of(shape) * (emitter.extent(task.query, 3) + value_width)};
   // Logits that no tensor could hold have no decomposition.

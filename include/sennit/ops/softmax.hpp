@@ -3,16 +3,20 @@
 #include <vector>
 
 #include <sennit/ops/reduce.hpp>
+#include <sennit/ops/row_steps.hpp>
 
 namespace sennit::detail::rules {
 
 inline Id softmax_along(Emitter& emitter, Id x, const Axes& axes, bool logarithm) {
   using enum Function;
+  const Id first_inner = emitter.program().slots.size();
   const Id shifted = map(emitter, subtract, x, reduce_axes(emitter, Reduction::maximum, x, axes));
   const Id powers = map(emitter, {exp}, shifted);
   const Id total = reduce_axes(emitter, Reduction::sum, powers, axes);
   const Id y = logarithm ? map(emitter, subtract, shifted, map(emitter, {log}, total))
                          : map(emitter, divide, powers, total);
+  if (const std::optional<std::size_t> axis = row_axis(emitter, x, axes))
+    emitter.offer_fused(RowSoftmax{*axis, logarithm}, {x}, first_inner, y, {5, emitter.size(x)});
   emitter.set_gradient(
       y, {{x}, [=](Emitter& e, Id dy) {
             if (!logarithm)

@@ -4,48 +4,65 @@
 
 #include <cstddef>
 #include <memory>
+#include <span>
 #include <string_view>
 
-#include <sennit/gemm/kernels.hpp>
-#include <sennit/gemm/panel_kernels.hpp>
 #include <sennit/math/attention.hpp>
 #include <sennit/plan/kernel_site.hpp>
 
 namespace sennit::detail {
 
-/// The step of an `AttentionProblem`. Its inputs are those of `rules::AttentionTask`, in the order
-/// of `Operand`, except that the bias's last axis has all keys and the sinks are [heads, 1, 1].
+/// The step of an `AttentionProblem`. Its inputs are in the order of `Operand`, and those after the
+/// values may be `no_id`. They broadcast to [batch, heads, tokens, ...], but for the last axis.
 struct TiledAttention final : Primitive {
   static constexpr std::string_view kind = "attention";
-  enum Operand : std::size_t { query, key, value, bias, first_key, end_key, sinks, output };
+  enum Operand : std::size_t { query, key, value, bias, kept, first_key, end_key, sinks, operands };
   float scale;
-  float softcap;
-  bool has_bias;
+  float softcap = 0;
+  UndefinedRows undefined_rows = UndefinedRows::zero_if_masked;
+  /// True if the heads are likely to be merged next. Otherwise the output lies as the queries do.
+  bool precedes_merge = false;
 
-  TiledAttention(float factor, float cap, bool is_biased)
-      : Primitive(kind), scale(factor), softcap(cap), has_bias(is_biased) {}
+  explicit TiledAttention(float factor) : Primitive(kind), scale(factor) {}
+
+  /// Asks for the operands with contiguous rows.
+  static void lay_out_operands(LayoutSite& site) {
+    for (const Operand input : {query, key, value, bias, kept}) {
+      if (site.has(input)) site.read_rows(input, row_major_order(site.shape(input).size()));
+    }
+  }
+
+  /// Returns the order with each token's heads side by side, in which merging them is free.
+  static Dims by_tokens() { return {0, 2, 1, 3}; }
+
+  /// Returns `by_tokens()` if an input lies that way, and else the row-major order.
+  static Dims order_like(const LayoutSite& site, Operand input) {
+    const Extents& strides = site.strides(input);
+    return strides[1].current() < strides[2].current() ? by_tokens() : row_major_order(4);
+  }
 
   void lay_out(LayoutSite& site) const override {
-    for (const Operand input : {query, key, value}) site.read_rows(input, row_major_order(4));
-    if (has_bias) site.read_rows(bias, row_major_order(site.shape(bias).size()));
-    // The output lies as the queries do. With each token's heads side by side, merging them is
-    // free.
-    const Extents& strides = site.strides(query);
-    site.write(strides[1].current() < strides[2].current() ? Dims{0, 2, 1, 3} : row_major_order(4));
+    lay_out_operands(site);
+    site.write(precedes_merge ? by_tokens() : order_like(site, query));
   }
 
   [[nodiscard]] std::unique_ptr<Operation> make_kernel(const KernelSite& site) const override;
 };
 
-/// A `TiledAttention` with its sizes and strides, to which each run adds its addresses.
-class TiledAttentionKernel {
+/// Sets a tensor's steps, and leaves it without an address.
+template <class T>
+void set_steps(HeadTensor<T>& tensor, const Strided& given) {
+  const Dims steps = broadcast_strides(given.shape, given.strides, 4);
+  tensor = {nullptr, steps[0], steps[1], steps[2]};
+}
+
+/// The inputs of a `TiledAttention` with their sizes and strides, to which each run adds addresses.
+class AttentionOperands {
  public:
-  TiledAttentionKernel() = default;
-  TiledAttentionKernel(const AttentionTables& tables, const TiledAttention& step,
-                       const StepShapes& shapes)
-      : tables_(tables) {
-    const Dims& queries = shapes.inputs[TiledAttention::query].shape;
-    const Dims& values = shapes.inputs[TiledAttention::value].shape;
+  AttentionOperands() = default;
+  AttentionOperands(const TiledAttention& step, std::span<const Strided> inputs) {
+    const Dims& queries = inputs[TiledAttention::query].shape;
+    const Dims& values = inputs[TiledAttention::value].shape;
     problem_ = {.batch = queries[0],
                 .key_heads = values[1],
                 .group = queries[1] / values[1],
@@ -54,48 +71,62 @@ class TiledAttentionKernel {
                 .width = queries[3],
                 .value_width = values[3],
                 .scale = step.scale,
-                .softcap = step.softcap};
-    for_each_operand(problem_, [&](std::size_t index, auto& tensor) {
-      const Strided& given =
-          index == TiledAttention::output ? shapes.outputs[0] : shapes.inputs[index];
-      const Dims steps = broadcast_strides(given.shape, given.strides, 4);
-      tensor = {nullptr, steps[0], steps[1], steps[2]};
-    });
+                .softcap = step.softcap,
+                .undefined_rows = step.undefined_rows};
+    for_each_input(problem_,
+                   [&](std::size_t index, auto& tensor) { set_steps(tensor, inputs[index]); });
   }
 
-  [[nodiscard]] Workspace workspace() const { return AttentionJob{tables_, problem_}.workspace(); }
+  /// Returns the problem with no addresses.
+  [[nodiscard]] const AttentionProblem& sizes() const { return problem_; }
 
-  void run(Context& context, const Operands& operands) const {
+  [[nodiscard]] AttentionProblem at(const Operands& operands) const {
     AttentionProblem problem = problem_;
-    for_each_operand(problem, [&]<class T>(std::size_t index, HeadTensor<T>& tensor) {
+    for_each_input(problem, [&]<class T>(std::size_t index, HeadTensor<T>& tensor) {
       tensor.data = operands.at<T>(index);
     });
-    runner_of(context).run(AttentionJob{tables_, problem});
+    return problem;
   }
 
  private:
   template <class Visit>
-  static void for_each_operand(AttentionProblem& problem, const Visit& visit) {
+  static void for_each_input(AttentionProblem& problem, const Visit& visit) {
     visit(TiledAttention::query, problem.query);
     visit(TiledAttention::key, problem.key);
     visit(TiledAttention::value, problem.value);
     visit(TiledAttention::bias, problem.bias);
+    visit(TiledAttention::kept, problem.kept);
     visit(TiledAttention::first_key, problem.first_key);
     visit(TiledAttention::end_key, problem.end_key);
     visit(TiledAttention::sinks, problem.sinks);
-    visit(TiledAttention::output, problem.output);
   }
 
-  AttentionTables tables_;
   AttentionProblem problem_;
 };
 
+struct TiledAttentionKernel {
+  AttentionTables tables;
+  AttentionOperands inputs;
+  HeadTensor<float> output;
+
+  [[nodiscard]] Workspace workspace() const {
+    return AttentionJob{tables, inputs.sizes()}.workspace();
+  }
+
+  void run(Context& context, const Operands& operands) const {
+    AttentionProblem problem = inputs.at(operands);
+    problem.output = output;
+    problem.output.data = operands.at(TiledAttention::operands);
+    runner_of(context).run(AttentionJob{tables, problem});
+  }
+};
+
 inline std::unique_ptr<Operation> TiledAttention::make_kernel(const KernelSite& site) const {
-  const AttentionTables tables{&attention_kernels(ThisBuild{}, site.cpu.isa),
-                               &panel_kernels<WeightFormat::f32>(ThisBuild{}, site.cpu.isa),
-                               &gemm_kernels(ThisBuild{}, site.cpu.isa)};
-  return operation_from([tables, step = *this](const StepShapes& shapes) {
-    return TiledAttentionKernel{tables, step, shapes};
+  return operation_from([tables = attention_tables(ThisBuild{}, site.cpu.isa),
+                         step = *this](const StepShapes& shapes) {
+    TiledAttentionKernel kernel{tables, {step, shapes.inputs}, {}};
+    set_steps(kernel.output, shapes.outputs[0]);
+    return kernel;
   });
 }
 

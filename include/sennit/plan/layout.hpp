@@ -106,6 +106,7 @@ class LayoutPass final : LayoutSite {
   [[nodiscard]] Id in(std::size_t input) const { return step_->inputs[input]; }
 
   [[nodiscard]] std::size_t inputs() const override { return step_->inputs.size(); }
+  [[nodiscard]] bool has(std::size_t input) const override { return in(input) != no_id; }
   [[nodiscard]] const Extents& shape(std::size_t input) const override {
     return shape_of(in(input));
   }
@@ -144,7 +145,9 @@ class LayoutPass final : LayoutSite {
     if (!fits) step_->inputs[input] = shared_copy(in(input), axes);
   }
 
-  void write(const Dims& axes) override { make_root(step_->outputs[0], axes); }
+  void write_output(std::size_t output, const Dims& axes) override {
+    make_root(step_->outputs[output], axes);
+  }
 
   void write_dense(const Dims& axes) override {
     write(axes);

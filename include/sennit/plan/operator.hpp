@@ -12,6 +12,7 @@ namespace sennit::detail {
 
 class HostCall;
 class Site;
+struct Pattern;
 struct Rewrite;
 
 /// The values that an attribute may have.
@@ -52,6 +53,9 @@ struct Operator {
   /// Optionally says what else is not supported in a node, such as "3 dimensions", or returns "".
   std::string (*objection)(const GraphNode& node) = nullptr;
   const Rewrite* rewrite = nullptr;  ///< A fusion that concerns only this operator's steps.
+  /// The patterns that cannot occur without this operator, or one like it. Naming them here spares
+  /// other programs their kernels.
+  InlineVector<const Pattern*, 4> patterns{};
   /// True if the rule takes 16-bit floats as they are, and gives its outputs their exact types.
   /// Other rules get such inputs as float32, and their float32 outputs count as the first input's
   /// type; see plan/value_slots.hpp.

@@ -19,6 +19,7 @@ class Emitter;
 struct KernelSite;
 class Operation;
 struct Operator;
+struct Pattern;
 struct Rewrite;
 class Site;
 
@@ -26,6 +27,7 @@ class Site;
 struct Library {
   std::vector<const Operator*> operators;
   std::vector<const Rewrite*> rewrites;  ///< The fusions, in the order in which they are tried.
+  std::vector<const Pattern*> patterns;  ///< The patterns, in that order too.
   void (*lower_custom)(Site& site, const CustomOperator& definition);
   std::unique_ptr<Operation> (*make_copy)(const KernelSite& site);
   std::size_t (*cast)(Emitter& emitter, std::size_t slot, DataType to);

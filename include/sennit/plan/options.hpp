@@ -16,7 +16,8 @@ struct Passes {
   bool fold_constants = true;
   bool remove_dead_nodes = true;
   /// Merges scales, biases, residuals and activations into the layer before them. Together with
-  /// `remove_dead_nodes`, it also makes an attention operator one step.
+  /// `remove_dead_nodes`, it also makes one step of attention, a softmax, a normalisation or a
+  /// chain of element-wise functions, however the file spells them.
   bool fuse = true;
   bool views = true;  ///< Transposes, slices, reshapes and concatenates without copying.
   bool reuse_memory = true;

@@ -12,6 +12,7 @@
 #include <sennit/plan/folding.hpp>
 #include <sennit/plan/fused_steps.hpp>
 #include <sennit/plan/graph_lowering.hpp>
+#include <sennit/plan/patterns.hpp>
 #include <sennit/plan/planner.hpp>
 #include <sennit/plan/rewriting.hpp>
 #include <sennit/plan/segment_lowering.hpp>
@@ -60,6 +61,7 @@ class PassPlanner final : public Planner {
         target_(std::move(target)),
         operators_(make_operator_table(library, options, target_.rewriter.get())),
         rewrites_(library.rewrites),
+        patterns_(library.patterns),
         cast_(library.cast),
         cpu_(cpu_settings(library, options)),
         store_(graph),
@@ -136,10 +138,17 @@ class PassPlanner final : public Planner {
     Program& program = lowered.program;
     if (target_.backend) target_.backend->prepare(program);
     if (target_.rewriter) target_.rewriter->rewrite(program);
-    if (passes.fuse && passes.remove_dead_nodes && !target_.backend) use_fused_steps(program);
+    // A GPU runs the decompositions.
+    const bool replaces = passes.fuse && passes.remove_dead_nodes && !target_.backend;
+    if (replaces) use_fused_steps(program, [](const Step& /*step*/) { return true; });
     if (passes.remove_dead_nodes) remove_dead_steps(program);
+    if (replaces) apply_patterns(program, patterns_, Pattern::Phase::before_fusions);
     fold_constants(program, passes.fold_constants);
     if (passes.fuse) apply_rewrites(program, rewrites_);
+    if (replaces) {
+      apply_patterns(program, patterns_, Pattern::Phase::after_fusions);
+      fold_constants(program, passes.fold_constants);
+    }
     if (target_.backend) place(program, stages);
     Plan plan = compile(std::move(program),
                         {cpu_, passes, target_, stage_rule(stages), serves_other_shapes});
@@ -179,6 +188,7 @@ class PassPlanner final : public Planner {
   Target target_;
   OperatorTable operators_;
   std::vector<const Rewrite*> rewrites_;
+  std::vector<const Pattern*> patterns_;
   CastRule cast_;
   CpuSettings cpu_;
   WeightStore store_;

@@ -58,6 +58,8 @@ struct FoldSite {
 class LayoutSite {
  public:
   [[nodiscard]] virtual std::size_t inputs() const = 0;
+  /// Returns false for an optional input that is left out.
+  [[nodiscard]] virtual bool has(std::size_t input) const = 0;
   [[nodiscard]] virtual const Extents& shape(std::size_t input) const = 0;
   [[nodiscard]] virtual const Extents& strides(std::size_t input) const = 0;
   /// Returns whether the input's values are stored with the plan, so that a kernel can pack them.
@@ -72,7 +74,8 @@ class LayoutSite {
   /// Asks for an input in which the last axis of `order` is contiguous and no stride is negative.
   virtual void read_rows(std::size_t input, const Dims& order) = 0;
   /// Gives the output this order of axes. It may get gaps, if it lies inside a concatenation.
-  virtual void write(const Dims& order) = 0;
+  void write(const Dims& order) { write_output(0, order); }
+  virtual void write_output(std::size_t output, const Dims& order) = 0;
   virtual void write_dense(const Dims& order) = 0;
   /// Asks for all inputs and outputs in row-major order, with no gaps.
   virtual void use_row_major() = 0;

@@ -99,6 +99,8 @@ SENNIT_INLINE V flushed_result_of(V x, V y, V alpha, V beta) {
   else if constexpr (F == log) return log_of(x);
   else if constexpr (F == sigmoid) return sigmoid_of(x);
   else if constexpr (F == silu) return silu_of(x);
+  else if constexpr (F == gelu) return quick_gelu_of(x);
+  else if constexpr (F == gelu_tanh) return quick_gelu_tanh_of(x);
   else if constexpr (F == softplus) return softplus_of(x);
   // A product is never fused with an addition, or two kernels of one cell might round differently.
   else if constexpr (F == multiply) return in_register(x * y);

@@ -182,8 +182,8 @@ constexpr FunctionRow find_function_row(Function function) {
     case softsign: return {"softsign", 1, floating};
     case elu: return {"elu", 1, floating | elementary};
     case celu: return {"celu", 1, floating | elementary};
-    case gelu: return {"gelu", 1, floating | device | elementary};
-    case gelu_tanh: return {"gelu_tanh", 1, floating | elementary};
+    case gelu: return {"gelu", 1, floating | device | epilogue | elementary};
+    case gelu_tanh: return {"gelu_tanh", 1, floating | epilogue | elementary};
     case mish: return {"mish", 1, floating | elementary};
     case gate: return {"gate", 2, floating | device};
     case sigmoid_gradient: return {"sigmoid_gradient", 2, floating | device};

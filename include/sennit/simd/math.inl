@@ -124,6 +124,27 @@ SENNIT_INLINE Vec sigmoid_of(Vec x) { return reciprocal(exp_plus(-x, 1)); }
 /// x sigmoid(x). The sigmoid stops falling at -88, so the factor must too.
 SENNIT_INLINE Vec silu_of(Vec x) { return at_least(x, broadcast(-88)) * sigmoid_of(x); }
 
+inline constexpr float gelu_exponent[]{-4.77817628e-4F, 5.42284701e-3F, -0.0367559852F,
+                                       -0.318183329F,   -0.797896862F,  -0.693147181F};
+
+/// GELU as max(x, 0) - |x| P(-|x|), where P is the normal distribution function. The polynomial is
+/// a minimax fit of ln P for the result's absolute error, which stays below 4e-7 min(|x|, 1), apart
+/// from the last rounding. At the bound of 13 it makes P exactly zero.
+SENNIT_INLINE Vec quick_gelu_of(Vec x) {
+  const Vec size = at_most(magnitude(x), broadcast(13));
+  Vec exponent = broadcast(1.65399465e-5F);
+  SENNIT_UNROLL
+  for (const float coefficient : gelu_exponent)
+    exponent = multiply_add(exponent, size, broadcast(coefficient));
+  return multiply_add(-size, bounded_exp_plus(exponent, 0), at_least(x, Vec{}));
+}
+
+/// GELU's form with a tanh, as x sigmoid(2 sqrt(2 / pi) (x + 0.044715 x^3)).
+SENNIT_INLINE Vec quick_gelu_tanh_of(Vec x) {
+  x = at_least(x, broadcast(-11));
+  return x * sigmoid_of(x * multiply_add(x * x, broadcast(0.0713548163F), broadcast(1.59576912F)));
+}
+
 SENNIT_INLINE Vec hard_sigmoid_of(Vec x, Vec slope, Vec offset) {
   return at_most(at_least(multiply_add(x, slope, offset), Vec{}), broadcast(1));
 }

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include <sennit/train/gradients/attention.hpp>
 #include <sennit/train/gradients/elementwise.hpp>
 #include <sennit/train/gradients/indexing.hpp>
 #include <sennit/train/gradients/layers.hpp>
@@ -49,7 +50,7 @@ inline void pass_back(GradientSite& site, const Program& program) {
   }
   if (!apply_rule_of<Reshape, Broadcast, Permute, Slice, Concat, Gather, GatherValues, ScatterRows,
                      Cumulative, Elementwise, Reduce, Windowed, Convolution, MatrixProduct,
-                     GroupedProduct, Recurrence, Prepared>(site))
+                     GroupedProduct, TiledAttention, Recurrence, Prepared>(site))
     refuse_gradient();
 }
 

@@ -56,6 +56,7 @@ class TrainingRewriter final : public Rewriter {
       fail({"the loss is ", to_string(program.slots[loss].type), " of shape ",
             program.slots[loss].shape, ", but must be one float32."});
     }
+    if (!on_device_) fuse_attention(program);
     std::vector<Id> trained;
     trained.reserve(ports_.trained);
     for (std::size_t i = 0; i < ports_.trained; ++i) trained.push_back(ports_.parameter(i));

@@ -84,7 +84,7 @@ struct Epilogue {
 
   template <int Count>
   SENNIT_DEVICE void activate(Floats<Count>& sums) const {
-    static_assert(ActivationRule::functions == 4, "An epilogue's function needs a branch.");
+    static_assert(ActivationRule::functions == 6, "An epilogue's function needs a branch.");
     if (kind == ActivationRule::Kind::silu) {
       SENNIT_DEVICE_UNROLL
       for (float& x : sums.values) x = activated<Function::silu>(x);
@@ -93,6 +93,12 @@ struct Epilogue {
       for (float& x : sums.values)
         x = activated<Function::hard_swish>(x, ActivationRule::swish_slope,
                                             ActivationRule::swish_offset);
+    } else if (kind == ActivationRule::Kind::gelu) {
+      SENNIT_DEVICE_UNROLL
+      for (float& x : sums.values) x = activated<Function::gelu>(x);
+    } else if (kind == ActivationRule::Kind::gelu_tanh) {
+      SENNIT_DEVICE_UNROLL
+      for (float& x : sums.values) x = activated<Function::gelu_tanh>(x);
     } else {
       SENNIT_DEVICE_UNROLL
       for (float& x : sums.values)

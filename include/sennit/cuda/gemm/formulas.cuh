@@ -37,6 +37,13 @@ SENNIT_DEVICE float exp_plus(float x, float offset) {
 SENNIT_DEVICE float sigmoid_of(float x) { return quick_reciprocal(1 + expf(-x)); }
 SENNIT_DEVICE float silu_of(float x) { return x * sigmoid_of(x); }
 
+SENNIT_DEVICE float quick_gelu_of(float x) { return scalar::gelu_of(x); }
+/// The bound makes minus infinity give zero.
+SENNIT_DEVICE float quick_gelu_tanh_of(float x) {
+  x = at_least(x, -11.0F);
+  return x * sigmoid_of(x * (x * x * 0.0713548163F + 1.59576912F));
+}
+
 /// This form drops a NaN, so it serves only hard swish, whose other factor keeps it.
 SENNIT_DEVICE float hard_sigmoid_of(float x, float slope, float offset) {
   return fminf(fmaxf(x * slope + offset, 0), 1);

@@ -139,9 +139,9 @@ inline Activation activation_for(const Map& map) {
   if (map.function == Function::leaky_relu && is_finite(map.alpha)) {
     return Activation::leaky_relu(map.alpha);
   }
-  if (map.function == Function::silu) {
-    return Activation::silu;
-  }
+  if (map.function == Function::silu) return Activation::silu;
+  if (map.function == Function::gelu) return Activation::gelu;
+  if (map.function == Function::gelu_tanh) return Activation::gelu_tanh;
   if (map.function == Function::hard_swish && map.alpha == 1.0F / 6 && map.beta == 0.5F) {
     return Activation::hard_swish;
   }

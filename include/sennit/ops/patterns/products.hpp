@@ -1,0 +1,177 @@
+#pragma once
+
+// Patterns that give matrix products more of their neighbours' work.
+
+#include <algorithm>
+#include <vector>
+
+#include <sennit/ops/fusions/epilogues.hpp>
+#include <sennit/ops/gated_product.hpp>
+#include <sennit/ops/patterns/operands.hpp>
+
+namespace sennit::detail::patterns {
+
+/// Returns whether `id` is a layer's result, at most scaled and shifted by constants, which nothing
+/// else reads.
+inline bool comes_from_layer(const PatternSite& site, Id id) {
+  const Step* step = site.sole_producer(id);
+  for (int maps = 0; maps < 8 && map_of(step) != nullptr && step->inputs.size() == 2; ++maps) {
+    const std::size_t side = site.is_constant(step->inputs[0]) ? 1 : 0;
+    if (!site.is_constant(step->inputs[1 - side])) return false;
+    step = site.sole_producer(step->inputs[side]);
+  }
+  return step != nullptr && step->is<Layer>() && site.rank(id) != 3;
+}
+
+/// Moves the function in `site` before a reshape and a transpose of its input `side`, if an
+/// epilogue could then take it. The other operand gets the opposite views.
+inline Id apply_before_views(PatternSite& site, std::size_t side) {
+  std::vector<Id> inputs = site.step.inputs;
+  const Map function = *map_of(&site.step);
+  Id sums = inputs[side];
+  Shape axes = iota(site.rank(sums));
+  if (const Step* view = site.sole_producer(sums); view != nullptr && view->is<Permute>()) {
+    axes = view->as<Permute>()->axes;
+    sums = view->inputs[0];
+  }
+  const Extents reshaped = site.shape(sums);
+  if (const Step* view = site.sole_producer(sums); view != nullptr && view->is<Reshape>())
+    sums = view->inputs[0];
+  if (sums == inputs[side] || !comes_from_layer(site, sums) ||
+      !may_assume_equal(site.shape(inputs[side]), site.shape(site.out())))
+    return no_id;
+  inputs[side] = sums;
+  const Extents shape = site.shape(sums);
+  if (inputs.size() == 2) {
+    Shape back(axes.size());
+    for (std::size_t i = 0; i < axes.size(); ++i) back[to_size(axes[i])] = static_cast<int64_t>(i);
+    Id& other = inputs[1 - side];
+    const bool is_whole = may_assume_equal(site.shape(other), site.shape(site.out()));
+    const bool is_single = site.size(other) == 1;
+    Extents column(is_single ? 0 : shape.size() - 1, 1);
+    if (!is_single) column[0] = shape[1];
+    if (is_whole ? function.function != Function::add &&
+                       (function.function != Function::multiply || shape.size() != 2)
+                 : !site.is_constant(other))
+      return no_id;
+    if (!is_single) other = site.permute(with_rank(site, other, axes.size()), back);
+    if (!is_whole && !is_single &&
+        !fusions::lies_along_channels(site.program().slots[other], reshaped, shape))
+      return no_id;
+    other = site.reshape(other, is_whole ? shape : column);
+  }
+  const Id result =
+      site.emit(site.step.primitive, inputs, {DataType::float32, shape}, {site.step.flops});
+  return site.permute(site.reshape(result, reshaped), axes);
+}
+
+inline Id apply_at_layer(PatternSite& site) {
+  using enum Function;
+  const Map* map = map_of(&site.step);
+  if (map == nullptr || site.type(site.out()) != DataType::float32 || site.size(site.out()) == 0)
+    return no_id;
+  const Function function = map->function;
+  if (function != add && function != subtract && function != multiply && function != divide &&
+      fusions::activation_for(*map) == Activation::none)
+    return no_id;
+  for (const Id input : site.step.inputs) {
+    if (comes_from_layer(site, input)) return no_id;
+  }
+  // The later of two layers goes first, so that a gate comes to the product without an activation.
+  Id result = no_id;
+  for (std::size_t side = site.step.inputs.size(); side-- > 0 && result == no_id;)
+    result = apply_before_views(site, side);
+  return result;
+}
+
+/// Returns the product of a step, which may be null, if it has stored weights and no residual.
+inline const MatrixProduct* dense_product(const PatternSite& site, const Step* step) {
+  const MatrixProduct* product = step != nullptr ? step->as<MatrixProduct>() : nullptr;
+  const bool fits = product != nullptr && step->inputs.size() == 2 &&
+                    site.program().slots[step->inputs[1]].is_stored() &&
+                    site.rank(step->inputs[1]) == 2;
+  return fits ? product : nullptr;
+}
+
+/// Makes the other factor of a gated unit a part of the product's epilogue.
+inline Id absorb_gate(PatternSite& site) {
+  if (!applies(site, &site.step, Function::multiply)) return no_id;
+  for (std::size_t side = 2; side-- > 0;) {
+    const Step* step = site.sole_producer(site.step.inputs[side]);
+    const MatrixProduct* product = dense_product(site, step);
+    const Extents shape = site.shape(site.out());
+    const Id gate = site.step.inputs[1 - side];
+    if (product == nullptr || !may_assume_equal(site.shape(step->outputs[0]), shape) ||
+        !may_assume_equal(site.shape(gate), shape))
+      continue;
+    Flops flops = step->flops;
+    flops.add(site.step.flops);
+    return Emitter{site.program(), step->origin}.emit(GatedProduct{*product},
+                                                      {step->inputs[0], step->inputs[1], gate},
+                                                      {DataType::float32, shape}, {flops});
+  }
+  return no_id;
+}
+
+/// Returns the step in `site`, and the products soon after it that differ only in their weights.
+inline std::vector<Step> find_siblings(const PatternSite& site, const MatrixProduct& first) {
+  const Id x = site.step.inputs[0];
+  std::vector<Step> siblings{site.step};
+  for (const Step& step : site.next_steps(48)) {
+    const MatrixProduct* product = dense_product(site, &step);
+    if (product != nullptr && product->transposed == first.transposed &&
+        product->activation == first.activation &&
+        site.before_reshapes(step.inputs[0]) == site.before_reshapes(x) &&
+        may_assume_equal(site.shape(step.inputs[0]), site.shape(x)))
+      siblings.push_back(step);
+  }
+  return siblings;
+}
+
+/// Makes one product of those that give queries, keys and values from one input. Each of their
+/// results becomes a slice.
+inline Id join_siblings(PatternSite& site) {
+  const MatrixProduct* first = dense_product(site, &site.step);
+  if (first == nullptr) return no_id;
+  const std::vector<Step> siblings = find_siblings(site, *first);
+  if (siblings.size() < 3) return no_id;
+  MatrixProduct whole{first->transposed, first->format};
+  whole.activation = first->activation;
+  std::vector<Id> weights;
+  Flops flops{0, site.step.flops.count};
+  std::size_t columns = 0;
+  for (const Step& sibling : siblings) {
+    const auto count = to_size(site.extent(sibling.outputs[0], 1).pinned());
+    const auto append = [&](std::vector<float>& all, const std::vector<float>& own, float neutral) {
+      if (all.empty() && own.empty()) return;
+      all.resize(columns, neutral);
+      all.insert(all.end(), own.begin(), own.end());
+      all.resize(columns + count, neutral);
+    };
+    append(whole.scale, sibling.as<Layer>()->scale, 1);
+    append(whole.bias, sibling.as<Layer>()->bias, 0);
+    weights.push_back(sibling.inputs[1]);
+    flops.add(sibling.flops);
+    columns += count;
+  }
+  const Id x = site.step.inputs[0];
+  const Id y = site.emit(whole, {x, site.concat(weights, whole.transposed ? 0 : 1)},
+                         {DataType::float32, {site.extent(x, 0), columns}}, {flops});
+  const Extent own_columns = site.extent(site.out(), 1);
+  Extent start = own_columns;
+  for (std::size_t i = 1; i < siblings.size(); ++i) {
+    const Extent count = site.extent(siblings[i].outputs[0], 1);
+    site.replacements.emplace_back(siblings[i].outputs[0], site.slice(y, 1, start, count));
+    start += count;
+  }
+  return site.slice(y, 1, 0, own_columns);
+}
+
+inline constexpr Pattern epilogue_before_views{"epilogue before views",
+                                               Pattern::Phase::before_fusions, apply_at_layer};
+inline constexpr Pattern gate_into_product{"gate into product", Pattern::Phase::after_fusions,
+                                           absorb_gate};
+inline constexpr Pattern sibling_products{"sibling products", Pattern::Phase::after_fusions,
+                                          join_siblings};
+
+}  // namespace sennit::detail::patterns
