@@ -18,7 +18,7 @@ endif()
 
 set(programs conv_layer stream_lstm)
 if(SENNIT_PRECOMPILE_MODELS)
-  list(APPEND programs run_model)
+  list(APPEND programs run_model embed_text generate)
 endif()
 foreach(program ${programs})
   sennit_add_program(${program} SOURCES ${program}.cpp

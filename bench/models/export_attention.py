@@ -46,9 +46,9 @@ def from_timm(name: str, folder: Path) -> None:
         if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
             module.momentum = 1.0
     with torch.no_grad():
-        # ConvNeXt's blocks start with a factor of 1e-6, which would hide their errors.
+        # Some blocks start with a factor of about zero, which would hide their errors.
         for key, parameter in model.named_parameters():
-            if key.endswith(".gamma"):
+            if key.endswith((".gamma", ".weight")) and parameter.abs().max() < 1e-4:
                 parameter.uniform_(0.2, 1)
         model.train()(torch.randn(4, *shape))
     write(model, torch.randn(1, *shape), folder)

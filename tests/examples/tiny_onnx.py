@@ -27,17 +27,21 @@ def constant(name, shape, values, kind=FLOAT):
     return field(1, *shape) + field(2, kind) + field(8, name) + field(9, data)
 
 
-def port(name, shape=None):
-    """Declares a tensor of floats. A string in `shape` names an open axis."""
-    tensor = field(1, FLOAT)
+def port(name, shape=None, kind=FLOAT):
+    """Declares a tensor. A string in `shape` names an open axis."""
+    tensor = field(1, kind)
     if shape is not None:
         axes = [field(2 if isinstance(extent, str) else 1, extent) for extent in shape]
         tensor += field(2, field(1, *axes))
     return field(1, name) + field(2, field(1, tensor))
 
 
-def node(op, inputs, output, **branches):
-    attributes = [field(1, name) + field(6, body) + field(20, 5) for name, body in branches.items()]
+def node(op, inputs, output, **settings):
+    """Each attribute is a graph, or a whole number of at least zero."""
+    attributes = [
+        field(1, name) + (field(3, one) + field(20, 2) if isinstance(one, int) else field(6, one) + field(20, 5))
+        for name, one in settings.items()
+    ]
     return field(1, *inputs) + field(2, output) + field(4, op) + field(5, *attributes)
 
 

@@ -1,6 +1,7 @@
 # One file, since each would read the importers again.
 set(sources
-  attention_operators_test.cpp attention_test.cpp branches_test.cpp caffe_test.cpp
+  attention_layer_test.cpp attention_operators_test.cpp attention_patterns_test.cpp
+  attention_test.cpp branches_test.cpp caffe_test.cpp chains_test.cpp patterns_test.cpp
   control_flow_test.cpp custom_test.cpp data_shapes_test.cpp definitions_test.cpp
   every_operator_test.cpp exactness_test.cpp executor_test.cpp fusions_test.cpp import_test.cpp
   indexing_test.cpp interface_test.cpp maps_test.cpp model_files_test.cpp model_test.cpp
@@ -51,6 +52,11 @@ if(SENNIT_PYTHON AND TARGET run_model AND NOT CMAKE_CROSSCOMPILING)
   add_test(NAME emit_operators
            COMMAND ${SENNIT_PYTHON} -B ${PROJECT_SOURCE_DIR}/tests/examples/emit_operators.py
                    $<TARGET_FILE:run_model> ${CMAKE_CXX_COMPILER})
+endif()
+if(SENNIT_PYTHON AND TARGET generate AND NOT CMAKE_CROSSCOMPILING)
+  add_test(NAME text_models
+           COMMAND ${SENNIT_PYTHON} -B ${PROJECT_SOURCE_DIR}/tests/examples/text_models.py
+                   $<TARGET_FILE:embed_text> $<TARGET_FILE:generate>)
 endif()
 if(SENNIT_PYTHON AND TARGET stream_model)
   foreach(part stand_in trained)

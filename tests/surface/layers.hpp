@@ -1,5 +1,6 @@
 #pragma once
 
+#include <sennit/attention.hpp>
 #include <sennit/conv.hpp>
 #include <sennit/dense.hpp>
 #include <sennit/rnn.hpp>
@@ -59,6 +60,24 @@ inline void dense(Context& context, Floats in, std::span<float> out, View<float,
   layer.run(context, view, view, view);
   are<int64_t>(layer.weight_bytes(), layer.workspace_bytes(2),
                Dense<i8>{layer.shape(), in}.weight_bytes());
+  are<Isa>(layer.isa());
+}
+
+inline void attention(Context& context, View<float, 4> view) {
+  const Attention layer{AttentionShape{.batch = 1,
+                                       .heads = 1,
+                                       .key_heads = 1,
+                                       .queries = 1,
+                                       .keys = 1,
+                                       .width = 1,
+                                       .value_width = 1},
+                        AttentionOptions{.scale = 1, .causal = true, .isa = Isa::avx2}};
+  const AttentionTensors<const float> inputs{
+      .query = view, .key = view, .value = view, .bias = view};
+  context.reserve(layer);
+  layer.run(context, inputs, view);
+  layer.backward(context, inputs, view, {view, view, view});
+  are<int64_t>(layer.workspace_bytes(2));
   are<Isa>(layer.isa());
 }
 

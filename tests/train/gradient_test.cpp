@@ -63,6 +63,24 @@ TEST_CASE("so do those of the operators of transformers", "[train]") {
               n("Add", {mask, n.parameter({3, 3})})},
              {{"is_causal", 1}, {"softcap", 2.0}});
   });
+  add_case(all, "Attention in one step, with grouped heads and a trained bias", [](Net& n) {
+    return n("Attention",
+             {n.parameter({2, 4, 3, 2}), n.parameter({2, 2, 3, 2}), n.parameter({2, 2, 3, 5}),
+              n.parameter({3, 3})},
+             {{"is_causal", 1}});
+  });
+  add_case(all, "attention as it is exported, with a fill and a trained bias", [](Net& n) {
+    const auto heads = [&](const Shape& axes) {
+      return n("Transpose", {n.parameter({2, 4, 3, 2})}, {{"perm", axes}});
+    };
+    const Value scores =
+        n("MatMul", {n("Mul", {heads({0, 2, 1, 3}), n.scalar(0.7F)}), heads({0, 2, 3, 1})});
+    const Value seen =
+        n("Less", {n.graph.constant(random_tensor({4, 4}, n.random)), n.scalar(0.3F)});
+    const Value filled =
+        n("Where", {seen, n("Add", {scores, n.parameter({3, 1, 4})}), n.scalar(-2)});
+    return n("MatMul", {n("Softmax", {filled}), heads({0, 2, 1, 3})});
+  });
   for (const int interleaved : {0, 1}) {
     add_case(all, "RotaryEmbedding", [&](Net& n) {
       return n("RotaryEmbedding",
@@ -83,6 +101,17 @@ TEST_CASE("so do those of the operators of transformers", "[train]") {
     CAPTURE(name);
     require_differences(net, 0x1p-7F, 3e-3);
   }
+}
+
+TEST_CASE("training takes attention whose scores no tensor could hold", "[train]") {
+  // Each query sees only its own key, so the output is the values, and only they have a gradient.
+  Net net;
+  const Value x = net.parameter({1, 1, 47'000, 2});
+  net.finish({net("Attention", {x, x, x}, {{"is_causal", 1}, {"left_window_size", 0}})});
+  Net plain;
+  plain.finish({plain("Identity", {plain.parameter({1, 1, 47'000, 2})})});
+  Context context;
+  require_near(net.gradients(context), plain.gradients(context), model_tolerance);
 }
 
 // These are linear in each parameter, so a long step is exact, and the tolerance can be a model's.

@@ -38,7 +38,10 @@ class DenseJob final : public Job {
         operands_(operands),
         rows_(operands.input.shape()[0]),
         tiling_(layout, rows_, rows_ * layout.depth),
-        blocks_(tiling_.blocks(rows_)) {}
+        blocks_(tiling_.blocks(rows_)),
+        // Stores do not wait for memory, but a residual's loads do. This gains up to 30% (Zen 5).
+        has_far_residual_(operands.residual && rows_ * layout.columns * int64_t{sizeof(float)} >
+                                                   caches().l2_bytes / 4) {}
 
   [[nodiscard]] int64_t tiles(int64_t /*phase*/) const override { return tiling_.tiles(blocks_); }
 
@@ -65,6 +68,7 @@ class DenseJob final : public Job {
     RowOffsets offsets;  // NOLINT(*-member-init): written before it is read
     Product product = locate_rows(rows, operands_, offsets);
     product.upcoming = tiling_.upcoming(tile, product);
+    product.c_is_far = has_far_residual_;
     multiply_strips(layout_, packed_.weights.data(), packed_.bias.data(), tile.strips,
                     {.length = layout_.depth}, product, 0);
   }
@@ -77,6 +81,7 @@ class DenseJob final : public Job {
   int64_t rows_;
   ProductTiling tiling_;
   int64_t blocks_;
+  bool has_far_residual_;
 };
 
 }  // namespace sennit::detail

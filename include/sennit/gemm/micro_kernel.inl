@@ -88,11 +88,28 @@ SENNIT_INLINE void add_uniform_block(typename Format::Sum (&sums)[Height][Vector
   }
 }
 
+/// `finish_tile` for whole vectors with no addend. The function's constants stay in registers.
+template <Function F>
+SENNIT_INLINE void activate_tile(const float* sums, int64_t width, const Rows<float> c,
+                                 Range rows) {
+  for (int64_t r = rows.begin; r < rows.end; ++r, sums += spill_step) {
+    float* to = c.base + c.offsets[r];
+    for (int64_t i = 0; i < width; i += lanes) store(to + i, activated<F>(load(sums + i)));
+  }
+}
+
 /// Runs the epilogue of a tile `width` wide that has been spilled to `sums`.
 [[gnu::noinline]] inline void finish_tile(const float* sums, int64_t width, const Product& product,
                                           Range rows, int64_t column) {
   const int64_t count = product.columns - column < width ? product.columns - column : width;
   const ActivationRule activation = product.activation;  // a copy, which the stores cannot alias
+  if (has_every_kernel && count == width && product.addend.base == nullptr) {
+    const Rows<float> c{product.c.base + column, product.c.offsets};
+    if (activation.kind == ActivationRule::Kind::gelu)
+      return activate_tile<Function::gelu>(sums, width, c, rows);
+    if (activation.kind == ActivationRule::Kind::silu)
+      return activate_tile<Function::silu>(sums, width, c, rows);
+  }
   for (int64_t r = rows.begin; r < rows.end; ++r, sums += spill_step) {
     const float* addend = product.addend.base;
     if (addend != nullptr) addend += product.addend.offsets[r] + column;
@@ -185,6 +202,17 @@ SENNIT_INLINE void scale_sums(const IntVec (&sums)[Height][Vectors], const Word*
   }
 }
 
+/// Starts to fetch a tile's part of C and of the addend.
+[[gnu::noinline]] inline void prefetch_tile(const Product& product, Range rows, Range columns) {
+  const bool has_addend = product.addend.base != nullptr && product.addend.base != product.c.base;
+  const int64_t width = columns.end - columns.begin;
+  for (int64_t r = rows.begin; r < rows.end; ++r) {
+    prefetch_floats(product.c.base, product.c.offsets[r] + columns.begin, width);
+    if (has_addend)
+      prefetch_floats(product.addend.base, product.addend.offsets[r] + columns.begin, width);
+  }
+}
+
 /// Computes every tile of `grid`. Tiles are `Vectors` wide and `Height` high, or in fitted panels
 /// at most that high. A uniform panel may be two tiles wide, and tiles of more than two rows take
 /// only one such panel.
@@ -210,6 +238,8 @@ void multiply_tiles(const Product& product, const TileGrid& grid, PrefetchWalk& 
     for (int r = 0; r < Height; ++r) a[r] = opaque(product.a.base + offsets[r < height ? r : 0]);
     int64_t column = grid.columns.begin;
     do {
+      // C and the addend have the main loop's time to arrive.
+      if (product.c_is_far) prefetch_tile(product, {row, row + height}, {column, column + width});
       const int64_t within = uniform && width < uniform_panel_columns ? column & width : 0;
       const Word* panel = product.b + (column - within) * product.b_step + within;
       const float* bias = product.bias != nullptr ? product.bias + column : no_bias;
@@ -222,12 +252,6 @@ void multiply_tiles(const Product& product, const TileGrid& grid, PrefetchWalk& 
         for (int r = 0; r < Height; ++r) sums[r][v] = first;
       }
       if constexpr (uniform) {
-        // C has the main loop's time to arrive.
-        for (int r = 0; product.c_is_far && r < Height; ++r) {
-          SENNIT_UNROLL
-          for (int64_t i = 0; i < width; i += 16)
-            prefetch(product.c.base, product.c.offsets[row + r] + column + i);
-        }
         add_uniform_block<Format>(sums, a, panel, product, walk);
       } else {
         for (const Run* run = product.runs; run != product.runs_end; ++run)

@@ -69,6 +69,7 @@ inline void multiply_strip(const PackedLayout& layout, const Word* b, const RunG
         if (depth >= block.end) {
           close_block();
           product.upcoming.words = 0;
+          product.c_is_far = false;
           product.bias = nullptr;
           product.addend = {product.c.base, product.c.offsets};
           open_block(depth);

@@ -62,7 +62,7 @@ struct Product {
   ActivationRule activation{};
 
   Upcoming upcoming{};
-  bool c_is_far = false;  ///< A hint that C is unlikely to be in the cache.
+  bool c_is_far = false;  ///< A hint that C and the addend are unlikely to be in the cache.
 };
 
 /// A copy of a matrix in groups of columns, `[group][step of depth][column]`: the panels of B, or

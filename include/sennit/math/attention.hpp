@@ -50,7 +50,6 @@ class AttentionJob final : public Job {
             band_rows_ > tall_band_rows
                 ? 1
                 : std::max<int64_t>(std::min(enough_tiles / (matrices_ * bands_), blocks_ / 2), 1)),
-        key_layout_(*tables.uniform, problem.width, block_keys_),
         is_cached_(matrices_ * (rows_ + problem.keys) <= block_floats / key_floats_),
         // The weights add up to at most 1, so a sum overflows only where the result does.
         weight_scale_(1 / static_cast<float>(std::bit_ceil(to_size(problem.keys)))) {}
@@ -86,11 +85,10 @@ class AttentionJob final : public Job {
       std::fill_n(scratch.magnitudes, blocks_, BlockMagnitudes{});
       std::fill_n(scratch.is_packed, blocks_, false);
     }
-    start(tile, index % parts_ == 0, scratch.queries);
+    start(tile, index % parts_ == 0);
     QueryMasks masks{*tables_.rows,
                      problem_,
                      tile.queries({0, tile.rows}),
-                     scratch.queries,
                      {tile.matrix, block_keys_, {scratch.magnitudes, to_size(blocks_)}}};
     // For few rows, checking a block's numbers takes about as long as using them.
     const bool has_many_rows = rows_ > most_unpacked_rows;
@@ -133,7 +131,6 @@ class AttentionJob final : public Job {
 
   struct Scratch {
     RunningSoftmax state;
-    float* queries;  ///< The band's queries, times the scale.
     float* scores;
     /// The kept blocks, and room for one more. Each has its keys and then its values.
     Word* packed;
@@ -193,12 +190,9 @@ class AttentionJob final : public Job {
   }
 
   [[nodiscard]] Scratch carve(Carver& memory) const {
-    return {carve_state(memory, most_band_rows),
-            memory.take(std::min(rows_, most_band_rows) * problem_.width),
-            memory.take(most_strip_rows * score_step),
+    return {carve_state(memory, most_band_rows), memory.take(most_strip_rows * score_step),
             memory.take<Word>(std::min(kept_blocks_ + 1, blocks_) * block_words()),
-            memory.take<BlockMagnitudes>(blocks_),
-            memory.take<bool>(blocks_)};
+            memory.take<BlockMagnitudes>(blocks_), memory.take<bool>(blocks_)};
   }
 
   [[nodiscard]] int64_t part_bytes() const {
@@ -235,12 +229,10 @@ class AttentionJob final : public Job {
   /// Starts to fetch the rows `ahead` of `row`. The hardware does not foresee rows that lie apart.
   void prefetch_rows(const float* row, int64_t step, int64_t width, Range ahead) const {
     if (is_cached_ || step <= width) return;
-    for (int64_t r = ahead.begin; r < ahead.end; ++r) {
-      for (int64_t i = 0; i < width; i += 16) prefetch(row, r * step + i);
-    }
+    for (int64_t r = ahead.begin; r < ahead.end; ++r) prefetch_floats(row, r * step, width);
   }
 
-  void start(const Tile& tile, bool takes_sinks, float* queries) const {
+  void start(const Tile& tile, bool takes_sinks) const {
     const AttentionProblem& p = problem_;
     const int64_t lanes = tables_.fitted->lanes;
     std::fill_n(tile.state.totals, tile.rows * lanes, 0.0F);
@@ -251,9 +243,7 @@ class AttentionJob final : public Job {
         row.top = *p.sinks.at(item, head, token);
         tile.state.totals[r * lanes] = weight_of(row.top, row.top) * weight_scale_;
       }
-      const float* query = p.query.at(item, head, token);
-      prefetch_rows(query, p.query.token_step, p.width, {8, 9});
-      tables_.rows->scale_row(query, p.scale, p.width, queries + r * p.width);
+      prefetch_rows(row.values, p.query.token_step, p.width, {0, 1});
     });
   }
 
@@ -263,7 +253,7 @@ class AttentionJob final : public Job {
                                tile.state.totals + rows.begin * tables_.fitted->lanes,
                                tile.state.sums + rows.begin * sum_step_};
     tables_.rows->weigh({scores, score_step, rows.size(), keys, state, sum_step_, opens,
-                         problem_.softcap, weight_scale_});
+                         problem_.scale, problem_.softcap, weight_scale_});
   }
 
   void add_block(const Tile& tile, const Block& block, const Scratch& scratch) const {
@@ -293,7 +283,7 @@ class AttentionJob final : public Job {
     TokenRows value = problem_.values_of(tile.matrix, keys);
     for (int64_t r = 0; r < tile.rows; ++r) {
       key.are_far = r == 0 && !is_cached_;
-      tables_.rows->score_in_place(scratch.queries + r * key.width, key,
+      tables_.rows->score_in_place(tile.state.queries[r].values, key,
                                    scratch.scores + r * score_step);
     }
     weigh(tile, {0, tile.rows}, keys, scratch.scores, false);
@@ -304,14 +294,20 @@ class AttentionJob final : public Job {
     }
   }
 
-  /// Packs keys as the columns of uniform panels.
+  /// Returns the columns of the last panel of `count` packed keys, if it is narrower than the
+  /// others.
+  [[nodiscard]] int64_t narrow_columns(int64_t count) const {
+    return round_up(count, tables_.uniform->lanes) % tables_.uniform->panel_columns;
+  }
+
+  /// Packs keys as the columns of uniform panels, and perhaps of a last, fitted one.
   void stage_keys(const TokenRows& key, Word* words) const {
-    constexpr int64_t at_once = 16;  // No panel is narrower.
-    for (int64_t first = 0; first < key.count; first += at_once) {
-      const float* from = key.first + first * key.step;
-      prefetch_rows(from, key.step, key.width, {at_once, 2 * at_once});
-      stage_columns(key_layout_, first, from, key.step, std::min(at_once, key.count - first),
-                    words);
+    const int64_t usual = tables_.uniform->panel_columns;
+    for (int64_t first = 0; first < key.count; first += usual) {
+      const int64_t count = std::min(usual, key.count - first);
+      tables_.rows->transpose({key.first + first * key.step, key.step, count, key.width},
+                              as_floats(words + first * key.width),
+                              round_up(count, tables_.uniform->lanes));
     }
   }
 
@@ -338,18 +334,31 @@ class AttentionJob final : public Job {
     StripOffsets offsets;  // NOLINT(*-member-init): written before it is read
     auto& [query_rows, score_rows, sum_rows] = offsets;
     for (int64_t r = 0; r < rows.size(); ++r) {
-      query_rows[to_size(r)] = (rows.begin + r) * width;
+      query_rows[to_size(r)] = tile.state.queries[rows.begin + r].values - problem_.query.data;
       score_rows[to_size(r)] = r * score_step;
       sum_rows[to_size(r)] = (rows.begin + r) * sum_step_;
     }
-    tables_.uniform->multiply({.rows = rows.size(),
-                               .columns = round_up(keys.size(), tables_.rows->tile_columns),
-                               .a = {as_words(scratch.queries), query_rows.data()},
-                               .b = packed.keys + skipped * width,
-                               .b_depth = width,
-                               .b_step = width,
-                               .c = {scratch.scores, score_rows.data()},
-                               .upcoming = {packed.values}});
+    const int64_t narrow = narrow_columns(packed.range.size());
+    const int64_t uniform =
+        round_up(packed.range.size(), tables_.uniform->lanes) - narrow - skipped;
+    Product scores{.rows = rows.size(),
+                   .columns = std::min(round_up(keys.size(), tables_.rows->tile_columns), uniform),
+                   .a = {as_words(problem_.query.data), query_rows.data()},
+                   .b = packed.keys + skipped * width,
+                   .b_depth = width,
+                   .b_step = width,
+                   .c = {scratch.scores, score_rows.data()},
+                   .upcoming = {packed.values}};
+    if (uniform > 0) tables_.uniform->multiply(scores);
+    if (keys.size() > uniform) {
+      const Run whole{0, 0, static_cast<std::int32_t>(width)};
+      scores.runs = &whole;
+      scores.runs_end = &whole + 1;
+      scores.columns = narrow;
+      scores.b += uniform * width;
+      scores.c.base += uniform;
+      tables_.fitted->multiply(scores);
+    }
     weigh(tile, rows, keys, scratch.scores, block.opens);
     const Run run{0, static_cast<std::int32_t>(skipped), static_cast<std::int32_t>(keys.size())};
     tables_.fitted->multiply({.rows = rows.size(),
@@ -435,8 +444,7 @@ class AttentionJob final : public Job {
   int64_t kept_blocks_;
   int64_t band_rows_;
   int64_t bands_;
-  int64_t parts_;  ///< The number of parts that the keys are cut into.
-  PackedLayout key_layout_;
+  int64_t parts_;   ///< The number of parts that the keys are cut into.
   bool is_cached_;  ///< True if all operands together are no larger than a block, and so fit in L2.
   float weight_scale_;
 };

@@ -82,7 +82,6 @@ class AttentionGradientJob final : public Job {
 
   struct Scratch {
     RunningSoftmax state;
-    float* queries;  ///< The band's queries, times the scale.
     float* weights;
     float* gradients;
     std::byte* products;
@@ -91,7 +90,6 @@ class AttentionGradientJob final : public Job {
   [[nodiscard]] Scratch carve(Carver& memory) const {
     const int64_t rows = std::min(problem_.queries, band_rows);
     return {{memory.take<QueryRow>(rows), memory.take(rows * tables_.uniform->lanes), nullptr},
-            memory.take(rows * problem_.width),
             memory.take(rows * score_step_),
             memory.take(rows * score_step_),
             memory.take<std::byte>(GeneralProductJob::most_worker_bytes(*tables_.uniform))};
@@ -112,8 +110,6 @@ class AttentionGradientJob final : public Job {
       const QueryRow row = p.query_row(band.item, band.head, token);
       scratch.state.queries[r] = row;
       keys = {std::min(keys.begin, row.bounds.begin), std::max(keys.end, row.bounds.end)};
-      tables_.rows->scale_row(p.query.at(band.item, band.head, token), p.scale, p.width,
-                              scratch.queries + r * p.width);
     }
     return {keys.begin, std::max(keys.end, keys.begin + 1)};
   }
@@ -121,7 +117,8 @@ class AttentionGradientJob final : public Job {
   /// Turns the band's scores into weights, and the weights' gradients into dS.
   void differentiate_softmax(const Band& band, Range keys, const Scratch& scratch) const {
     const int64_t rows = band.queries.size();
-    tables_.rows->weigh({scratch.weights, score_step_, rows, keys, scratch.state, 0, true, 0, 1});
+    tables_.rows->weigh(
+        {scratch.weights, score_step_, rows, keys, scratch.state, 0, true, problem_.scale, 0, 1});
     for (int64_t r = 0; r < rows; ++r) {
       float* bias = nullptr;
       if (gradients_.bias.data != nullptr) {
@@ -164,9 +161,8 @@ class AttentionGradientJob final : public Job {
     const Matrices<const float> d_output = of_queries(gradients_.output);
     const Matrices<float> d_key = of_keys(gradients_.key);
     const Matrices<float> d_value = of_keys(gradients_.value);
-    multiply(
-        {1, rows, p.width, count, {scratch.queries, 0, p.width}, turned(of_keys(p.key)), weights},
-        scratch);
+    multiply({1, rows, p.width, count, of_queries(p.query), turned(of_keys(p.key)), weights},
+             scratch);
     multiply({1, rows, p.value_width, count, d_output, turned(of_keys(p.value)), scores}, scratch);
     differentiate_softmax(band, keys, scratch);
     multiply(

@@ -3,6 +3,7 @@
 // Finds the keys that a mask hides, and whether leaving them out of attention changes nothing.
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <span>
 
@@ -36,10 +37,10 @@ class QueryMasks {
     std::span<BlockMagnitudes> blocks;
   };
 
-  /// `queries` are the rows' values times the scale, with no gaps.
+  /// The rows are ordered by token, and then by head.
   QueryMasks(const AttentionKernels& kernels, const AttentionProblem& problem,
-             std::span<QueryRow> rows, const float* queries, const Keys& keys)
-      : kernels_(kernels), problem_(problem), rows_(rows), queries_(queries), keys_(keys) {}
+             std::span<QueryRow> rows, const Keys& keys)
+      : kernels_(kernels), problem_(problem), rows_(rows), keys_(keys) {}
 
   /// Lets a finite mask, such as -10,000 or the lowest float, hide keys too. A key's weight is
   /// exactly zero if its bias lies further below the row's largest than any two scores lie apart,
@@ -99,10 +100,16 @@ class QueryMasks {
     return {block * keys_.block_keys, std::min((block + 1) * keys_.block_keys, problem_.keys)};
   }
 
+  /// Returns the queries' largest magnitude, times the scale if that is above 1.
   float largest_query() {
-    if (largest_query_ < 0)
-      largest_query_ =
-          kernels_.largest_magnitude({queries_, 0, 1, std::ssize(rows_) * problem_.width});
+    if (largest_query_ >= 0) return largest_query_;
+    const AttentionProblem& p = problem_;
+    for (int64_t r = 0; r < std::min(p.group, std::ssize(rows_)); ++r) {
+      const TokenRows head{rows_[to_size(r)].values, p.query.token_step,
+                           ceil_div(std::ssize(rows_) - r, p.group), p.width};
+      largest_query_ = std::max(largest_query_, kernels_.largest_magnitude(head));
+    }
+    largest_query_ *= std::max(std::abs(p.scale), 1.0F);
     return largest_query_;
   }
 
@@ -114,18 +121,22 @@ class QueryMasks {
 
   /// Returns a bound on the magnitude of all scores.
   float largest_score() {
+    if (largest_score_ >= 0) return largest_score_;
     float key = 0;
     for (int64_t block = 0; block < std::ssize(keys_.blocks); ++block)
       key = std::max(key, largest_key(block));
-    return 1.01F * static_cast<float>(problem_.width) * largest_query() * key;
+    const float factor =
+        static_cast<float>(problem_.width) * std::min(std::abs(problem_.scale), 1.0F);
+    largest_score_ = 1.01F * factor * largest_query() * key;
+    return largest_score_;
   }
 
   const AttentionKernels& kernels_;
   const AttentionProblem& problem_;
   std::span<QueryRow> rows_;
-  const float* queries_;
   Keys keys_;
   float largest_query_ = -1;
+  float largest_score_ = -1;
 };
 
 }  // namespace sennit::detail

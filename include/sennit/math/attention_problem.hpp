@@ -67,7 +67,8 @@ struct AttentionProblem {
       if (bounds.data == nullptr) return otherwise;
       return std::clamp<int64_t>(*bounds.at(item, head, token), 0, keys);
     };
-    return {.bias = bias.data != nullptr ? bias.at(item, head, token) : nullptr,
+    return {.values = query.at(item, head, token),
+            .bias = bias.data != nullptr ? bias.at(item, head, token) : nullptr,
             .kept = kept.data != nullptr ? kept.at(item, head, token) : nullptr,
             .bounds = {bound(first_key, 0), bound(end_key, keys)},
             .seen = {},

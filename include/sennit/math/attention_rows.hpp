@@ -19,6 +19,7 @@ inline constexpr float hidden_logit = -std::numeric_limits<float>::infinity();
 
 /// One query of one head, while it goes through the blocks of keys.
 struct QueryRow {
+  const float* values;
   const float* bias;  ///< A value for each key, or null.
   const float* kept;  ///< Null, or for each key 0 if its score counts as zero.
   Range bounds;       ///< The bias is lowered by infinity for all keys outside these.
@@ -37,7 +38,8 @@ struct RunningSoftmax {
   float* sums;
 };
 
-/// The scores of some queries for some keys. Rows of scores and sums are padded to whole vectors.
+/// The products of some queries with some keys. Rows of scores and sums are padded to whole
+/// vectors.
 struct ScoreBlock {
   float* scores;
   int64_t score_step;
@@ -45,7 +47,8 @@ struct ScoreBlock {
   Range keys;
   RunningSoftmax state;
   int64_t sum_step;
-  bool opens;  ///< True if these are the first logits, so that there are no totals or sums yet.
+  bool opens;   ///< True if these are the first logits, so that there are no totals or sums yet.
+  float scale;  ///< The factor that makes scores of the products.
   float softcap;
   float weight_scale;  ///< A factor for all weights.
 };
@@ -84,8 +87,9 @@ struct AttentionKernels {
   float (*largest_magnitude)(const TokenRows& rows);
   /// Returns the largest of `count` values, and may overlook a NaN.
   float (*largest_value)(const float* values, int64_t count);
-  /// Writes `factor * from`, which is `count` values.
-  void (*scale_row)(const float* from, float factor, int64_t count, float* to);
+  /// Writes the rows as columns of `to`, whose rows are `to_step` apart. Columns are written in
+  /// whole vectors.
+  void (*transpose)(const TokenRows& rows, float* to, int64_t to_step);
   /// Writes `count` of one query's sums, divided by its total. Returns false if that total is zero
   /// or NaN.
   bool (*divide_row)(const float* sums, const float* totals, int64_t count, float* to);

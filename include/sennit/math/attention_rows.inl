@@ -47,15 +47,18 @@ inline Range seen_keys(const QueryRow& given, Range keys) {
   return {first, last + keys_per_look < keys.end ? last + keys_per_look : keys.end};
 }
 
-/// Turns one query's scores into logits, and sets the padding to minus infinity. Masks are added
+/// Turns one query's products into logits, and sets the padding to minus infinity. Masks are added
 /// and not selected, so a hidden NaN stays.
-SENNIT_INLINE void make_logits(float* row, const QueryRow& query, Range keys, float softcap) {
+[[gnu::noinline]] inline void make_logits(float* row, const QueryRow& query,
+                                          const ScoreBlock& block) {
+  const Range keys = block.keys;
   const int64_t count = keys.end - keys.begin;
   const int64_t whole = count & -lanes;
-  if (softcap > 0) {
-    const float inverse = 1 / softcap;
-    for (int64_t i = 0; i < count; i += lanes)
-      store(row + i, tanh_of(load(row + i) * inverse) * softcap);
+  const float scale = block.scale;
+  const float softcap = block.softcap;
+  for (int64_t i = 0; i < count; i += lanes) {
+    const Vec scores = load(row + i) * scale;
+    store(row + i, softcap > 0 ? tanh_of(scores * (1 / softcap)) * softcap : scores);
   }
   for (int64_t i = 0; query.kept != nullptr && i < count; i += lanes)
     store(row + i,
@@ -76,15 +79,41 @@ SENNIT_INLINE void make_logits(float* row, const QueryRow& query, Range keys, fl
     store(row + whole, lanes_below(count - whole) ? load(row + whole) : broadcast(hidden_logit));
 }
 
-SENNIT_INLINE float largest_logit(const float* row, int64_t count, float top) {
-  Vec tops[4]{broadcast(top), broadcast(top), broadcast(top), broadcast(top)};
+/// `make_logits` for a query with at most a bias, in one pass. Returns the largest logit.
+template <bool HasBias>
+SENNIT_INLINE float make_plain_logits(float* row, const float* bias, int64_t count, Vec scale) {
+  Vec tops[2]{broadcast(hidden_logit), broadcast(hidden_logit)};
   int64_t i = 0;
-  for (; i + 4 * lanes <= count; i += 4 * lanes) {
+  for (; i + 2 * lanes <= count; i += 2 * lanes) {
     SENNIT_UNROLL
-    for (int v = 0; v < 4; ++v) tops[v] = at_least(tops[v], load(row + i + v * lanes));
+    for (int64_t v = 0; v < 2; ++v) {
+      Vec logits = in_register(load(row + i + v * lanes) * scale);
+      if constexpr (HasBias) logits += load(bias + i + v * lanes);
+      store(row + i + v * lanes, logits);
+      tops[v] = at_least(tops[v], logits);
+    }
   }
-  for (; i < count; i += lanes) tops[0] = at_least(tops[0], load(row + i));
-  return largest_lane(at_least(at_least(tops[0], tops[1]), at_least(tops[2], tops[3])));
+  for (; i < count; i += lanes) {
+    Vec logits = in_register(load(row + i) * scale);
+    if constexpr (HasBias) logits += load_next(bias + i, count - i);
+    logits = lanes_below(count - i) ? logits : broadcast(hidden_logit);
+    store(row + i, logits);
+    tops[0] = at_least(tops[0], logits);
+  }
+  return largest_lane(at_least(tops[0], tops[1]));
+}
+
+/// Makes one query's logits, and returns the largest. It may overlook a NaN.
+SENNIT_INLINE float top_of_logits(float* row, const QueryRow& query, const ScoreBlock& block) {
+  const int64_t count = block.keys.end - block.keys.begin;
+  if (block.softcap > 0 || query.kept != nullptr || query.bounds.begin > block.keys.begin ||
+      query.bounds.end < block.keys.end) {
+    make_logits(row, query, block);
+    return largest_of(row, count);
+  }
+  const Vec scale = broadcast(block.scale);
+  if (query.bias == nullptr) return make_plain_logits<false>(row, nullptr, count, scale);
+  return make_plain_logits<true>(row, query.bias + block.keys.begin, count, scale);
 }
 
 /// Returns exp(logit - top) for `logit <= top`. At the bound of -88 that is exactly zero. While
@@ -109,9 +138,9 @@ inline void weigh(const ScoreBlock& given) {
   for (int64_t r = 0; r < block.rows; ++r) {
     float* row = block.scores + r * block.score_step;
     QueryRow& query = block.state.queries[r];
-    make_logits(row, query, block.keys, block.softcap);
     const float earlier = query.top;
-    query.top = largest_logit(row, count, earlier);
+    const float top = top_of_logits(row, query, given);
+    query.top = top > earlier ? top : earlier;
     if (block.opens) continue;
     const Vec factor = weight_of(broadcast(earlier), shift_for(query.top));
     float* total = block.state.totals + r * lanes;
@@ -152,14 +181,45 @@ inline float largest_magnitude(const TokenRows& given) {
 
 inline float largest_value(const float* values, int64_t count) { return largest_of(values, count); }
 
-SENNIT_INLINE void store_scaled(const float* from, Vec factor, int64_t count, float* to) {
-  int64_t i = 0;
-  for (; i + lanes <= count; i += lanes) store(to + i, load(from + i) * factor);
-  if (i < count) store_first(to + i, load_next(from + i, count - i) * factor, count - i);
+/// Transposes a square of `lanes` vectors, by exchanging ever larger blocks across its diagonal.
+SENNIT_INLINE void transpose_square(Vec (&square)[lanes]) {
+  SENNIT_UNROLL
+  for (int bit = 0; bit < lane_bits; ++bit) {
+    const IntVec is_upper = (own_numbers() & in_all_lanes(1 << bit)) != IntVec{};
+    SENNIT_UNROLL
+    for (int i = 0; i < lanes; ++i) {
+      if ((i & (1 << bit)) != 0) continue;
+      Vec& low = square[i];
+      Vec& high = square[i + (1 << bit)];
+      const Vec crossing = exchanged(is_upper ? low : high, bit);
+      low = is_upper ? crossing : low;
+      high = is_upper ? high : crossing;
+    }
+  }
 }
 
-inline void scale_row(const float* from, float factor, int64_t count, float* to) {
-  store_scaled(from, broadcast(factor), count, to);
+inline void transpose_rows(const TokenRows& given, float* to, int64_t to_step) {
+  const TokenRows rows = given;
+  for (int64_t first = 0; first < rows.count; first += lanes) {
+    const int64_t last = rows.count - 1 - first;
+    for (int64_t column = 0; column < rows.width; column += lanes) {
+      const int64_t left = rows.width - column < lanes ? rows.width - column : lanes;
+      const float* from = rows.first + first * rows.step + column;
+      Vec square[lanes];
+      SENNIT_UNROLL
+      for (int64_t r = 0; r < lanes; ++r) {
+        square[r] = load_next(from, left);
+        prefetch(from, lanes * rows.step);
+        from = opaque(r < last ? from + rows.step : from);
+      }
+      transpose_square(square);
+      float* next = to + column * to_step + first;
+      SENNIT_UNROLL
+      for (int64_t c = 0; c < lanes; ++c) {
+        if (c < left) store(next + c * to_step, square[c]);
+      }
+    }
+  }
 }
 
 /// Returns whether the total of a query's weights, which is never negative, is above zero.
@@ -169,7 +229,8 @@ SENNIT_INLINE bool is_defined(float total) {
 
 inline bool divide_row(const float* sums, const float* totals, int64_t count, float* to) {
   const float total = sum_of_lanes(load(totals));
-  store_scaled(sums, broadcast(1 / total), count, to);
+  const Vec share = broadcast(1 / total);
+  for (int64_t i = 0; i < count; i += lanes) store_next(to + i, load(sums + i) * share, count - i);
   return is_defined(total);
 }
 
@@ -280,7 +341,7 @@ inline constexpr AttentionKernels table{vectors_per_panel * lanes / (registers >
                                         seen_keys,
                                         largest_magnitude,
                                         largest_value,
-                                        scale_row,
+                                        transpose_rows,
                                         divide_row,
                                         score_in_place,
                                         add_in_place,

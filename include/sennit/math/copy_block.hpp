@@ -4,10 +4,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include <sennit/core/error.hpp>
 #include <sennit/math/walk.hpp>
 #include <sennit/simd/target.hpp>
+#include <sennit/simd/transpose.hpp>
 
 namespace sennit::detail {
 
@@ -59,6 +61,10 @@ void copy_block(const Block<2>& block, T* to, const T* from) {
       std::memcpy(to + row * row_steps[0], from + row * row_steps[1], to_size(columns) * sizeof(T));
   } else if (columns == 3 && column_steps[0] == 1 && row_steps[0] == 3 && row_steps[1] == 1) {
     interleave_planes(to, from, column_steps[1], rows);
+  } else if (std::is_same_v<T, float> && column_steps[0] == 1 && row_steps[1] == 1 &&
+             columns >= 4) {
+    transpose(reinterpret_cast<const float*>(from), column_steps[1], columns, rows,
+              reinterpret_cast<float*>(to), row_steps[0]);
   } else if (columns < 8) {
     for (int64_t column = 0; column < columns; ++column) {
       for (int64_t row = 0; row < rows; ++row) copy(row, column);

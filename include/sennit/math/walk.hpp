@@ -70,6 +70,12 @@ class Walk {
   [[nodiscard]] const Axis& rows() const { return axes_[axes_.size() - 2]; }
   [[nodiscard]] int64_t size() const { return outer_ * rows().size * columns().size; }
 
+  /// Makes another of the outer axes the rows. Call `cut` afterwards.
+  void take_as_rows(std::size_t axis) {
+    outer_ = outer_ * rows().size / axes_[axis].size;
+    std::swap(axes_[axis], axes_[axes_.size() - 2]);
+  }
+
   /// Sets the most values in a block, and in one of its rows.
   void cut(int64_t values, int64_t most_columns) {
     block_columns_ = std::clamp<int64_t>(columns().size, 1, most_columns);

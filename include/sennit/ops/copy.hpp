@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
@@ -17,6 +18,22 @@ inline void copy_values(Context& context, const Walk<2>& walk, int64_t bytes, st
     const Block<2> block = walk.block(tile);
     copy_block_of(bytes, block, to + block.offsets[0] * bytes, from + block.offsets[1] * bytes);
   });
+}
+
+/// Chooses the rows and the size of a copy's blocks.
+inline void choose_blocks(Walk<2>& walk) {
+  const bool transposes = std::abs(walk.columns().steps[1]) > 1;
+  if (!transposes && walk.columns().size >= 8) return;
+  // The rows are best along the source's contiguous axis. Failing that, there should be many.
+  const auto merit = [&](const Walk<2>::Axis& axis) {
+    return transposes && axis.steps[1] == 1 && axis.size >= 4 ? 64
+                                                              : std::min<int64_t>(axis.size, 32);
+  };
+  for (std::size_t axis = walk.axes().size() - 2; axis-- > 0;) {
+    if (merit(walk.axes()[axis]) > merit(walk.rows())) walk.take_as_rows(axis);
+  }
+  // A transposition takes short rows, so that the lines that it reads stay in L1 until used up.
+  walk.cut(8192, transposes && walk.rows().size > 1 ? 64 : 8192);
 }
 
 /// Copies inputs into parts of one output: any change of layout, and any concatenation.
@@ -38,9 +55,7 @@ class Copy final : public Operation {
       const Strided& from = shapes.inputs[parts_[i].input];
       Piece& piece = static_cast<State&>(*state).pieces[i];
       piece = {shapes.arguments[i], {from.shape, {shapes.outputs[0].strides, from.strides}}};
-      // A transposition takes short rows, so that the lines that it reads stay in L1 until used up.
-      if (std::abs(piece.walk.columns().steps[1]) > 1 && piece.walk.rows().size > 1)
-        piece.walk.cut(8192, 64);
+      choose_blocks(piece.walk);
     }
   }
 

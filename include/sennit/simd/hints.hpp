@@ -33,4 +33,11 @@ SENNIT_INLINE void prefetch(const T* base, std::int64_t offset) {
   prefetch(address_of(base, offset));
 }
 
+/// Starts to fetch `count` floats into L2.
+SENNIT_INLINE void prefetch_floats(const float* base, std::int64_t offset, std::int64_t count) {
+  for (std::int64_t i = 0; i < count; i += 16) prefetch(base, offset + i);
+  // GCC drops the calls of a function that only prefetches, as having no effect.
+  asm volatile("");
+}
+
 }  // namespace sennit::detail

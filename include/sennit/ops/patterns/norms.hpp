@@ -69,11 +69,12 @@ struct Deviation {
 };
 
 /// Recognises a deviation, or its inverse if `inverted`.
-// NOLINTNEXTLINE(misc-no-recursion)
 inline std::optional<Deviation> as_deviation(const PatternSite& site, Id statistic, bool inverted) {
   const Step* step = site.producer(site.before_reshapes(statistic));
-  if (inverted && applies(site, step, Function::divide) && site.number(step->inputs[0]) == 1)
-    return as_deviation(site, step->inputs[1], false);
+  if (inverted && applies(site, step, Function::divide) && site.number(step->inputs[0]) == 1) {
+    step = site.producer(site.before_reshapes(step->inputs[1]));
+    inverted = false;
+  }
   Id variance = !inverted && applies(site, step, Function::sqrt) ? step->inputs[0] : no_id;
   if (const std::optional<WithNumber> power = with_number(site, step, Function::power);
       power && power->number == (inverted ? -0.5 : 0.5))
