@@ -39,6 +39,10 @@ SENNIT_INLINE void add_fitted_run(Vec (&sums)[Height][Vectors], const Word* cons
     // Four sums or fewer would wait on each other, so every other k goes to a second set.
     Vec odd[Height][Vectors] = {};
     for (; k + 1 < end; k += 2, b += 2 * width) {
+      // A row or two wait for their weights, which stream 5% faster with this help (Zen 5).
+      SENNIT_UNROLL
+      for (int64_t i = 0; Vectors == panel_vectors && i < 2 * width; i += 16)
+        prefetch_near(b, 2048 + i);
       add_outer_product<Format>(sums, a, k, b, b);
       add_outer_product<Format>(odd, a, k + 1, b + width, b);
     }

@@ -33,6 +33,13 @@ SENNIT_INLINE void prefetch(const T* base, std::int64_t offset) {
   prefetch(address_of(base, offset));
 }
 
+/// Starts to fetch a line into L1.
+template <class T>
+SENNIT_INLINE void prefetch_near(const T* base, std::int64_t offset) {
+  __builtin_prefetch(
+      reinterpret_cast<const void*>(address_of(base, offset)));  // NOLINT(*-no-int-to-ptr)
+}
+
 /// Starts to fetch `count` floats into L2.
 SENNIT_INLINE void prefetch_floats(const float* base, std::int64_t offset, std::int64_t count) {
   for (std::int64_t i = 0; i < count; i += 16) prefetch(base, offset + i);
