@@ -96,6 +96,21 @@ void embed(const sennit::Model& model, sennit::Context& context, std::span<Sente
   }
 }
 
+/// If the model refuses a batch, this finds the sentence that it refuses.
+void embed_or_blame(const sennit::Model& model, sennit::Context& context, std::span<Sentence> batch,
+                    const std::string& file) try {
+  embed(model, context, batch);
+} catch (const sennit::Error&) {
+  for (Sentence& one : batch) {
+    try {
+      embed(model, context, {&one, 1});
+    } catch (const sennit::Error& error) {
+      throw std::runtime_error(file + ", line " + std::to_string(one.number) + ", with " +
+                               std::to_string(one.ids.size()) + " tokens: " + error.what());
+    }
+  }
+}
+
 void run(const Arguments& arguments) {
   std::vector<Sentence> sentences;
   for (const TokenLine& line : read_token_file(arguments.tokens)) sentences.push_back({line});
@@ -111,14 +126,7 @@ void run(const Arguments& arguments) {
   std::ranges::stable_sort(sentences, {}, [](const Sentence& one) { return one.ids.size(); });
   for (std::span<Sentence> rest = sentences; !rest.empty();) {
     const std::span batch = rest.first(std::min(has_mask ? arguments.batch : 1, rest.size()));
-    try {
-      embed(model, context, batch);
-    } catch (const sennit::Error& error) {
-      throw std::runtime_error(arguments.tokens + ", in a batch whose longest sentence is line " +
-                               std::to_string(batch.back().number) + ", with " +
-                               std::to_string(batch.back().ids.size()) +
-                               " tokens: " + error.what());
-    }
+    embed_or_blame(model, context, batch, arguments.tokens);
     rest = rest.subspan(batch.size());
   }
 

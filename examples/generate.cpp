@@ -79,15 +79,18 @@ class Decoder {
   Decoder(const sennit::Model& model, sennit::Context& context)
       : model_(model), session_(model, context, {.feedback = find_caches(model)}) {}
 
-  /// Starts a text, and takes all memory for a prompt of this length and `count` more tokens.
+  /// Starts a text, and takes the memory for a prompt of this length and `count` more tokens. Past
+  /// a usual context's length, the session takes memory as it needs it.
   void start(std::int64_t prompt, std::int64_t count) {
+    constexpr std::int64_t most_reserved = 2048;
     session_.reset();
     ones_.assign(static_cast<std::size_t>(prompt + count), 1);
     positions_.resize(ones_.size());
     std::iota(positions_.begin(), positions_.end(), 0);
     past_ = 0;
     // The longest comes first, so that the cache is allocated once.
-    for (std::int64_t past = prompt + count - 2; past >= prompt; --past) reserve(past, 1);
+    for (std::int64_t past = prompt + std::min(count, most_reserved) - 2; past >= prompt; --past)
+      reserve(past, 1);
     reserve(0, prompt);
   }
 
@@ -156,7 +159,9 @@ void run(const Arguments& arguments) {
     } catch (const sennit::Error& error) {
       throw std::runtime_error(arguments.tokens + ", line " + std::to_string(prompt.number) +
                                ", after " + std::to_string(text.size()) +
-                               " tokens: " + error.what());
+                               " tokens: " + error.what() +
+                               " The model must know each id, and have a position for each token "
+                               "of the prompt and of --count.");
     }
     for (std::size_t i = 0; i < text.size() && !arguments.json; ++i)
       std::cout << text[i] << (i + 1 < text.size() ? ' ' : '\n');

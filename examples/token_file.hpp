@@ -52,7 +52,7 @@ inline std::vector<TokenLine> read_token_file(const std::string& path) {
       throw std::runtime_error(place +
                                ": save the file as UTF-8, with a line feed after each line.");
     const std::size_t mark = std::min(line.find('#'), line.size());
-    const std::size_t text = std::min(line.find_first_not_of("# ", mark), line.size());
+    const std::size_t text = std::min(line.find_first_not_of(' ', mark + 1), line.size());
     lines.push_back({number, parse_token_ids(line.substr(0, mark), place), line.substr(text)});
     if (lines.back().ids.empty()) lines.pop_back();
   }

@@ -54,7 +54,7 @@ def check_embed_text():
         sum(a * b for a, b in zip(query, one, strict=True)) / math.hypot(*query) / math.hypot(*one)
         for one in others
     ]
-    clean = "".join(" ".join(map(str, ids)) + f"  # text {ids[0]}\n" for ids in sentences)
+    clean = "".join(" ".join(map(str, ids)) + f"  # #{ids[0]}\n" for ids in sentences)
     saved = "\ufeff1;2;3;;\r\n[4, 5, 6, 6, 1]\r\n2,,\r\n3\t2\t1\t1\r\n;;\r\n# the end"
     for text, batch in ((saved, "2"), (clean, "1"), (clean, "32")):
         output = expect(0, "", EMBED, model, write("ids.txt", text), "--batch", batch, "--json")
@@ -62,7 +62,7 @@ def check_embed_text():
         order = sorted(range(3), key=lambda index: -cosines[index])
         assert [one["line"] - 2 for one in ranking] == order
         assert all(abs(one["similarity"] - cosines[one["line"] - 2]) < 1e-6 for one in ranking)
-    expect(0, "line 3  text 2\n", EMBED, model, "ids.txt")
+    expect(0, "line 3  #2\n", EMBED, model, "ids.txt")
     for text, message in [
         ("ids\n1 2\n3", 'line 1: "ids" is no token id'),
         ("1 2\n3.5", 'line 2: "3.5" is no token id'),
@@ -71,7 +71,7 @@ def check_embed_text():
         ("1 2\n3".encode("utf-16"), "as UTF-8"),
         ("\n# nothing", "no token ids"),
         ("1 2", "no sentence to rank"),
-        ("1\n2 7", "line 2, with 2 tokens"),
+        ("1 2 3\n2 7", "line 2, with 2 tokens"),
     ]:
         expect(1, message, EMBED, model, write("bad.txt", text))
     expect(1, "cannot read", EMBED, model, "missing.txt")
@@ -103,7 +103,7 @@ def check_generate():
     command = [GENERATE, model, write("ids.txt", "1 2 3\n\n5 # text\n"), "--count"]
     assert json.loads(expect(0, "", *command, "4", "--json"))["ids"] == texts
     first = texts[0][3]
-    expect(0, f"1 2 3 {first}\n5 ", *command, "4", "--stop", str(first), "--threads", "2")
+    expect(0, f"1 2 3 {first}\n5 ", *command, "1000000", "--stop", str(first), "--threads", "2")
     expect(1, "line 1, after 8 tokens", *command, "6")
     expect(2, "--count", *command, "0")
     expect(1, "position_ids", EMBED, model, "ids.txt")

@@ -208,6 +208,37 @@ TEST_CASE("attention stays in steps if its weights are read, or its rows are mix
   }
 }
 
+TEST_CASE("a mask for each key stays that small through any views", "[model]") {
+  const std::vector<Form> forms{
+      [](Spelling& s, const Heads& h) {
+        const Value real =
+            s.mask({2, 1, 1, h.keys}, [](int64_t, int64_t key) { return key % 7 > 0; });
+        const Value whole = s("Expand", {real, s.list({2, 4, h.queries, h.keys})});
+        return h.weigh(s("Softmax", {s("Where", {whole, h.scores(), s.number(lowest)})}));
+      },
+      [](Spelling& s, const Heads& h) {
+        Value scores = s.reshape(h.scores(), {2, 2, 2, h.queries, h.keys});
+        scores = s("Add", {scores, s.input({2, 1, 2, 1, h.keys})});
+        scores = s("Mul", s.reshape(scores, {8, h.queries, h.keys}), 0.5F);
+        scores = s("Max", s("Add", {scores, s.input({8, 1, h.keys})}), lowest);
+        return h.weigh(s.reshape(s("Softmax", {scores}), {2, 4, h.queries, h.keys}));
+      },
+      [](Spelling& s, const Heads& h) {  // The groups of heads have an axis of their own.
+        const Value query = s.input({2, 2, 3, h.queries, 8});
+        const Value scores =
+            s("MatMul", {query, s.permute(s.input({2, 2, 1, h.keys, 8}), {0, 1, 2, 4, 3})});
+        const Value weights = s("Softmax", {s("Add", {scores, s.input({2, 1, 1, 1, h.keys})})});
+        return s("MatMul", {weights, s.input({2, 2, 1, h.keys, 8})});
+      }};
+  Context context;
+  for (const Form& form : forms) {
+    CAPTURE(&form - forms.data());
+    CHECK(kernels_for(form, 6, 9).starts_with("attention 1"));
+    const Spelling s = spell([&](Spelling& one) { return form(one, {one, 300, 300}); });
+    CHECK(Model{s.graph}.profile(context, s.inputs).arena_bytes < 300 * 300 * 4);
+  }
+}
+
 TEST_CASE("spelled attention serves new lengths from one plan, and keeps no scores", "[model]") {
   const auto at = [](int64_t tokens) {
     return spell([&](Spelling& s) {

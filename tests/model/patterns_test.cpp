@@ -118,7 +118,7 @@ TEST_CASE("LayerNorm and RMSNorm are one step with their scale and shift", "[mod
       return s("Add", {scaled, s.weights({width})});
     };
     const std::vector<std::function<Value(Spelling&, Value)>> forms{
-        [&](Spelling& s, Value x) { return affine(s, layer_norm(s, x)); },
+        [&](Spelling& s, Value x) { return affine(s, layer_norm(s, x)); },  // PyTorch and Paddle
         [&](Spelling& s, Value x) {
           const Value scale = s.weights({width});
           return s("LayerNormalization", {x, scale, s.weights({width})});

@@ -44,7 +44,8 @@ class QueryMasks {
 
   /// Lets a finite mask, such as -10,000 or the lowest float, hide keys too. A key's weight is
   /// exactly zero if its bias lies further below the row's largest than any two scores lie apart,
-  /// plus the range of the exponential.
+  /// plus the range of the exponential. Only rows with such a mask at one end are searched, since
+  /// masks hide a start or an end, and the search would slow other biases.
   void set_floors() {
     const QueryRow* last = nullptr;
     for (QueryRow& row : rows_) {
@@ -55,7 +56,7 @@ class QueryMasks {
                   is_finite_mask(row.bias[row.bounds.end - 1]))) {
         const float reach = 2 * largest_score() + 128;
         const float top = kernels_.largest_value(row.bias + row.bounds.begin, row.bounds.size());
-        // Within these limits a logit is rounded by less than 1.
+        // Within these limits a logit is rounded by less than 1. A floor must be negative.
         if (reach < 1e6F && top > -1e6F) row.floor = std::min(top, 0.0F) - reach;
       }
       last = &row;

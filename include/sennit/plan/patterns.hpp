@@ -66,7 +66,8 @@ class PatternSite : public Emitter {
     return std::span{program().steps}.subspan(next_, std::min(most, end_ - next_));
   }
 
-  /// Returns the value whose reshape `id` is, or else `id`.
+  /// Returns the value whose reshape `id` is, or else `id`. A value that a pattern has replaced
+  /// counts as its replacement.
   [[nodiscard]] Id before_reshapes(Id id) const {
     id = uses_.stand_in(id);
     while (producer(id) != nullptr && producer(id)->is<Reshape>())

@@ -11,40 +11,48 @@
 
 namespace sennit::detail::patterns {
 
-/// A polynomial in a tensor x, of degree 3 at most, and in s, one erf or tanh of x, of degree 1.
-struct Expansion {
-  using Terms = std::array<std::array<double, 4>, 2>;
+/// The coefficients of 1, x, x^2 and x^3.
+using Cubic = std::array<double, 4>;
 
-  Terms terms{};  ///< `terms[i][j]` is the coefficient of s^i x^j.
+/// `plain(x) + with_s(x) s`, where x is a tensor, and s is one erf or tanh that depends on x.
+struct Expansion {
+  Cubic plain{};
+  Cubic with_s{};
   Id x = no_id;
   Id s = no_id;
 
-  [[nodiscard]] bool has_terms(const Terms& wanted) const {
-    bool has = true;
-    for (std::size_t i = 0; i < 8; ++i)
-      has = has && is_near(terms[i / 4][i % 4], wanted[i / 4][i % 4]);
-    return has;
+  [[nodiscard]] bool is(const Cubic& wanted_plain, const Cubic& wanted_with_s) const {
+    bool equal = true;
+    for (std::size_t i = 0; i < plain.size(); ++i)
+      equal = equal && is_near(plain[i], wanted_plain[i]) && is_near(with_s[i], wanted_with_s[i]);
+    return equal;
   }
 };
 
-/// Returns the sum or the product of two expansions, unless that is no `Expansion`.
-inline std::optional<Expansion> combine(const Expansion& a, const Expansion& b, bool multiplies) {
-  const auto differ = [](Id first, Id second) {
-    return first != no_id && second != no_id && first != second;
-  };
-  if (differ(a.x, b.x) || differ(a.s, b.s)) return {};
-  Expansion result{{}, a.x != no_id ? a.x : b.x, a.s != no_id ? a.s : b.s};
-  for (std::size_t i = 0; i < 8; ++i) {
-    const double term = a.terms[i / 4][i % 4];
-    if (!multiplies) result.terms[i / 4][i % 4] = term + b.terms[i / 4][i % 4];
-    for (std::size_t j = 0; multiplies && j < 8; ++j) {
-      const double product = term * b.terms[j / 4][j % 4];
-      if (product == 0) continue;
-      if (i / 4 + j / 4 > 1 || i % 4 + j % 4 > 3) return {};
-      result.terms[i / 4 + j / 4][i % 4 + j % 4] += product;
+/// Adds `a b` to `sum`. Returns false if its degree is above 3.
+inline bool add_product(const Cubic& a, const Cubic& b, Cubic& sum) {
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    for (std::size_t j = 0; j < b.size(); ++j) {
+      if (a[i] == 0 || b[j] == 0) continue;
+      if (i + j >= sum.size()) return false;
+      sum[i + j] += a[i] * b[j];
     }
   }
-  return result;
+  return true;
+}
+
+/// Returns the sum or the product of two expansions, unless that is no `Expansion`.
+inline std::optional<Expansion> combine(const Expansion& a, const Expansion& b, bool multiplies) {
+  if ((a.x != no_id && b.x != no_id && a.x != b.x) || (a.s != no_id && b.s != no_id)) return {};
+  Expansion result{.x = a.x != no_id ? a.x : b.x, .s = a.s != no_id ? a.s : b.s};
+  for (std::size_t i = 0; !multiplies && i < result.plain.size(); ++i) {
+    result.plain[i] = a.plain[i] + b.plain[i];
+    result.with_s[i] = a.with_s[i] + b.with_s[i];
+  }
+  const bool fits = !multiplies || (add_product(a.plain, b.plain, result.plain) &&
+                                    add_product(a.plain, b.with_s, result.with_s) &&
+                                    add_product(a.with_s, b.plain, result.with_s));
+  return fits ? std::optional{result} : std::nullopt;
 }
 
 inline Expansion expand(const PatternSite& site, Id id, int& budget);
@@ -55,9 +63,10 @@ inline std::optional<Expansion> expand_step(const PatternSite& site, const Step*
                                             int& budget) {
   if (--budget < 0) return {};
   if (applies(site, step, Function::erf) || applies(site, step, Function::tanh))
-    return Expansion{{{{}, {1}}}, expand(site, step->inputs[0], budget).x, step->outputs[0]};
+    return Expansion{
+        .with_s = {1}, .x = expand(site, step->inputs[0], budget).x, .s = step->outputs[0]};
   if (const std::optional<WithNumber> scaled = as_scaled(site, step))
-    return combine(expand(site, scaled->tensor, budget), {{{{scaled->number}}}}, true);
+    return combine(expand(site, scaled->tensor, budget), {.plain = {scaled->number}}, true);
   const bool multiplies = applies(site, step, Function::multiply);
   if (!multiplies && !applies(site, step, Function::add)) return {};
   const Expansion first = expand(site, step->inputs[0], budget);
@@ -66,28 +75,26 @@ inline std::optional<Expansion> expand_step(const PatternSite& site, const Step*
 
 /// Multiplies a value out. It stops at any value with several readers, as GELU's input is.
 inline Expansion expand(const PatternSite& site, Id id, int& budget) {  // NOLINT(misc-no-recursion)
-  if (const std::optional<double> number = site.number(id)) return {{{{*number}}}};
-  return expand_step(site, site.sole_producer(id), budget).value_or(Expansion{{{{0, 1}}}, id});
+  if (const std::optional<double> number = site.number(id)) return {.plain = {*number}};
+  return expand_step(site, site.sole_producer(id), budget)
+      .value_or(Expansion{.plain = {0, 1}, .x = id});
 }
 
 inline Id recognise_gelu(PatternSite& site) {
-  if (!applies(site, &site.step, Function::multiply) &&
-      !applies(site, &site.step, Function::divide) && !applies(site, &site.step, Function::add))
-    return no_id;
-  int budget = 32;
+  constexpr int most_steps = 32;
+  int budget = most_steps;
   const std::optional<Expansion> whole = expand_step(site, &site.step, budget);
-  if (!whole || !whole->has_terms({{{0, 0.5}, {0, 0.5}}}) ||
+  if (!whole || !whole->is({0, 0.5}, {0, 0.5}) ||
       !may_assume_equal(site.shape(whole->x), site.shape(site.out())))
     return no_id;
-  const Step* sigmoid = site.producer(whole->s);
-  const bool is_exact = applies(site, sigmoid, Function::erf);
-  budget = 32;
-  const Expansion inner = expand(site, sigmoid->inputs[0], budget);
+  const Step* curve = site.producer(whole->s);
+  const bool is_exact = applies(site, curve, Function::erf);
+  budget = most_steps;
+  const Expansion inner = expand(site, curve->inputs[0], budget);
   constexpr double slope = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  if (inner.x != whole->x ||
-      !inner.has_terms(is_exact ? Expansion::Terms{{{0, 1 / std::numbers::sqrt2}}}
-                                : Expansion::Terms{{{0, slope, 0, 0.044715 * slope}}}))
-    return no_id;
+  const Cubic argument =
+      is_exact ? Cubic{0, 1 / std::numbers::sqrt2} : Cubic{0, slope, 0, 0.044715 * slope};
+  if (inner.x != whole->x || !inner.is(argument, {})) return no_id;
   return map(site, {is_exact ? Function::gelu : Function::gelu_tanh}, whole->x);
 }
 

@@ -12,7 +12,7 @@
 namespace sennit::detail::patterns {
 
 /// Returns whether `id` is a layer's result, at most scaled and shifted by constants, which nothing
-/// else reads.
+/// else reads. A batch of products, which has three axes, has no epilogue.
 inline bool comes_from_layer(const PatternSite& site, Id id) {
   const Step* step = site.sole_producer(id);
   for (int maps = 0; maps < 8 && map_of(step) != nullptr && step->inputs.size() == 2; ++maps) {
@@ -23,46 +23,60 @@ inline bool comes_from_layer(const PatternSite& site, Id id) {
   return step != nullptr && step->is<Layer>() && site.rank(id) != 3;
 }
 
-/// Moves the function in `site` before a reshape and a transpose of its input `side`, if an
-/// epilogue could then take it. The other operand gets the opposite views.
+/// A layer's result, after a reshape and then a transpose. Either may change nothing.
+struct ViewedSums {
+  Id sums;
+  Extents reshaped;
+  Shape axes;
+};
+
+inline ViewedSums look_through_views(const PatternSite& site, Id id) {
+  Shape axes = iota(site.rank(id));
+  if (const Step* view = site.sole_producer(id); view != nullptr && view->is<Permute>()) {
+    axes = view->as<Permute>()->axes;
+    id = view->inputs[0];
+  }
+  const Step* view = site.sole_producer(id);
+  return {view != nullptr && view->is<Reshape>() ? view->inputs[0] : id, site.shape(id), axes};
+}
+
+/// Returns the step's other operand with the opposite views, or `no_id` if no epilogue could take
+/// it. One can take a residual, a product's gate, and a constant for each channel or for all.
+inline Id operand_at_layer(PatternSite& site, Id other, const ViewedSums& viewed) {
+  const Extents sums = site.shape(viewed.sums);
+  const bool is_whole = may_assume_equal(site.shape(other), site.shape(site.out()));
+  const bool is_residual_or_gate =
+      applies(site, &site.step, Function::add) ||
+      (applies(site, &site.step, Function::multiply) && sums.size() == 2);
+  if (is_whole ? !is_residual_or_gate : !site.is_constant(other)) return no_id;
+  if (!is_whole && site.size(other) == 1) return site.reshape(other, {});
+  Shape back(viewed.axes.size());
+  for (std::size_t i = 0; i < back.size(); ++i)
+    back[to_size(viewed.axes[i])] = static_cast<int64_t>(i);
+  other = site.permute(with_rank(site, other, back.size()), back);
+  if (is_whole) return site.reshape(other, sums);
+  if (!fusions::lies_along_channels(site.program().slots[other], viewed.reshaped, sums))
+    return no_id;
+  return along_channels(site, other, sums.size());
+}
+
+/// Moves the function in `site` before the views of its input `side`, if an epilogue could then
+/// take it.
 inline Id apply_before_views(PatternSite& site, std::size_t side) {
   std::vector<Id> inputs = site.step.inputs;
-  const Map function = *map_of(&site.step);
-  Id sums = inputs[side];
-  Shape axes = iota(site.rank(sums));
-  if (const Step* view = site.sole_producer(sums); view != nullptr && view->is<Permute>()) {
-    axes = view->as<Permute>()->axes;
-    sums = view->inputs[0];
-  }
-  const Extents reshaped = site.shape(sums);
-  if (const Step* view = site.sole_producer(sums); view != nullptr && view->is<Reshape>())
-    sums = view->inputs[0];
-  if (sums == inputs[side] || !comes_from_layer(site, sums) ||
+  const ViewedSums viewed = look_through_views(site, inputs[side]);
+  if (viewed.sums == inputs[side] || !comes_from_layer(site, viewed.sums) ||
       !may_assume_equal(site.shape(inputs[side]), site.shape(site.out())))
     return no_id;
-  inputs[side] = sums;
-  const Extents shape = site.shape(sums);
+  inputs[side] = viewed.sums;
   if (inputs.size() == 2) {
-    Shape back(axes.size());
-    for (std::size_t i = 0; i < axes.size(); ++i) back[to_size(axes[i])] = static_cast<int64_t>(i);
-    Id& other = inputs[1 - side];
-    const bool is_whole = may_assume_equal(site.shape(other), site.shape(site.out()));
-    const bool is_single = site.size(other) == 1;
-    Extents column(is_single ? 0 : shape.size() - 1, 1);
-    if (!is_single) column[0] = shape[1];
-    if (is_whole ? function.function != Function::add &&
-                       (function.function != Function::multiply || shape.size() != 2)
-                 : !site.is_constant(other))
-      return no_id;
-    if (!is_single) other = site.permute(with_rank(site, other, axes.size()), back);
-    if (!is_whole && !is_single &&
-        !fusions::lies_along_channels(site.program().slots[other], reshaped, shape))
-      return no_id;
-    other = site.reshape(other, is_whole ? shape : column);
+    inputs[1 - side] = operand_at_layer(site, inputs[1 - side], viewed);
+    if (inputs[1 - side] == no_id) return no_id;
   }
+  const Extents shape = site.shape(viewed.sums);
   const Id result =
       site.emit(site.step.primitive, inputs, {DataType::float32, shape}, {site.step.flops});
-  return site.permute(site.reshape(result, reshaped), axes);
+  return site.permute(site.reshape(result, viewed.reshaped), viewed.axes);
 }
 
 inline Id apply_at_layer(PatternSite& site) {

@@ -2,7 +2,6 @@
 
 // Follows the weights of an attention back to the product of its queries and keys.
 
-#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -20,6 +19,8 @@ struct ScoreLink {
     scale,    ///< Multiplies by `number`.
     bias,     ///< Adds the step's other input, times `number`.
     fill,     ///< Puts `number` in the place of the scores that a mask selects.
+    /// Raises the scores to `number`, the lowest float. That undoes an overflow of two masks.
+    lower_bound,
     softmax,
     clear_nan,  ///< Puts zero in the place of each weight that is NaN.
   };
@@ -28,6 +29,8 @@ struct ScoreLink {
   Step step;
   std::size_t input = 0;  ///< The step's input by which the scores come.
   double number = 1;
+  /// For each axis of the step's result, how far apart its values lie in the first product's.
+  Extents strides{};
 };
 
 /// The links in the order in which they run. No value between them has another reader.
@@ -38,11 +41,15 @@ class ScorePath {
   /// Finds the path that ends in `weights`. It is empty if there is none.
   ScorePath(const PatternSite& site, Id weights) : site_(site) {
     follow_weights(site.sole_producer(weights), most_links);
+    if (!links.empty() && !find_strides()) links.clear();
   }
 
-  [[nodiscard]] bool has(ScoreLink::Kind kind) const {
-    return std::any_of(links.begin(), links.end(),
-                       [&](const ScoreLink& link) { return link.kind == kind; });
+  /// Returns the link of a kind, or null.
+  [[nodiscard]] const ScoreLink* find(ScoreLink::Kind kind) const {
+    for (const ScoreLink& link : links) {
+      if (link.kind == kind) return &link;
+    }
+    return nullptr;
   }
 
  private:
@@ -50,6 +57,21 @@ class ScorePath {
   static constexpr int most_links = 24;
 
   static bool reorders(const Step& step) { return step.is<Reshape>() || step.is<Permute>(); }
+
+  /// Returns false if a reshape joins axes that a transpose has taken apart.
+  bool find_strides() {
+    std::optional<Placement> place{{0, dense_strides(site_.shape(links[0].step.outputs[0]))}};
+    for (ScoreLink& link : links) {
+      const Step& step = link.step;
+      if (link.kind == Kind::view) {
+        place = step.primitive->as_view()->place(
+            {site_.shape(step.inputs[0]), site_.shape(step.outputs[0]), {}}, *place);
+      }
+      if (!place) return false;
+      link.strides = place->strides;
+    }
+    return true;
+  }
 
   /// Adds a link if the path before it `is_found`, and passes that on.
   bool add_if(bool is_found, Kind kind, const Step& step, std::size_t input = 0,
@@ -92,6 +114,9 @@ class ScorePath {
       const std::size_t side = scaled->tensor == step->inputs[0] ? 0 : 1;
       return add_if(follow_scores(*step, side, left), Kind::scale, *step, side, scaled->number);
     }
+    if (const std::optional<WithNumber> bound = with_number(site_, step, Function::maximum);
+        bound && bound->number < -3.4e38)
+      return add_if(follow_scores(*step, 0, left), Kind::lower_bound, *step, 0, bound->number);
     if (applies(site_, step, Function::subtract))
       return add_if(follow_scores(*step, 0, left), Kind::bias, *step, 0, -1);
     if (applies(site_, step, Function::add)) {
