@@ -41,6 +41,7 @@ struct Fusable {
     whole.output(whole.add("Transpose", {result}, {{"perm", {0, 2, 3, 1}}}));
     OperatorSet one = all_operators(detail::ThisBuild{});
     one.library.operators.push_back(&multiply_add);
+    one.library.patterns.clear();
     std::erase_if(one.library.rewrites,
                   [&](const detail::Rewrite* rewrite) { return rewrite->name != name; });
     REQUIRE(one.library.rewrites.size() == 1);

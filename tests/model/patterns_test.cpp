@@ -290,6 +290,43 @@ TEST_CASE("queries, keys and values come from one product", "[model]") {
         }) == "chain 1, concat 1, map 1, product 1");
 }
 
+TEST_CASE("transposes with reshapes between them are one copy", "[model]") {
+  CHECK(kernels_of([](Spelling& s) {  // MobileViT's patches
+          const Value image = s.permute(s.input({1, 6, 4, 10}), {0, 3, 1, 2});
+          const Value rows = s.permute(s.reshape(image, {30, 2, 2, 2}), {0, 2, 1, 3});
+          return s.permute(s.reshape(rows, {1, 10, 6, 4}), {0, 3, 2, 1});
+        }) == "copy 1");
+}
+
+TEST_CASE("random reshapes and transposes move each value to its place", "[model]") {
+  const auto shuffled = [](Random& random, Shape values) {
+    for (std::size_t i = 1; i < values.size(); ++i)
+      std::swap(values[i], values[detail::to_size(random.between(0, static_cast<int64_t>(i)))]);
+    return values;
+  };
+  for (int64_t seed = 0; seed < cases(60); ++seed) {
+    CAPTURE(seed);
+    const Spelling s = spell(
+        [&](Spelling& one) {
+          const auto any_shape = [&] {
+            Shape shape(4, 1);
+            for (const int64_t factor : {2, 2, 2, 3, 2, 3})
+              shape[detail::to_size(one.random.between(0, 3))] *= factor;
+            return shape;
+          };
+          Value x = one.input(any_shape());
+          for (int i = 0; i < 3; ++i) {
+            x = one.reshape(x, any_shape());
+            x = one.permute(x, shuffled(one.random, {0, 1, 2, 3}));
+          }
+          return x;
+        },
+        DataType::float32, seed);
+    const Outputs plain = run_once(s.graph, s.inputs, {.passes = {.fuse = false, .views = false}});
+    CHECK(floats_of(run_once(s.graph, s.inputs)[0]) == floats_of(plain[0]));
+  }
+}
+
 }  // namespace
 }  // namespace patterns_test
 }  // namespace sennit::test

@@ -1,14 +1,5 @@
 // Kernel text: the energies of small rectangles of pixels, by which Winograd finds outliers.
 
-SENNIT_INLINE float sum_of_lanes(Vec value) {
-  using Four = float __attribute__((vector_size(16)));
-  Four parts[lanes / 4];
-  __builtin_memcpy(parts, &value, sizeof(value));
-  SENNIT_UNROLL
-  for (int i = 1; i < lanes / 4; ++i) parts[0] += parts[i];
-  return (parts[0][0] + parts[0][2]) + (parts[0][1] + parts[0][3]);
-}
-
 /// Adds `importance[i] * from[i]^2` for `length` values.
 SENNIT_INLINE Vec add_energy(Vec total, const float* from, const float* importance,
                              int64_t length) {

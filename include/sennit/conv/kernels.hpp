@@ -23,6 +23,8 @@ const ConvKernels* rounded_conv_kernels(ThisBuild build, Isa isa);
 
 #if SENNIT_HAS_KERNEL_TEXT
 
+#include <sennit/simd/lanes.hpp>
+
 #define SENNIT_KERNEL_TEXT <sennit/conv/kernels.inl>
 #include <sennit/simd/each_target.inl>
 

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <vector>
 
+#include <sennit/ops/patterns/transposes.hpp>
 #include <sennit/plan/site.hpp>
 
 namespace sennit::detail::rules {
@@ -183,8 +184,10 @@ namespace sennit::detail::operators {
 
 inline constexpr Choices depth_orders{.texts = {"DCR", "CRD"}};
 
-inline constexpr Operator Transpose{
-    .name = "Transpose", .rule = rules::transpose, .attributes = {{"perm"}, {"sennit.partial"}}};
+inline constexpr Operator Transpose{.name = "Transpose",
+                                    .rule = rules::transpose,
+                                    .attributes = {{"perm"}, {"sennit.partial"}},
+                                    .patterns = {&patterns::transposes}};
 inline constexpr Operator Slice{.name = "Slice",
                                 .rule = rules::slice,
                                 .inputs = 5,

@@ -29,9 +29,12 @@ SENNIT_INLINE float largest_lane(Vec value) {
 }
 
 SENNIT_INLINE float sum_of_lanes(Vec value) {
+  using Four = float __attribute__((vector_size(16)));
+  Four parts[lanes / 4];
+  __builtin_memcpy(parts, &value, sizeof(value));
   SENNIT_UNROLL
-  for (int bit = 0; bit < lane_bits; ++bit) value += exchanged(value, bit);
-  return value[0];
+  for (int i = 1; i < lanes / 4; ++i) parts[0] += parts[i];
+  return (parts[0][0] + parts[0][2]) + (parts[0][1] + parts[0][3]);
 }
 
 /// Returns a mask of the lanes whose number is below `count`, which may be any integer.
