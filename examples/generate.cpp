@@ -8,6 +8,7 @@
 // bench/models/export_open.py writes such a file.
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cmath>
 #include <cstddef>
@@ -100,7 +101,7 @@ class Decoder {
     inputs_.clear();
     for (const sennit::Port& port : model_.inputs()) {
       const auto add = [&](std::span<const std::int64_t> values) {
-        inputs_.push_back({values, {1, std::ssize(values)}});
+        inputs_.emplace_back(values, std::array<std::int64_t, 2>{1, std::ssize(values)});
       };
       if (port.name == "input_ids") add(tokens);
       if (port.name == "attention_mask") add(std::span{ones_}.first(past_ + tokens.size()));

@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <fstream>
+#include <memory>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -27,8 +28,9 @@ inline std::vector<std::int64_t> parse_token_ids(std::string_view text, const st
   std::vector<std::int64_t> ids;
   for (std::size_t start = text.find_first_not_of(separators); start != std::string_view::npos;) {
     const std::string_view word = text.substr(start, text.find_first_of(separators, start) - start);
-    const char* end = word.data() + word.size();
-    const auto [last, error] = std::from_chars(word.data(), end, ids.emplace_back());
+    const char* end = std::to_address(word.end());
+    const auto [last, error] =
+        std::from_chars(std::to_address(word.begin()), end, ids.emplace_back());
     if (error != std::errc{} || last != end || ids.back() < 0) {
       throw std::runtime_error(place + ": \"" + std::string{word.substr(0, 40)} +
                                "\" is no token id. Make the file with tokenise.py, and start any "

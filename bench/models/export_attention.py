@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import timm
@@ -27,7 +28,7 @@ def write(module: torch.nn.Module, example: torch.Tensor, folder: Path) -> None:
 
     wrapper = torch.nn.Module()
     wrapper.inner, wrapper.forward = module, first_output
-    options = (
+    options: dict[str, Any] = (
         {"dynamo": True, "external_data": False}
         if folder.name.endswith("-dynamo")
         else {"dynamo": False, "opset_version": 17}

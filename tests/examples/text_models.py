@@ -80,7 +80,7 @@ def check_embed_text():
 
 
 def check_generate():
-    """The cache holds each token's row and each position's, and the logits are their sum's sines."""
+    """The cache holds the tokens' and the positions' rows. The logits are their sum's sines."""
     cache = "past_key_values.0.key"
     nodes = [
         node("Gather", ["table", "input_ids"], "rows"),

@@ -36,12 +36,14 @@ def port(name, shape=None, kind=FLOAT):
     return field(1, name) + field(2, field(1, tensor))
 
 
+def attribute(name, value):
+    """The value is a graph, or a whole number of at least zero."""
+    number, kind = (3, 2) if isinstance(value, int) else (6, 5)
+    return field(1, name) + field(number, value) + field(20, kind)
+
+
 def node(op, inputs, output, **settings):
-    """Each attribute is a graph, or a whole number of at least zero."""
-    attributes = [
-        field(1, name) + (field(3, one) + field(20, 2) if isinstance(one, int) else field(6, one) + field(20, 5))
-        for name, one in settings.items()
-    ]
+    attributes = [attribute(name, value) for name, value in settings.items()]
     return field(1, *inputs) + field(2, output) + field(4, op) + field(5, *attributes)
 
 
