@@ -22,7 +22,6 @@ KEYS = ("median_ms", "flops", "first_result_ms", "peak_mb", "arena_bytes", "live
 PAIRS = {
     "vs ONNX Runtime": ("ours", "ort"),
     "vs OpenVINO": ("ours", "openvino"),
-    "vs the faster": ("ours", "faster"),
     "vs MEC": ("ours", "mec"),
     "bf16 vs ONNX Runtime": ("bf16", "ort"),
     "bf16 vs fp32": ("bf16", "ours"),
@@ -41,13 +40,12 @@ def measure(command: list[object]) -> dict[str, Any]:
 
 
 def contest(folder: Path, threads: int, settings: argparse.Namespace) -> dict[str, Figures]:
-    """The median of each contender's figures over the rounds."""
+    """The median of each contender's figures over the rounds, and of each speed-up's."""
     sennit: list[object] = [settings.run_model, folder / "model.onnx", "--json"]
     for file in sorted(folder.glob("input_*.npy"), key=lambda path: int(path.stem[6:])):
         sennit += ["--input", file]
     sennit += ["--threads", threads]
-    profile = measure([*sennit, "--repeat", 3, "--profile"])
-    repeat = max(3, min(5000, int(400 / profile["median_ms"])))
+    repeat = max(3, min(5000, int(400 / measure([*sennit, "--repeat", 1])["median_ms"])))
     sennit += ["--repeat", repeat]
     peer = [sys.executable, Path(__file__).with_name("peers.py")]
     with tempfile.TemporaryDirectory() as ours:
@@ -65,9 +63,17 @@ def contest(folder: Path, threads: int, settings: argparse.Namespace) -> dict[st
         name: {key: statistics.median(turn[name].get(key, 1) for turn in rounds) for key in KEYS}
         for name in commands
     }
+    result["gains"] = {
+        title: statistics.median(
+            turn[theirs]["median_ms"] / turn[mine]["median_ms"] for turn in rounds
+        )
+        for title, (mine, theirs) in PAIRS.items()
+        if mine in commands and theirs in commands
+    }
     if len(settings.peers) > 1:
-        result["faster"] = min((result[n] for n in settings.peers), key=lambda f: f["median_ms"])
-    steps = profile["steps"]
+        gains = result["gains"]
+        gains["vs the faster"] = min(gains["vs ONNX Runtime"], gains["vs OpenVINO"])
+    steps = measure([*sennit, "--profile"])["steps"]
     others = sum(step["ms"] for step in steps if step["kernel"] not in PRODUCTS)
     result["ours"]["other_steps"] = others / sum(step["ms"] for step in steps)
     return result
@@ -106,11 +112,10 @@ def main() -> None:
             "ms": ", ".join(f"{result['ours']['median_ms']:.3g}" for result in results),
             "Of peak": f"{ours['flops'] / ours['median_ms'] / 1e6 / peak:.0%}",
         }
-        for title, (mine, theirs) in PAIRS.items():
-            if mine in results[0] and theirs in results[0]:
-                ratios = [one[theirs]["median_ms"] / one[mine]["median_ms"] for one in results]
-                gains.setdefault(title, []).append(ratios)
-                row[title] = ", ".join(f"{ratio:.2f}" for ratio in ratios)
+        for title in results[0]["gains"]:
+            ratios = [result["gains"][title] for result in results]
+            gains.setdefault(title, []).append(ratios)
+            row[title] = ", ".join(f"{ratio:.2f}" for ratio in ratios)
         row["Other steps"] = ", ".join(f"{one['ours']['other_steps']:.1%}" for one in results)
         for title, key in (("Load, ms", "first_result_ms"), ("Peak MB", "peak_mb")):
             row[title] = f"{ours[key]:.0f} / {peer[key]:.0f}"

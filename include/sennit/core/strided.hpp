@@ -37,6 +37,13 @@ inline Dims row_major_order(std::size_t rank) {
   return order;
 }
 
+/// Returns the row-major order, but with `axis` innermost.
+inline Dims order_ending_in(std::size_t axis, std::size_t rank) {
+  Dims order = row_major_order(rank);
+  for (std::size_t i = axis + 1; i < rank; ++i) std::swap(order[i - 1], order[i]);
+  return order;
+}
+
 /// Returns the strides of a tensor with no gaps, whose axes lie in `order` from the outermost in.
 /// `List` holds integers, or the planner's extents.
 template <class List>

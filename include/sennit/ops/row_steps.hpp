@@ -2,11 +2,11 @@
 
 // Steps that take whole rows along one axis: softmax, normalisation and rotary embedding.
 
-#include <algorithm>
 #include <array>
 #include <memory>
 #include <optional>
 #include <string_view>
+#include <utility>
 
 #include <sennit/math/rows.hpp>
 #include <sennit/math/walk.hpp>
@@ -70,8 +70,7 @@ struct RowStep : Primitive {
   [[nodiscard]] bool may_overwrite(std::size_t input) const override { return input == 0; }
 
   void lay_out(LayoutSite& site) const override {
-    Dims order = row_major_order(site.shape(0).size());
-    for (std::size_t i = axis + 1; i < order.size(); ++i) std::swap(order[i - 1], order[i]);
+    const Dims order = order_ending_in(axis, site.shape(0).size());
     for (std::size_t i = 0; i < site.inputs(); ++i) {
       if (site.has(i)) site.read_rows(i, order);
     }

@@ -231,9 +231,19 @@ class LayoutPass final : LayoutSite {
            !may_assume_equal(without_ones(step.inputs[0]), without_ones(step.outputs[0]));
   }
 
+  /// Returns the order for the copy that a reshape needs. A long contiguous axis that the reshape
+  /// leaves whole, such as an image's channels, stays contiguous, which spares two transpositions.
+  [[nodiscard]] Dims order_for_reshape(const Step& step) const {
+    const std::size_t axis = to_size(order(0).back());
+    const Dims kept = order_ending_in(axis, shape(0).size());
+    const bool keeps =
+        shape(0)[axis].current() >= 16 && place_view(step, {0, dense_strides(shape(0), kept)});
+    return keeps ? kept : row_major(in(0));
+  }
+
   void add_view(Step& step) {
     const Id output = step.outputs[0];
-    if (!place_view(step, {0, strides(0)})) read_dense(0, row_major(in(0)));
+    if (!place_view(step, {0, strides(0)})) read_dense(0, order_for_reshape(step));
     if (regroups(step)) pin(in(0));
     const Info info{infos_[in(0)].root, place_view(step, {0, strides(0)}).value().strides};
     const Id view = use_views_ ? output : add_like(output);
