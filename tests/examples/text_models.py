@@ -102,8 +102,11 @@ def check_generate():
             ids.append(logits.index(max(logits)))
     command = [GENERATE, model, write("ids.txt", "1 2 3\n\n5 # text\n"), "--count"]
     assert json.loads(expect(0, "", *command, "4", "--json"))["ids"] == texts
-    first = texts[0][3]
-    expect(0, f"1 2 3 {first}\n5 ", *command, "1000000", "--stop", str(first), "--threads", "2")
+    stop = str(texts[0][3])
+    until_stop = ["--count", "1000000", "--stop", stop, "--threads", "2"]
+    assert (
+        expect(0, "", GENERATE, model, write("one.txt", "1 2 3"), *until_stop) == f"1 2 3 {stop}\n"
+    )
     expect(1, "line 1, after 8 tokens", *command, "6")
     expect(2, "--count", *command, "0")
     expect(1, "position_ids", EMBED, model, "ids.txt")

@@ -86,6 +86,7 @@ inline Id join_transposes(PatternSite& site) {
   const Step* between = site.step.is<Permute>() ? site.sole_producer(site.step.inputs[0]) : nullptr;
   if (between == nullptr || !between->is<Reshape>() || site.size(site.out()) == 0) return no_id;
   const Step* first = site.sole_producer(between->inputs[0]);
+  while (first != nullptr && first->is<Reshape>()) first = site.sole_producer(first->inputs[0]);
   if (first == nullptr || !first->is<Permute>()) return no_id;
   const Id source = site.before_reshapes(first->inputs[0]);
   AxisParts parts{site.shape(source)};
