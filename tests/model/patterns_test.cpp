@@ -296,6 +296,11 @@ TEST_CASE("transposes with reshapes between them are one copy", "[model]") {
           const Value rows = s.permute(s.reshape(image, {30, 2, 2, 2}), {0, 2, 1, 3});
           return s.permute(s.reshape(rows, {1, 10, 6, 4}), {0, 3, 2, 1});
         }) == "copy 1");
+  CHECK(kernels_of([](Spelling& s) {  // and back, to an image with its channels last
+          const Value patches = s.permute(s.input({1, 4, 6, 16}), {0, 3, 2, 1});
+          const Value rows = s.permute(s.reshape(patches, {48, 2, 2, 2}), {0, 2, 1, 3});
+          return s.permute(s.reshape(rows, {1, 16, 6, 4}), {0, 2, 3, 1});
+        }) == "copy 1");
 }
 
 TEST_CASE("random reshapes and transposes move each value to its place", "[model]") {

@@ -40,15 +40,15 @@ namespace SENNIT_KERNELS {
 
 /// Returns the kernel of the softmax of `x`, or of its logarithm.
 inline RowKernel softmax_kernel(ThisBuild /*build*/, Isa isa, bool logarithm) {
-  return logarithm ? SENNIT_FOR_ISA(isa, whole_rows::softmax<true>)
-                   : SENNIT_FOR_ISA(isa, whole_rows::softmax<false>);
+  return logarithm ? SENNIT_FOR_ISA(isa, whole_rows::softmax_instance<true>)
+                   : SENNIT_FOR_ISA(isa, whole_rows::softmax_instance<false>);
 }
 
 /// Returns the kernel of `c / sqrt(mean(c^2) + epsilon) * y + z`, where c is `x - mean(x)` if it
 /// `centres`, and else `x`. `y` and `z` may be null.
 inline RowKernel norm_kernel(ThisBuild /*build*/, Isa isa, bool centres) {
-  return centres ? SENNIT_FOR_ISA(isa, whole_rows::normalise<true>)
-                 : SENNIT_FOR_ISA(isa, whole_rows::normalise<false>);
+  return centres ? SENNIT_FOR_ISA(isa, whole_rows::normalise_instance<true>)
+                 : SENNIT_FOR_ISA(isa, whole_rows::normalise_instance<false>);
 }
 
 /// Returns the kernel that makes `(a, b) y + (-b, a) z` of each pair (a, b) in `x`. A pair is two

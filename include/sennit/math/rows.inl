@@ -193,4 +193,10 @@ inline void rotate_neighbours(const RowBatch& given) {
   }
 }
 
+// `SENNIT_FOR_ISA` takes a value, and not the name of a function template's instance.
+template <bool Logarithm>
+inline constexpr RowKernel softmax_instance = softmax<Logarithm>;
+template <bool Centres>
+inline constexpr RowKernel normalise_instance = normalise<Centres>;
+
 }  // namespace whole_rows

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include <sennit/plan/patterns.hpp>
+#include <sennit/ops/patterns/identities.hpp>
 
 namespace sennit::detail::patterns {
 
@@ -83,6 +83,8 @@ class AxisParts {
 };
 
 inline Id join_transposes(PatternSite& site) {
+  // The result ends in a reshape, and a reshape that follows it may need no copy of its own.
+  if (site.step.is<Reshape>()) return join_views(site);
   const Step* between = site.step.is<Permute>() ? site.sole_producer(site.step.inputs[0]) : nullptr;
   if (between == nullptr || !between->is<Reshape>() || site.size(site.out()) == 0) return no_id;
   const Step* first = site.sole_producer(between->inputs[0]);
