@@ -80,7 +80,7 @@ class ScoreTerms {
     Id x = link.step.inputs[input];
     while (site_.program().producer(x) != nullptr && site_.program().producer(x)->is<Broadcast>())
       x = site_.program().producer(x)->inputs[0];
-    // Its axes go into the order in which the first product has written the scores.
+    // The operand's axes go into the order in which the first product has written the scores.
     const Extents shape = site_.shape(link.step.outputs[0]);
     const Dims order = axis_order(Dims{shape.current()}, Dims{link.strides.current()});
     Extents sorted;
