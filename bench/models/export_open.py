@@ -1,7 +1,8 @@
 """Writes the models with open axes that the `shapes` benchmark takes.
 
-Usage: export_open.py FOLDER
-It needs `transformers`, and downloads all-MiniLM-L6-v2 and distilgpt2 from Hugging Face.
+Usage: export_open.py FOLDER [LANGUAGE_MODEL]
+It needs `transformers`, and downloads all-MiniLM-L6-v2 and distilgpt2 from Hugging Face. Given the
+name of another language model there, it writes only that, as FOLDER/model.onnx.
 """
 
 import shutil
@@ -11,7 +12,7 @@ from pathlib import Path
 import torch
 import torchvision
 from huggingface_hub import hf_hub_download
-from transformers import DynamicCache, GPT2LMHeadModel
+from transformers import AutoModelForCausalLM, DynamicCache
 
 
 def export_segmenter(path: Path) -> None:
@@ -30,18 +31,26 @@ def export_segmenter(path: Path) -> None:
     )
 
 
-def export_decoder(path: Path) -> None:
-    """distilgpt2 with its cache among the inputs and outputs, named as Optimum names them."""
-    model = GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2", attn_implementation="eager")
-    parts = [f"{layer}.{kind}" for layer in range(6) for kind in ("key", "value")]
+def export_decoder(name: str, path: Path) -> None:
+    """A language model with its cache among the inputs and outputs, named as Optimum names them."""
+    model = AutoModelForCausalLM.from_pretrained(
+        name, attn_implementation="eager", dtype=torch.float32
+    )
+    config = model.config
+    layers = range(config.num_hidden_layers)
+    heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
+    past_shape = (1, heads, 3, config.hidden_size // config.num_attention_heads)
+    parts = [f"{layer}.{kind}" for layer in layers for kind in ("key", "value")]
 
     def step(
         ids: torch.Tensor, mask: torch.Tensor, positions: torch.Tensor, *past: torch.Tensor
     ) -> tuple[torch.Tensor, ...]:
         cache = DynamicCache()
-        for layer in range(6):
+        for layer in layers:
             cache.update(past[2 * layer], past[2 * layer + 1], layer)
-        result = model(ids, cache, attention_mask=mask, position_ids=positions, use_cache=True)
+        result = model(
+            ids, past_key_values=cache, attention_mask=mask, position_ids=positions, use_cache=True
+        )
         return result.logits, *(part for one in cache.layers for part in (one.keys, one.values))
 
     wrapper = torch.nn.Module()
@@ -55,7 +64,7 @@ def export_decoder(path: Path) -> None:
     ids, mask = (torch.ones(1, length, dtype=torch.int64) for length in (2, 5))
     torch.onnx.export(
         wrapper,
-        (ids, mask, torch.tensor([[3, 4]]), *(torch.zeros(1, 12, 3, 64) for _ in parts)),
+        (ids, mask, torch.tensor([[3, 4]]), *(torch.zeros(past_shape) for _ in parts)),
         path,
         input_names=list(axes),
         output_names=["logits", *(f"present.{part}" for part in parts)],
@@ -68,7 +77,10 @@ def export_decoder(path: Path) -> None:
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True, exist_ok=True)
+    if len(sys.argv) > 2:
+        export_decoder(sys.argv[2], folder / "model.onnx")
+        sys.exit()
     encoder = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     shutil.copyfile(encoder, folder / "minilm.onnx")
     export_segmenter(folder / "segmenter.onnx")
-    export_decoder(folder / "distilgpt2.onnx")
+    export_decoder("distilbert/distilgpt2", folder / "distilgpt2.onnx")
