@@ -5,6 +5,7 @@
 #include <sennit/conv/kernels.hpp>
 #include <sennit/gemm/kernels.hpp>
 #include <sennit/gemm/panel_kernels.hpp>
+#include <sennit/integer/kernels.hpp>
 
 namespace SENNIT_KERNELS {
 

@@ -134,6 +134,23 @@ constexpr std::optional<DataType> type_from_onnx(int64_t code) {
   return std::nullopt;
 }
 
+/// One of ONNX's integers of fewer than 8 bits. A tensor holds each value in a byte.
+struct NarrowInteger {
+  int bits;
+  bool is_signed;
+
+  [[nodiscard]] constexpr DataType stored() const {
+    return is_signed ? DataType::int8 : DataType::uint8;
+  }
+  [[nodiscard]] constexpr int lowest() const { return is_signed ? -(1 << (bits - 1)) : 0; }
+};
+
+constexpr std::optional<NarrowInteger> narrow_integer_from_onnx(int64_t code) {
+  if (code == 21 || code == 22) return NarrowInteger{4, code == 22};
+  if (code == 25 || code == 26) return NarrowInteger{2, code == 26};
+  return std::nullopt;
+}
+
 /// Returns the type whose values are the C++ type `T`, if there is one.
 template <class T>
 constexpr std::optional<DataType> find_type() {

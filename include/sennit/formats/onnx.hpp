@@ -137,15 +137,19 @@ class Importer {
   }
 
   [[gnu::cold]] Value add_initializer(const TensorHeader& header) {
-    if (!type_from_onnx(header.code))
+    const bool is_narrow = !header.is_sparse && narrow_integer_from_onnx(header.code);
+    if (!type_from_onnx(header.code) && !is_narrow)
       return refuse("Initializer", header.name, "the type " + type_name(header.code));
     DecodedTensor decoded = tensors_.read(header, true);
     const Value value = add_weights(graph_, std::string{header.name}, std::move(decoded.tensor));
     GraphData& data = data_of(graph_);
     if (decoded.stored)
       data.origins.push_back({data.constants[to_size(value.id())], decoded.stored});
-    if (is_half(*type_from_onnx(header.code)))
+    if (is_narrow) {
+      data.narrow_integers[value.id()] = header.code;
+    } else if (is_half(*type_from_onnx(header.code))) {
       data.widened[value.id()] = *type_from_onnx(header.code);
+    }
     return value;
   }
 
@@ -391,6 +395,7 @@ class Importer {
       for (const NamedAttribute& attribute : attributes) add_attribute(attribute, node, tensors_);
       require_unreserved(message, node.attributes);
       if (message.domain.empty()) modernise(graph_, node, frame_.opset);
+      note_narrow_integers(data_of(graph_), node);
       outputs = add_operator(message, node);
     }
     if (outputs.size() < message.outputs.size())

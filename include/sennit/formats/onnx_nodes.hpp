@@ -43,6 +43,7 @@ class NodeExporter {
       const Value flat = add("Flatten", {in(0)}, {{"axis", take<int64_t>("axis", -1)}});
       return {add("Reshape", {add(op, {flat}), add("Shape", {in(0)})})};
     }
+    node_.attributes.erase("sennit.unpacked");  // an import finds it again from the data's type
     modernise();
     if (op.starts_with("sennit.")) fail(ErrorCode::unsupported, {op});
     for (const Attribute& attribute : node_.attributes) {

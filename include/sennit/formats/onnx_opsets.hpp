@@ -33,11 +33,14 @@ inline constexpr int64_t last_ir_version = 14;
       {9,
        {"Acosh", "Asinh", "Atanh", "Compress", "ConstantOfShape", "Cosh", "Erf", "EyeLike", "IsNaN",
         "MaxUnpool", "NonZero", "OneHot", "Scatter", "Shrink", "Sign", "Sinh", "Where"}},
-      {10, {"IsInf", "Mod", "NonMaxSuppression", "Resize", "ReverseSequence", "RoiAlign"}},
+      {10,
+       {"ConvInteger", "DequantizeLinear", "IsInf", "MatMulInteger", "Mod", "NonMaxSuppression",
+        "QLinearConv", "QLinearMatMul", "QuantizeLinear", "Resize", "ReverseSequence", "RoiAlign"}},
       {11,
-       {"BitShift", "ConcatFromSequence", "CumSum", "Det", "GatherElements", "GatherND", "Range",
-        "Round", "ScatterElements", "ScatterND", "SequenceAt", "SequenceConstruct", "SequenceEmpty",
-        "SequenceErase", "SequenceInsert", "SequenceLength", "SplitToSequence", "Unique"}},
+       {"BitShift", "ConcatFromSequence", "CumSum", "Det", "DynamicQuantizeLinear",
+        "GatherElements", "GatherND", "Range", "Round", "ScatterElements", "ScatterND",
+        "SequenceAt", "SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert",
+        "SequenceLength", "SplitToSequence", "Unique"}},
       {12,
        {"Celu", "Einsum", "GreaterOrEqual", "LessOrEqual", "NegativeLogLikelihoodLoss",
         "SoftmaxCrossEntropyLoss"}},
@@ -74,7 +77,13 @@ inline int64_t first_opset_of(const GraphNode& node) {
     const char* attribute;
     int64_t opset;
   };
-  static constexpr Addition additions[]{{"Attention", "left_window_size", 25},
+  static constexpr Addition additions[]{{"DequantizeLinear", "block_size", 21},
+                                        {"QuantizeLinear", "block_size", 21},
+                                        {"QuantizeLinear", "output_dtype", 21},
+                                        {"QuantizeLinear", "saturate", 19},
+                                        {"DequantizeLinear", "output_dtype", 23},
+                                        {"QuantizeLinear", "precision", 23},
+                                        {"Attention", "left_window_size", 25},
                                         {"Attention", "right_window_size", 25},
                                         {"Range", "stash_type", 27},
                                         {"SpaceToDepth", "mode", 28},
@@ -92,6 +101,23 @@ inline int64_t first_opset_of(const GraphNode& node) {
 
 inline bool is_any(std::string_view op, std::initializer_list<std::string_view> ops) {
   return std::count(ops.begin(), ops.end(), op) > 0;
+}
+
+/// Tells a node's operator what it cannot see of the constants that have been widened to bytes.
+/// Marks the node as unsupported if it could pass one on, and the narrow type would be lost.
+[[gnu::cold]] inline void note_narrow_integers(const GraphData& graph, GraphNode& node) {
+  for (const Value input : node.inputs) {
+    const auto narrow = graph.narrow_integers.find(input.id());
+    if (narrow == graph.narrow_integers.end()) continue;
+    if (is_any(node.op, {"QuantizeLinear", "com.microsoft.QuantizeLinear"})) {
+      if (node.attributes.get<int64_t>("output_dtype", 0) == 0)
+        node.attributes.set({"output_dtype", narrow->second});
+    } else if (node.op == "com.microsoft.GatherBlockQuantized") {
+      node.attributes.set({"sennit.unpacked", 1});
+    } else if (!is_any(node.op, {"DequantizeLinear", "com.microsoft.DequantizeLinear", "Cast"})) {
+      node.unsupported = "the type " + type_name(narrow->second);
+    }
+  }
 }
 
 /// Rewrites a node of opset 6. Its broadcasts were explicit, and could start at any axis.

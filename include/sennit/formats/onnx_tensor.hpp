@@ -66,6 +66,20 @@ void read_halves(const ByteRange& stored, Tensor& tensor) {
   }
 }
 
+/// Reads packed integers into the end of `tensor`, and gives each a byte from the front, so that
+/// each is read before its place is written.
+inline void read_narrow_integers(const ByteRange& stored, NarrowInteger type, Tensor& tensor) {
+  const std::span<std::byte> bytes = tensor.bytes();
+  const std::byte* next = bytes.last(stored.size).data();
+  stored.copy_to(bytes.last(stored.size).data());
+  const int lowest = type.lowest();
+  for (std::size_t i = 0; i < bytes.size();) {
+    int packed = std::to_integer<int>(*next++);
+    for (int bit = 0; bit < 8 && i < bytes.size(); bit += type.bits, packed >>= type.bits)
+      bytes[i++] = static_cast<std::byte>(((packed - lowest) & ((1 << type.bits) - 1)) + lowest);
+  }
+}
+
 struct DecodedTensor {
   Tensor tensor;
   /// Where the tensor can be read again. Null unless it is large and came from a path.
@@ -76,12 +90,15 @@ struct DecodedTensor {
 struct EncodedTensor {
   DataType type;
   Shape shape;
-  bool widens;  ///< True if 16-bit floats are to become float32.
+  bool widens;                            ///< True if 16-bit floats are to become float32.
+  std::optional<NarrowInteger> narrow{};  ///< Set if the bytes are packed with narrower integers.
   ByteRange bytes{};
 
   [[nodiscard]] Tensor decode() const {
     Tensor tensor = unfilled_tensor(widens ? DataType::float32 : type, shape);
-    if (!widens) {
+    if (narrow) {
+      read_narrow_integers(bytes, *narrow, tensor);
+    } else if (!widens) {
       bytes.copy_to(tensor.bytes().data());
     } else if (type == DataType::float16) {
       read_halves<f16>(bytes, tensor);
@@ -148,13 +165,16 @@ class TensorReader {
  public:
   explicit TensorReader(FileContents& model) : model_(model), external_(model.file()) {}
 
-  /// Reads a tensor of the model, whose type must be a `DataType`. With `widen_halves`, 16-bit
-  /// floats become float32. Nothing is allocated for values that the file lacks.
+  /// Reads a tensor of the model, whose type must be a `DataType` or a `NarrowInteger`. With
+  /// `widen_halves`, 16-bit floats become float32. Nothing is allocated for values that the file
+  /// lacks.
   DecodedTensor read(const TensorHeader& header, bool widen_halves = false) {
     try {
       if (header.is_sparse) return {read_sparse(header.message, widen_halves)};
-      const DataType type = type_from_onnx(header.code).value();
-      return read(type, read_tensor_fields(header.message), widen_halves && is_half(type));
+      const std::optional<NarrowInteger> narrow = narrow_integer_from_onnx(header.code);
+      const DataType type = narrow ? narrow->stored() : type_from_onnx(header.code).value();
+      const TensorFields fields = read_tensor_fields(header.message);
+      return read({type, fields.shape, widen_halves && is_half(type), narrow}, fields);
     } catch (const Error& error) {
       fail(error.code(), {"the tensor \"", header.name, "\": ", error.what()});
     }
@@ -200,15 +220,17 @@ class TensorReader {
     return dense;
   }
 
-  [[gnu::cold]] DecodedTensor read(DataType type, const TensorFields& fields, bool widens) {
+  [[gnu::cold]] DecodedTensor read(EncodedTensor encoded, const TensorFields& fields) {
+    const DataType type = encoded.type;
     require_rank_limit(fields.shape.size());
     const int64_t count = tensor_bytes(type, fields.shape) / value_bytes(type);
     const int64_t width = value_bytes(type);
 
-    EncodedTensor encoded{type, fields.shape, widens};
+    const int64_t bits = encoded.narrow ? encoded.narrow->bits : 8 * width;
+    const int64_t size = ceil_div(count * bits, 8);
     std::string narrowed;
     if (fields.is_external) {
-      encoded.bytes = external_.locate(fields.external, count * width);
+      encoded.bytes = external_.locate(fields.external, size);
     } else if (!fields.raw.empty()) {
       encoded.bytes = model_.locate(fields.raw);
     } else if (type == DataType::float32) {
@@ -220,8 +242,8 @@ class TensorReader {
         narrowed.append(reinterpret_cast<const char*>(&integer), to_size(width));
       encoded.bytes = ByteRange::in_memory(narrowed);
     }
-    if (encoded.bytes.size != to_size(count * width)) {
-      fail({"it has ", encoded.bytes.size / to_size(width), " values, but its shape ",
+    if (encoded.bytes.size != to_size(size)) {
+      fail({"it has ", encoded.bytes.size * 8 / to_size(bits), " values, but its shape ",
             std::span{fields.shape}, " needs ", count, "."});
     }
 

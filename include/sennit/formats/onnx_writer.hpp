@@ -18,13 +18,26 @@
 
 namespace sennit::detail::onnx {
 
-inline ProtoWriter tensor_message(const Tensor& tensor, const std::string& name) {
+/// `code` is ONNX's number for the type.
+inline ProtoWriter tensor_message(const Shape& shape, int64_t code,
+                                  std::span<const std::byte> bytes, const std::string& name) {
   ProtoWriter message;
-  for (const int64_t extent : tensor.shape()) message.integer(TensorField::dims, extent);
-  message.integer(TensorField::data_type, onnx_code(tensor.type())).text(TensorField::name, name);
-  message.text(TensorField::raw_data,
-               {reinterpret_cast<const char*>(tensor.bytes().data()), tensor.bytes().size()});
+  for (const int64_t extent : shape) message.integer(TensorField::dims, extent);
+  message.integer(TensorField::data_type, code).text(TensorField::name, name);
+  message.text(TensorField::raw_data, {reinterpret_cast<const char*>(bytes.data()), bytes.size()});
   return message;
+}
+
+inline ProtoWriter tensor_message(const Tensor& tensor, const std::string& name) {
+  return tensor_message(tensor.shape(), onnx_code(tensor.type()), tensor.bytes(), name);
+}
+
+/// Packs the low `bits` of each byte, the first in the lowest place.
+inline std::vector<std::byte> pack_bits(std::span<const std::byte> values, std::size_t bits) {
+  std::vector<std::byte> packed((values.size() * bits + 7) / 8);
+  for (std::size_t i = 0; i < values.size(); ++i)
+    packed[i * bits / 8] |= (values[i] & ~(std::byte{0xff} << bits)) << (i * bits % 8);
+  return packed;
 }
 
 /// Returns the TensorShapeProto of a port that has a shape. ONNX gives a name only to an open axis.
@@ -129,9 +142,16 @@ class GraphWriter {
   [[nodiscard]] const std::map<std::string, int64_t>& opsets() const { return opsets_; }
 
  private:
-  /// Encodes a constant, in 16 bits again if an importer has widened it.
+  /// Encodes a constant, in its narrow type again if that has been widened.
   ProtoWriter initializer(std::size_t id) {
     const Tensor& tensor = *graph_.constants[id];
+    const auto integers = graph_.narrow_integers.find(static_cast<std::int32_t>(id));
+    if (integers != graph_.narrow_integers.end()) {
+      const int bits = narrow_integer_from_onnx(integers->second).value().bits;
+      if (bits == 2) opsets_[""] = std::max<int64_t>(opsets_[""], 25);
+      return tensor_message(tensor.shape(), integers->second,
+                            pack_bits(tensor.bytes(), to_size(bits)), names_[id]);
+    }
     const auto half = graph_.widened.find(static_cast<std::int32_t>(id));
     if (half == graph_.widened.end()) return tensor_message(tensor, names_[id]);
     const std::vector<double> values(tensor.values().begin(), tensor.values().end());

@@ -26,44 +26,57 @@ struct TileGrid {
   Range columns;
 };
 
+/// A vector of integers whose arithmetic wraps around.
+using WordVec = std::uint32_t __attribute__((vector_size(sizeof(Vec))));
+
+SENNIT_INLINE void add_sums(Vec& sums, Vec more) { sums += more; }
+SENNIT_INLINE void add_sums(IntVec& sums, IntVec more) {
+  sums =
+      reinterpret_cast<IntVec>(reinterpret_cast<WordVec>(sums) + reinterpret_cast<WordVec>(more));
+}
+
 /// Adds the outer products of one run to a tile of a fitted panel.
 template <class Format, int Height, int Vectors>
-SENNIT_INLINE void add_fitted_run(Vec (&sums)[Height][Vectors], const Word* const (&a)[Height],
-                                  const Run& run, const Word* panel, PrefetchWalk& walk) {
+SENNIT_INLINE void add_fitted_run(typename Format::Sum (&sums)[Height][Vectors],
+                                  const Word* const (&a)[Height], const Run& run, const Word* panel,
+                                  PrefetchWalk& walk) {
   constexpr int64_t width = Vectors * lanes;
   constexpr int shift = weights_per_word(Format::format) / 2;
   const Word* b = panel + (run.depth >> shift) * width;
   int64_t k = run.offset;
-  const int64_t end = k + ((run.length + shift) >> shift);
+  constexpr int64_t step = Format::parts;
+  const int64_t end = k + ((run.length + shift) >> shift) * step;
   if constexpr (Height * Vectors <= 4) {
     // Four sums or fewer would wait on each other, so every other k goes to a second set.
-    Vec odd[Height][Vectors] = {};
-    for (; k + 1 < end; k += 2, b += 2 * width) {
+    typename Format::Sum odd[Height][Vectors] = {};
+    for (; k + step < end; k += 2 * step, b += 2 * width) {
       // A row or two wait for their weights, which stream 5% faster with this help (Zen 5).
       SENNIT_UNROLL
       for (int64_t i = 0; Vectors == panel_vectors && i < 2 * width; i += 16)
         prefetch_near(b, 2048 + i);
       add_outer_product<Format>(sums, a, k, b, b);
-      add_outer_product<Format>(odd, a, k + 1, b + width, b);
+      add_outer_product<Format>(odd, a, k + step, b + width, b);
     }
     if (k < end) add_outer_product<Format>(sums, a, k, b, b);
     SENNIT_UNROLL
     for (int i = 0; i < Height * Vectors; ++i)
-      sums[i / Vectors][i % Vectors] += odd[i / Vectors][i % Vectors];
+      add_sums(sums[i / Vectors][i % Vectors], odd[i / Vectors][i % Vectors]);
   } else if (Vectors == 1 && (end - k <= 16 || walk.step == 0)) {
     // A tile this narrow is bound by its loads, of which a prefetch is one. The hardware's own
     // keeps up with runs as short as a cache line (Zen 4).
     do {
       add_outer_product<Format>(sums, a, k, b, b);
       b += width;
-    } while (++k != end);
+      k += step;
+    } while (k != end);
   } else {
     do {
       add_outer_product<Format>(sums, a, k, b, b);
       prefetch(walk.address);
       walk.address += walk.step;
       b += width;
-    } while (++k != end);
+      k += step;
+    } while (k != end);
   }
 }
 
@@ -206,6 +219,19 @@ SENNIT_INLINE void scale_sums(const IntVec (&sums)[Height][Vectors], const Word*
   }
 }
 
+/// Stores a tile of exact sums as they are, in whole vectors.
+template <int Height, int Vectors>
+SENNIT_INLINE void store_sums(const IntVec (&sums)[Height][Vectors], const Rows<float> c,
+                              Range rows, int64_t column) {
+  SENNIT_UNROLL
+  for (int r = 0; r < Height; ++r) {
+    if (r > 0 && r == rows.size()) break;
+    float* to = opaque(c.base + c.offsets[rows.begin + r] + column);
+    SENNIT_UNROLL
+    for (int v = 0; v < Vectors; ++v) store(to + v * lanes, from_bits(sums[r][v]));
+  }
+}
+
 /// Starts to fetch a tile's part of C and of the addend.
 [[gnu::noinline]] inline void prefetch_tile(const Product& product, Range rows, Range columns) {
   const bool has_addend = product.addend.base != nullptr && product.addend.base != product.c.base;
@@ -223,7 +249,7 @@ SENNIT_INLINE void scale_sums(const IntVec (&sums)[Height][Vectors], const Word*
 template <class Format, Panels Kind, int Height, int Vectors>
 void multiply_tiles(const Product& product, const TileGrid& grid, PrefetchWalk& shared_walk) {
   constexpr bool uniform = Kind == Panels::uniform;
-  constexpr bool integer = is_integer(Format::format);
+  constexpr bool integer = std::is_same_v<typename Format::Sum, IntVec>;
   constexpr int64_t width = Vectors * lanes;
   constexpr Fusion fused = fusion_of<Kind, Height, Vectors>();
   const int64_t height = uniform ? Height : grid.height;
@@ -247,7 +273,7 @@ void multiply_tiles(const Product& product, const TileGrid& grid, PrefetchWalk& 
       const int64_t within = uniform && width < uniform_panel_columns ? column & width : 0;
       const Word* panel = product.b + (column - within) * product.b_step + within;
       const float* bias = product.bias != nullptr ? product.bias + column : no_bias;
-      const Word* start = integer ? panel + uniform_panel_columns : as_words(bias);
+      const Word* start = integer && uniform ? panel + uniform_panel_columns : as_words(bias);
       typename Format::Sum sums[Height][Vectors];
       SENNIT_UNROLL
       for (int v = 0; v < Vectors; ++v) {
@@ -261,7 +287,9 @@ void multiply_tiles(const Product& product, const TileGrid& grid, PrefetchWalk& 
         for (const Run* run = product.runs; run != product.runs_end; ++run)
           add_fitted_run<Format>(sums, a, *run, panel, walk);
       }
-      if constexpr (integer) {
+      if constexpr (integer && !uniform) {
+        store_sums(sums, product.c, {row, row + height}, column);
+      } else if constexpr (integer) {
         Vec values[Height][Vectors];
         scale_sums(sums, panel, product.a_scales + row, bias, values);
         store_tile<Kind>(values, product, {row, row + height}, column, column <= last_fused_column);

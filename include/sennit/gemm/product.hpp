@@ -38,7 +38,8 @@ struct Upcoming {
 };
 
 /// C = activation(A B + bias + addend), for one block of depth of packed B. The table whose kernel
-/// computes it says what the words of A and B hold.
+/// computes it says what the words of A and B hold. Fitted panels of integers give exact sums: the
+/// bias and C then hold the bits of int32, C is padded like B, and there is no epilogue.
 struct Product {
   int64_t rows = 0;
   int64_t columns = 0;

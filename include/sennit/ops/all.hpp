@@ -11,6 +11,7 @@
 #include <sennit/ops/attention.hpp>
 #include <sennit/ops/bfloat16.hpp>
 #include <sennit/ops/bits.hpp>
+#include <sennit/ops/block_weights.hpp>
 #include <sennit/ops/built_in.hpp>
 #include <sennit/ops/caffe_lstm.hpp>
 #include <sennit/ops/col2im.hpp>
@@ -27,6 +28,7 @@
 #include <sennit/ops/gather.hpp>
 #include <sennit/ops/grid_sample.hpp>
 #include <sennit/ops/grouped_matmul.hpp>
+#include <sennit/ops/integer_products.hpp>
 #include <sennit/ops/library.hpp>
 #include <sennit/ops/likelihood_losses.hpp>
 #include <sennit/ops/linear_attention.hpp>
@@ -35,6 +37,7 @@
 #include <sennit/ops/max_unpool.hpp>
 #include <sennit/ops/microsoft_attention.hpp>
 #include <sennit/ops/microsoft_fused.hpp>
+#include <sennit/ops/microsoft_quantised.hpp>
 #include <sennit/ops/missing_weights.hpp>
 #include <sennit/ops/movement.hpp>
 #include <sennit/ops/non_max_suppression.hpp>
@@ -44,6 +47,7 @@
 #include <sennit/ops/packing.hpp>
 #include <sennit/ops/pad.hpp>
 #include <sennit/ops/pooling.hpp>
+#include <sennit/ops/quantize_linear.hpp>
 #include <sennit/ops/random.hpp>
 #include <sennit/ops/range.hpp>
 #include <sennit/ops/recurrent.hpp>
@@ -114,6 +118,7 @@ SENNIT_COMPILED_ONCE std::vector<OperatorFamily> operator_families(ThisBuild /*b
       {"bits",
        {&ops::BitwiseAnd, &ops::BitwiseOr, &ops::BitwiseXor, &ops::BitwiseNot, &ops::BitShift,
         &ops::BitCast}},
+      {"block_weights", {&ops::MicrosoftMatMulNBits, &ops::MicrosoftGatherBlockQuantized}},
       {"caffe_lstm", {&ops::SennitCaffeLstm}},
       {"col2im", {&ops::Col2Im}},
       {"control_flow", {&ops::If, &ops::Loop, &ops::Scan}},
@@ -129,6 +134,10 @@ SENNIT_COMPILED_ONCE std::vector<OperatorFamily> operator_families(ThisBuild /*b
       {"gather", {&ops::Gather, &ops::GatherElements, &ops::GatherND}},
       {"grid_sample", {&ops::GridSample, &ops::AffineGrid}},
       {"grouped_matmul", {&ops::GroupedMatMul}},
+      {"integer_products",
+       {&ops::ConvInteger, &ops::QLinearConv, &ops::MatMulInteger, &ops::QLinearMatMul,
+        &ops::MicrosoftQLinearConv, &ops::MicrosoftQGemm, &ops::MicrosoftMatMulIntegerToFloat,
+        &ops::MicrosoftDynamicQuantizeMatMul}},
       {"likelihood_losses", {&ops::NegativeLogLikelihoodLoss, &ops::SoftmaxCrossEntropyLoss}},
       {"linear_attention", {&ops::LinearAttention, &ops::CausalConvWithState}},
       {"logic",
@@ -145,6 +154,13 @@ SENNIT_COMPILED_ONCE std::vector<OperatorFamily> operator_families(ThisBuild /*b
         &ops::MicrosoftFastGelu, &ops::MicrosoftQuickGelu, &ops::MicrosoftBiasSplitGelu,
         &ops::MicrosoftBiasAdd, &ops::MicrosoftFusedMatMul, &ops::MicrosoftTransposeMatMul,
         &ops::MicrosoftGemmFastGelu, &ops::MicrosoftFusedGemm, &ops::MicrosoftFusedConv}},
+      {"microsoft_quantised",
+       {&ops::MicrosoftQLinearAdd, &ops::MicrosoftQLinearMul, &ops::MicrosoftQLinearSigmoid,
+        &ops::MicrosoftQLinearLeakyRelu, &ops::MicrosoftQLinearSoftmax,
+        &ops::MicrosoftQLinearAveragePool, &ops::MicrosoftQLinearGlobalAveragePool,
+        &ops::MicrosoftQLinearReduceMean, &ops::MicrosoftQLinearConcat, &ops::MicrosoftQLinearWhere,
+        &ops::MicrosoftQAttention, &ops::MicrosoftQEmbedLayerNormalization,
+        &ops::MicrosoftDynamicQuantizeLSTM}},
       {"missing_weights", {&ops::SennitMissingWeights}},
       {"movement",
        {&ops::Transpose, &ops::Slice, &ops::Split, &ops::Concat, &ops::Expand, &ops::Tile,
@@ -160,6 +176,9 @@ SENNIT_COMPILED_ONCE std::vector<OperatorFamily> operator_families(ThisBuild /*b
       {"pooling",
        {&ops::MaxPool, &ops::AveragePool, &ops::LpPool, &ops::GlobalMaxPool,
         &ops::GlobalAveragePool, &ops::GlobalLpPool, &ops::LRN}},
+      {"quantize_linear",
+       {&ops::QuantizeLinear, &ops::DequantizeLinear, &ops::DynamicQuantizeLinear,
+        &ops::MicrosoftQuantizeLinear, &ops::MicrosoftDequantizeLinear}},
       {"random",
        {&ops::RandomNormal, &ops::RandomNormalLike, &ops::RandomUniform, &ops::RandomUniformLike,
         &ops::Bernoulli, &ops::Multinomial}},

@@ -19,32 +19,42 @@ struct ConvSettings {
   bool is_gradient = false;
 };
 
-/// Emits a convolution of an NCHW input by OIHW weights.
-inline Id convolve(Emitter& emitter, Id x, Id weights, const WindowAxis& y,
-                   const WindowAxis& across, const ConvSettings& settings) {
-  const Extents input = emitter.shape(x);
-  const Shape kernel = emitter.shape(weights).pinned();
-  const Convolution conv{{.channels = input[1].pinned(),
+/// The sizes of a convolution's step, whatever its types.
+struct ConvStep {
+  Conv2dShape layer;  ///< The fields but the batch, the image's size and the padding.
+  Extents output;
+  StepDetails details;
+};
+
+inline ConvStep conv_step(const Extents& input, const Shape& kernel, const WindowAxis& y,
+                          const WindowAxis& across, int64_t groups) {
+  const Conv2dShape layer{.channels = input[1].pinned(),
                           .filters = kernel[0],
                           .kernel = {y.taps, across.taps},
                           .stride = {y.stride, across.stride},
                           .dilation = {y.dilation, across.dilation},
-                          .groups = settings.groups},
-                         settings.format,
-                         settings.is_gradient};
+                          .groups = groups};
   const Extents pads{y.before, across.before, y.after, across.after};
-  check_shape(conv.shape_for(input.current(), pads.current()));
+  check_shape(conv_shape_for(layer, input.current(), pads.current()));
   // The check above has seen only the present sizes. These guards keep the plan to sizes that pass.
   for (const Extent& count : joined(pads, {y.room(), across.room()})) static_cast<void>(count >= 0);
   const Extents output{input[0], kernel[0], y.room() / y.stride + 1,
                        across.room() / across.stride + 1};
+  const double depth = static_cast<double>(size_of(std::span{kernel}.subspan(1)));
+  return {layer, output, {{2 * depth, size_of(output)}, pads}};
+}
+
+/// Emits a convolution of an NCHW input by OIHW weights.
+inline Id convolve(Emitter& emitter, Id x, Id weights, const WindowAxis& y,
+                   const WindowAxis& across, const ConvSettings& settings) {
+  const auto [layer, output, details] =
+      conv_step(emitter.shape(x), emitter.shape(weights).pinned(), y, across, settings.groups);
   // The best algorithm depends on the number of pixels, until there are enough for every tile.
   // A plan for 4096 or more serves all from 1024 up, and a smaller one a factor of 4 either way.
   const Extent pixels = output[0] * output[2] * output[3];
   if (y.taps * across.taps > 1 && (pixels.current() < 4096 || pixels < 1024)) pixels.keep_near(4);
-  const double depth = static_cast<double>(size_of(std::span{kernel}.subspan(1)));
-  return emitter.emit(conv, {x, weights}, {DataType::float32, output},
-                      {{2 * depth, size_of(output)}, pads});
+  return emitter.emit(Convolution{layer, settings.format, settings.is_gradient}, {x, weights},
+                      {DataType::float32, output}, details);
 }
 
 /// Returns `x` with four axes. A tensor with one spatial axis becomes an image of one row.
@@ -56,13 +66,11 @@ inline Id as_image(Emitter& emitter, Id x) {
 /// The window along an axis that is only there to make an image.
 inline WindowAxis unit_window(Extent inputs = 1) { return {inputs, 1, 1, 1, 0, 0}; }
 
-/// Checks that the weights suit the input, and returns the window along each spatial axis.
-inline std::vector<WindowAxis> conv_axes(Site& site, bool transposed) {
-  site.require_rank(0, 3);
-  site.require_rank(1, site.rank(site.real_input(0)), site.rank(site.in(0)));
-  site.require_same_type(site.in(0), site.in(1));
-  const Shape kernel = site.shape(site.in(1)).pinned();
-  const int64_t channels = site.extent(site.in(0), 1).pinned();
+/// Checks that the weights suit the input, which has as many axes, and returns the window along
+/// each spatial axis.
+inline std::vector<WindowAxis> conv_windows(const Site& site, Id x, Id weights, bool transposed) {
+  const Shape kernel = site.shape(weights).pinned();
+  const int64_t channels = site.extent(x, 1).pinned();
   const int64_t groups = Site::require_count("group", site.integer("group", 1), 1);
   if (kernel[0] % groups != 0 || channels % groups != 0 ||
       (transposed ? kernel[0] != channels : kernel[1] != channels / groups)) {
@@ -74,7 +82,15 @@ inline std::vector<WindowAxis> conv_axes(Site& site, bool transposed) {
           groups,
           " groups."});
   }
-  return window_axes(site, {kernel.begin() + 2, kernel.end()}, transposed);
+  return windows_over(site, site.shape(x).from(2), {kernel.begin() + 2, kernel.end()}, transposed);
+}
+
+/// Like `conv_windows`, for a node whose first two inputs must be floats.
+inline std::vector<WindowAxis> conv_axes(Site& site, bool transposed) {
+  site.require_rank(0, 3);
+  site.require_rank(1, site.rank(site.real_input(0)), site.rank(site.in(0)));
+  site.require_same_type(site.in(0), site.in(1));
+  return conv_windows(site, site.in(0), site.in(1), transposed);
 }
 
 /// Returns whether the node can run on MEC's kernels.

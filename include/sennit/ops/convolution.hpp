@@ -16,6 +16,16 @@
 
 namespace sennit::detail {
 
+/// Returns a layer's shape with the sizes of an NCHW input, and with the pads of a step.
+inline Conv2dShape conv_shape_for(Conv2dShape layer, std::span<const int64_t> input,
+                                  std::span<const int64_t> pads) {
+  layer.batch = std::max<int64_t>(input[0], 1);
+  layer.height = input[2];
+  layer.width = input[3];
+  layer.padding = {pads[0], pads[1], pads[2], pads[3]};
+  return layer;
+}
+
 /// A convolution of an NCHW input by OIHW weights. The step's arguments are the pads: top, left,
 /// bottom and right.
 struct Convolution final : Layer {
@@ -26,18 +36,8 @@ struct Convolution final : Layer {
   Convolution(const Conv2dShape& shape, WeightFormat rounding, bool of_gradient)
       : Layer(kind, rounding), layer(shape), is_gradient(of_gradient) {}
 
-  [[nodiscard]] Conv2dShape shape_for(std::span<const int64_t> input,
-                                      std::span<const int64_t> pads) const {
-    Conv2dShape shape = layer;
-    shape.batch = std::max<int64_t>(input[0], 1);
-    shape.height = input[2];
-    shape.width = input[3];
-    shape.padding = {pads[0], pads[1], pads[2], pads[3]};
-    return shape;
-  }
-
   [[nodiscard]] ConvGeometry geometry_for(const StepShapes& shapes) const {
-    return check_shape(shape_for(shapes.inputs[0].shape, shapes.arguments));
+    return check_shape(conv_shape_for(layer, shapes.inputs[0].shape, shapes.arguments));
   }
 
   [[nodiscard]] Layer* clone() const override { return new Convolution{*this}; }

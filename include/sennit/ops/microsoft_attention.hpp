@@ -86,12 +86,10 @@ inline AttentionResult attend_with_masks(Site& site, AttentionTask task, MaskInp
   return attend(site, task);
 }
 
-inline void microsoft_attention(Site& site) {
-  site.require_rank(0, 3, 3);
-  site.require_rank(1, 2, 2);
+/// Does the work of `Attention` that follows the product of its input and its weights.
+inline void attend_to_projection(Site& site, Id projected) {
   const int64_t heads = head_count(site, "num_heads");
-  const Extent width = site.extent(site.in(1), 1);
-  Id projected = multiply_tensors(site, site.real_input(0), site.in(1));
+  const Extent width = site.extent(projected, 2);
   if (site.has(2)) projected = map(site, Function::add, projected, site.real_input(2, {width}));
   const auto [query, key, value] =
       split_projections(site, projected, site.counts("qkv_hidden_sizes", 3, width.pinned() / 3, 1));
@@ -112,6 +110,12 @@ inline void microsoft_attention(Site& site) {
   if (site.node().outputs.size() < 2) return;
   const auto stacked = [&](Id x) { return site.reshape(x, joined({1}, site.shape(x))); };
   site.give(site.concat({stacked(task.key), stacked(task.value)}, 0));
+}
+
+inline void microsoft_attention(Site& site) {
+  site.require_rank(0, 3, 3);
+  site.require_rank(1, 2, 2);
+  attend_to_projection(site, multiply_tensors(site, site.real_input(0), site.in(1)));
 }
 
 /// Returns the queries, keys and values of `MultiHeadAttention` by heads, without their bias.

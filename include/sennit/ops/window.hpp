@@ -46,7 +46,8 @@ struct Windowed final : Primitive {
   }
 
   [[nodiscard]] std::unique_ptr<Operation> make_kernel(const KernelSite& site) const override {
-    return make_operation<WindowOperation>(op_kernels(ThisBuild{}, site.cpu.isa), window, rules);
+    return make_operation<WindowOperation>(
+        op_kernels(ThisBuild{}, site.cpu.isa).window[static_cast<int>(window.kind)], window, rules);
   }
 };
 

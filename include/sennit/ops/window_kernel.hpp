@@ -47,12 +47,12 @@ struct TapSizes {
 using TapRule = std::function<void(const TapSizes& sizes, AxisTaps& taps)>;
 
 /// Runs a `Window`. A tile is a piece of one row of outputs, for some channels.
-class WindowOperation final : public Operation {
+class WindowOperation : public Operation {
  public:
   /// `rules` has one for each axis, and the step has that axis's two pads as arguments. If it is
   /// empty, the window's own tables serve, and so only the extents that they were made for.
-  WindowOperation(const OpKernels& kernels, Window window, std::vector<TapRule> rules)
-      : kernel_(kernels.window[static_cast<int>(window.kind)]),
+  WindowOperation(void (*kernel)(const WindowRow&), Window window, std::vector<TapRule> rules)
+      : kernel_(kernel),
         inputs_(window.kind == WindowKind::chosen ? 2 : 1),
         window_(std::move(window)),
         rules_(std::move(rules)) {}

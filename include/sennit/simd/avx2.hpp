@@ -22,6 +22,7 @@ using Vec = float __attribute__((vector_size(32)));
 using IntVec = std::int32_t __attribute__((vector_size(32)));
 using ShortVec = std::int16_t __attribute__((vector_size(32)));
 using ByteVec = std::int8_t __attribute__((vector_size(32)));
+using CodeVec = std::uint8_t __attribute__((vector_size(32)));
 using Mask = __m256i;
 using Indices = __m256i;
 
@@ -93,6 +94,65 @@ SENNIT_INLINE IntVec add_byte_products(IntVec sum, Vec a, Vec b) {
   sum += reinterpret_cast<IntVec>(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
   asm("" : "+x"(sum));  // or GCC holds many products back, to add them in another order
   return sum;
+}
+
+SENNIT_INLINE IntVec add_short_products(IntVec sum, Vec a, Vec b) {
+  IntVec products;
+  asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sum), "=&x"(products) : "x"(a), "x"(b));
+  return sum;
+}
+
+SENNIT_INLINE ShortVec load_as_shorts(const void* from) {
+  return reinterpret_cast<ShortVec>(
+      _mm256_cvtepu8_epi16(_mm_loadu_si128(static_cast<const __m128i_u*>(from))));
+}
+
+SENNIT_INLINE IntVec nearest_integers(Vec value) {
+  return reinterpret_cast<IntVec>(_mm256_cvtps_epi32(value));
+}
+
+SENNIT_INLINE CodeVec to_codes(IntVec a, IntVec b, IntVec c, IntVec d, ShortVec zero) {
+  const __m256i low =
+      _mm256_packs_epi32(reinterpret_cast<__m256i>(a), reinterpret_cast<__m256i>(b));
+  const __m256i high =
+      _mm256_packs_epi32(reinterpret_cast<__m256i>(c), reinterpret_cast<__m256i>(d));
+  const auto shift = reinterpret_cast<__m256i>(zero);
+  const __m256i codes =
+      _mm256_packus_epi16(_mm256_adds_epi16(low, shift), _mm256_adds_epi16(high, shift));
+  return reinterpret_cast<CodeVec>(
+      _mm256_permutevar8x32_epi32(codes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+}
+
+SENNIT_INLINE void interleave_codes(CodeVec (&rows)[4]) {
+  const __m256i order = _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7);
+  __m256i pairs[4];
+  SENNIT_UNROLL
+  for (int i = 0; i < 4; i += 2) {
+    const __m256i first = _mm256_permutevar8x32_epi32(reinterpret_cast<__m256i>(rows[i]), order);
+    const __m256i second =
+        _mm256_permutevar8x32_epi32(reinterpret_cast<__m256i>(rows[i + 1]), order);
+    pairs[i] = _mm256_unpacklo_epi8(first, second);
+    pairs[i + 1] = _mm256_unpackhi_epi8(first, second);
+  }
+  SENNIT_UNROLL
+  for (int i = 0; i < 4; i += 2) {
+    rows[i] = reinterpret_cast<CodeVec>(_mm256_unpacklo_epi16(pairs[i / 2], pairs[i / 2 + 2]));
+    rows[i + 1] = reinterpret_cast<CodeVec>(_mm256_unpackhi_epi16(pairs[i / 2], pairs[i / 2 + 2]));
+  }
+}
+
+SENNIT_INLINE CodeVec look_up(const std::uint8_t* table, CodeVec codes) {
+  // A shuffle takes 16 entries, and gives zero for an index whose top bit is set.
+  __m256i found = _mm256_setzero_si256();
+  SENNIT_UNROLL
+  for (int first = 0; first < 256; first += 16, codes -= 16) {
+    const __m256i entries = _mm256_broadcastsi128_si256(
+        _mm_loadu_si128(reinterpret_cast<const __m128i_u*>(table + first)));
+    found |= _mm256_shuffle_epi8(
+        entries, _mm256_adds_epu8(reinterpret_cast<__m256i>(codes), _mm256_set1_epi8(0x70)));
+    asm("" : "+x"(found), "+x"(codes));  // or GCC keeps 16 constants and 16 results
+  }
+  return reinterpret_cast<CodeVec>(found);
 }
 
 inline constexpr bool may_have_vnni = true;

@@ -25,6 +25,7 @@ using Vec = float __attribute__((vector_size(64)));
 using IntVec = std::int32_t __attribute__((vector_size(64)));
 using ShortVec = std::int16_t __attribute__((vector_size(64)));
 using ByteVec = std::int8_t __attribute__((vector_size(64)));
+using CodeVec = std::uint8_t __attribute__((vector_size(64)));
 using Mask = __mmask16;
 using Indices = __m512i;
 
@@ -88,6 +89,79 @@ SENNIT_INLINE IntVec add_byte_products(IntVec sum, Vec a, Vec b) {
       : "+v"(sum), "+&v"(products)
       : "v"(signs < 0 ? -signs : signs), "v"(ShortVec{} + 1));
   return sum;
+}
+
+SENNIT_INLINE IntVec add_short_products(IntVec sum, Vec a, Vec b) {
+  IntVec products;
+  asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sum), "=&v"(products) : "v"(a), "v"(b));
+  return sum;
+}
+
+SENNIT_INLINE ShortVec load_as_shorts(const void* from) {
+  ShortVec shorts;
+  asm("vpmovzxbw %1, %0"
+      : "=v"(shorts)
+      : "vm"(_mm256_loadu_si256(static_cast<const __m256i_u*>(from))));
+  return shorts;
+}
+
+SENNIT_INLINE IntVec nearest_integers(Vec value) {
+  return reinterpret_cast<IntVec>(_mm512_maskz_cvtps_epi32(all_lanes, value));
+}
+
+/// Transposes the vector's 4 x 4 words. The instructions on bytes work within 128 bits.
+SENNIT_INLINE CodeVec transposed_words(CodeVec value) {
+  return reinterpret_cast<CodeVec>(
+      permute(reinterpret_cast<Vec>(value),
+              _mm512_set_epi32(15, 11, 7, 3, 14, 10, 6, 2, 13, 9, 5, 1, 12, 8, 4, 0)));
+}
+
+SENNIT_INLINE CodeVec to_codes(IntVec a, IntVec b, IntVec c, IntVec d, ShortVec zero) {
+  ShortVec low;
+  ShortVec high;
+  CodeVec codes;
+  asm("vpackssdw %2, %1, %0\n\tvpaddsw %3, %0, %0" : "=&v"(low) : "v"(a), "v"(b), "v"(zero));
+  asm("vpackssdw %2, %1, %0\n\tvpaddsw %3, %0, %0" : "=&v"(high) : "v"(c), "v"(d), "v"(zero));
+  asm("vpackuswb %2, %1, %0" : "=v"(codes) : "v"(low), "v"(high));
+  return transposed_words(codes);
+}
+
+SENNIT_INLINE void interleave_codes(CodeVec (&rows)[4]) {
+  CodeVec pairs[4];
+  SENNIT_UNROLL
+  for (int i = 0; i < 4; i += 2) {
+    asm("vpunpcklbw %3, %2, %0\n\tvpunpckhbw %3, %2, %1"
+        : "=&v"(pairs[i]), "=v"(pairs[i + 1])
+        : "v"(transposed_words(rows[i])), "v"(transposed_words(rows[i + 1])));
+  }
+  SENNIT_UNROLL
+  for (int i = 0; i < 4; i += 2) {
+    asm("vpunpcklwd %3, %2, %0\n\tvpunpckhwd %3, %2, %1"
+        : "=&v"(rows[i]), "=v"(rows[i + 1])
+        : "v"(pairs[i / 2]), "v"(pairs[i / 2 + 2]));
+  }
+}
+
+SENNIT_INLINE CodeVec look_up(const std::uint8_t* table, CodeVec codes) {
+  // The widest permutation takes 64 pairs of entries, so each half of the table needs one.
+  using Pairs = std::uint16_t __attribute__((vector_size(64)));
+  const Pairs indices[2]{reinterpret_cast<Pairs>(codes) & 0xff,
+                         reinterpret_cast<Pairs>(codes) >> 8};
+  Pairs found[2];
+  SENNIT_UNROLL
+  for (int i = 0; i < 2; ++i) {
+    Pairs halves[2]{indices[i] >> 1, indices[i] >> 1};
+    SENNIT_UNROLL
+    for (std::int64_t half = 0; half < 2; ++half) {
+      asm("vpermi2w %2, %1, %0"
+          : "+v"(halves[half])
+          : "v"(_mm512_loadu_si512(table + 128 * half)),
+            "v"(_mm512_loadu_si512(table + 128 * half + 64)));
+    }
+    const Pairs pair = indices[i] < 128 ? halves[0] : halves[1];
+    found[i] = (indices[i] & 1) != 0 ? pair >> 8 : pair;
+  }
+  return reinterpret_cast<CodeVec>((found[0] & 0xff) | found[1] << 8);
 }
 
 inline constexpr bool may_have_vnni = true;

@@ -32,6 +32,7 @@ typedef float UnalignedVec __attribute__((vector_size(16), aligned(4), may_alias
 using IntVec = std::int32_t __attribute__((vector_size(16)));
 using ShortVec = std::int16_t __attribute__((vector_size(16)));
 using ByteVec = std::int8_t __attribute__((vector_size(16)));
+using CodeVec = std::uint8_t __attribute__((vector_size(16)));
 using Mask = std::int64_t;
 using Indices = const std::int32_t*;
 
@@ -133,6 +134,71 @@ SENNIT_INLINE IntVec add_byte_products(IntVec sum, Vec a, Vec b) {
   const auto pairs = reinterpret_cast<IntVec>(
       a_low * b_low + (reinterpret_cast<ShortVec>(a) >> 8) * (reinterpret_cast<ShortVec>(b) >> 8));
   return sum + (pairs << 16 >> 16) + (pairs >> 16);
+}
+
+/// Adds to each lane of `sum` the two products of its signed 16-bit halves in `a` and `b`. The sum
+/// wraps around.
+SENNIT_INLINE IntVec add_short_products(IntVec sum, Vec a, Vec b) {
+#if defined(__x86_64__) && !defined(__CUDACC__)
+  const IntVec products =
+      __builtin_ia32_pmaddwd128(reinterpret_cast<ShortVec>(a), reinterpret_cast<ShortVec>(b));
+#elif defined(__aarch64__) && !defined(__CUDACC__)
+  const int16x8_t left = vreinterpretq_s16_f32(a);
+  const int16x8_t right = vreinterpretq_s16_f32(b);
+  const IntVec products =
+      vpaddq_s32(vmull_s16(vget_low_s16(left), vget_low_s16(right)), vmull_high_s16(left, right));
+#else
+  const auto left = reinterpret_cast<IntVec>(a);
+  const auto right = reinterpret_cast<IntVec>(b);
+  const IntVec products = (left << 16 >> 16) * (right << 16 >> 16) + (left >> 16) * (right >> 16);
+#endif
+  using Unsigned = std::uint32_t __attribute__((vector_size(16)));
+  return reinterpret_cast<IntVec>(reinterpret_cast<Unsigned>(sum) +
+                                  reinterpret_cast<Unsigned>(products));
+}
+
+/// Loads `2 * lanes` unsigned bytes, one into each half of a lane.
+SENNIT_INLINE ShortVec load_as_shorts(const void* from) {
+  std::uint8_t __attribute__((vector_size(8))) bytes;
+  __builtin_memcpy(&bytes, from, sizeof(bytes));
+  return __builtin_convertvector(bytes, ShortVec);
+}
+
+/// Rounds values below 2^22 to the nearest integer, and a tie to the even one. A NaN, and a value
+/// below -2^22, gives some integer of at most -2^22.
+SENNIT_INLINE IntVec nearest_integers(Vec value) {
+  const Vec bounded = value > broadcast(-0x1p22F) ? value : broadcast(-0x1p22F);
+  return reinterpret_cast<IntVec>(in_register(bounded) + 0x1.8p23F) - 0x4b400000;
+}
+
+/// Adds `zero` to the lanes of `a`, `b`, `c` and `d`, and returns them in that order as bytes. A
+/// negative sum gives 0. No sum may be above 255.
+SENNIT_INLINE CodeVec to_codes(IntVec a, IntVec b, IntVec c, IntVec d, ShortVec zero) {
+  const IntVec least = IntVec{} - zero[0];
+  const IntVec parts[4]{(a > least ? a : least) - least, (b > least ? b : least) - least,
+                        (c > least ? c : least) - least, (d > least ? d : least) - least};
+  std::int32_t __attribute__((vector_size(64))) all;
+  __builtin_memcpy(&all, parts, sizeof(all));
+  return __builtin_convertvector(all, CodeVec);
+}
+
+/// Transposes four rows of bytes in place: lane `i` of the result, counted through all four
+/// vectors, holds byte `i` of each row.
+SENNIT_INLINE void interleave_codes(CodeVec (&rows)[4]) {
+  std::uint8_t from[4][16];
+  std::uint8_t to[16][4];
+  __builtin_memcpy(from, rows, sizeof(from));
+  for (int i = 0; i < 16; ++i) {
+    SENNIT_UNROLL
+    for (int row = 0; row < 4; ++row) to[i][row] = from[row][i];
+  }
+  __builtin_memcpy(rows, to, sizeof(to));
+}
+
+/// Replaces each byte by its entry in a table of 256.
+SENNIT_INLINE CodeVec look_up(const std::uint8_t* table, CodeVec codes) {
+  for (int i = 0; i < 16; ++i) codes[i] = table[codes[i]];
+  return codes;
 }
 
 // The primitives below are defined only where `Extensions` may offer them. They are assembly, so

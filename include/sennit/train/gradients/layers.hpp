@@ -37,7 +37,7 @@ inline Id depthwise_filter_gradient(GradientSite& site, const ConvGeometry& geom
 
 inline void rule(GradientSite& site, const Convolution& conv) {
   const Conv2dShape shape =
-      conv.shape_for(site.shape(site.in(0)).pinned(), site.step.arguments.pinned());
+      conv_shape_for(conv.layer, site.shape(site.in(0)).pinned(), site.step.arguments.pinned());
   const ConvGeometry geometry = check_shape(shape);
   site.pass(1, [&] {
     if (geometry.groups >= 4 && geometry.group_channels * geometry.group_filters == 1)

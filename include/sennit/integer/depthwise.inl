@@ -1,0 +1,133 @@
+// Kernel text: depthwise convolution of codes. The dot products of the CPU add up neighbouring
+// bytes, which in an image are different channels. So the rows of input that a row of output reads
+// are first interleaved, four at a time, and a 3 x 3 window then takes three instructions. Padding
+// is staged as the input's zero point, which makes all pixels alike.
+
+/// The pixels whose sums are in registers at once.
+inline constexpr int depthwise_pixels = registers / 8;
+
+/// Stores one pixel's codes from four rows as `parts` planes of a strip.
+template <class Format, int Vectors>
+SENNIT_INLINE void put_taps(Word* to, CodeVec (&rows)[4]) {
+  interleave_codes(rows);
+  SENNIT_UNROLL
+  for (int v = 0; v < Vectors; ++v) {
+    const auto words = reinterpret_cast<IntVec>(rows[v]);
+    if constexpr (Format::parts == 1) {
+      store(to + v * lanes, from_bits(words));
+    } else {
+      store(to + v * lanes, from_bits(words & 0x00ff00ff));
+      store(to + (Vectors + v) * lanes, from_bits(words >> 8 & 0x00ff00ff));
+    }
+  }
+}
+
+/// Stages the input of one row of output as [pixel][four rows of taps][part][column].
+template <class Format, int Vectors>
+SENNIT_INLINE void stage_taps(const DepthwiseArea& area, int64_t row, int64_t columns) {
+  constexpr int64_t group_words = Format::parts * Vectors * lanes;
+  const int64_t groups = ceil_div(area.y.taps, 4);
+  const int64_t first = area.x.input_at(area.columns.begin, 0);
+  const int64_t count = area.x.input_at(area.columns.end - 1, area.x.taps - 1) + 1 - first;
+  const Range inside = area.x.inside(first, 1, count);
+  const CodeVec padding = CodeVec{} + static_cast<Code>(area.input_zero);
+  for (int64_t group = 0; group < groups; ++group) {
+    // A row in the padding is read as one pixel, again and again.
+    const Code* from[4];
+    int64_t steps[4];
+    SENNIT_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const int64_t y = area.y.input_at(row, 4 * group + i);
+      const bool is_live =
+          4 * group + i < area.y.taps && y >= 0 && y < area.y.inputs && inside.size() > 0;
+      from[i] = is_live ? area.image + y * area.row_step + (first + inside.begin) * area.pixel_step
+                        : reinterpret_cast<const Code*>(&padding);
+      steps[i] = is_live ? area.pixel_step : 0;
+    }
+    Word* to = area.scratch + group * group_words;
+    for (int64_t x = 0; x < count; ++x, to += groups * group_words) {
+      if (x < inside.begin || x >= inside.end) {
+        const IntVec zeros =
+            reinterpret_cast<IntVec>(padding) & (Format::parts == 1 ? -1 : 0x00ff00ff);
+        SENNIT_UNROLL
+        for (int64_t i = 0; i < group_words; i += lanes) store(to + i, from_bits(zeros));
+        continue;
+      }
+      CodeVec rows[4];
+      SENNIT_UNROLL
+      for (int i = 0; i < 4; ++i)
+        rows[i] = load_codes(from[i] + (x - inside.begin) * steps[i], columns);
+      put_taps<Format, Vectors>(to, rows);
+    }
+  }
+}
+
+/// Sums the windows of one staged row. It goes on to a whole number of `depthwise_pixels`.
+template <class Format, int Vectors>
+SENNIT_INLINE void sum_taps(const DepthwiseArea& area, const Word* weights,
+                            const IntVec (&starts)[Vectors], float* sums) {
+  constexpr int64_t width = Vectors * lanes;
+  const int64_t planes = ceil_div(area.y.taps, 4) * Format::parts;
+  const int64_t pixel_step = area.x.stride * planes * width;
+  const int64_t tap_step = area.x.dilation * planes * width;
+  const int64_t taps = area.x.taps;
+  const Word* staged = area.scratch;
+  for (int64_t left = area.columns.size(); left > 0; left -= depthwise_pixels) {
+    IntVec tile[depthwise_pixels][Vectors];
+    SENNIT_UNROLL
+    for (int i = 0; i < depthwise_pixels * Vectors; ++i)
+      tile[i / Vectors][i % Vectors] = starts[i % Vectors];
+    const Word* b = weights;
+    const Word* a = staged;
+    // One loop over the planes of all taps keeps the sums in their registers.
+    for (int64_t step = taps * planes, plane = planes; step > 0; --step, b += width, a += width) {
+      SENNIT_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        const Vec weight = in_register(load(b + v * lanes));
+        SENNIT_UNROLL
+        for (int p = 0; p < depthwise_pixels; ++p)
+          tile[p][v] =
+              Format::add_product(tile[p][v], load(a + p * pixel_step + v * lanes), weight);
+      }
+      if (--plane > 0) continue;
+      plane = planes;
+      a += tap_step - planes * width;
+    }
+    SENNIT_UNROLL
+    for (int i = 0; i < depthwise_pixels * Vectors; ++i)
+      store(sums + i / Vectors * spill_step + i % Vectors * lanes,
+            from_bits(tile[i / Vectors][i % Vectors]));
+    sums += depthwise_pixels * spill_step;
+    staged += depthwise_pixels * pixel_step;
+  }
+}
+
+template <class Format, int Vectors>
+void depthwise_strip(const DepthwiseArea& given, const IntegerStrip& strip, const OutputRows& to) {
+  const DepthwiseArea area = given;  // a copy, which the stores cannot alias
+  alignas(Vec) float sums[(max_integer_rows + depthwise_pixels) * spill_step];
+  const Word* weight_sums =
+      strip.weights + area.x.taps * ceil_div(area.y.taps, 4) * Format::parts * Vectors * lanes;
+  IntVec starts[Vectors];
+  SENNIT_UNROLL
+  for (int v = 0; v < Vectors; ++v) {
+    const WordVec offsets = reinterpret_cast<WordVec>(load(weight_sums + v * lanes)) *
+                            static_cast<std::uint32_t>(area.input_zero);
+    starts[v] = reinterpret_cast<IntVec>(filter_words(to.filters.sum_bias, strip, v) - offsets);
+  }
+  for (int64_t row = area.rows.begin; row < area.rows.end; ++row) {
+    stage_taps<Format, Vectors>(area, row, strip.columns);
+    sum_taps<Format>(area, strip.weights, starts,
+                     sums + (row - area.rows.begin) * area.columns.size() * spill_step);
+  }
+  finish_strip(sums, strip, to);
+}
+
+template <class Format>
+void convolve_depthwise(const DepthwiseArea& area, const IntegerStrip& strip,
+                        const OutputRows& to) {
+  using Kernel = void (*)(const DepthwiseArea&, const IntegerStrip&, const OutputRows&);
+  static constexpr Kernel by_width[4]{depthwise_strip<Format, 1>, depthwise_strip<Format, 2>,
+                                      depthwise_strip<Format, 3>, depthwise_strip<Format, 4>};
+  by_width[(strip.columns - 1) / lanes](area, strip, to);
+}
