@@ -24,11 +24,18 @@ SENNIT_INLINE CodeVec load_codes(const Code* from, int64_t left) {
 SENNIT_INLINE void store_codes(Code* to, CodeVec codes, int64_t left) {
   if (left >= codes_per_vector) {
     __builtin_memcpy(to, &codes, sizeof(codes));
-  } else if (lanes > 4 && (address_of(to, 0) | static_cast<std::uintptr_t>(left)) % 4 == 0) {
-    store_first(reinterpret_cast<float*>(to), reinterpret_cast<Vec>(codes), left / 4);
-  } else {
-    const CodeVec spilled[1]{codes};
-    __builtin_memcpy(to, spilled, to_size(left));
+    return;
+  }
+  // A masked store would hold up the loads of the rows that follow.
+  const CodeVec spilled[1]{codes};
+  const auto* from = reinterpret_cast<const Code*>(spilled);
+  SENNIT_UNROLL
+  for (int64_t piece = codes_per_vector / 2; piece > 0; piece /= 2) {
+    if ((left & piece) == 0) continue;
+    __builtin_memcpy(to, from, to_size(piece));
+    if ((left & (piece - 1)) == 0) return;
+    to += piece;
+    from += piece;
   }
 }
 
@@ -147,6 +154,52 @@ inline void combine(const Block<3>& block, Code* to, const Code* left, const Cod
   }
 }
 
+/// Returns, in each lane, the entry of eight that the lane's lowest three bits choose.
+SENNIT_INLINE Vec one_of_eight(const float* entries, IntVec choices) {
+  std::int32_t indices[lanes];
+  choices &= 7;
+  __builtin_memcpy(indices, &choices, sizeof(indices));
+  if constexpr (lanes >= 8) return permute(load(entries), load_indices(indices));
+  return Vec{entries[indices[0]], entries[indices[1]], entries[indices[2]], entries[indices[3]]};
+}
+
+inline void softmax_row(const Code* codes, int64_t count, const float* powers, float* to) {
+  CodeVec tops{};
+  for (int64_t i = 0; i < count; i += codes_per_vector) {
+    const CodeVec next = load_codes(codes + i, count - i);
+    tops = next > tops ? next : tops;
+  }
+  Vec widest{};
+  SENNIT_UNROLL
+  for (int byte = 0; byte < 4; ++byte)
+    widest = at_least(widest, to_floats(reinterpret_cast<IntVec>(tops) >> 8 * byte & 0xff));
+  const IntVec top = to_integers(broadcast(largest_lane(widest)));
+  // Every target adds up 16 interleaved parts of 256 values, and then those parts in order.
+  double total = 0;
+  for (int64_t first = 0; first < count; first += 256) {
+    alignas(Vec) float parts[16]{};
+    for (int64_t i = first; i < count && i < first + 256; i += lanes) {
+      CodeVec spare;
+      const IntVec below = top - load_bytes(readable(codes + i, count - i, lanes, spare));
+      const Vec power =
+          in_register(one_of_eight(powers, below) * one_of_eight(powers + 16, below >> 3)) *
+          one_of_eight(powers + 32, below >> 6);
+      store_next(to + i, power, count - i);
+      store(parts + i % 16,
+            load(parts + i % 16) + in_register(lanes_below(count - i) ? power : Vec{}));
+    }
+    SENNIT_UNROLL
+    for (int half = 8; half > 0; half /= 2) {
+      SENNIT_UNROLL
+      for (int i = 0; i < half; ++i) parts[i] += parts[i + half];
+    }
+    total += static_cast<double>(parts[0]);
+  }
+  const Vec factor = broadcast(static_cast<float>(1 / total));
+  for (int64_t i = 0; i < count; i += lanes)
+    store_next(to + i, load_next(to + i, count - i) * factor, count - i);
+}
+
 inline BitRange range_of(const float* values, int64_t count) {
   BitRange range;
   WordVec negative{};
@@ -189,5 +242,5 @@ inline void largest_codes(const WindowRow& given) {
   }
 }
 
-inline constexpr CodeKernels code_table{quantise, dequantise, translate,
-                                        combine,  range_of,   largest_codes};
+inline constexpr CodeKernels code_table{quantise,    dequantise, translate,    combine,
+                                        softmax_row, range_of,   largest_codes};

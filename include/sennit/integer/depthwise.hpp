@@ -26,12 +26,10 @@ class IntegerDepthwise final : public IntegerPlan {
   void resize(const ConvGeometry& geometry) override {
     geometry_ = geometry;
     strips_ = ceil_div(geometry.groups, kernels_.strip_columns());
-    across_ = ceil_div(geometry.x.outputs,
-                       std::max<int64_t>(max_integer_rows / geometry.x.stride / 2, 8));
-    const int64_t columns = round_up(ceil_div(geometry.x.outputs, across_), pixels_at_once);
-    columns_ = std::min(columns, geometry.x.outputs);
+    const int64_t columns = even_part(geometry.x.outputs, area_pixels);
+    columns_ = std::min(round_up(columns, pixels_at_once), geometry.x.outputs);
     across_ = ceil_div(geometry.x.outputs, columns_);
-    down_ = ceil_div(geometry.y.outputs, max_integer_rows / columns_);
+    down_ = ceil_div(geometry.y.outputs, area_pixels / columns_);
     // A small image has too few areas to share, so its strips are tiles of their own.
     batches_ = geometry.batch * down_ * across_ >= 16 ? 1 : ceil_div(strips_, 2);
   }
@@ -66,6 +64,7 @@ class IntegerDepthwise final : public IntegerPlan {
  private:
   /// The most pixels that any target's kernel sums at once.
   static constexpr int64_t pixels_at_once = 4;
+  static constexpr int64_t area_pixels = 64;
 
   [[nodiscard]] int64_t planes() const { return ceil_div(geometry_.y.taps, 4) * kernels_.parts; }
   [[nodiscard]] int64_t column_words() const { return geometry_.x.taps * planes() + 1; }
@@ -77,14 +76,11 @@ class IntegerDepthwise final : public IntegerPlan {
   /// Packs one channel into a column of words that are `width` apart.
   void pack_channel(const GroupedWeights& weights, int64_t channel, Word* column,
                     int64_t width) const {
-    const WeightCodes& codes = weights.first;
     const bool widens = kernels_.parts == 2;
     Word& sum = column[(column_words() - 1) * width];
     for (int64_t y = 0; y < geometry_.y.taps; ++y) {
       for (int64_t x = 0; x < geometry_.x.taps; ++x) {
-        const Code code =
-            codes.data[channel * weights.group_step + y * codes.row_step + x * codes.column_step];
-        const int value = (codes.is_signed ? code ^ 0x80 : code) - 128;
+        const int value = weights.first.at(channel, 0, y, x);
         const auto weight = static_cast<std::uint32_t>(
             value - (weights.zeros != nullptr ? weights.zeros[channel] : 0));
         // Widened, the even rows of four share a word, and so do the odd ones.

@@ -74,6 +74,33 @@ void finish_codes(const float* sums, const IntegerStrip& strip, const OutputRows
   }
 }
 
+/// `finish_codes` for whole vectors with no bias, residual or table, which shallow layers spend
+/// half their time in. Narrow rows share a vector of codes.
+template <int Vectors>
+void finish_plain_codes(const float* sums, const IntegerStrip& strip, const OutputRows& to) {
+  constexpr int together = 4 / Vectors;
+  Vec scales[Vectors];
+  SENNIT_UNROLL
+  for (int v = 0; v < Vectors; ++v) scales[v] = filter_vector(to.filters.scale, strip, v, 1);
+  const Coder coder = coder_of(to.epilogue.addition.left);
+  const Rows<std::byte> output{to.output.base + strip.offset, to.output.offsets};
+  for (int64_t row = 0, rows = to.rows; row < rows;
+       row += together, sums += together * spill_step) {
+    Vec values[4];
+    SENNIT_UNROLL
+    for (int i = 0; i < 4; ++i)
+      values[i] = to_floats(bits_of(load(sums + i / Vectors * spill_step + i % Vectors * lanes))) *
+                  scales[i % Vectors];
+    const CodeVec codes[1]{encoded(coder, values)};
+    SENNIT_UNROLL
+    for (int i = 0; i < together; ++i) {
+      if (i > 0 && row + i == rows) return;
+      __builtin_memcpy(output.base + output.offsets[row + i],
+                       reinterpret_cast<const Code*>(codes) + i * Vectors * lanes, Vectors * lanes);
+    }
+  }
+}
+
 inline void finish_floats(float* sums, const IntegerStrip& strip, const OutputRows& to) {
   Product rest{.columns = strip.columns,
                .c = {reinterpret_cast<float*>(to.output.base) + strip.offset, to.output.offsets},
@@ -92,7 +119,8 @@ inline void finish_floats(float* sums, const IntegerStrip& strip, const OutputRo
   finish_tile(sums, vectors * lanes, rest, {0, to.rows}, 0);
 }
 
-/// Stores the results of a strip whose sums lie `spill_step` apart. The sums are used up.
+/// Stores the results of a strip whose sums lie `spill_step` apart, and have room for a multiple of
+/// four rows. The sums are used up.
 [[gnu::noinline]] inline void finish_strip(float* sums, const IntegerStrip& strip,
                                            const OutputRows& to) {
   using Output = IntegerEpilogue::Output;
@@ -101,6 +129,13 @@ inline void finish_floats(float* sums, const IntegerStrip& strip, const OutputRo
       {finish_codes<1, false>, finish_codes<2, false>, finish_codes<3, false>,
        finish_codes<4, false>},
       {finish_codes<1, true>, finish_codes<2, true>, finish_codes<3, true>, finish_codes<4, true>}};
+  const bool is_plain =
+      to.residual.base == nullptr && to.filters.bias == nullptr && to.epilogue.table == nullptr;
+  if (to.epilogue.output == Output::codes && is_plain) {
+    if (strip.columns == 4 * lanes) return finish_plain_codes<4>(sums, strip, to);
+    if (strip.columns == 2 * lanes) return finish_plain_codes<2>(sums, strip, to);
+    if (strip.columns == lanes) return finish_plain_codes<1>(sums, strip, to);
+  }
   if (to.epilogue.output == Output::codes)
     return by_width[to.residual.base != nullptr ? 1 : 0][(strip.columns - 1) / lanes](sums, strip,
                                                                                       to);

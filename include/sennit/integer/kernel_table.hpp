@@ -69,7 +69,7 @@ struct OutputRows {
 };
 
 /// The most pixels in `OutputRows`.
-inline constexpr int64_t max_integer_rows = 64;
+inline constexpr int64_t max_integer_rows = 96;
 
 /// Up to four vectors of filters, which fill one vector of codes.
 struct IntegerStrip {
@@ -99,6 +99,13 @@ struct WeightCodes {
   int64_t column_step;  ///< The step from one tap to the next in a row.
   int64_t channel_step;
   int64_t filter_step;
+
+  /// Returns a weight as a signed code.
+  [[nodiscard]] int at(int64_t filter, int64_t channel, int64_t y, int64_t x) const {
+    const Code code =
+        data[filter * filter_step + channel * channel_step + y * row_step + x * column_step];
+    return (is_signed ? code ^ 0x80 : code) - 128;
+  }
 };
 
 /// The windows of some pixels that share their live taps.
@@ -138,10 +145,41 @@ struct DepthwiseArea {
   Word* scratch;
 };
 
+/// The 6 x 6 pixels that one of Winograd's tiles reads.
+struct WinogradPatch {
+  const Code* input;
+  int64_t offset;  ///< The offset of the first pixel, which may lie in the padding.
+  int64_t row_step;
+  int64_t pixel_step;
+  Range rows;  ///< Those of the six that lie in the image.
+  Range columns;
+  int64_t channels;
+  std::int32_t input_zero;
+};
+
+/// A strip's sums for a few of Winograd's tiles, as [point][tile][column].
+struct WinogradSums {
+  static constexpr int64_t most_tiles = 3;
+
+  const Word* points;
+  int64_t point_step;
+  std::int32_t input_zero;
+  int64_t count;
+  Extent2d sizes[most_tiles]{};  ///< The part of each tile that lies in the output.
+};
+
+struct IntegerWinogradKernels {
+  /// Writes a patch's 36 points in 16 bits, padded to whole vectors of channels.
+  void (*transform)(const WinogradPatch& patch, Word* to, int64_t point_step);
+  void (*multiply)(const Product& product);
+  void (*restore)(const WinogradSums& sums, const IntegerStrip& strip, const OutputRows& to);
+};
+
 /// One target's kernels for layers with 8-bit activations and weights. All sums are exact.
 struct IntegerKernels {
   Isa isa;
   int64_t lanes;
+  int64_t panel_columns;
   /// The words of the input that hold one step: 1, or 2 if the codes are widened to 16 bits.
   int64_t parts;
   void (*pack)(const WeightCodes& weights, const StripShape& shape, int64_t columns, Word* to);
@@ -151,6 +189,7 @@ struct IntegerKernels {
   /// The strip's weights are [tap of a row][four rows of taps][part][column], and then each
   /// column's sum. They have had their zero points taken off.
   void (*depthwise)(const DepthwiseArea& area, const IntegerStrip& strip, const OutputRows& to);
+  IntegerWinogradKernels winograd;
 
   [[nodiscard]] int64_t strip_columns() const { return 4 * lanes; }
 };
@@ -208,6 +247,9 @@ struct CodeKernels {
   void (*translate)(const Block<2>& block, Code* to, const Code* from, const Code* table);
   void (*combine)(const Block<3>& block, Code* to, const Code* left, const Code* right,
                   const CodeArithmetic& arithmetic);
+  /// Gives the softmax of a row. `powers` has the exponentials of a code's distance below the
+  /// largest: for its lowest three bits, the next three, and the rest, each in 16 floats.
+  void (*softmax)(const Code* codes, int64_t count, const float* powers, float* to);
   BitRange (*range)(const float* values, int64_t count);
   /// Takes the maxima of windows, in which each float stands for four codes.
   void (*largest)(const WindowRow& row);

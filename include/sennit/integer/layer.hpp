@@ -1,31 +1,60 @@
 #pragma once
 
+// Chooses how a layer of codes is computed.
+
+#include <cstdint>
 #include <memory>
 
 #include <sennit/integer/depthwise.hpp>
 #include <sennit/integer/kernels.hpp>
 #include <sennit/integer/mec.hpp>
+#include <sennit/integer/winograd.hpp>
 #include <sennit/simd/extensions.hpp>
 
 namespace sennit::detail {
 
-/// How a layer of codes is computed. It fixes the order of the packed weights, and never a result.
+/// A method fixes the order of the packed weights, and never a result. It suits any size of image.
 struct IntegerMethod {
   const IntegerKernels* kernels;
-  bool is_depthwise;
+  ConvAlgorithm algorithm;
 
   /// Returns a plan, which must be given a size before anything else.
   [[nodiscard]] std::unique_ptr<IntegerPlan> make_plan() const {
-    if (is_depthwise) return std::unique_ptr<IntegerPlan>{new IntegerDepthwise{*kernels}};
-    return std::unique_ptr<IntegerPlan>{new IntegerMec{*kernels}};
+    using Owner = std::unique_ptr<IntegerPlan>;
+    if (algorithm == ConvAlgorithm::depthwise) return Owner{new IntegerDepthwise{*kernels}};
+    if (algorithm == ConvAlgorithm::winograd) return Owner{new IntegerWinograd{*kernels}};
+    return Owner{new IntegerMec{*kernels}};
   }
 };
 
-inline IntegerMethod choose_integer_method(ThisBuild build, Isa isa, const Conv2dShape& layer,
-                                           bool has_weight_zeros) {
-  const bool is_depthwise = IntegerDepthwise::suits(layer);
-  const bool vnni = extensions().vnni(isa) && !(is_depthwise && has_weight_zeros);
-  return {&integer_kernels(build, isa, vnni), is_depthwise};
+/// What the choice of a method depends on.
+struct IntegerProblem {
+  Conv2dShape shape;  ///< For a matrix product, the default.
+  bool has_weight_zeros;
+  const WeightCodes* weights;  ///< Null unless they are constant.
+};
+
+/// Returns the `wanted` algorithm if it can compute the layer, and otherwise the cheapest.
+inline IntegerMethod choose_integer_method(ThisBuild build, Isa isa, ConvAlgorithm wanted,
+                                           const IntegerProblem& problem) {
+  const bool vnni = extensions().vnni(isa);
+  const IntegerKernels& kernels = integer_kernels(build, isa, vnni);
+  if (wanted == ConvAlgorithm::mec) return {&kernels, wanted};
+  if (IntegerDepthwise::suits(problem.shape))
+    return {&integer_kernels(build, isa, vnni && !problem.has_weight_zeros),
+            ConvAlgorithm::depthwise};
+  const ConvGeometry geometry = check_shape(problem.shape);
+  if (problem.weights == nullptr || problem.has_weight_zeros ||
+      !IntegerWinograd::suits(problem.shape))
+    return {&kernels, ConvAlgorithm::mec};
+  // Winograd's weights take eight times the memory, so a small gain is not worth it.
+  const double direct =
+      integer_cost(kernels, size_of(geometry.output_shape()), 9 * geometry.group_channels);
+  const bool pays = wanted == ConvAlgorithm::winograd ||
+                    1.25 * IntegerWinograd::cost_of(kernels, geometry) < direct;
+  return {&kernels, pays && IntegerWinograd::is_exact(geometry, *problem.weights)
+                        ? ConvAlgorithm::winograd
+                        : ConvAlgorithm::mec};
 }
 
 }  // namespace sennit::detail

@@ -132,7 +132,12 @@ class IntegerMec final : public IntegerPlan {
 
   [[nodiscard]] int64_t blocks_of(const Region& region) const {
     const int64_t rows = geometry_.batch * region.pixels();
-    return rows <= max_integer_rows ? 1 : ceil_div(rows, block_rows);
+    // A block's sums should stay in L1, beside the weights. Both sizes suit every height of tile.
+    const int64_t most =
+        4 * shape_.steps() * std::min(geometry_.group_filters, kernels_.strip_columns()) <= 8192
+            ? max_integer_rows
+            : 48;
+    return rows <= 64 ? 1 : ceil_div(rows, most);
   }
 
   /// Returns the pixels of a block, which are whole tiles of the micro-kernel but for the last.
@@ -207,7 +212,7 @@ class IntegerMec final : public IntegerPlan {
     const Region& region = std::ranges::upper_bound(regions_, block, {}, &Region::first_block)[-1];
     // NOLINTBEGIN(*-member-init): written before they are read
     PixelOffsets pixels;
-    std::array<int64_t, max_integer_rows> offsets;
+    PixelOffsets::List offsets;
     std::array<std::int32_t, max_integer_rows> window_sums;
     // NOLINTEND(*-member-init)
     locate(region, rows_of(region, block), input.steps, operands, pixels, offsets.data());
@@ -238,8 +243,6 @@ class IntegerMec final : public IntegerPlan {
     }
   }
 
-  /// The most pixels in a block of a region that has several: a multiple of each tile's height.
-  static constexpr int64_t block_rows = 48;
   static constexpr double least_tile_cost = 16'000;
 
   const IntegerKernels& kernels_;

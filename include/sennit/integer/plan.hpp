@@ -6,6 +6,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 #include <sennit/core/runner.hpp>
 #include <sennit/gemm/aligned_array.hpp>
@@ -55,6 +56,8 @@ struct GroupedWeights {
 /// The offsets of a tile's pixels in the output and in the residual.
 class PixelOffsets {
  public:
+  using List = std::array<int64_t, max_integer_rows + 3>;
+
   /// Adds `count` pixels of one row, from (n, y, x) on.
   void add(const IntegerOperands& operands, int64_t n, int64_t y, int64_t x, int64_t count) {
     fill(output_.data() + rows_, operands.output_steps.at(n, y, x), operands.output_steps.pixel,
@@ -76,14 +79,21 @@ class PixelOffsets {
             operands.epilogue};
   }
 
+  /// Writes up to three more offsets than `count`, which lets it use vectors.
   static void fill(int64_t* offsets, int64_t first, int64_t step, int64_t count) {
-    for (int64_t i = 0; i < count; ++i) offsets[i] = first + i * step;
+    using Two = int64_t __attribute__((vector_size(16)));
+    Two low{first, first + step};
+    Two high = low + 2 * step;
+    for (int64_t i = 0; i < count; i += 4, low += 4 * step, high += 4 * step) {
+      std::memcpy(offsets + i, &low, sizeof(Two));
+      std::memcpy(offsets + i + 2, &high, sizeof(Two));
+    }
   }
 
  private:
   int64_t rows_ = 0;
-  std::array<int64_t, max_integer_rows> output_;
-  std::array<int64_t, max_integer_rows> residual_;
+  List output_;
+  List residual_;
 };
 
 /// A way to compute a layer. The packed weights depend only on the layer's channels and taps.

@@ -162,6 +162,11 @@ SENNIT_INLINE IntVec vnni_products(IntVec sum, Vec a, Vec b) {
   asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
   return sum;
 }
+SENNIT_INLINE IntVec vnni_short_products(IntVec sum, Vec a, Vec b) {
+  asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+  return sum;
+}
+
 Vec bf16_products(Vec sum, Vec a, Vec b);
 Vec to_bf16(Vec first, Vec second);
 

@@ -171,6 +171,11 @@ SENNIT_INLINE IntVec vnni_products(IntVec sum, Vec a, Vec b) {
   asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
   return sum;
 }
+SENNIT_INLINE IntVec vnni_short_products(IntVec sum, Vec a, Vec b) {
+  asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+}
+
 SENNIT_INLINE Vec bf16_products(Vec sum, Vec a, Vec b) {
   asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
   return sum;

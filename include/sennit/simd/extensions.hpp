@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cstdlib>
+#include <string_view>
+
 #include <sennit/os/cpu_features.hpp>
 #include <sennit/simd/isa.hpp>
 
@@ -20,7 +23,13 @@ struct Extensions {
   [[nodiscard]] bool bf16(Isa isa) const { return isa == Isa::avx512 && avx512_bf16; }
 };
 
+/// Returns the CPU's extensions, or none if the environment has `SENNIT_EXTENSIONS=none`.
 inline Extensions detect_extensions() {
+  const char* asked = std::getenv("SENNIT_EXTENSIONS");  // NOLINT(concurrency-mt-unsafe): only read
+  if (asked != nullptr && *asked != '\0') {
+    if (std::string_view{asked} == "none") return {};
+    fail({"SENNIT_EXTENSIONS is \"", asked, "\", but must be none, or be unset."});
+  }
   const os::CpuFeatures cpu = os::cpu_features();
   return {.avx2_vnni = cpu.avx2_vnni,
           .avx512_vnni = cpu.avx512_vnni,

@@ -208,6 +208,8 @@ inline constexpr bool may_have_bf16 = false;
 
 /// `add_byte_products` in one instruction, but the bytes of `a` are unsigned.
 IntVec vnni_products(IntVec sum, Vec a, Vec b);
+/// `add_short_products` in one instruction.
+IntVec vnni_short_products(IntVec sum, Vec a, Vec b);
 /// Adds to each lane of `sum` the two products of its bf16 halves in `a` and `b`.
 Vec bf16_products(Vec sum, Vec a, Vec b);
 /// Rounds the lanes of `first` and then those of `second` to bf16, and packs them two to a lane.

@@ -116,59 +116,42 @@ struct LargestCodes final : Primitive {
   };
 };
 
-/// The softmax along the last axis of what codes stand for, as floats. The exponentials come from a
-/// table and are summed as integers, so that every instruction set gives the same bits.
+/// The softmax along the last axis of what codes stand for, as floats. The exponentials come from
+/// tables, so that every instruction set gives the same bits.
 struct CodeSoftmax final : Primitive {
   static constexpr std::string_view kind = "softmax of codes";
   float scale;  ///< It is positive.
 
   explicit CodeSoftmax(float code_scale) : Primitive(kind), scale(code_scale) {}
 
-  [[nodiscard]] std::unique_ptr<Operation> make_kernel(const KernelSite& /*site*/) const override {
-    Powers powers{};
-    for (std::size_t below = 0; below < 256; ++below) {
-      const double power = std::exp(-static_cast<double>(below) * static_cast<double>(scale));
-      powers.floats[below] = static_cast<float>(power);
-      powers.fixed[below] = static_cast<std::uint64_t>(power * unit);
+  [[nodiscard]] std::unique_ptr<Operation> make_kernel(const KernelSite& site) const override {
+    std::array<float, 48> powers{};
+    for (std::size_t i = 0; i < powers.size(); ++i) {
+      const auto below = static_cast<double>(i % 16 << i / 16 * 3);
+      powers[i] = static_cast<float>(std::exp(-below * static_cast<double>(scale)));
     }
-    return operation_from([powers](const StepShapes& shapes) {
-      const Dims& shape = shapes.inputs[0].shape;
-      return Bound{&powers, size_of(shape) / shape.back(), shape.back()};
-    });
+    return operation_from(
+        [powers, kernels = &code_kernels(ThisBuild{}, site.cpu.isa)](const StepShapes& shapes) {
+          const Dims& shape = shapes.inputs[0].shape;
+          return Bound{kernels, powers.data(), size_of(shape) / shape.back(), shape.back()};
+        });
   }
 
  private:
-  /// The fixed-point 1. The longest row's sum stays below 2^64.
-  static constexpr double unit = 0x1p32;
-
-  /// The exponential of each distance below a row's largest code.
-  struct Powers {
-    std::array<float, 256> floats;
-    std::array<std::uint64_t, 256> fixed;
-  };
-
   struct Bound {
-    const Powers* powers = nullptr;
+    const CodeKernels* kernels = nullptr;
+    const float* powers = nullptr;
     int64_t rows = 0;
     int64_t width = 0;
 
     void run(Context& context, const Operands& operands) const {
-      const int64_t tiles = ceil_div(rows, ceil_div(4096, width));
-      run_tiles(context, tiles, 8 * rows * width, [&](int64_t tile) {
+      const int64_t tiles = ceil_div(rows, ceil_div(8192, width));
+      run_tiles(context, tiles, 3 * rows * width, [&](int64_t tile) {
         const Range own = share(rows, tiles, tile);
         for (int64_t row = own.begin; row < own.end; ++row)
-          run_row({operands.at<const Code>(0) + row * width, to_size(width)},
-                  operands.at(1) + row * width);
+          kernels->softmax(operands.at<Code>(0) + row * width, width, powers,
+                           operands.at(1) + row * width);
       });
-    }
-
-    void run_row(std::span<const Code> codes, float* to) const {
-      std::size_t top = 0;
-      for (const Code code : codes) top = std::max<std::size_t>(top, code);
-      std::uint64_t sum = 0;
-      for (const Code code : codes) sum += powers->fixed[top - code];
-      const auto factor = static_cast<float>(unit / static_cast<double>(sum));
-      for (const Code code : codes) *to++ = powers->floats[top - code] * factor;
     }
   };
 };

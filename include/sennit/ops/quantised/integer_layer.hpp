@@ -89,22 +89,29 @@ class IntegerOperation final : public Operation {
 
  public:
   IntegerOperation(const KernelSite& site, const IntegerLayer& layer)
-      : layer_(layer),
-        ids_(site.step.inputs),
-        method_(choose_integer_method(ThisBuild{}, site.cpu.isa, layer.conv, has(weight_zeros))) {
+      : layer_(layer), ids_(site.step.inputs) {
     const Constant* zeros = site.constants[weight_zeros];
-    if (site.constants[weights] == nullptr || (has(weight_zeros) && zeros == nullptr)) return;
-    const Key key = Key{}.add('i', site.constants[weights]->serial, site.inputs[weights].shape,
-                              layer.transposed, layer.conv.groups, method_.kernels,
-                              method_.is_depthwise, zeros != nullptr ? zeros->serial : 0);
-    packed_ = site.store.remember<AlignedArray<Word>>(key, [&] {
+    if (site.constants[weights] == nullptr || (has(weight_zeros) && zeros == nullptr)) {
+      method_ = choose_method(site, nullptr);
+      return;
+    }
+    const Conv2dShape& conv = layer.conv;
+    const Key key =
+        Key{}.add('i', site.constants[weights]->serial, site.inputs[weights].shape,
+                  layer.transposed, conv.groups, conv.stride.height, conv.stride.width,
+                  conv.dilation.height, conv.dilation.width, zeros != nullptr ? zeros->serial : 0);
+    // The first plan's method serves all later ones, which then need not read the weights.
+    packed_ = site.store.remember<Packed>(key, [&] {
+      const std::byte* codes = site.values(weights).bytes().data();
+      method_ = choose_method(site, codes);
       State state;
       bind(site, &state);
       Context context;
-      pack(context, state, site.values(weights).bytes().data(),
+      pack(context, state, codes,
            zeros != nullptr ? site.values(weight_zeros).values<std::int32_t>().data() : nullptr);
-      return std::move(state.packed);
+      return Packed{method_, std::move(state.packed)};
     });
+    method_ = packed_->method;
   }
 
   [[nodiscard]] std::unique_ptr<OperationState> make_state() const override {
@@ -151,10 +158,15 @@ class IntegerOperation final : public Operation {
                        given<std::int32_t>(operands, sum_bias), given<float>(operands, scale),
                        given<float>(operands, bias)};
     if (!packed_) pack(context, state, operands.addresses[weights], tensors.filters.weight_zeros);
-    state.plan->run(runner_of(context), (packed_ ? *packed_ : state.packed).data(), tensors);
+    state.plan->run(runner_of(context), (packed_ ? packed_->words : state.packed).data(), tensors);
   }
 
  private:
+  struct Packed {
+    IntegerMethod method;
+    AlignedArray<Word> words;
+  };
+
   struct State : OperationState {
     std::unique_ptr<IntegerPlan> plan;
     GroupedWeights weights{};
@@ -167,6 +179,17 @@ class IntegerOperation final : public Operation {
   template <class T>
   [[nodiscard]] const T* given(const Operands& operands, std::size_t input) const {
     return has(input) ? operands.at<T>(input) : nullptr;
+  }
+
+  /// `codes` is null unless the weights are constant.
+  [[nodiscard]] IntegerMethod choose_method(const KernelSite& site, const std::byte* codes) const {
+    const Dims& input = site.inputs[data].shape;
+    WeightCodes known = weights_of(site.inputs[weights], geometry_of(site)).first;
+    known.data = reinterpret_cast<const Code*>(codes);
+    return choose_integer_method(
+        ThisBuild{}, site.cpu.isa, site.cpu.conv_algorithm,
+        {input.size() == 4 ? conv_shape_for(layer_.conv, input, site.arguments) : Conv2dShape{},
+         has(weight_zeros), codes != nullptr ? &known : nullptr});
   }
 
   static void pack(Context& context, State& state, const std::byte* codes,
@@ -216,8 +239,8 @@ class IntegerOperation final : public Operation {
 
   IntegerLayer layer_;
   std::vector<Id> ids_;
-  IntegerMethod method_;
-  std::shared_ptr<const AlignedArray<Word>> packed_;
+  IntegerMethod method_{};
+  std::shared_ptr<const Packed> packed_;
 };
 
 inline std::unique_ptr<Operation> IntegerLayer::make_kernel(const KernelSite& site) const {
