@@ -33,7 +33,7 @@ endfunction()
 
 set(unit_test_sources
   conv/edge_case_test.cpp conv/outlier_test.cpp conv/plan_test.cpp conv/precision_test.cpp
-  conv/property_test.cpp conv/refusal_test.cpp
+  conv/property_test.cpp conv/quantised_test.cpp conv/refusal_test.cpp
   core/data_type_test.cpp core/half_test.cpp core/team_test.cpp core/view_test.cpp
   gemm/dense_test.cpp gemm/precision_test.cpp host/guest_test.cpp
   io/file_format_test.cpp io/layout_test.cpp io/npy_test.cpp io/replace_file_test.cpp

@@ -127,6 +127,42 @@ constexpr const char* written_seeds[]{
     "left_window_size=1",
     "AveragePool 1 d(1,2,5,4) kernel_shape=[2,3] pads=[1,0,1,1] strides=[2,1] ceil_mode=1",
     "BatchNormalization 1 f(2,3,2) f(3) f(3) f(3) f(3) epsilon=0.1",
+    "QuantizeLinear 1 f(2,5) f(2,2)[2] b(2,2) axis=1 block_size=3; DequantizeLinear 1 $0 f(5)[2] "
+    "b(5)",
+    "QuantizeLinear 1 f(1,4,3,3) f()[2] b(); DequantizeLinear 1 $0 f()[2] b(); DequantizeLinear 1 "
+    "b(4,4,3,3) f(4)[2] b(4) axis=0; Conv 1 $1 $2 f(4) pads=[1,1,1,1]; Relu 1 $3; QuantizeLinear 1 "
+    "$4 f()[3] B()",
+    "DequantizeLinear 1 B(1,4,3,3) f() B(); MaxPool 1 $0 kernel_shape=[2,2]; Sigmoid 1 $1; Mul 1 "
+    "$1 $2; Softmax 1 $3; QuantizeLinear 1 $4 f() H()",
+    "DequantizeLinear 1 b(16,3) f(2,3)[2] axis=0 block_size=8; MatMul 1 f(2,16) $0",
+    "DynamicQuantizeLinear 3 f(2,3); MatMulInteger 1 $0 b(3,2) $2 b(2)",
+    "ConvInteger 1 B(1,4,4,3) b(4,1,3,3) B() b(4) group=4 pads=[1,1,1,1] strides=[1,2]",
+    "QLinearConv 1 b(1,8,5,4) f() b() b(2,8,3,3) f(2)[2] b(2)[0] f() b() i(2) pads=[1,0,1,2]",
+    "QLinearMatMul 1 B(2,2,3) f() B() B(2,3,4) f(4)[2] B(4) f() B()",
+    "com.microsoft.QuantizeLinear 1 f(2,3) f() h(); com.microsoft.DequantizeLinear 1 $0 f()",
+    "com.microsoft.QLinearConv 1 B(1,3,3,2) f() B() b(2,2,2,2) f() b() f() B() channels_last=1",
+    "com.microsoft.QGemm 1 B(3,2) f() B() b(4,3) f() b() i(4) f() B() transA=1 transB=1",
+    "com.microsoft.MatMulIntegerToFloat 1 B(2,3) b(3,4) f() f(4)[2] B() b(4) f(4)",
+    "com.microsoft.DynamicQuantizeMatMul 1 f(2,3) B(3,4) f() B() f(4)",
+    "com.microsoft.QLinearAdd 1 B(2,3) f() B() B(3) f() B() f(); com.microsoft.QLinearMul 1 $0 f() "
+    "_ B(2,1) f() _ f()",
+    "com.microsoft.QLinearSigmoid 1 b(2,3) f() b() f(); com.microsoft.QLinearLeakyRelu 1 $0 f() "
+    "b() f() alpha=0.5",
+    "com.microsoft.QLinearSoftmax 1 B(2,3,2) f() B() f() axis=1 opset=11; "
+    "com.microsoft.QLinearReduceMean 1 $0 f() B() f() axes=[1]",
+    "com.microsoft.QLinearAveragePool 1 B(1,2,3,3) f() B() f() kernel_shape=[2,2]; "
+    "com.microsoft.QLinearGlobalAveragePool 1 $0 f() B() f() channels_last=1",
+    "com.microsoft.QLinearConcat 1 f() B() B(2,3) f()[2] B() B(2,1) f() B() axis=1; "
+    "com.microsoft.QLinearWhere 1 o(4) $0 f() B() B(1) f() B() f()",
+    "com.microsoft.QAttention 2 B(1,2,4) b(4,12) f(12) f() f() i(1,2) B() b() num_heads=2",
+    "com.microsoft.QEmbedLayerNormalization 2 i(1,2) _ B(3,4) B(3,4) _ B(4) B(4) _ f() f() _ f() "
+    "f()",
+    "com.microsoft.DynamicQuantizeLSTM 3 f(2,1,3) b(1,3,8) b(1,2,8) _ _ _ _ _ f(1) b(1) f(1,8)[2] "
+    "b(1,8) hidden_size=2",
+    "com.microsoft.MatMulNBits 1 f(2,20) B(3,2,8) f(6) B(3) _ f(3) K=20 N=3 bits=4 block_size=16 "
+    "accuracy_level=4",
+    "com.microsoft.MatMulNBits 1 f(1,3) B(2,1,4) f(2) f(2) i(3)[0] K=3 N=2 bits=2 block_size=16",
+    "com.microsoft.GatherBlockQuantized 1 B(3,10) l(2) f(3,2) B(3,1) block_size=16",
     "BitCast 1 f(2,3) to=6",
     "BitShift 1 B(2,3) B(3)[1,9] direction='LEFT'",
     "Cast 1 f(2,3)[1e9,nan,-2.5] to=10; Cast 1 $0 to=13",

@@ -12,6 +12,7 @@
 #include "support/effort.hpp"
 #include "support/epilogue.hpp"
 #include "support/fenced.hpp"
+#include "support/kernels.hpp"
 #include "support/matchers.hpp"
 #include "support/teams.hpp"
 
@@ -19,22 +20,6 @@ namespace sennit::test {
 namespace {
 
 using Floats = std::vector<float>;
-
-/// Calls `check(isa)` for each target, with the CPU's extensions and without.
-template <class Check>
-void on_every_kernel(const Check& check) {
-  struct Restore {
-    ~Restore() { detail::extensions() = detail::detect_extensions(); }
-  } const restore;
-  for (const detail::Extensions& extensions : {detail::detect_extensions(), detail::Extensions{}}) {
-    detail::extensions() = extensions;
-    for (const Isa isa : tested_isas()) {
-      INFO(to_string(isa) << ", VNNI " << extensions.vnni(isa) << ", BF16 "
-                          << extensions.bf16(isa));
-      check(isa);
-    }
-  }
-}
 
 /// Rows that `Precision` holds exactly, each with a scale of its own.
 template <class Precision>

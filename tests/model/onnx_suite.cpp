@@ -31,9 +31,10 @@ const std::vector<std::pair<std::regex, std::string>> reasons{
     {std::regex{
          R"(with (the type |to = |a value of type |value of type )?(string|map|complex|u?int[24]\b|float[468]))",
          std::regex::icase},
-     "a type that is no number, or is an input or output of under 8 bits or a float of under 16"},
+     "a type that is no number, or is too narrow"},
     {std::regex{R"(\((ai\.onnx\.[\w.]+|TfIdfVectorizer|ImageDecoder)\b)"},
      "an operator on other things than numbers, or for training"},
+    {std::regex{R"(\(DequantizePacked\))"}, "an operator on packed formats of blocks"},
     {std::regex{R"(the input "like" has shape)"}, "an input that lacks its declared shape"}};
 
 /// Tests that run, but whose expected values we do not give. The list still holds a test to its

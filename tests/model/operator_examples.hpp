@@ -61,6 +61,11 @@ inline std::vector<OperatorExample> operator_examples() {
   const ExampleInput tokens{1, 4, 4};
   const ExampleInput image{1, 4, 4, 4};
   const ExampleInput filters{4, 4, 2, 2};
+  const Tensor scale = Tensor::scalar(0.5F);
+  const Tensor byte = Tensor::scalar(std::uint8_t{1});
+  const auto bytes = [](const Shape& shape) {
+    return counting_to_three(DataType::uint8, shape, 1);
+  };
   const Attributes window{{"kernel_shape", Shape{2, 2}}};
   const Attributes one_head{{"num_heads", 1}};
   return {
@@ -174,6 +179,42 @@ inline std::vector<OperatorExample> operator_examples() {
       {{"Pack"}, {matrix}, {{"bits", 2}}},
       {{"Unpack"}, {matrix, one(4)}, {{"bits", 8}}},
       {{"GroupedMatMul"}, {matrix, tokens, zeros({4, 1})}},
+      {{"QuantizeLinear", "DequantizeLinear", "com.microsoft.QuantizeLinear",
+        "com.microsoft.DequantizeLinear"},
+       {matrix, scale}},
+      {{"ConvInteger"}, {image, filters}},
+      {{"MatMulInteger"}, {matrix, matrix}},
+      {{"QLinearConv", "com.microsoft.QLinearConv"},
+       {image, scale, none, filters, scale, none, scale, byte}},
+      {{"QLinearMatMul"}, {matrix, scale, none, matrix, scale, none, scale, byte}},
+      {{"com.microsoft.QGemm"}, {matrix, scale, none, matrix, scale}},
+      {{"com.microsoft.MatMulIntegerToFloat"}, {matrix, matrix, scale, scale}},
+      {{"com.microsoft.DynamicQuantizeMatMul"}, {matrix, bytes({4, 4}), scale}},
+      {{"com.microsoft.QLinearAdd", "com.microsoft.QLinearMul"},
+       {matrix, scale, none, matrix, scale, none, scale}},
+      {{"com.microsoft.QLinearSigmoid", "com.microsoft.QLinearLeakyRelu",
+        "com.microsoft.QLinearReduceMean", "com.microsoft.QLinearGlobalAveragePool"},
+       {image, scale, none, scale}},
+      {{"com.microsoft.QLinearSoftmax"}, {image, scale, none, scale}, {{"opset", 13}}},
+      {{"com.microsoft.QLinearAveragePool"}, {image, scale, none, scale}, window},
+      {{"com.microsoft.QLinearConcat"},
+       {scale, none, matrix, scale, none, matrix, scale},
+       {{"axis", 0}}},
+      {{"com.microsoft.QLinearWhere"},
+       {zeros({4}, DataType::boolean), matrix, scale, none, matrix, scale, none, scale}},
+      {{"com.microsoft.QAttention"}, {tokens, {4, 12}, none, scale, scale}, one_head},
+      {{"com.microsoft.QEmbedLayerNormalization"},
+       {zeros({1, 2}, DataType::int32), none, matrix, matrix, none, row, row, none, scale, scale,
+        none, scale, scale}},
+      {{"com.microsoft.DynamicQuantizeLSTM"},
+       {tokens, bytes({1, 4, 8}), bytes({1, 2, 8}), none, none, none, none, none, reals({1}),
+        bytes({1}), reals({1}), bytes({1})},
+       {{"hidden_size", 2}}},
+      {{"com.microsoft.MatMulNBits"},
+       {matrix, bytes({2, 1, 8}), reals({1, 2})},
+       {{"K", 4}, {"N", 2}, {"block_size", 16}}},
+      {{"com.microsoft.GatherBlockQuantized"},
+       {matrix, list({2, 0}), counting_to_three(DataType::float32, {4, 1}, 1)}},
   };
 }
 

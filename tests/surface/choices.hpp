@@ -132,6 +132,18 @@ static_assert(requires {
             ops::ReduceLogSum);
   choosable(ops::Resize, ops::Upsample);
   choosable(ops::ReverseSequence);
+  choosable(ops::MicrosoftMatMulNBits, ops::MicrosoftGatherBlockQuantized);
+  choosable(ops::ConvInteger, ops::QLinearConv, ops::MatMulInteger, ops::QLinearMatMul,
+            ops::MicrosoftQLinearConv, ops::MicrosoftQGemm, ops::MicrosoftMatMulIntegerToFloat,
+            ops::MicrosoftDynamicQuantizeMatMul);
+  choosable(ops::MicrosoftQLinearAdd, ops::MicrosoftQLinearMul, ops::MicrosoftQLinearSigmoid,
+            ops::MicrosoftQLinearLeakyRelu, ops::MicrosoftQLinearSoftmax,
+            ops::MicrosoftQLinearAveragePool, ops::MicrosoftQLinearGlobalAveragePool,
+            ops::MicrosoftQLinearReduceMean, ops::MicrosoftQLinearConcat,
+            ops::MicrosoftQLinearWhere, ops::MicrosoftQAttention,
+            ops::MicrosoftQEmbedLayerNormalization, ops::MicrosoftDynamicQuantizeLSTM);
+  choosable(ops::QuantizeLinear, ops::DequantizeLinear, ops::DynamicQuantizeLinear,
+            ops::MicrosoftQuantizeLinear, ops::MicrosoftDequantizeLinear);
   choosable(ops::RoiAlign, ops::MaxRoiPool);
   choosable(ops::RotaryEmbedding, ops::MicrosoftRotaryEmbedding);
   choosable(ops::Scatter, ops::ScatterElements, ops::ScatterND);

@@ -3,6 +3,7 @@
 #include <sennit/attention.hpp>
 #include <sennit/conv.hpp>
 #include <sennit/dense.hpp>
+#include <sennit/quantised.hpp>
 #include <sennit/rnn.hpp>
 
 #include "surface/core.hpp"
@@ -11,6 +12,27 @@ namespace surface {
 
 static_assert(WeightPrecision<float> && WeightPrecision<bf16> && WeightPrecision<f16> &&
               WeightPrecision<i8> && WeightPrecision<i4>);
+
+inline void quantised(Context& context, std::span<const u8> in, std::span<u8> codes,
+                      std::span<float> floats) {
+  const QuantisedWeights weights{.codes = {}, .scales = {}, .bias = {}};
+  const QuantisedOptions options{.input = Quantisation{.scale = 1, .zero_point = 0},
+                                 .output = {},
+                                 .activation = {},
+                                 .algorithm = ConvAlgorithm::mec,
+                                 .isa = Isa::avx2};
+  const Conv2d<u8> conv{{}, weights, options};
+  const Dense<u8> dense{{}, weights, options};
+  context.reserve(conv);
+  conv.run(context, in, codes);
+  conv.run(context, in, floats);
+  dense.run(context, in, codes);
+  dense.run(context, in, floats);
+  are<int64_t>(conv.shape().batch, dense.shape().inputs, conv.workspace_bytes(2),
+               dense.weight_bytes());
+  are<Isa>(conv.isa(), dense.isa());
+  are<ConvAlgorithm>(conv.algorithm());
+}
 
 inline void convolution(Context& context, Floats in, std::span<float> out, View<float, 4> view) {
   const Conv2dShape shape{.batch = 1,

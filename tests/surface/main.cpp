@@ -12,5 +12,5 @@ int main() {
   use(&errors, &teams, &tensors, &files, &convolution, &dense, &recurrent, &graphs, &running,
       &analysing, &networks, &training, &data, &jobs, &data_parallel, &neuron_parallel,
       &partitioning);
-  use(&preparing, &sessions, &choosing);
+  use(&preparing, &sessions, &choosing, &quantised);
 }

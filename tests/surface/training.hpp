@@ -88,7 +88,8 @@ inline void training(Context& context, const Tensor& tensor, const Path& path) {
   are<TensorDict>(trainer.narrow_weights(), trainer.gradients());
   are<int64_t>(trainer.updates(), trainer.arena_bytes());
   use(Port{trainer.inputs()[0]}, Outputs{trainer.predict({tensor})},
-      Profile{trainer.profile({tensor})}, Graph{trainer.network()});
+      Profile{trainer.profile({tensor})}, Graph{trainer.network()},
+      Graph{trainer.quantised_network()});
 
   PlateauSchedule plateau{PlateauOptions{.factor = 0.5, .patience = 1, .threshold = 0}};
   plateau.observe(1);

@@ -1,6 +1,6 @@
 find_package(ZLIB QUIET)
 set(sources constants_test.cpp data_test.cpp files_test.cpp finite_test.cpp gradient_test.cpp
-            graph_hash_test.cpp long_sums_test.cpp loss_test.cpp merged_test.cpp trainer_test.cpp)
+            graph_hash_test.cpp long_sums_test.cpp loss_test.cpp merged_test.cpp quantised_export_test.cpp trainer_test.cpp)
 if(ZLIB_FOUND)
   list(APPEND sources examples_test.cpp)
 endif()

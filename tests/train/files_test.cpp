@@ -243,12 +243,8 @@ TEST_CASE("weights that are left over in a layer are named, and other layers' ig
 /// Under SENNIT_EXPORTS it also leaves a folder for tests/train/check_exports.py.
 void require_export(const std::string& name, const Graph& graph, const Tensors& inputs) {
   CAPTURE(name);
-  static int count = 0;
-  const TemporaryFolder temporary;
-  const char* kept = std::getenv("SENNIT_EXPORTS");  // NOLINT(concurrency-mt-unsafe)
-  const fs::path folder =
-      kept != nullptr ? fs::path{kept} / (name + " #" + std::to_string(count++)) : temporary.path;
-  fs::create_directories(folder);
+  const ExportFolder place{name};
+  const fs::path& folder = place.path;
   write_onnx(folder / "model.onnx", graph);
   const Outputs expected = run_once(graph, refs(inputs));
   const Model exported{folder / "model.onnx"};

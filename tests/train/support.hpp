@@ -9,6 +9,7 @@
 
 #include "model/support.hpp"
 #include "support/effort.hpp"
+#include "support/files.hpp"
 
 namespace sennit::test {
 
@@ -104,6 +105,21 @@ struct Classifier : Net {
     loss = CrossEntropy{};
     finish({layers.dense("output", x, {hidden, 3})});
     batch.emplace_back(Ints{0, 1, 2, 0, 1, 2, 0, 1, 2, 0}, Shape{10});
+  }
+};
+
+/// A new folder for an exported model. It is kept inside $SENNIT_EXPORTS if that is set, where
+/// check_exports.py gives it to ONNX Runtime.
+struct ExportFolder {
+  TemporaryFolder temporary;
+  std::filesystem::path path = temporary.path;
+
+  explicit ExportFolder(const std::string& name) {
+    static int count = 0;
+    const char* kept = std::getenv("SENNIT_EXPORTS");  // NOLINT(concurrency-mt-unsafe)
+    if (kept != nullptr)
+      path = std::filesystem::path{kept} / (name + " #" + std::to_string(count++));
+    std::filesystem::create_directories(path);
   }
 };
 

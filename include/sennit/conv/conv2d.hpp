@@ -36,8 +36,9 @@ namespace sennit {
 /// `precision` tells.
 template <class P = float>
 class Conv2d {
-  static_assert(std::same_as<P, float> || std::same_as<P, bf16>,
-                "On the CPU, Conv2d multiplies in float or in bf16.");
+  static_assert(
+      std::same_as<P, float> || std::same_as<P, bf16>,
+      "On the CPU, Conv2d multiplies in float or in bf16; <sennit/quantised.hpp> adds u8.");
 
  public:
   /// `weights` is [kh, kw, channels / groups, filters]; `bias` is [filters] or empty.

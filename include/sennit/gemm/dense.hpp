@@ -31,13 +31,29 @@ struct DenseOptions {
   std::optional<Isa> isa{};  ///< A cap: the plan uses no better instruction set than this.
 };
 
+namespace detail {
+
+/// Returns the rows in an input of `size` values, and throws unless they are whole.
+inline int64_t rows_in(std::size_t size, const DenseShape& shape) {
+  if (size == 0 || size % to_size(shape.inputs) != 0) {
+    fail({"Dense: the buffer for input holds ", size,
+          " values, but needs one or more whole rows of inputs = ", shape.inputs, "."});
+  }
+  return static_cast<int64_t>(size) / shape.inputs;
+}
+
+}  // namespace detail
+
 /// A fully connected layer: `output = activation(input * transpose(weights) + bias + residual)`.
 ///
 /// The layer keeps a packed copy of the weights, rounded to `Precision`, and takes any number of
 /// rows in each run. `run` is const, and threads that each have a context may call it at once. It
 /// gives the same bits on every team.
-template <WeightPrecision Precision = float>
+template <class Precision = float>
+  requires WeightPrecision<Precision> || std::same_as<Precision, std::uint8_t>
 class Dense {
+  static_assert(WeightPrecision<Precision>, "Dense<u8> is in <sennit/quantised.hpp>.");
+
  public:
   /// `weights` is [outputs, inputs], as in PyTorch; `bias` is [outputs] or empty.
   template <class Build = detail::ThisBuild>
@@ -61,11 +77,7 @@ class Dense {
   /// not overlap it. `residual` is empty or like the output, and may be the output itself.
   void run(Context& context, std::span<const float> input, std::span<float> output,
            std::span<const float> residual = {}) const {
-    const std::int64_t rows = std::ssize(input) / shape_.inputs;
-    if (rows == 0 || std::ssize(input) % shape_.inputs != 0) {
-      detail::fail({"Dense: the buffer for input holds ", input.size(),
-                    " values, but needs one or more whole rows of inputs = ", shape_.inputs, "."});
-    }
+    const std::int64_t rows = detail::rows_in(input.size(), shape_);
     const std::array extents{rows, shape_.outputs};
     std::optional<View<const float, 2>> addend;
     if (!residual.empty()) {

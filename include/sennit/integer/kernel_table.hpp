@@ -1,30 +1,18 @@
 #pragma once
 
-// The interface of the kernels for quantised tensors. A *code* is an integer that stands for the
-// number `(code - zero) * scale`. Activations are unsigned codes of 8 bits, and weights are signed
-// ones; a tensor of the other sign differs only in its top bit and its zero point.
+// The interface of the kernels for quantised tensors.
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 
 #include <sennit/conv/shape.hpp>
 #include <sennit/core/build.hpp>
 #include <sennit/gemm/product.hpp>
+#include <sennit/integer/coding.hpp>
 #include <sennit/math/kernel_table.hpp>
 
 namespace sennit::detail {
-
-using Code = std::uint8_t;
-
-/// What the codes of a tensor stand for, and the bounds to which new ones are clamped.
-struct Coding {
-  float scale = 1;
-  std::int32_t zero = 0;
-  std::int32_t low = 0;
-  std::int32_t high = 255;
-
-  bool operator==(const Coding&) const = default;
-};
 
 /// The sum or the product of what two codes stand for, as a third code.
 struct CodeArithmetic {
@@ -91,6 +79,12 @@ struct StripShape {
   [[nodiscard]] int64_t column_words() const { return steps() + taps.height * taps.width; }
 };
 
+/// The words after the last strip that the matrix unit may read, and multiplies by zero.
+inline constexpr int64_t amx_slack_words = 1024;
+
+/// The instructions that multiply codes.
+enum class CodeProducts { widened, vnni, amx };
+
 /// The weights of some filters, as they lie in a tensor. Steps count bytes.
 struct WeightCodes {
   const Code* data;
@@ -105,6 +99,18 @@ struct WeightCodes {
     const Code code =
         data[filter * filter_step + channel * channel_step + y * row_step + x * column_step];
     return (is_signed ? code ^ 0x80 : code) - 128;
+  }
+
+  /// Returns the sum of the magnitudes of a filter's weights.
+  [[nodiscard]] int64_t magnitude(const ConvGeometry& geometry, int64_t filter) const {
+    int64_t sum = 0;
+    for (int64_t y = 0; y < geometry.y.taps; ++y) {
+      for (int64_t x = 0; x < geometry.x.taps; ++x) {
+        for (int64_t channel = 0; channel < geometry.group_channels; ++channel)
+          sum += std::abs(at(filter, channel, y, x));
+      }
+    }
+    return sum;
   }
 };
 
@@ -190,6 +196,7 @@ struct IntegerKernels {
   /// column's sum. They have had their zero points taken off.
   void (*depthwise)(const DepthwiseArea& area, const IntegerStrip& strip, const OutputRows& to);
   IntegerWinogradKernels winograd;
+  bool has_matrix_unit = false;
 
   [[nodiscard]] int64_t strip_columns() const { return 4 * lanes; }
 };

@@ -4,8 +4,9 @@
 #include <sennit/integer/kernel_table.hpp>
 
 namespace SENNIT_KERNELS {
-/// Returns the kernels that use VNNI, which the CPU must have, or else those that widen the codes.
-SENNIT_KERNEL_TABLE const IntegerKernels& integer_kernels(ThisBuild build, Isa isa, bool vnni);
+// The CPU must have the instructions that are asked for.
+SENNIT_KERNEL_TABLE const IntegerKernels& integer_kernels(ThisBuild build, Isa isa,
+                                                          CodeProducts products);
 SENNIT_KERNEL_TABLE const BlockKernels& block_kernels(ThisBuild build, Isa isa,
                                                       BlockArithmetic arithmetic);
 SENNIT_KERNEL_TABLE const CodeKernels& code_kernels(ThisBuild build, Isa isa);
@@ -17,6 +18,7 @@ SENNIT_KERNEL_TABLE const CodeKernels& code_kernels(ThisBuild build, Isa isa);
 #include <utility>
 
 #include <sennit/gemm/fitted_tiles.hpp>
+#include <sennit/simd/amx.hpp>
 #include <sennit/simd/lanes.hpp>
 
 #define SENNIT_KERNEL_TEXT <sennit/integer/kernels.inl>
@@ -24,8 +26,9 @@ SENNIT_KERNEL_TABLE const CodeKernels& code_kernels(ThisBuild build, Isa isa);
 
 namespace SENNIT_KERNELS {
 
-SENNIT_KERNEL_TABLE const IntegerKernels& integer_kernels(ThisBuild /*build*/, Isa isa, bool vnni) {
-  return *SENNIT_FOR_ISA(isa, integer_tables[vnni ? 1 : 0]);
+SENNIT_KERNEL_TABLE const IntegerKernels& integer_kernels(ThisBuild /*build*/, Isa isa,
+                                                          CodeProducts products) {
+  return *SENNIT_FOR_ISA(isa, integer_table_for(products));
 }
 
 SENNIT_KERNEL_TABLE const BlockKernels& block_kernels(ThisBuild /*build*/, Isa isa,

@@ -21,6 +21,26 @@ inline constexpr IntegerKernels integer_table{
     convolve_depthwise<Format>,
     {transform_codes, multiply_panels<ShortPairs<Format::parts == 1>>, restore_tiles}};
 
+#ifdef __x86_64__
+#include <sennit/integer/amx_product.inl>
+#endif
+
+template <class Format>
+constexpr IntegerKernels with_matrix_unit() {
+  IntegerKernels table = integer_table<Format>;
+#ifdef __x86_64__
+  if constexpr (lanes == amx::side) {
+    table.multiply = multiply_codes<multiply_panel_on_amx<Format>>;
+    table.has_matrix_unit = true;
+  }
+#endif
+  return table;
+}
+
 using VnniCodes = std::conditional_t<may_have_vnni, ByteCodes, WidenedCodes>;
-inline constexpr const IntegerKernels* integer_tables[2]{&integer_table<WidenedCodes>,
-                                                         &integer_table<VnniCodes>};
+inline constexpr IntegerKernels amx_integer_table = with_matrix_unit<VnniCodes>();
+
+constexpr const IntegerKernels* integer_table_for(CodeProducts products) {
+  if (products == CodeProducts::widened) return &integer_table<WidenedCodes>;
+  return products == CodeProducts::vnni ? &integer_table<VnniCodes> : &amx_integer_table;
+}

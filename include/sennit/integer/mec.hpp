@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include <sennit/conv/regions.hpp>
@@ -23,12 +24,16 @@ class IntegerMec final : public IntegerPlan {
     shape_ = {{geometry.y.taps, geometry.x.taps}, geometry.group_channels};
     group_strips_ = ceil_div(geometry.group_filters, kernels_.strip_columns());
     const int64_t columns = count_stretches(geometry.x);
-    regions_.resize(to_size(count_stretches(geometry.y) * columns));
+    const std::size_t count = to_size(count_stretches(geometry.y) * columns);
+    if (count > 1) many_regions_.resize(count);
+    regions_ = {count > 1 ? many_regions_.data() : &lone_region_, count};
     find_regions(geometry, columns, regions_.data());
     cut_tiles();
   }
 
-  [[nodiscard]] int64_t packed_words() const override { return geometry_.groups * group_words(); }
+  [[nodiscard]] int64_t packed_words() const override {
+    return geometry_.groups * group_words() + (kernels_.has_matrix_unit ? amx_slack_words : 0);
+  }
 
   void pack(Runner& runner, const GroupedWeights& weights, Word* packed) const override {
     const auto pack_strip = [&](int64_t index, Worker& /*worker*/) {
@@ -134,7 +139,9 @@ class IntegerMec final : public IntegerPlan {
     const int64_t rows = geometry_.batch * region.pixels();
     // A block's sums should stay in L1, beside the weights. Both sizes suit every height of tile.
     const int64_t most =
-        4 * shape_.steps() * std::min(geometry_.group_filters, kernels_.strip_columns()) <= 8192
+        kernels_.has_matrix_unit ||
+                4 * shape_.steps() * std::min(geometry_.group_filters, kernels_.strip_columns()) <=
+                    8192
             ? max_integer_rows
             : 48;
     return rows <= 64 ? 1 : ceil_div(rows, most);
@@ -143,9 +150,8 @@ class IntegerMec final : public IntegerPlan {
   /// Returns the pixels of a block, which are whole tiles of the micro-kernel but for the last.
   [[nodiscard]] Range rows_of(const Region& region, int64_t block) const {
     const int64_t rows = geometry_.batch * region.pixels();
-    const int64_t unit = geometry_.group_filters < kernels_.strip_columns() && kernels_.lanes > 8
-                             ? narrow_tile_rows
-                             : tile_rows;
+    const bool is_narrow = geometry_.group_filters < kernels_.panel_columns;
+    const int64_t unit = kernels_.has_matrix_unit ? 16 : is_narrow ? narrow_tile_rows : tile_rows;
     const Range tiles = share(ceil_div(rows, unit), blocks_of(region), block - region.first_block);
     return {tiles.begin * unit, std::min(tiles.end * unit, rows)};
   }
@@ -248,7 +254,9 @@ class IntegerMec final : public IntegerPlan {
   const IntegerKernels& kernels_;
   ConvGeometry geometry_{};
   StripShape shape_{};
-  std::vector<Region> regions_;
+  Region lone_region_{};  ///< It spares a matrix product an allocation.
+  std::vector<Region> many_regions_;
+  std::span<Region> regions_;
   int64_t group_strips_ = 1;
   int64_t blocks_ = 1;
   int64_t batches_ = 1;

@@ -1,7 +1,6 @@
 #pragma once
 
-// What the two ways to compute a layer of codes have in common. A matrix product is a convolution
-// of one row of pixels, and a batch of products is one in groups.
+// What the ways to compute a layer of codes have in common.
 
 #include <array>
 #include <cstddef>
@@ -16,6 +15,11 @@ namespace sennit::detail {
 
 /// The deepest sum of products of codes that cannot overflow 32 bits.
 inline constexpr int64_t max_exact_depth = INT32_MAX / (255 * 255);
+
+/// Returns a batch of products of [rows, depth] by [depth, columns] as a convolution.
+inline ConvGeometry product_geometry(int64_t batch, int64_t rows, int64_t depth, int64_t columns) {
+  return {1, {1, 1, 1, 1, 1, 0}, {rows, rows, 1, 1, 1, 0}, batch, depth, columns};
+}
 
 /// The distances between an image's values.
 struct PixelSteps {

@@ -15,8 +15,8 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include <sennit/gemm/tiling.hpp>
 #include <sennit/integer/plan.hpp>
@@ -36,12 +36,7 @@ class IntegerWinograd final : public IntegerPlan {
   /// Returns whether each filter's sums span fewer than 2^26 values, whatever the input.
   static bool is_exact(const ConvGeometry& geometry, const WeightCodes& weights) {
     for (int64_t filter = 0; filter < geometry.group_filters; ++filter) {
-      int64_t magnitudes = 0;
-      for (int64_t channel = 0; channel < geometry.group_channels; ++channel) {
-        for (int64_t tap = 0; tap < 9; ++tap)
-          magnitudes += std::abs(weights.at(filter, channel, tap / 3, tap % 3));
-      }
-      if (255 * magnitudes >= int64_t{1} << 26) return false;
+      if (255 * weights.magnitude(geometry, filter) >= int64_t{1} << 26) return false;
     }
     return true;
   }

@@ -18,7 +18,8 @@ struct CpuFeatures {
   bool avx2_vnni = false;
   bool avx512_vnni = false;
   bool avx512_bf16 = false;
-  bool amx_bf16 = false;  ///< Using it also takes `request_amx`.
+  bool amx_bf16 = false;  ///< Using it or the next also takes `request_amx`.
+  bool amx_int8 = false;
   bool is_amd = false;
 };
 
@@ -50,6 +51,7 @@ inline CpuFeatures cpu_features() {
   }
   found.avx512_vnni = has(extended.ecx, 1U << 11U);
   found.amx_bf16 = has(extended.edx, 1U << 22U | 1U << 24U);
+  found.amx_int8 = has(extended.edx, 1U << 25U | 1U << 24U);
   const Leaf newer = extended.eax >= 1 ? read(7, 1) : Leaf{};
   found.avx2_vnni = has(newer.eax, 1U << 4U);
   found.avx512_bf16 = has(newer.eax, 1U << 5U);

@@ -1,6 +1,6 @@
 #pragma once
 
-// Intel's matrix unit, AMX: eight registers of 16 rows by 16 words, and their product in bf16.
+// Intel's matrix unit, AMX: eight registers of 16 rows by 16 words, and their products.
 // The functions here are in assembly and take only pointers, so they need no target region and no
 // header.
 
@@ -69,6 +69,12 @@ SENNIT_INLINE void clear() {
 template <int Sums, int A, int B>
 SENNIT_INLINE void add_product() {
   asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "n"(Sums), "n"(A), "n"(B));
+}
+
+/// Sums += A B in int32, where each word of A is four unsigned bytes, and of B four signed ones.
+template <int Sums, int A, int B>
+SENNIT_INLINE void add_code_product() {
+  asm volatile("tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "n"(Sums), "n"(A), "n"(B));
 }
 
 }  // namespace sennit::detail::amx

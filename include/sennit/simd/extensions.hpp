@@ -16,6 +16,7 @@ struct Extensions {
   /// True if a product of bf16 pairs takes no longer than one of floats, as on Zen 4 and Zen 5.
   bool fast_bf16 = false;
   bool amx_bf16 = false;
+  bool amx_int8 = false;
 
   [[nodiscard]] bool vnni(Isa isa) const {
     return isa == Isa::avx512 ? avx512_vnni : isa == Isa::avx2 && avx2_vnni;
@@ -35,7 +36,8 @@ inline Extensions detect_extensions() {
           .avx512_vnni = cpu.avx512_vnni,
           .avx512_bf16 = cpu.avx512_bf16,
           .fast_bf16 = cpu.is_amd && cpu.avx512_bf16,
-          .amx_bf16 = cpu.amx_bf16};
+          .amx_bf16 = cpu.amx_bf16,
+          .amx_int8 = cpu.amx_int8};
 }
 
 /// Returns the extensions that new plans may use. The tests clear them, to reach the kernels of

@@ -8,6 +8,7 @@
 
 #include <sennit/run/executors.hpp>
 #include <sennit/train/merged_tensors.hpp>
+#include <sennit/train/quantised_export.hpp>
 #include <sennit/train/session_store.hpp>
 #include <sennit/train/training_mode.hpp>
 #include <sennit/train/weights.hpp>
@@ -197,6 +198,19 @@ class Trainer {
     for (const detail::Parameter& one : session().state.table.list)
       detail::data_of(graph).constants[detail::to_size(one.value.id())] =
           std::make_shared<const Tensor>(dict.get<float>(one.name));
+    return graph;
+  }
+
+  /// Returns the network with the codes of `narrow_weights`, whose convolutions and matrix products
+  /// compute in integers. Throws unless the precision is `int8` or `int4`.
+  [[nodiscard]] Graph quantised_network() const {
+    const Precision precision = session().options.precision;
+    if (!detail::is_integer(detail::format_for(precision)))
+      detail::fail({"Trainer: precision is ", to_string(precision),
+                    ", but a quantised network needs int8 or int4."});
+    Graph graph = network();
+    const TensorDict narrow = narrow_weights();
+    detail::QuantisedExport{graph, narrow}.run();
     return graph;
   }
 

@@ -148,17 +148,17 @@ inline Id absorb_quantise(PatternSite& site, Coding coding) {
 /// Takes a table, or a sum with other codes, into the layer that makes input `side`.
 inline Id absorb_code_step(PatternSite& site, std::size_t side) {
   std::optional<LayerCopy> copy = LayerCopy::before(site, side, LayerCopy::Output::codes);
-  if (!copy || copy->integer_layer()->table) return no_id;
+  if (!copy) return no_id;
   IntegerLayer& layer = *copy->integer_layer();
   if (const auto* step = site.step.as<Translate>()) {
     // A change of sign mostly meets its opposite, and both go.
     if (site.type(site.out()) != DataType::uint8) return no_id;
-    layer.table = step->table;
+    layer.table = composed(layer.table.value_or(flipping(0)), step->table);
     return copy->emit();
   }
   const CodeArithmetic& sum = site.step.as<CombineCodes>()->arithmetic;
   const Coding& own = side == 0 ? sum.left : sum.right;
-  if (sum.multiplies || own.zero != layer.addition.left.zero ||
+  if (layer.table || sum.multiplies || own.zero != layer.addition.left.zero ||
       !copy->set_residual(site.step.inputs[1 - side]))
     return no_id;
   layer.addition.left.scale = own.scale;

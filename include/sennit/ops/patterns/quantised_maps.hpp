@@ -63,7 +63,7 @@ class Tabulator {
     codes = source->codes;
     Values values{};
     for (std::size_t i = 0; i < values.size(); ++i)
-      values[i] = Decoder{}(table[i], source->coding.scale, source->coding.zero);
+      values[i] = static_cast<double>(value_of(table[i], source->coding));
     return values;
   }
 
@@ -77,7 +77,7 @@ inline Id quantise_by_table(PatternSite& site, const Coding& coding) {
   if (!values || tabulator.codes == no_id) return no_id;
   CodeTable table{};
   for (std::size_t i = 0; i < table.size(); ++i)
-    table[i] = static_cast<Code>(code_of((*values)[i], coding));
+    table[i] = static_cast<Code>(code_of(static_cast<float>((*values)[i]), coding));
   return site.broadcast(translate(site, tabulator.codes, table), site.shape(site.out()));
 }
 

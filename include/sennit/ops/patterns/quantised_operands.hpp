@@ -100,15 +100,4 @@ inline std::optional<Coding> target_coding(const PatternSite& site) {
                 : std::nullopt;
 }
 
-inline std::int32_t code_of(double value, const Coding& coding) {
-  return static_cast<std::int32_t>(
-      CodeBounds{coding.low, coding.high}(value, coding.scale, coding.zero));
-}
-
-/// Returns the coding that gives each value the code which it would get after a clamp.
-inline Coding after_clamp(const Coding& coding, float low, float high) {
-  return {coding.scale, coding.zero, code_of(static_cast<double>(low), coding),
-          code_of(static_cast<double>(high), coding)};
-}
-
 }  // namespace sennit::detail::patterns

@@ -24,6 +24,12 @@ constexpr CodeTable flipping(Code bits) {
   return table;
 }
 
+/// Returns the table that does the work of `first` and then of `second`.
+constexpr CodeTable composed(CodeTable first, const CodeTable& second) {
+  for (Code& code : first) code = second[code];
+  return first;
+}
+
 /// Replaces each byte by its entry in a table. Any function of one quantised tensor is such a step.
 struct Translate final : Primitive {
   static constexpr std::string_view kind = "translate";
@@ -51,8 +57,7 @@ struct Translate final : Primitive {
 /// Emits a `Translate`, joined with one that comes before it. The result has the type `to`.
 inline Id translate(Emitter& emitter, Id x, CodeTable table, DataType to = DataType::uint8) {
   if (const Step* step = emitter.program().producer(x); step != nullptr && step->is<Translate>()) {
-    const CodeTable later = std::exchange(table, step->as<Translate>()->table);
-    for (Code& code : table) code = later[code];
+    table = composed(step->as<Translate>()->table, table);
     x = step->inputs[0];
   }
   if (table == flipping(0) && emitter.type(x) == to) return x;

@@ -1,6 +1,6 @@
 #pragma once
 
-// The steps between floats and codes; integer/kernel_table.hpp has the terms.
+// The steps between floats and codes; integer/coding.hpp has the terms.
 
 #include <algorithm>
 #include <array>
@@ -129,18 +129,15 @@ struct CodeBounds {
   std::int32_t low = 0;
   std::int32_t high = 255;
 
-  /// Returns `round(value / scale) + zero` within the bounds. A NaN gives the least code.
   double operator()(double value, float scale, std::int32_t zero) const {
-    const float quotient = static_cast<float>(value) / scale;
-    if (is_nan(quotient)) return low;
-    return std::clamp<double>(std::nearbyint(static_cast<double>(quotient)) + zero, low, high);
+    return code_of(static_cast<float>(value), {scale, zero, low, high});
   }
 };
 
 /// Gives the number that a code stands for.
 struct Decoder {
   double operator()(double code, float scale, std::int32_t zero) const {
-    return static_cast<double>(static_cast<float>(code - zero) * scale);
+    return static_cast<double>(value_of(code, {scale, zero}));
   }
 };
 
@@ -224,8 +221,7 @@ struct FitCoding final : Primitive {
       if (!is_finite(scale)) scale = largest / 255 - least / 255;
       if (!is_finite(scale)) scale = std::numeric_limits<float>::quiet_NaN();
       *operands.at(1) = !is_nan(scale) && scale == 0 ? 1 : scale;
-      *operands.at<std::int32_t>(2) =
-          static_cast<std::int32_t>(CodeBounds{}(static_cast<double>(-least), *operands.at(1), 0));
+      *operands.at<std::int32_t>(2) = code_of(-least, {*operands.at(1)});
     }
   };
 };

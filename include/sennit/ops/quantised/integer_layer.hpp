@@ -7,7 +7,7 @@
 #include <memory>
 #include <optional>
 
-#include <sennit/integer/layer.hpp>
+#include <sennit/integer/method.hpp>
 #include <sennit/ops/convolution.hpp>
 #include <sennit/ops/quantised/code_maps.hpp>
 
@@ -201,15 +201,9 @@ class IntegerOperation final : public Operation {
 
   [[nodiscard]] ConvGeometry geometry_of(const StepShapes& shapes) const {
     const Dims& input = shapes.inputs[data].shape;
-    if (input.size() < 4) {
-      const int64_t rows = input[input.size() - 2];
-      return {1,
-              {1, 1, 1, 1, 1, 0},
-              {rows, rows, 1, 1, 1, 0},
-              input.size() == 3 ? input[0] : 1,
-              input.back(),
-              shapes.outputs[0].shape.back()};
-    }
+    if (input.size() < 4)
+      return product_geometry(input.size() == 3 ? input[0] : 1, input[input.size() - 2],
+                              input.back(), shapes.outputs[0].shape.back());
     return check_shape(conv_shape_for(layer_.conv, input, shapes.arguments));
   }
 

@@ -9,6 +9,7 @@
 #include <sennit/integer/kernels.hpp>
 #include <sennit/integer/mec.hpp>
 #include <sennit/integer/winograd.hpp>
+#include <sennit/simd/amx.hpp>
 #include <sennit/simd/extensions.hpp>
 
 namespace sennit::detail {
@@ -27,6 +28,14 @@ struct IntegerMethod {
   }
 };
 
+inline CodeProducts best_code_products(Isa isa) {
+  if (!extensions().vnni(isa)) return CodeProducts::widened;
+#ifdef __x86_64__
+  if (isa == Isa::avx512 && extensions().amx_int8 && amx::is_permitted()) return CodeProducts::amx;
+#endif
+  return CodeProducts::vnni;
+}
+
 /// What the choice of a method depends on.
 struct IntegerProblem {
   Conv2dShape shape;  ///< For a matrix product, the default.
@@ -37,12 +46,12 @@ struct IntegerProblem {
 /// Returns the `wanted` algorithm if it can compute the layer, and otherwise the cheapest.
 inline IntegerMethod choose_integer_method(ThisBuild build, Isa isa, ConvAlgorithm wanted,
                                            const IntegerProblem& problem) {
-  const bool vnni = extensions().vnni(isa);
-  const IntegerKernels& kernels = integer_kernels(build, isa, vnni);
+  const IntegerKernels& kernels = integer_kernels(build, isa, best_code_products(isa));
   if (wanted == ConvAlgorithm::mec) return {&kernels, wanted};
   if (IntegerDepthwise::suits(problem.shape))
-    return {&integer_kernels(build, isa, vnni && !problem.has_weight_zeros),
-            ConvAlgorithm::depthwise};
+    return {
+        problem.has_weight_zeros ? &integer_kernels(build, isa, CodeProducts::widened) : &kernels,
+        ConvAlgorithm::depthwise};
   const ConvGeometry geometry = check_shape(problem.shape);
   if (problem.weights == nullptr || problem.has_weight_zeros ||
       !IntegerWinograd::suits(problem.shape))
@@ -50,8 +59,9 @@ inline IntegerMethod choose_integer_method(ThisBuild build, Isa isa, ConvAlgorit
   // Winograd's weights take eight times the memory, so a small gain is not worth it.
   const double direct =
       integer_cost(kernels, size_of(geometry.output_shape()), 9 * geometry.group_channels);
-  const bool pays = wanted == ConvAlgorithm::winograd ||
-                    1.25 * IntegerWinograd::cost_of(kernels, geometry) < direct;
+  const bool pays =
+      wanted == ConvAlgorithm::winograd ||
+      (!kernels.has_matrix_unit && 1.25 * IntegerWinograd::cost_of(kernels, geometry) < direct);
   return {&kernels, pays && IntegerWinograd::is_exact(geometry, *problem.weights)
                         ? ConvAlgorithm::winograd
                         : ConvAlgorithm::mec};
