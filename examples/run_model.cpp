@@ -47,6 +47,7 @@ struct Arguments {
   std::string executor = "branch";
   std::string device = "cpu";
   std::string precision = "fp32";
+  std::vector<std::string> float32_nodes;
   std::string algorithm = "automatic";
   std::string name_space = "chosen";
   int threads = 1;
@@ -85,8 +86,11 @@ void parse(CLI::App& app, int argc, char** argv, Arguments& arguments) {
                  "On a GPU, steps that have no kernel stay on the CPU")
       ->check(CLI::IsMember({"cpu", "cuda"}));
   app.add_option("--precision", arguments.precision,
-                 "Of the products; bf16 needs a CPU that has it, and is fp32 elsewhere")
-      ->check(CLI::IsMember({"fp32", "bf16"}));
+                 "Of the layers; bf16 is fp32 on a CPU without it, and f16 and tf32 need a GPU")
+      ->check(CLI::IsMember({"fp32", "bf16", "f16", "tf32"}));
+  app.add_option("--float32-node", arguments.float32_nodes,
+                 "A node that stays in fp32 whatever the precision")
+      ->allow_extra_args(false);
   app.add_option("--trace", arguments.trace,
                  "A file for one run's timeline, in Chrome's trace format");
   app.add_option("--algorithm", arguments.algorithm,
@@ -312,18 +316,26 @@ void analyse(const Model& model, const std::vector<sennit::Tensor>& tensors,
   if (!arguments.dot.empty()) sennit::replace_file(arguments.dot, to_dot(analysis));
 }
 
+sennit::Precision precision_named(const std::string& name) {
+  using enum sennit::Precision;
+  for (const sennit::Precision precision : {bfloat16, float16, tf32}) {
+    if (to_string(precision) == name) return precision;
+  }
+  return float32;
+}
+
 template <class Model>
 void run_as(const Arguments& arguments, auto&... contexts) {
   const Clock::time_point start = Clock::now();
   const Model model{
       sennit::read_model(arguments.model, arguments.weights),
       {.random_weights_seed = arguments.random_weights_seed,
-       .precision =
-           arguments.precision == "bf16" ? sennit::Precision::bfloat16 : sennit::Precision::float32,
+       .precision = precision_named(arguments.precision),
        .conv_algorithm = arguments.algorithm == "mec" ? sennit::ConvAlgorithm::mec
                                                       : sennit::ConvAlgorithm::automatic,
        .stages = arguments.stages.empty() ? sennit::Stages{}
-                                          : sennit::read_partition(arguments.stages).stages}};
+                                          : sennit::read_partition(arguments.stages).stages,
+       .float32_nodes = arguments.float32_nodes}};
   const std::vector<sennit::Tensor> tensors = read_inputs(model.inputs(), arguments);
   Json report = arguments.repeat > 0 ? measure(model, tensors, arguments, start, contexts...)
                                      : Json::object();

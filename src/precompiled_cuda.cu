@@ -5,7 +5,7 @@
 
 namespace sennit::detail::gpu {
 
-template std::shared_ptr<Backend> make_backend<GpuKernels>();
+template std::shared_ptr<Backend> make_backend<GpuKernels>(Precision);
 template std::unique_ptr<TrainingDevice> make_device<GpuDevice>(cuda::Context&, const TrainOptions&,
                                                                 GpuPolicies);
 template void enqueue_update(cudaStream_t, const Sgd&, const FlatUpdate&, double*,

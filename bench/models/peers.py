@@ -10,6 +10,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ def onnx_runtime(model: Path, inputs: list[Any], threads: int) -> Prepared:
     return start, outputs, lambda: session.run_with_iobinding(binding)
 
 
-def open_vino(model: Path, inputs: list[Any], threads: int) -> Prepared:
+def open_vino(precision: str, model: Path, inputs: list[Any], threads: int) -> Prepared:
     """One stream and fixed shapes. Without the hint it would drop to bf16 where the CPU has it."""
     import openvino
 
@@ -47,7 +48,7 @@ def open_vino(model: Path, inputs: list[Any], threads: int) -> Prepared:
     network = core.read_model(model)
     network.reshape({index: list(tensor.shape) for index, tensor in enumerate(inputs)})
     options = {
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
         "PERFORMANCE_HINT": "LATENCY",
         "NUM_STREAMS": 1,
         "INFERENCE_NUM_THREADS": threads,
@@ -56,6 +57,13 @@ def open_vino(model: Path, inputs: list[Any], threads: int) -> Prepared:
     request = core.compile_model(network, "CPU", options).create_infer_request()
     outputs = list(request.infer(inputs).to_tuple())
     return start, outputs, lambda: request.infer(share_outputs=True)
+
+
+PEERS: dict[str, Callable[[Path, list[Any], int], Prepared]] = {
+    "ort": onnx_runtime,
+    "openvino": partial(open_vino, "f32"),
+    "openvino_bf16": partial(open_vino, "bf16"),
+}
 
 
 def error_of(given: Any, expected: Any) -> float:
@@ -68,8 +76,7 @@ def error_of(given: Any, expected: Any) -> float:
 
 def main(peer: str, folder: Path, threads: int, repeat: int, ours: Path) -> None:
     files = sorted(folder.glob("input_*.npy"), key=lambda path: int(path.stem[6:]))
-    prepare = {"ort": onnx_runtime, "openvino": open_vino}[peer]
-    start, outputs, run = prepare(folder / "model.onnx", [np.load(file) for file in files], threads)
+    start, outputs, run = PEERS[peer](folder / "model.onnx", [np.load(file) for file in files], threads)
     first = time.perf_counter() - start
     times = []
     for _ in range(repeat):

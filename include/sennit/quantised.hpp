@@ -6,6 +6,6 @@
 #include <sennit/core/hide_macros.inl>
 //
 #include <sennit/core.hpp>
-#include <sennit/integer/layers.hpp>
+#include <sennit/narrow/layers.hpp>
 //
 #include <sennit/core/restore_macros.inl>

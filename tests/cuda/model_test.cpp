@@ -115,6 +115,38 @@ TEST_CASE("the operators of image networks all run on the GPU", "[models][small]
   CHECK(cpu_steps(graph, {inputs[0]}).empty());
 }
 
+TEST_CASE("a model's inner layers multiply in f16, bf16 or TF32 on the GPU", "[models]") {
+  const Scene scene;
+  Random random{1};
+  Graph graph;
+  const auto layer = [&](const char* op, Value x, const Shape& shape, float largest = 0.5F) {
+    Tensor weights = random_tensor(shape, random);
+    weights.values()[0] = largest;
+    return graph.add(op, {x, graph.constant(weights)});
+  };
+  Value x = layer("Conv", layer("Conv", graph.input("x"), {8, 3, 1, 1}), {16, 8, 3, 3});
+  x = layer("MatMul", graph.add("Flatten", {x}), {64, 24});
+  graph.output(layer("MatMul", layer("MatMul", x, {24, 24}, 1e5F), {24, 5}));
+  const Tensor input = random_tensor({3, 3, 4, 4}, random);
+  const Floats exact = floats_of(run_once(graph, {input})[0]);
+  for (const Precision precision : {Precision::float16, Precision::bfloat16, Precision::tf32}) {
+    CAPTURE(to_string(precision));
+    if (precision != Precision::float16 && detail::gpu::Device{}.capability < 80) continue;
+    const Floats ours =
+        floats_of(run_on_gpu<Sequential>(graph, {input}, {.precision = precision})[0]);
+    CHECK_THAT(ours, IsCloseTo({exact.begin(), exact.end()},
+                               precision == Precision::bfloat16 ? 3e-2 : 4e-3));
+    CHECK_THAT(ours, !IsCloseTo({exact.begin(), exact.end()}));
+    Rig rig;
+    Context cpu;
+    const Profile profile =
+        cuda::Model{graph, {.precision = precision}}.profile(rig.context, cpu, {input});
+    // A weight of 100,000 keeps its layer out of f16.
+    CHECK(std::ranges::count(profile.steps, precision, &StepProfile::precision) ==
+          (precision == Precision::float16 ? 2 : 3));
+  }
+}
+
 TEST_CASE("flat, offset, subnormal and infinite inputs are right on the GPU", "[models]") {
   const Scene scene;
   const RunGraph on_gpu = [](const Graph& graph, const Tensor& input) {

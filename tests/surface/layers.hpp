@@ -69,7 +69,7 @@ inline void convolution(Context& context, Floats in, std::span<float> out, View<
   are<ConvAlgorithm>(conv.algorithm(), ConvAlgorithm::mec, ConvAlgorithm::winograd,
                      ConvAlgorithm::depthwise);
   are<Precision>(Conv2d<bf16>{shape, in}.precision(), Precision::float32, Precision::bfloat16,
-                 Precision::float16, Precision::int8, Precision::int4);
+                 Precision::float16, Precision::int8, Precision::int4, Precision::tf32);
   are<std::string_view>(to_string(conv.algorithm()), to_string(conv.precision()));
 }
 

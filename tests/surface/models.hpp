@@ -68,7 +68,8 @@ inline void running(Context& context, const Path& path, const Tensor& tensor) {
                              .conv_algorithm = ConvAlgorithm::mec,
                              .isa = Isa::avx2,
                              .stages = Stages{Stage{.nodes = {"a"}, .device = Device::accelerator}},
-                             .random_seed = 1};
+                             .random_seed = 1,
+                             .float32_nodes = {"a"}};
   const BasicModel<OwnExecutor> model{path, options, {}};
   const Port port = model.inputs().at(model.outputs().size());
   use(port.name, port.type.value(), port.shape.value());

@@ -24,8 +24,9 @@ enum class Isa {
   return "unknown";
 }
 
-/// The choice of a `WeightPrecision` as a run-time value, for whole networks.
-enum class Precision { float32, bfloat16, float16, int8, int4 };
+/// The choice of a `WeightPrecision` as a run-time value, for whole networks. `tf32`, with 11
+/// significant bits and the range of float32, serves only a `cuda::Model`.
+enum class Precision { float32, bfloat16, float16, int8, int4, tf32 };
 
 [[nodiscard]] constexpr std::string_view to_string(Precision precision) {
   switch (precision) {
@@ -34,6 +35,7 @@ enum class Precision { float32, bfloat16, float16, int8, int4 };
     case Precision::float16: return "f16";
     case Precision::int8: return "int8";
     case Precision::int4: return "int4";
+    case Precision::tf32: return "tf32";
   }
   return "unknown";
 }

@@ -79,6 +79,7 @@ struct GraphNode {
   std::shared_ptr<const CellDefinition> cell{};  ///< A user's own recurrent cell, or null.
   /// The operator's first opset if the file's is older, and otherwise 0.
   int64_t needs_opset = 0;
+  bool keeps_float32 = false;  ///< Set by a model's planner; see plan/float32_nodes.hpp.
 };
 
 struct GraphInput {

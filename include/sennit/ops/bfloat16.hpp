@@ -1,6 +1,8 @@
 #pragma once
 
 #include <sennit/conv/kernels.hpp>
+#include <sennit/gemm/panel_kernels.hpp>
+#include <sennit/ops/half_tensors.hpp>
 #include <sennit/plan/operator_set.hpp>
 
 namespace sennit {
@@ -8,8 +10,12 @@ namespace sennit {
 /// Returns the operators with the kernels that `Precision::bfloat16` needs.
 template <class Build = detail::ThisBuild>
 [[nodiscard]] OperatorSet with_bfloat16(OperatorSet operators) {
-  operators.library.rounded_kernels = [](Isa isa) {
-    return detail::rounded_conv_kernels<detail::WeightFormat::bf16>(Build{}, isa);
+  using namespace detail;
+  operators.library.use_bfloat16 = [](CpuSettings& cpu) {
+    cpu.rounded = rounded_conv_kernels<WeightFormat::bf16>(Build{}, cpu.isa);
+    if (cpu.rounded == nullptr) return;
+    cpu.rounded_panels = &panel_kernels<WeightFormat::bf16>(Build{}, cpu.isa);
+    cpu.narrow_tensors = keep_tensors_in_bf16;
   };
   return operators;
 }

@@ -50,6 +50,7 @@ inline constexpr Operator SennitCaffeLstm{.name = "sennit.CaffeLstm",
                                           .rule = rules::caffe_lstm,
                                           .inputs = 7,
                                           .outputs = 3,
-                                          .note = "Caffe's LSTM"};
+                                          .note = "Caffe's LSTM",
+                                          .is_layer = true};
 
 }  // namespace sennit::detail::operators

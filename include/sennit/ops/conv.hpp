@@ -170,6 +170,7 @@ inline constexpr Operator Conv{.name = "Conv",
                                .inputs = 3,
                                .attributes = extended(window_attributes, {{"group"}}),
                                .rewrite = &fusions::zeros_into_padding,
-                               .note = "Slow in float64, and in more than three dimensions"};
+                               .note = "Slow in float64, and in more than three dimensions",
+                               .is_layer = true};
 
 }  // namespace sennit::detail::operators

@@ -278,6 +278,7 @@ inline constexpr Operator ConvTranspose{
     .inputs = 3,
     .attributes = extended(window_attributes, {{"group"}, {"output_padding"}, {"output_shape"}}),
     .rewrite = &fusions::zeros_into_padding,
-    .note = "Slow in float64, and in more than three dimensions"};
+    .note = "Slow in float64, and in more than three dimensions",
+    .is_layer = true};
 
 }  // namespace sennit::detail::operators

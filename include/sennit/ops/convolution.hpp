@@ -52,9 +52,19 @@ struct Convolution final : Layer {
   [[nodiscard]] std::unique_ptr<Operation> make_kernel(const KernelSite& site) const override;
 };
 
+/// Returns whether constant weights are all finite in bf16. The answer is kept for later plans.
+inline bool suit_bf16(WeightStore& store, Constant& weights) {
+  return *store.remember<bool>(Key{}.add('b', weights.serial),
+                               [&] { return suit_bf16(store.values(weights)->values()); });
+}
+
 /// Constant weights are packed once, and others in each run.
 class ConvOperation final : public Operation {
  public:
+  /// A deep network can amplify a layer's rounding a hundredfold. Tiles of 8 x 8 points then miss a
+  /// model's tolerance, and those of 6 x 6 come near a direct sum's error.
+  static constexpr int tile_points = 36;
+
   ConvOperation(const KernelSite& site, const Convolution& conv) : conv_(conv) {
     const ConvGeometry geometry = conv.geometry_for(site);
     const std::unique_ptr<ConvPlan> best = plan_conv(
@@ -101,9 +111,6 @@ class ConvOperation final : public Operation {
   }
 
  private:
-  /// A deep network can amplify a layer's rounding a hundredfold. Tiles of 8 x 8 points then miss a
-  /// model's tolerance, and those of 6 x 6 come near a direct sum's error.
-  static constexpr int tile_points = 36;
   /// A plan for varying shapes takes weights that are packed already, unless the cost rule expects
   /// them to be this much slower than the best packing.
   static constexpr double tolerated_cost = 1.15;
@@ -121,9 +128,8 @@ class ConvOperation final : public Operation {
   }
 
   static bool rounds(const KernelSite& site) {
-    if (site.cpu.rounded == nullptr || site.constants[1] == nullptr) return false;
-    return *site.store.remember<bool>(Key{}.add('b', site.constants[1]->serial),
-                                      [&] { return suit_bf16(site.values(1).values()); });
+    return site.cpu.rounded != nullptr && site.constants[1] != nullptr &&
+           !site.step.keeps_float32() && suit_bf16(site.store, *site.constants[1]);
   }
 
   void find_or_pack_weights(const KernelSite& site, const ConvPlan& best) {

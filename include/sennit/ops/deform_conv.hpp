@@ -97,6 +97,7 @@ inline constexpr Operator DeformConv{
     .inputs = 5,
     .attributes =
         {{"kernel_shape"}, {"strides"}, {"dilations"}, {"pads"}, {"group"}, {"offset_group"}},
-    .note = "1-D to 3-D"};
+    .note = "1-D to 3-D",
+    .is_layer = true};
 
 }  // namespace sennit::detail::operators

@@ -209,6 +209,7 @@ inline constexpr Operator Einsum{.name = "Einsum",
                                  .inputs = 128,  // choosing the order of products takes cubic time
                                  .attributes = {{"equation"}},
                                  .patterns = MatMul.patterns,
-                                 .note = "At most 128 inputs"};
+                                 .note = "At most 128 inputs",
+                                 .is_layer = true};
 
 }  // namespace sennit::detail::operators

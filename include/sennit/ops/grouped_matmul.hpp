@@ -174,6 +174,7 @@ namespace sennit::detail::operators {
 inline constexpr Operator GroupedMatMul{.name = "GroupedMatMul",
                                         .rule = rules::grouped_matmul,
                                         .inputs = 4,
-                                        .attributes = {{"transB"}}};
+                                        .attributes = {{"transB"}},
+                                        .is_layer = true};
 
 }  // namespace sennit::detail::operators

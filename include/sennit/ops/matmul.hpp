@@ -161,12 +161,14 @@ inline constexpr Operator Gemm{.name = "Gemm",
                                .rule = rules::gemm,
                                .inputs = 3,
                                .attributes = {{"alpha"}, {"beta"}, {"transA"}, {"transB"}},
-                               .patterns = {&patterns::epilogue_before_views}};
+                               .patterns = {&patterns::epilogue_before_views},
+                               .is_layer = true};
 inline constexpr Operator MatMul{
     .name = "MatMul",
     .rule = rules::matmul,
     .inputs = 2,
     .patterns = {&patterns::attention, &patterns::epilogue_before_views,
-                 &patterns::gate_into_product, &patterns::sibling_products}};
+                 &patterns::gate_into_product, &patterns::sibling_products},
+    .is_layer = true};
 
 }  // namespace sennit::detail::operators

@@ -123,18 +123,19 @@ inline std::unique_ptr<Operation> make_general_product(const MatrixProduct& prod
 class DenseOperation : public Operation {
  public:
   DenseOperation(const KernelSite& site, const MatrixProduct& product)
-      : kernels_(kernels_for(site.cpu)),
+      : kernels_(kernels_for(site)),
         activation_(rule_of(product.activation)),
         layout_(kernels_, site.inputs[0].shape[1], site.outputs[0].shape[1]) {
     const std::size_t depth_axis = product.transposed ? 1 : 0;
     const Dims& strides = site.inputs[1].strides;
-    packed_ = site.store.remember<PackedWeights>(product.weights_key(site).add(depth_axis), [&] {
-      PackedWeights packed = layout_.allocate();
-      layout_.pack(site.values(1).values().data(), strides[depth_axis], strides[1 - depth_axis],
-                   packed.weights.data(), product.scale);
-      layout_.pack_bias(product.bias, packed);
-      return packed;
-    });
+    packed_ = site.store.remember<PackedWeights>(
+        product.weights_key(site).add(depth_axis, &kernels_), [&] {
+          PackedWeights packed = layout_.allocate();
+          layout_.pack(site.values(1).values().data(), strides[depth_axis], strides[1 - depth_axis],
+                       packed.weights.data(), product.scale);
+          layout_.pack_bias(product.bias, packed);
+          return packed;
+        });
   }
 
   [[nodiscard]] std::unique_ptr<OperationState> make_state() const override {
@@ -167,8 +168,9 @@ class DenseOperation : public Operation {
   }
 
  private:
-  static const GemmKernels& kernels_for(const CpuSettings& cpu) {
-    return cpu.rounded != nullptr ? cpu.rounded->gemm : gemm_kernels(ThisBuild{}, cpu.isa);
+  static const GemmKernels& kernels_for(const KernelSite& site) {
+    const bool rounds = site.cpu.rounded != nullptr && !site.step.keeps_float32();
+    return rounds ? site.cpu.rounded->gemm : gemm_kernels(ThisBuild{}, site.cpu.isa);
   }
 
   struct State : OperationState {

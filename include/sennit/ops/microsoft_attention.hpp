@@ -318,7 +318,8 @@ inline constexpr Operator MicrosoftAttention{
                                                    {"past_present_share_buffer", &only_zero},
                                                    {"qkv_hidden_sizes"},
                                                    {"rotary_embedding_dim"}}),
-    .note = "A mask has at most 3 axes"};
+    .note = "A mask has at most 3 axes",
+    .is_layer = true};
 inline constexpr Operator MicrosoftMultiHeadAttention{
     .name = "com.microsoft.MultiHeadAttention",
     .rule = rules::multi_head_attention,

@@ -218,27 +218,33 @@ inline constexpr Operator MicrosoftFusedMatMul{
     .name = "com.microsoft.FusedMatMul",
     .rule = rules::fused_matmul,
     .inputs = 2,
-    .attributes = {{"alpha"}, {"transA"}, {"transB"}, {"transBatchA"}, {"transBatchB"}}};
+    .attributes = {{"alpha"}, {"transA"}, {"transB"}, {"transBatchA"}, {"transBatchB"}},
+    .is_layer = true};
 inline constexpr Operator MicrosoftTransposeMatMul{
     .name = "com.microsoft.TransposeMatMul",
     .rule = rules::fused_matmul,
     .inputs = 2,
-    .attributes = {{"alpha"}, {"transA"}, {"transB"}}};
-inline constexpr Operator MicrosoftGemmFastGelu{
-    .name = "com.microsoft.GemmFastGelu", .rule = rules::gemm_fast_gelu, .inputs = 3};
+    .attributes = {{"alpha"}, {"transA"}, {"transB"}},
+    .is_layer = true};
+inline constexpr Operator MicrosoftGemmFastGelu{.name = "com.microsoft.GemmFastGelu",
+                                                .rule = rules::gemm_fast_gelu,
+                                                .inputs = 3,
+                                                .is_layer = true};
 inline constexpr Operator MicrosoftFusedGemm{
     .name = "com.microsoft.FusedGemm",
     .rule = rules::fused_gemm,
     .inputs = 3,
     .attributes = extended(
         Gemm.attributes,
-        {{"activation", &fused_gemm_activations}, {"activation_alpha"}, {"activation_beta"}})};
+        {{"activation", &fused_gemm_activations}, {"activation_alpha"}, {"activation_beta"}}),
+    .is_layer = true};
 inline constexpr Operator MicrosoftFusedConv{
     .name = "com.microsoft.FusedConv",
     .rule = rules::fused_conv,
     .inputs = 4,
     .attributes =
         extended(Conv.attributes, {{"activation", &fused_conv_activations}, {"activation_params"}}),
-    .rewrite = Conv.rewrite};
+    .rewrite = Conv.rewrite,
+    .is_layer = true};
 
 }  // namespace sennit::detail::operators

@@ -224,7 +224,8 @@ inline constexpr Operator LSTM{
     .outputs = 3,
     .attributes = extended(recurrent_attributes, {{"input_forget", &zero_or_one}}),
     .objection = rules::unknown_activations,
-    .note = adjustable_note};
+    .note = adjustable_note,
+    .is_layer = true};
 inline constexpr Operator GRU{
     .name = "GRU",
     .rule = rules::gru,
@@ -232,14 +233,16 @@ inline constexpr Operator GRU{
     .outputs = 2,
     .attributes = extended(recurrent_attributes, {{"linear_before_reset"}}),
     .objection = rules::unknown_activations,
-    .note = adjustable_note};
+    .note = adjustable_note,
+    .is_layer = true};
 inline constexpr Operator RNN{.name = "RNN",
                               .rule = rules::rnn,
                               .inputs = 6,
                               .outputs = 2,
                               .attributes = recurrent_attributes,
                               .objection = rules::unknown_activations,
-                              .note = adjustable_note};
+                              .note = adjustable_note,
+                              .is_layer = true};
 inline constexpr Operator SennitRecurrent{
     .name = "sennit.Recurrent",
     .rule = rules::engine_recurrent,
@@ -250,6 +253,7 @@ inline constexpr Operator SennitRecurrent{
                    {"hidden_size"},
                    {"threshold"},
                    {"max_duration"}},
-    .note = "What `Layers::recurrent` adds: any cell, in PyTorch's layout"};
+    .note = "What `Layers::recurrent` adds: any cell, in PyTorch's layout",
+    .is_layer = true};
 
 }  // namespace sennit::detail::operators

@@ -84,15 +84,17 @@ class RecurrentOperation final : public Operation {
   /// Makes the operation for inference. Constant weights are packed once, and others in each run.
   explicit RecurrentOperation(const KernelSite& site) : RecurrentOperation(site, nullptr) {
     const Recurrence& recurrence = *site.step.as<Recurrence>();
+    const bool rounds = site.cpu.rounded_panels != nullptr && !site.step.keeps_float32();
     const auto unpacked = [&] {
       return RecurrentLayer{recurrence, cell_of<false>(recurrence),
-                            panel_kernels<WeightFormat::f32>(ThisBuild{}, site.cpu.isa)};
+                            rounds ? *site.cpu.rounded_panels
+                                   : panel_kernels<WeightFormat::f32>(ThisBuild{}, site.cpu.isa)};
     };
     const RecurrentShape& shape = recurrence.shape;
     Key key;
-    key.add('n', recurrence.cell, shape.inputs, shape.hidden, shape.direction, recurrence.clip,
-            recurrence.gate.threshold, recurrence.gate.max_duration, recurrence.custom.get(),
-            recurrence.adjustments);
+    key.add('n', rounds, recurrence.cell, shape.inputs, shape.hidden, shape.direction,
+            recurrence.clip, recurrence.gate.threshold, recurrence.gate.max_duration,
+            recurrence.custom.get(), recurrence.adjustments);
     for (std::size_t i = Recurrence::w; i <= Recurrence::unit_weights; ++i) {
       if (site.step.inputs[i] == no_id) continue;
       if (site.constants[i] == nullptr) {
@@ -138,6 +140,11 @@ class RecurrentOperation final : public Operation {
   [[nodiscard]] Workspace workspace(const OperationState* given) const override {
     const auto& state = static_cast<const State&>(*given);
     return forward_workspace(layer_->plan, state.steps, state.batch, records_);
+  }
+
+  [[nodiscard]] Precision precision() const override {
+    return layer_->plan.kernels->format == WeightFormat::bf16 ? Precision::bfloat16
+                                                              : Precision::float32;
   }
 
   [[nodiscard]] bool reads(std::size_t input) const override {

@@ -65,6 +65,7 @@ struct Operator {
   /// tensors; see plan/segment.hpp.
   void (*run)(HostCall& call) = nullptr;
   std::string_view note{};  ///< A remark for docs/operators.md.
+  bool is_layer = false;  ///< True if it multiplies by weights, which a narrow precision may round.
 };
 
 }  // namespace sennit::detail

@@ -14,7 +14,7 @@ struct CustomOperator;
 
 namespace detail {
 
-struct ConvKernels;
+struct CpuSettings;
 class Emitter;
 struct KernelSite;
 class Operation;
@@ -32,8 +32,8 @@ struct Library {
   std::unique_ptr<Operation> (*make_copy)(const KernelSite& site);
   std::size_t (*cast)(Emitter& emitter, std::size_t slot, DataType to);
   Isa (*choose_isa)(std::optional<Isa> cap);
-  /// Returns the CPU's bfloat16 kernels, or null. The pointer is null if none were compiled.
-  const ConvKernels* (*rounded_kernels)(Isa isa) = nullptr;
+  /// Adds the bfloat16 kernels if the CPU has them. It is null if none were compiled.
+  void (*use_bfloat16)(CpuSettings& cpu) = nullptr;
   bool is_complete = false;  ///< Whether these are all the built-in operators.
 };
 

@@ -34,8 +34,8 @@ struct ModelOptions {
   /// How many plans the model keeps. The least recently used plan is dropped to make room.
   std::int64_t max_plans = 8;
   Passes passes{};
-  /// `float32`, or `bfloat16` for the CPU's convolutions and products with constant weights, as in
-  /// `Conv2d<bf16>`.
+  /// The precision of the layers with constant weights: `float32` or `bfloat16`, and on a GPU also
+  /// `float16` or `tf32`. The first and the last layers stay in float32, if there are others.
   Precision precision = Precision::float32;
   ConvAlgorithm conv_algorithm = ConvAlgorithm::automatic;
   std::optional<Isa> isa{};  ///< A cap: the plans use no better instruction set than this.
@@ -44,6 +44,8 @@ struct ModelOptions {
   /// Seeds the random operators that have no seed of their own. Each run draws new numbers, and two
   /// models with one seed draw the same ones.
   std::uint64_t random_seed = 0;
+  /// The names of more nodes that stay in float32, whatever the `precision`.
+  std::vector<std::string> float32_nodes{};
 };
 
 }  // namespace sennit

@@ -9,6 +9,7 @@
 
 #include <sennit/graph/node_names.hpp>
 #include <sennit/plan/evaluation.hpp>
+#include <sennit/plan/float32_nodes.hpp>
 #include <sennit/plan/folding.hpp>
 #include <sennit/plan/fused_steps.hpp>
 #include <sennit/plan/graph_lowering.hpp>
@@ -40,14 +41,15 @@ inline OperatorTable make_operator_table(const Library& library, const ModelOpti
 }
 
 inline CpuSettings cpu_settings(const Library& library, const ModelOptions& options) {
-  CpuSettings settings{library.choose_isa(options.isa), options.conv_algorithm, nullptr,
-                       library.make_copy};
+  CpuSettings settings{.isa = library.choose_isa(options.isa),
+                       .conv_algorithm = options.conv_algorithm,
+                       .make_copy = library.make_copy};
   if (options.precision != Precision::bfloat16) return settings;
-  if (library.rounded_kernels == nullptr)
+  if (library.use_bfloat16 == nullptr)
     fail(ErrorCode::unsupported,
          {"precision is bf16, but the chosen operators have no such kernels; pass them through "
           "with_bfloat16."});
-  settings.rounded = library.rounded_kernels(settings.isa);
+  library.use_bfloat16(settings);
   return settings;
 }
 
@@ -70,6 +72,12 @@ class PassPlanner final : public Planner {
     refusals.add(operators_, liveness_, graph.body);
     refusals.require_none(
         library.is_complete ? "" : " This program has only the operators that it chose.");
+    for (const std::string& name : options.float32_nodes) {
+      if (!names_.contains(name))
+        fail({"float32_nodes has \"", name, "\", but no node has that name."});
+    }
+    if (options.precision != Precision::float32)
+      Float32Nodes{graph, operators_}.mark(options.float32_nodes);
     store_.compute = [this](std::span<Constant* const> wanted) {
       compute_constants(wanted, store_, cpu_);
     };
@@ -147,6 +155,10 @@ class PassPlanner final : public Planner {
     if (passes.fuse) apply_rewrites(program, rewrites_);
     if (replaces) {
       apply_patterns(program, patterns_, Pattern::Phase::after_fusions);
+      if (cpu_.narrow_tensors != nullptr) {
+        fold_constants(program, passes.fold_constants);
+        cpu_.narrow_tensors(program, cpu_);
+      }
       fold_constants(program, passes.fold_constants);
     }
     if (target_.backend) place(program, stages);

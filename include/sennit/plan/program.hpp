@@ -48,6 +48,9 @@ struct Step {
   [[nodiscard]] bool is() const {
     return as<T>() != nullptr;
   }
+  /// Returns whether the step must not round its operands, whatever the model's precision.
+  [[nodiscard]] bool keeps_float32() const { return origin != nullptr && origin->keeps_float32; }
+
   [[nodiscard]] bool is_view() const { return primitive->as_view() != nullptr; }
 };
 

@@ -92,10 +92,13 @@ class Engine {
     naming(graph.name, [&] {
       if (options.max_plans < 1)
         fail({"max_plans is ", options.max_plans, ", but must be at least 1."});
-      if (options.precision != Precision::float32 &&
-          (options.precision != Precision::bfloat16 || target.backend))
-        fail(ErrorCode::unsupported, {"precision is ", to_string(options.precision),
-                                      ", but a model runs in fp32, or on the CPU in bf16."});
+      using enum Precision;
+      const Precision precision = options.precision;
+      if (precision != float32 && precision != bfloat16 &&
+          !(target.backend && (precision == float16 || precision == tf32)))
+        fail(ErrorCode::unsupported,
+             {"precision is ", to_string(precision),
+              ", but a model runs in fp32 or bf16, or on a GPU also in f16 or tf32."});
       require_distinct(graph.inputs);
       for (const GraphInput& input : graph.inputs) {
         facts.inputs.push_back(input.port);

@@ -259,6 +259,8 @@ class TrainingSession {
     if (to_string(options.precision) == "unknown")
       fail({"precision is ", static_cast<int>(options.precision),
             ", but must be a value of sennit::Precision."});
+    if (options.precision == Precision::tf32)
+      fail(ErrorCode::unsupported, {"precision is tf32, but only a cuda::Model takes that."});
     require_positive("TrainOptions", "clip_norm", options.clip_norm, true);
     require_in_range({"TrainOptions", "max_plans"}, options.max_plans, 1);
     require_valid("TrainOptions", options.memory_reuse);

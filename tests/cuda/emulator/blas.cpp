@@ -5,6 +5,7 @@
 #include <cublas_v2.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <utility>
 #include <vector>
@@ -113,7 +114,8 @@ cublasStatus_t cublasGemmStridedBatchedEx(
   const Batch left = operand(a, a_type, on_a, m, k, lda, a_stride);
   const Batch right = operand(b, b_type, on_b, k, n, ldb, b_stride);
   const Batch result{c, c_type, m, n, ldc, c_stride};
-  if (compute != CUBLAS_COMPUTE_32F || c_type != CUDA_R_32F || a_type != b_type)
+  const bool in_tf32 = compute == CUBLAS_COMPUTE_32F_FAST_TF32 && a_type == CUDA_R_32F;
+  if ((compute != CUBLAS_COMPUTE_32F && !in_tf32) || c_type != CUDA_R_32F || a_type != b_type)
     return CUBLAS_STATUS_NOT_SUPPORTED;
   if (a_type == CUDA_R_16BF && model().capability < 80) return CUBLAS_STATUS_ARCH_MISMATCH;
   if (std::min({m, n, k, count}) < 0) return CUBLAS_STATUS_INVALID_VALUE;
@@ -134,8 +136,14 @@ cublasStatus_t cublasGemmStridedBatchedEx(
   const float kept = *static_cast<const float*>(beta);
   const cudaError_t status = enqueue(handle->stream, [=] {
     for (int index = 0; index < count; ++index) {
-      const std::vector<float> x = left.widened(index, on_a != CUBLAS_OP_N);
-      const std::vector<float> y = right.widened(index, on_b == CUBLAS_OP_N);
+      std::vector<float> x = left.widened(index, on_a != CUBLAS_OP_N);
+      std::vector<float> y = right.widened(index, on_b == CUBLAS_OP_N);
+      for (std::vector<float>* values : {&x, &y}) {
+        for (float& value : *values) {
+          if (in_tf32)
+            value = std::bit_cast<float>((std::bit_cast<std::uint32_t>(value) + 0x1000) & ~0x1fffU);
+        }
+      }
       for (std::int64_t j = 0; j < n; ++j) {
         for (std::int64_t i = 0; i < m; ++i) {
           float sum = 0;

@@ -70,8 +70,9 @@ struct LowerByWidth {
 template <class T>
 class MecConv final : public ConvPlan {
  public:
-  explicit MecConv(const ConvSizes& sizes)
+  explicit MecConv(const ConvSizes& sizes, bool in_tf32 = false)
       : sizes_(sizes),
+        in_tf32_(in_tf32),
         run_values_(to_int(round_up(sizes.x.taps * sizes.group_channels, 8))),
         band_rows_(mec_band_rows(sizes)),
         lowered_rows_(to_int(round_up(sizes.padded_rows(), band_rows_))) {
@@ -132,7 +133,8 @@ class MecConv final : public ConvPlan {
                    band_rows_ * run_values_},
              .b = {weights.values.row(first_filter) + tap * lowered.row_bytes, weights.depth},
              .c = {sums + first_filter, filters},
-             .accumulate = tap > 0});
+             .accumulate = tap > 0,
+             .in_tf32 = in_tf32_});
       }
     }
     finish_sums(resources.stream(), sizes_, call.images, call.epilogue,
@@ -150,6 +152,7 @@ class MecConv final : public ConvPlan {
   }
 
   ConvSizes sizes_;
+  bool in_tf32_;
   /// The number of values (j, c) for one h, padded so that cuBLAS may use its tensor cores.
   int run_values_;
   int band_rows_;

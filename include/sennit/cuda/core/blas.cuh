@@ -46,6 +46,7 @@ struct Gemm {
   BlasMatrices<float> c;
   int count = 1;
   bool accumulate = false;
+  bool in_tf32 = false;  ///< True if operands of fp32 are rounded to TF32.
 };
 
 inline void check(cublasStatus_t status) {
@@ -179,15 +180,16 @@ class Blas {
         gemm.form == at_b || gemm.form == at_bt ? CUBLAS_OP_T : CUBLAS_OP_N;
     const float one = 1;
     const float kept = gemm.accumulate ? 1 : 0;
-    const auto& [form, type, rows, columns, depth, a, b, c, count, accumulate] = gemm;
+    const auto& [form, type, rows, columns, depth, a, b, c, count, accumulate, in_tf32] = gemm;
+    const cublasComputeType_t compute = in_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
     check(count == 1
               ? cublasGemmEx(handle_.get(), on_b, on_a, columns, rows, depth, &one, b.data, type,
                              b.row_step, a.data, type, a.row_step, &kept, c.data, CUDA_R_32F,
-                             c.row_step, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT)
+                             c.row_step, compute, CUBLAS_GEMM_DEFAULT)
               : cublasGemmStridedBatchedEx(
                     handle_.get(), on_b, on_a, columns, rows, depth, &one, b.data, type, b.row_step,
                     b.batch_step, a.data, type, a.row_step, a.batch_step, &kept, c.data, CUDA_R_32F,
-                    c.row_step, c.batch_step, count, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
+                    c.row_step, c.batch_step, count, compute, CUBLAS_GEMM_DEFAULT));
   }
 
   Memory workspace_;  ///< Declared first, since allocating makes the driver's context current.

@@ -18,6 +18,10 @@ namespace sennit::detail::gpu {
 
 class GpuKernels : public Backend {
  public:
+  explicit GpuKernels(Precision precision = Precision::float32) : precision_(precision) {
+    if (precision == Precision::bfloat16 || precision == Precision::tf32) device_.require_capability(precision == Precision::tf32 ? "tf32" : "bf16", 80);
+  }
+
   void prepare(Program& program) const override { check_lengths_on_host(program); }
 
   [[nodiscard]] bool has_kernel(const Program& program, const Step& step) const override {
@@ -42,10 +46,11 @@ class GpuKernels : public Backend {
     const Strided& input = site.inputs[0];
     const Strided& output = site.outputs[0];
     if (const auto* conv = step.as<Convolution>())
-      return std::make_unique<LayerOperation>(
-          site, *conv, plan_conv<float>(device_, conv->geometry_for(site), {}));
+      return std::make_unique<LayerOperation>(site, *conv,
+                                              plan_layer(site, conv->geometry_for(site)));
     if (const auto* product = step.as<MatrixProduct>())
-      return std::make_unique<LayerOperation>(device_, site, *product);
+      return std::make_unique<LayerOperation>(site, *product,
+                                              plan_layer(site, geometry_of_product(site)));
     if (const auto* recurrence = step.as<Recurrence>()) {
       return with_cell(*recurrence, [&]<class Cell>(Cell cell) -> std::unique_ptr<StepKernel> {
         return std::make_unique<RecurrentOperation<Cell>>(site, recurrence->shape, cell);
@@ -91,6 +96,38 @@ class GpuKernels : public Backend {
   }
 
   Device device_;
+
+ private:
+  /// Returns whether the precision can hold a layer's weights, once they are scaled.
+  [[nodiscard]] bool holds_weights(const KernelSite& site) const {
+    float largest = 0;
+    for (const float weight : site.values(1).values())
+      largest = is_nan(weight) ? weight : std::max(largest, std::abs(weight));
+    float factor = 1;
+    for (const float scale : site.step.as<Layer>()->scale)
+      factor = std::max(factor, std::abs(scale));
+    largest *= factor;
+    return is_finite(precision_ == Precision::float16 ? float{f16{largest}} : float{bf16{largest}});
+  }
+
+  [[nodiscard]] LayerPlan plan_layer(const KernelSite& site, const ConvGeometry& geometry) const {
+    const bool rounds = precision_ != Precision::float32 && !site.step.keeps_float32() &&
+                        site.constants[1] != nullptr && holds_weights(site);
+    if (rounds && precision_ == Precision::float16)
+      return {plan_conv<f16>(device_, geometry, {}), precision_};
+    if (rounds && precision_ == Precision::bfloat16)
+      return {plan_conv<bf16>(device_, geometry, {}), precision_};
+    // cuBLAS has the products in TF32, and takes a call for each group.
+    if (rounds && geometry.groups <= 4 && runs_sm80_code(device_.capability)) {
+      ConvChoice choice =
+          plan_conv<float>(device_, geometry, {.algorithm = cuda::ConvAlgorithm::mec});
+      choice.plan = std::make_unique<MecConv<float>>(ConvSizes{geometry}, true);
+      return {std::move(choice), precision_};
+    }
+    return {plan_conv<float>(device_, geometry, {})};
+  }
+
+  Precision precision_;
 };
 
 }  // namespace sennit::detail::gpu

@@ -52,21 +52,30 @@ inline std::vector<float> to_hwio(const Strided& filters, const float* from,
   return to;
 }
 
-/// Runs a convolution or a matrix product. A product is a convolution of one tap, over one column
-/// of pixels. Filters that are not constant are packed in each run, into the workspace.
+/// Returns a matrix product as a convolution of one tap, over one column of pixels.
+inline ConvGeometry geometry_of_product(const StepShapes& shapes) {
+  return check_shape({.height = shapes.inputs[0].shape[0],
+                      .channels = shapes.inputs[0].shape[1],
+                      .filters = shapes.outputs[0].shape[1]});
+}
+
+struct LayerPlan {
+  ConvChoice choice;
+  Precision precision = Precision::float32;  ///< The precision in which `choice` multiplies.
+};
+
+/// Runs a convolution or a matrix product. Filters that are not constant are packed in each run,
+/// into the workspace.
 class LayerOperation final : public DeviceOperation {
  public:
-  LayerOperation(const KernelSite& site, const Convolution& conv, ConvChoice choice)
-      : LayerOperation(site, conv, std::move(choice), site.inputs[1]) {}
+  LayerOperation(const KernelSite& site, const Convolution& conv, LayerPlan plan)
+      : LayerOperation(site, conv, std::move(plan), site.inputs[1]) {}
 
-  LayerOperation(const Device& device, const KernelSite& site, const MatrixProduct& product)
-      : LayerOperation(site, product,
-                       plan_conv<float>(device,
-                                        check_shape({.height = site.inputs[0].shape[0],
-                                                     .channels = site.inputs[0].shape[1],
-                                                     .filters = site.outputs[0].shape[1]}),
-                                        {}),
+  LayerOperation(const KernelSite& site, const MatrixProduct& product, LayerPlan plan)
+      : LayerOperation(site, product, std::move(plan),
                        as_filters(site.inputs[1], product.transposed)) {}
+
+  [[nodiscard]] Precision precision() const override { return precision_; }
 
   [[nodiscard]] bool reads(std::size_t input) const override { return input != 1 || reorder_; }
 
@@ -94,9 +103,9 @@ class LayerOperation final : public DeviceOperation {
   }
 
  private:
-  LayerOperation(const KernelSite& site, const Layer& layer, ConvChoice choice,
-                 const Strided& filters)
-      : choice_(std::move(choice)),
+  LayerOperation(const KernelSite& site, const Layer& layer, LayerPlan plan, const Strided& filters)
+      : choice_(std::move(plan.choice)),
+        precision_(plan.precision),
         batch_(site.inputs[0].shape.size() == 4 ? to_int(site.inputs[0].shape[0]) : 1),
         activation_(rule_of(layer.activation)),
         input_(pixel_steps(site.inputs[0])),
@@ -137,6 +146,7 @@ class LayerOperation final : public DeviceOperation {
   }
 
   ConvChoice choice_;
+  Precision precision_;
   int batch_;
   ActivationRule activation_;
   PixelSteps input_;

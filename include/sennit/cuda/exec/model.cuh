@@ -22,19 +22,19 @@ namespace detail::gpu {
 
 /// Makes the GPU's backend. It is a template so that another file can instantiate it.
 template <class Kernels = class GpuKernels>
-std::shared_ptr<Backend> make_backend() {
-  return std::make_shared<Kernels>();
+std::shared_ptr<Backend> make_backend(Precision precision) {
+  return std::make_shared<Kernels>(precision);
 }
 
 #ifdef SENNIT_PRECOMPILED_CUDA
-extern template std::shared_ptr<Backend> make_backend<GpuKernels>();
+extern template std::shared_ptr<Backend> make_backend<GpuKernels>(Precision);
 #endif
 
 }  // namespace detail::gpu
 
 namespace cuda {
 
-/// `sennit::BasicModel` on a GPU, in fp32. A step that has no kernel there runs on the CPU, as do
+/// `sennit::BasicModel` on a GPU. A step that has no kernel there runs on the CPU, as do
 /// the stages that ask for it, with copies between the two; `profile` tells which.
 ///
 /// Inputs and outputs are in the host's memory, so a run waits for its stream. The model belongs to
@@ -43,14 +43,15 @@ template <Executor E = BranchParallel>
 class BasicModel : public detail::ModelBase {
  public:
   template <class Build = detail::ThisBuild>
-  explicit BasicModel(Graph graph, ModelOptions options = {}, E executor = {})
-      : ModelBase(Build{}, all_operators(Build{}), std::move(graph), std::move(options),
-                  {detail::is_serial<E>, detail::gpu::make_backend()}),
+  explicit BasicModel(Graph graph, const ModelOptions& options = {}, E executor = {})
+      : ModelBase(Build{}, all_operators(Build{}), std::move(graph), options,
+                  {detail::is_serial<E>, detail::gpu::make_backend(options.precision)}),
         executor_(std::move(executor)) {}
 
   template <class Build = detail::ThisBuild>
-  explicit BasicModel(const std::filesystem::path& path, ModelOptions options = {}, E executor = {})
-      : BasicModel(read_model(path), std::move(options), std::move(executor)) {}
+  explicit BasicModel(const std::filesystem::path& path, const ModelOptions& options = {},
+                      E executor = {})
+      : BasicModel(read_model(path), options, std::move(executor)) {}
 
   /// Runs the model and returns its outputs. The CPU's steps run on `cpu`, or on the calling thread
   /// in the overload without it.

@@ -135,6 +135,7 @@ inline std::vector<Step> find_siblings(const PatternSite& site, const MatrixProd
     const MatrixProduct* product = dense_product(site, &step);
     if (product != nullptr && product->transposed == first.transposed &&
         product->activation == first.activation &&
+        step.keeps_float32() == site.step.keeps_float32() &&
         site.before_reshapes(step.inputs[0]) == site.before_reshapes(x) &&
         may_assume_equal(site.shape(step.inputs[0]), site.shape(x)))
       siblings.push_back(step);

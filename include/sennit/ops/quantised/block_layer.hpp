@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <memory>
 
-#include <sennit/integer/block_product.hpp>
+#include <sennit/narrow/block_product.hpp>
 #include <sennit/ops/layer.hpp>
-#include <sennit/ops/quantised/integer_layer.hpp>
+#include <sennit/ops/quantised/narrow_layer.hpp>
 
 namespace sennit::detail {
 

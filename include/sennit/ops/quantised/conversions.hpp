@@ -1,6 +1,6 @@
 #pragma once
 
-// The steps between floats and codes; integer/coding.hpp has the terms.
+// The steps between floats and codes; narrow/coding.hpp has the terms.
 
 #include <algorithm>
 #include <array>
@@ -12,7 +12,7 @@
 #include <vector>
 
 #include <sennit/core/float_class.hpp>
-#include <sennit/integer/kernels.hpp>
+#include <sennit/narrow/kernels.hpp>
 #include <sennit/ops/map.hpp>
 
 namespace sennit::detail {

@@ -1,18 +1,19 @@
-// Kernel text: a target's tables for quantised tensors.
+// Kernel text: a target's tables for narrow tensors.
 
-#include <sennit/integer/block_kernels.inl>
-#include <sennit/integer/codes.inl>
-#include <sennit/integer/epilogue.inl>
-#include <sennit/integer/product.inl>
+#include <sennit/narrow/block_kernels.inl>
+#include <sennit/narrow/codes.inl>
+#include <sennit/narrow/epilogue.inl>
+#include <sennit/narrow/product.inl>
 // These two use the formats of the products.
-#include <sennit/integer/depthwise.inl>
-#include <sennit/integer/winograd.inl>
+#include <sennit/narrow/depthwise.inl>
+#include <sennit/narrow/winograd.inl>
 
 template <class Format>
-inline constexpr IntegerKernels integer_table{
+inline constexpr NarrowKernels integer_table{
     target_isa,
     lanes,
     panel_columns,
+    1,
     Format::parts,
     pack_strip<Format>,
     stage_pixels<Format>,
@@ -22,12 +23,13 @@ inline constexpr IntegerKernels integer_table{
     {transform_codes, multiply_panels<ShortPairs<Format::parts == 1>>, restore_tiles}};
 
 #ifdef __x86_64__
-#include <sennit/integer/amx_product.inl>
+#include <sennit/narrow/amx_product.inl>
+#include <sennit/narrow/halves.inl>
 #endif
 
 template <class Format>
-constexpr IntegerKernels with_matrix_unit() {
-  IntegerKernels table = integer_table<Format>;
+constexpr NarrowKernels with_matrix_unit() {
+  NarrowKernels table = integer_table<Format>;
 #ifdef __x86_64__
   if constexpr (lanes == amx::side) {
     table.multiply = multiply_codes<multiply_panel_on_amx<Format>>;
@@ -38,9 +40,9 @@ constexpr IntegerKernels with_matrix_unit() {
 }
 
 using VnniCodes = std::conditional_t<may_have_vnni, ByteCodes, WidenedCodes>;
-inline constexpr IntegerKernels amx_integer_table = with_matrix_unit<VnniCodes>();
+inline constexpr NarrowKernels amx_integer_table = with_matrix_unit<VnniCodes>();
 
-constexpr const IntegerKernels* integer_table_for(CodeProducts products) {
+constexpr const NarrowKernels* integer_table_for(CodeProducts products) {
   if (products == CodeProducts::widened) return &integer_table<WidenedCodes>;
   return products == CodeProducts::vnni ? &integer_table<VnniCodes> : &amx_integer_table;
 }

@@ -9,7 +9,7 @@
 
 #include <sennit/core/runner.hpp>
 #include <sennit/gemm/dense_job.hpp>
-#include <sennit/integer/kernel_table.hpp>
+#include <sennit/narrow/kernel_table.hpp>
 
 namespace sennit::detail {
 

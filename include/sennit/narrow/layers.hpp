@@ -7,7 +7,7 @@
 
 #include <sennit/conv/conv2d.hpp>
 #include <sennit/gemm/dense.hpp>
-#include <sennit/integer/fixed_layer.hpp>
+#include <sennit/narrow/fixed_layer.hpp>
 
 namespace sennit {
 
@@ -28,7 +28,7 @@ class Conv2d<u8> {
       : shape_(shape),
         geometry_(detail::check_shape(shape)),
         layer_(Build{}, "Conv2d", shape, weights, steps_of(weights), options) {
-    std::unique_ptr<detail::IntegerPlan> plan = layer_.method().make_plan();
+    std::unique_ptr<detail::NarrowPlan> plan = layer_.method().make_plan();
     plan->resize(geometry_);
     plan_ = std::move(plan);
   }
@@ -54,7 +54,7 @@ class Conv2d<u8> {
  private:
   friend Context;  // `Context::reserve` reads the layer's `workspace`.
 
-  [[nodiscard]] detail::WeightCodes steps_of(const QuantisedWeights& weights) const {
+  [[nodiscard]] detail::NarrowWeights steps_of(const QuantisedWeights& weights) const {
     const std::array hwio = geometry_.weights_shape();
     detail::require_size({"Conv2d", "weights"}, weights.codes.size(), hwio,
                          "[kh, kw, channels / groups, filters]");
@@ -68,8 +68,7 @@ class Conv2d<u8> {
                                               detail::conv_input_axes),
                           detail::view_buffer({"Conv2d", "output"}, output,
                                               geometry_.output_shape(), detail::conv_output_axes));
-    const detail::IntegerOperands operands =
-        layer_.operands(geometry_, input.data(), output.data());
+    const detail::NarrowOperands operands = layer_.operands(geometry_, input.data(), output.data());
     plan_->run(detail::runner_of(context), layer_.packed(), operands);
   }
 
@@ -80,7 +79,7 @@ class Conv2d<u8> {
   Conv2dShape shape_;
   detail::ConvGeometry geometry_;
   detail::FixedIntegerLayer layer_;
-  std::shared_ptr<const detail::IntegerPlan> plan_;
+  std::shared_ptr<const detail::NarrowPlan> plan_;
 };
 
 /// A fully connected layer on 8-bit codes, with the results of `Conv2d<u8>`. It takes any number of
@@ -127,7 +126,7 @@ class Dense<u8> {
                                               std::array{rows, shape_.outputs}, "[rows, outputs]"));
     const detail::ConvGeometry geometry =
         detail::product_geometry(1, rows, shape_.inputs, shape_.outputs);
-    detail::IntegerMec plan{*layer_.method().kernels};
+    detail::NarrowMec plan{*layer_.method().kernels};
     plan.resize(geometry);
     plan.run(detail::runner_of(context), layer_.packed(),
              layer_.operands(geometry, input.data(), output.data()));

@@ -47,7 +47,8 @@ SENNIT_INLINE Vec unit_codes() {
 }
 
 /// Loads one weight of each of `columns` filters, as signed codes.
-SENNIT_INLINE CodeVec load_weights(const WeightCodes& weights, const Code* from, int64_t columns) {
+SENNIT_INLINE CodeVec load_weights(const NarrowWeights& weights, const Code* from,
+                                   int64_t columns) {
   Code gathered[codes_per_vector]{};
   for (int64_t i = 0; weights.filter_step != 1 && i < columns; ++i)
     gathered[i] = from[i * weights.filter_step];
@@ -57,7 +58,7 @@ SENNIT_INLINE CodeVec load_weights(const WeightCodes& weights, const Code* from,
 }
 
 template <class Format>
-void pack_strip(const WeightCodes& weights, const StripShape& shape, int64_t columns, Word* to) {
+void pack_strip(const NarrowWeights& weights, const StripShape& shape, int64_t columns, Word* to) {
   const int64_t vectors = ceil_div(columns, lanes);
   const int64_t steps = shape.steps();
   int64_t step = 0;
@@ -142,7 +143,7 @@ void stage_pixels(const StagedPixels& given) {
 }
 
 template <class Format>
-void sum_windows(const IntegerWindows& windows, int64_t rows, std::int32_t* sums) {
+void sum_windows(const NarrowWindows& windows, int64_t rows, std::int32_t* sums) {
   for (int64_t row = 0; row < rows; ++row) {
     IntVec parts{};
     for (const Run* run = windows.runs; run != windows.runs_end; ++run) {
@@ -159,7 +160,7 @@ void sum_windows(const IntegerWindows& windows, int64_t rows, std::int32_t* sums
 }
 
 /// Writes the values from which a strip's sums start.
-SENNIT_INLINE void start_sums(const IntegerWindows& windows, const IntegerStrip& strip,
+SENNIT_INLINE void start_sums(const NarrowWindows& windows, const FilterStrip& strip,
                               const FilterValues& filters, float* starts) {
   const StripShape& shape = windows.shape;
   const int64_t vectors = ceil_div(strip.columns, lanes);
@@ -181,7 +182,7 @@ SENNIT_INLINE void start_sums(const IntegerWindows& windows, const IntegerStrip&
   }
 }
 
-SENNIT_INLINE void subtract_weight_zeros(const IntegerWindows& windows, const IntegerStrip& strip,
+SENNIT_INLINE void subtract_weight_zeros(const NarrowWindows& windows, const FilterStrip& strip,
                                          const OutputRows& to, float* sums) {
   for (int64_t v = 0; v * lanes < strip.columns; ++v) {
     const WordVec zeros = filter_words(to.filters.weight_zeros, strip, v);
@@ -208,27 +209,31 @@ void multiply_panels(const Product& product) {
                      walk);
 }
 
-template <void (*Multiply)(const Product&)>
-void multiply_codes(const IntegerWindows& windows, const IntegerStrip& strip,
-                    const OutputRows& to) {
-  alignas(Vec) float sums[max_integer_rows * spill_step];
-  alignas(Vec) float starts[codes_per_vector];
-  start_sums(windows, strip, to.filters, starts);
+/// Returns the product of some windows by a strip, into a buffer of sums.
+SENNIT_INLINE Product strip_product(const NarrowWindows& windows, const FilterStrip& strip,
+                                    int64_t rows, const float* starts, float* sums) {
   const int64_t width = round_up(strip.columns, lanes);
   const int64_t steps = windows.shape.steps();
-  const Upcoming upcoming{strip.upcoming != nullptr ? strip.upcoming : strip.weights, 0,
-                          strip.upcoming != nullptr ? steps * width : 0};
-  Multiply({.rows = to.rows,
-            .columns = width,
-            .a = windows.input,
-            .runs = windows.runs,
-            .runs_end = windows.runs_end,
-            .b = strip.weights,
-            .b_depth = 4 * steps,
-            .b_step = steps,
-            .c = {sums, sum_offsets.rows},
-            .bias = starts,
-            .upcoming = upcoming});
+  return {.rows = rows,
+          .columns = width,
+          .a = windows.input,
+          .runs = windows.runs,
+          .runs_end = windows.runs_end,
+          .b = strip.weights,
+          .b_depth = windows.shape.step_channels * steps,
+          .b_step = steps,
+          .c = {sums, sum_offsets.rows},
+          .bias = starts,
+          .upcoming = strip.upcoming != nullptr ? Upcoming{strip.upcoming, 0, steps * width}
+                                                : Upcoming{strip.weights}};
+}
+
+template <void (*Multiply)(const Product&)>
+void multiply_codes(const NarrowWindows& windows, const FilterStrip& strip, const OutputRows& to) {
+  alignas(Vec) float sums[max_narrow_rows * spill_step];
+  alignas(Vec) float starts[codes_per_vector];
+  start_sums(windows, strip, to.filters, starts);
+  Multiply(strip_product(windows, strip, to.rows, starts, sums));
   if (to.filters.weight_zeros != nullptr) subtract_weight_zeros(windows, strip, to, sums);
   finish_strip(sums, strip, to);
 }

@@ -73,16 +73,16 @@ SENNIT_INLINE void stage_taps(const DepthwiseArea& area, int64_t row, int64_t co
 
 /// Sums the windows of one staged row. It goes on to a whole number of `depthwise_pixels`.
 template <class Format, int Vectors>
-SENNIT_INLINE void sum_taps(const DepthwiseArea& area, const Word* weights,
-                            const IntVec (&starts)[Vectors], float* sums) {
+SENNIT_INLINE void sum_taps(const DepthwiseArea& area, int64_t parts, const Word* weights,
+                            const typename Format::Sum (&starts)[Vectors], float* sums) {
   constexpr int64_t width = Vectors * lanes;
-  const int64_t planes = ceil_div(area.y.taps, 4) * Format::parts;
+  const int64_t planes = ceil_div(area.y.taps, 4) * parts;
   const int64_t pixel_step = area.x.stride * planes * width;
   const int64_t tap_step = area.x.dilation * planes * width;
   const int64_t taps = area.x.taps;
   const Word* staged = area.scratch;
   for (int64_t left = area.columns.size(); left > 0; left -= depthwise_pixels) {
-    IntVec tile[depthwise_pixels][Vectors];
+    typename Format::Sum tile[depthwise_pixels][Vectors];
     SENNIT_UNROLL
     for (int i = 0; i < depthwise_pixels * Vectors; ++i)
       tile[i / Vectors][i % Vectors] = starts[i % Vectors];
@@ -105,7 +105,7 @@ SENNIT_INLINE void sum_taps(const DepthwiseArea& area, const Word* weights,
     SENNIT_UNROLL
     for (int i = 0; i < depthwise_pixels * Vectors; ++i)
       store(sums + i / Vectors * spill_step + i % Vectors * lanes,
-            from_bits(tile[i / Vectors][i % Vectors]));
+            reinterpret_cast<Vec>(tile[i / Vectors][i % Vectors]));
     sums += depthwise_pixels * spill_step;
     staged += depthwise_pixels * pixel_step;
   }
@@ -130,7 +130,7 @@ SENNIT_INLINE void load_column(const TapRows& rows, int64_t x, int64_t inputs, i
 /// the windows that have it, while it is in registers.
 template <int Vectors, int Stride, bool IsWhole>
 SENNIT_INLINE void slide_window(const DepthwiseArea& area, const TapRows& rows,
-                                const IntegerStrip& strip, CodeVec padding,
+                                const FilterStrip& strip, CodeVec padding,
                                 const IntVec (&starts)[Vectors], float* sums) {
   Vec weights[3][Vectors];
   SENNIT_UNROLL
@@ -162,9 +162,9 @@ SENNIT_INLINE void slide_window(const DepthwiseArea& area, const TapRows& rows,
 }
 
 template <class Format, int Vectors>
-void depthwise_strip(const DepthwiseArea& given, const IntegerStrip& strip, const OutputRows& to) {
+void depthwise_strip(const DepthwiseArea& given, const FilterStrip& strip, const OutputRows& to) {
   const DepthwiseArea area = given;  // a copy, which the stores cannot alias
-  alignas(Vec) float sums[(max_integer_rows + depthwise_pixels) * spill_step];
+  alignas(Vec) float sums[(max_narrow_rows + depthwise_pixels) * spill_step];
   const Word* weight_sums =
       strip.weights + area.x.taps * ceil_div(area.y.taps, 4) * Format::parts * Vectors * lanes;
   IntVec starts[Vectors];
@@ -195,15 +195,14 @@ void depthwise_strip(const DepthwiseArea& given, const IntegerStrip& strip, cons
       }
     }
     stage_taps<Format, Vectors>(area, row, strip.columns, padding);
-    sum_taps<Format>(area, strip.weights, starts, next);
+    sum_taps<Format>(area, Format::parts, strip.weights, starts, next);
   }
   finish_strip(sums, strip, to);
 }
 
 template <class Format>
-void convolve_depthwise(const DepthwiseArea& area, const IntegerStrip& strip,
-                        const OutputRows& to) {
-  using Kernel = void (*)(const DepthwiseArea&, const IntegerStrip&, const OutputRows&);
+void convolve_depthwise(const DepthwiseArea& area, const FilterStrip& strip, const OutputRows& to) {
+  using Kernel = void (*)(const DepthwiseArea&, const FilterStrip&, const OutputRows&);
   static constexpr Kernel by_width[4]{depthwise_strip<Format, 1>, depthwise_strip<Format, 2>,
                                       depthwise_strip<Format, 3>, depthwise_strip<Format, 4>};
   by_width[(strip.columns - 1) / lanes](area, strip, to);

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include <sennit/core/float_class.hpp>
-#include <sennit/integer/method.hpp>
+#include <sennit/narrow/method.hpp>
 
 namespace sennit {
 
@@ -47,7 +47,7 @@ class FixedIntegerLayer {
   /// `steps` says how the weights' codes lie, whose number the caller has checked.
   template <class Build>
   FixedIntegerLayer(Build build, const char* name, const Conv2dShape& shape,
-                    const QuantisedWeights& weights, WeightCodes steps,
+                    const QuantisedWeights& weights, NarrowWeights steps,
                     const QuantisedOptions& options)
       : name_(name), options_(options), bias_(weights.bias.begin(), weights.bias.end()) {
     const ConvGeometry geometry = check_shape(shape);
@@ -58,7 +58,7 @@ class FixedIntegerLayer {
     require_exact_sums(geometry, steps);
     method_ = choose_integer_method(build, choose_isa(options.isa), options.algorithm,
                                     {shape, false, &steps});
-    const std::unique_ptr<IntegerPlan> plan = method_.make_plan();
+    const std::unique_ptr<NarrowPlan> plan = method_.make_plan();
     plan->resize(geometry);
     packed_ = AlignedArray<Word>(plan->packed_words(), plan->packed_words());
     TeamRunner<Serial> runner{Serial{}};
@@ -66,14 +66,14 @@ class FixedIntegerLayer {
                packed_.data());
   }
 
-  [[nodiscard]] const IntegerMethod& method() const { return method_; }
+  [[nodiscard]] const NarrowMethod& method() const { return method_; }
   [[nodiscard]] const Word* packed() const { return packed_.data(); }
   [[nodiscard]] int64_t bytes() const { return std::ssize(packed_) * int64_t{sizeof(Word)}; }
 
   /// Returns the operands of a run from one dense NHWC tensor into another.
   template <class T>
-  [[nodiscard]] IntegerOperands operands(const ConvGeometry& geometry, const u8* input,
-                                         T* output) const {
+  [[nodiscard]] NarrowOperands operands(const ConvGeometry& geometry, const u8* input,
+                                        T* output) const {
     if (packed_.empty()) fail({name_, ": the layer has been moved from."});
     const auto steps_of = [&](const std::array<int64_t, 4>& shape) {
       return PixelSteps{shape[1] * shape[2] * shape[3], shape[2] * shape[3], shape[3],
@@ -88,8 +88,8 @@ class FixedIntegerLayer {
             .filters = {.sum_bias = bias_.empty() ? nullptr : bias_.data(),
                         .scale = (gives_codes ? code_scales_ : scales_).data()},
             .epilogue = gives_codes ? to_codes()
-                                    : IntegerEpilogue{IntegerEpilogue::Output::floats,
-                                                      rule_of(options_.activation)}};
+                                    : NarrowEpilogue{NarrowEpilogue::Output::floats,
+                                                     rule_of(options_.activation)}};
   }
 
  private:
@@ -114,7 +114,7 @@ class FixedIntegerLayer {
     }
   }
 
-  void require_exact_sums(const ConvGeometry& geometry, const WeightCodes& weights) const {
+  void require_exact_sums(const ConvGeometry& geometry, const NarrowWeights& weights) const {
     const int64_t depth = geometry.y.taps * geometry.x.taps * round_up(geometry.group_channels, 4);
     if (depth > INT32_MAX)
       fail(ErrorCode::limit_exceeded,
@@ -130,7 +130,7 @@ class FixedIntegerLayer {
     }
   }
 
-  [[nodiscard]] IntegerEpilogue to_codes() const {
+  [[nodiscard]] NarrowEpilogue to_codes() const {
     const ActivationRule activation = rule_of(options_.activation);
     if (!activation.is_clamp_at_most())
       fail({name_,
@@ -139,7 +139,7 @@ class FixedIntegerLayer {
     Coding coding{options_.output.scale, options_.output.zero_point};
     if (activation.kind == ActivationRule::Kind::clamp)
       coding = after_clamp(coding, activation.low, activation.high);
-    return {.output = IntegerEpilogue::Output::codes, .addition = {.left = coding}};
+    return {.output = NarrowEpilogue::Output::codes, .addition = {.left = coding}};
   }
 
   const char* name_;
@@ -147,7 +147,7 @@ class FixedIntegerLayer {
   std::vector<std::int32_t> bias_;
   std::vector<float> scales_;
   std::vector<float> code_scales_;  ///< The scales over that of the output.
-  IntegerMethod method_{};
+  NarrowMethod method_{};
   AlignedArray<Word> packed_;
 };
 

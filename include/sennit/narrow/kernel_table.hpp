@@ -1,16 +1,17 @@
 #pragma once
 
-// The interface of the kernels for quantised tensors.
+// The interface of the kernels for tensors of 8-bit codes, and of bf16.
 
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
+#include <cstring>
 
 #include <sennit/conv/shape.hpp>
 #include <sennit/core/build.hpp>
 #include <sennit/gemm/product.hpp>
-#include <sennit/integer/coding.hpp>
 #include <sennit/math/kernel_table.hpp>
+#include <sennit/narrow/coding.hpp>
 
 namespace sennit::detail {
 
@@ -22,12 +23,13 @@ struct CodeArithmetic {
   Coding result{};
 };
 
-/// What becomes of a layer's sums. Each step is rounded on its own and never fused with the next,
-/// so that all instruction sets give the same bits.
-struct IntegerEpilogue {
+/// What becomes of a layer's sums. With codes, each step is rounded on its own and never fused with
+/// the next, so that all instruction sets give the same bits.
+struct NarrowEpilogue {
   enum class Output {
     sums,    ///< The int32 sums.
     floats,  ///< `activation(sum * scale + bias + residual)`
+    halves,  ///< The same, rounded to bf16.
     codes    ///< `round(sum * scale + bias) + zero`, then the residual, then the table.
   };
 
@@ -35,7 +37,8 @@ struct IntegerEpilogue {
   ActivationRule activation{};
   /// The coding of the rounded sums is `addition.left`. The rest applies if there is a residual.
   CodeArithmetic addition{};
-  const Code* table = nullptr;  ///< Null, or 256 codes that take the place of the results.
+  const Code* table = nullptr;      ///< Null, or 256 codes that take the place of the results.
+  bool has_float_residual = false;  ///< Only layers on bf16 tensors have a choice.
 };
 
 /// A layer's values for each filter. A null pointer stands for zeros, or for a scale of 1.
@@ -53,14 +56,14 @@ struct OutputRows {
   Rows<std::byte> output{};
   Rows<const std::byte> residual{};  ///< The residual is null, the output itself, or apart from it.
   FilterValues filters{};
-  IntegerEpilogue epilogue{};
+  NarrowEpilogue epilogue{};
 };
 
 /// The most pixels in `OutputRows`.
-inline constexpr int64_t max_integer_rows = 96;
+inline constexpr int64_t max_narrow_rows = 96;
 
 /// Up to four vectors of filters, which fill one vector of codes.
-struct IntegerStrip {
+struct FilterStrip {
   int64_t filter;  ///< The index of the first filter in `FilterValues`.
   int64_t offset;  ///< The offset of the first filter in a row of the output.
   int64_t columns;
@@ -68,13 +71,14 @@ struct IntegerStrip {
   const Word* upcoming = nullptr;  ///< Weights to fetch meanwhile, or null.
 };
 
-/// The order of a strip's packed weights. A *step* is four channels of one tap. The panels come
+/// The order of a strip's packed weights. A *step* is a word of one tap's channels. The panels come
 /// first, each as [step][column]. Then come the sums of each tap's weights, [tap][column].
 struct StripShape {
   Extent2d taps;
   int64_t channels;
+  int64_t step_channels;  ///< 4 for codes, and 2 for bf16.
 
-  [[nodiscard]] int64_t tap_steps() const { return ceil_div(channels, 4); }
+  [[nodiscard]] int64_t tap_steps() const { return ceil_div(channels, step_channels); }
   [[nodiscard]] int64_t steps() const { return taps.height * taps.width * tap_steps(); }
   [[nodiscard]] int64_t column_words() const { return steps() + taps.height * taps.width; }
 };
@@ -86,7 +90,7 @@ inline constexpr int64_t amx_slack_words = 1024;
 enum class CodeProducts { widened, vnni, amx };
 
 /// The weights of some filters, as they lie in a tensor. Steps count bytes.
-struct WeightCodes {
+struct NarrowWeights {
   const Code* data;
   bool is_signed;
   int64_t row_step;
@@ -99,6 +103,16 @@ struct WeightCodes {
     const Code code =
         data[filter * filter_step + channel * channel_step + y * row_step + x * column_step];
     return (is_signed ? code ^ 0x80 : code) - 128;
+  }
+
+  /// Returns the bits of a bf16 weight.
+  [[nodiscard]] std::uint32_t half_at(int64_t filter, int64_t channel, int64_t y, int64_t x) const {
+    std::uint16_t bits = 0;
+    std::memcpy(
+        &bits,
+        data + filter * filter_step + channel * channel_step + y * row_step + x * column_step,
+        sizeof(bits));
+    return bits;
   }
 
   /// Returns the sum of the magnitudes of a filter's weights.
@@ -115,7 +129,7 @@ struct WeightCodes {
 };
 
 /// The windows of some pixels that share their live taps.
-struct IntegerWindows {
+struct NarrowWindows {
   StripShape shape;
   Range y_taps;
   Range x_taps;
@@ -123,7 +137,7 @@ struct IntegerWindows {
   const Run* runs;
   const Run* runs_end;
   std::int32_t input_zero;
-  /// For weights with zero points, the sum of each window's codes; see `IntegerKernels::sum_rows`.
+  /// For weights with zero points, the sum of each window's codes; see `NarrowKernels::sum_rows`.
   const std::int32_t* window_sums;
 };
 
@@ -178,26 +192,30 @@ struct IntegerWinogradKernels {
   /// Writes a patch's 36 points in 16 bits, padded to whole vectors of channels.
   void (*transform)(const WinogradPatch& patch, Word* to, int64_t point_step);
   void (*multiply)(const Product& product);
-  void (*restore)(const WinogradSums& sums, const IntegerStrip& strip, const OutputRows& to);
+  void (*restore)(const WinogradSums& sums, const FilterStrip& strip, const OutputRows& to);
 };
 
-/// One target's kernels for layers with 8-bit activations and weights. All sums are exact.
-struct IntegerKernels {
+/// One target's kernels for layers whose data and weights are both codes, or both bf16. Only codes
+/// need `sum_rows`, and have `winograd`.
+struct NarrowKernels {
   Isa isa;
   int64_t lanes;
   int64_t panel_columns;
+  int64_t value_bytes;
   /// The words of the input that hold one step: 1, or 2 if the codes are widened to 16 bits.
   int64_t parts;
-  void (*pack)(const WeightCodes& weights, const StripShape& shape, int64_t columns, Word* to);
+  void (*pack)(const NarrowWeights& weights, const StripShape& shape, int64_t columns, Word* to);
   void (*stage)(const StagedPixels& pixels);
-  void (*sum_rows)(const IntegerWindows& windows, int64_t rows, std::int32_t* sums);
-  void (*multiply)(const IntegerWindows& windows, const IntegerStrip& strip, const OutputRows& to);
+  void (*sum_rows)(const NarrowWindows& windows, int64_t rows, std::int32_t* sums) = nullptr;
+  void (*multiply)(const NarrowWindows& windows, const FilterStrip& strip, const OutputRows& to);
   /// The strip's weights are [tap of a row][four rows of taps][part][column], and then each
   /// column's sum. They have had their zero points taken off.
-  void (*depthwise)(const DepthwiseArea& area, const IntegerStrip& strip, const OutputRows& to);
-  IntegerWinogradKernels winograd;
+  void (*depthwise)(const DepthwiseArea& area, const FilterStrip& strip, const OutputRows& to);
+  IntegerWinogradKernels winograd{};
   bool has_matrix_unit = false;
 
+  /// Returns the values in a word of the input as the kernels read it: 4 or 2.
+  [[nodiscard]] int64_t per_word() const { return 4 / value_bytes / parts; }
   [[nodiscard]] int64_t strip_columns() const { return 4 * lanes; }
 };
 

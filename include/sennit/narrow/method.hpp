@@ -1,30 +1,30 @@
 #pragma once
 
-// Chooses how a layer of codes is computed.
+// Chooses how a narrow layer is computed.
 
 #include <cstdint>
 #include <memory>
 
-#include <sennit/integer/depthwise.hpp>
-#include <sennit/integer/kernels.hpp>
-#include <sennit/integer/mec.hpp>
-#include <sennit/integer/winograd.hpp>
+#include <sennit/narrow/depthwise.hpp>
+#include <sennit/narrow/kernels.hpp>
+#include <sennit/narrow/mec.hpp>
+#include <sennit/narrow/winograd.hpp>
 #include <sennit/simd/amx.hpp>
 #include <sennit/simd/extensions.hpp>
 
 namespace sennit::detail {
 
 /// A method fixes the order of the packed weights, and never a result. It suits any size of image.
-struct IntegerMethod {
-  const IntegerKernels* kernels;
+struct NarrowMethod {
+  const NarrowKernels* kernels;
   ConvAlgorithm algorithm;
 
   /// Returns a plan, which must be given a size before anything else.
-  [[nodiscard]] std::unique_ptr<IntegerPlan> make_plan() const {
-    using Owner = std::unique_ptr<IntegerPlan>;
-    if (algorithm == ConvAlgorithm::depthwise) return Owner{new IntegerDepthwise{*kernels}};
+  [[nodiscard]] std::unique_ptr<NarrowPlan> make_plan() const {
+    using Owner = std::unique_ptr<NarrowPlan>;
+    if (algorithm == ConvAlgorithm::depthwise) return Owner{new NarrowDepthwise{*kernels}};
     if (algorithm == ConvAlgorithm::winograd) return Owner{new IntegerWinograd{*kernels}};
-    return Owner{new IntegerMec{*kernels}};
+    return Owner{new NarrowMec{*kernels}};
   }
 };
 
@@ -36,19 +36,27 @@ inline CodeProducts best_code_products(Isa isa) {
   return CodeProducts::vnni;
 }
 
+inline bool uses_amx_for_bf16() {
+#ifdef __x86_64__
+  return extensions().amx_bf16 && amx::is_permitted();
+#else
+  return false;
+#endif
+}
+
 /// What the choice of a method depends on.
-struct IntegerProblem {
+struct NarrowProblem {
   Conv2dShape shape;  ///< For a matrix product, the default.
   bool has_weight_zeros;
-  const WeightCodes* weights;  ///< Null unless they are constant.
+  const NarrowWeights* weights;  ///< Null unless they are constant.
 };
 
 /// Returns the `wanted` algorithm if it can compute the layer, and otherwise the cheapest.
-inline IntegerMethod choose_integer_method(ThisBuild build, Isa isa, ConvAlgorithm wanted,
-                                           const IntegerProblem& problem) {
-  const IntegerKernels& kernels = integer_kernels(build, isa, best_code_products(isa));
+inline NarrowMethod choose_integer_method(ThisBuild build, Isa isa, ConvAlgorithm wanted,
+                                          const NarrowProblem& problem) {
+  const NarrowKernels& kernels = integer_kernels(build, isa, best_code_products(isa));
   if (wanted == ConvAlgorithm::mec) return {&kernels, wanted};
-  if (IntegerDepthwise::suits(problem.shape))
+  if (NarrowDepthwise::suits(problem.shape))
     return {
         problem.has_weight_zeros ? &integer_kernels(build, isa, CodeProducts::widened) : &kernels,
         ConvAlgorithm::depthwise};
@@ -58,7 +66,7 @@ inline IntegerMethod choose_integer_method(ThisBuild build, Isa isa, ConvAlgorit
     return {&kernels, ConvAlgorithm::mec};
   // Winograd's weights take eight times the memory, so a small gain is not worth it.
   const double direct =
-      integer_cost(kernels, size_of(geometry.output_shape()), 9 * geometry.group_channels);
+      narrow_cost(kernels, size_of(geometry.output_shape()), 9 * geometry.group_channels);
   const bool pays =
       wanted == ConvAlgorithm::winograd ||
       (!kernels.has_matrix_unit && 1.25 * IntegerWinograd::cost_of(kernels, geometry) < direct);

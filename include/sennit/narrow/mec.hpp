@@ -1,6 +1,6 @@
 #pragma once
 
-// MEC on codes: products that read the windows where they lie, region by region.
+// MEC on narrow values: products that read the windows where they lie, region by region.
 
 #include <algorithm>
 #include <array>
@@ -9,19 +9,20 @@
 #include <vector>
 
 #include <sennit/conv/regions.hpp>
-#include <sennit/integer/plan.hpp>
+#include <sennit/narrow/plan.hpp>
 #include <sennit/simd/caches.hpp>
 #include <sennit/simd/hints.hpp>
 
 namespace sennit::detail {
 
-class IntegerMec final : public IntegerPlan {
+class NarrowMec final : public NarrowPlan {
  public:
-  explicit IntegerMec(const IntegerKernels& kernels) : kernels_(kernels) {}
+  explicit NarrowMec(const NarrowKernels& kernels) : kernels_(kernels) {}
 
   void resize(const ConvGeometry& geometry) override {
     geometry_ = geometry;
-    shape_ = {{geometry.y.taps, geometry.x.taps}, geometry.group_channels};
+    shape_ = {
+        {geometry.y.taps, geometry.x.taps}, geometry.group_channels, 4 / kernels_.value_bytes};
     group_strips_ = ceil_div(geometry.group_filters, kernels_.strip_columns());
     const int64_t columns = count_stretches(geometry.x);
     const std::size_t count = to_size(count_stretches(geometry.y) * columns);
@@ -36,9 +37,10 @@ class IntegerMec final : public IntegerPlan {
   }
 
   void pack(Runner& runner, const GroupedWeights& weights, Word* packed) const override {
+    std::fill(packed + geometry_.groups * group_words(), packed + packed_words(), Word{});
     const auto pack_strip = [&](int64_t index, Worker& /*worker*/) {
       const Strip strip = strip_at(index);
-      WeightCodes codes = weights.first;
+      NarrowWeights codes = weights.first;
       codes.data += strip.group * weights.group_step + strip.first * codes.filter_step;
       kernels_.pack(codes, shape_, strip.columns, packed + strip.offset);
     };
@@ -51,7 +53,7 @@ class IntegerMec final : public IntegerPlan {
             shape_.taps.height * shape_.taps.width * int64_t{sizeof(Run)}};
   }
 
-  void run(Runner& runner, const Word* packed, const IntegerOperands& operands) const override {
+  void run(Runner& runner, const Word* packed, const NarrowOperands& operands) const override {
     const int64_t tiles = blocks_ * batches_;
     if (reads_in_place(operands)) {
       const PixelSteps& bytes = operands.input_steps;
@@ -102,7 +104,8 @@ class IntegerMec final : public IntegerPlan {
   }
 
   [[nodiscard]] double cost() const {
-    return integer_cost(kernels_, size_of(geometry_.output_shape()), 4 * shape_.steps());
+    return narrow_cost(kernels_, size_of(geometry_.output_shape()),
+                       shape_.step_channels * shape_.steps());
   }
 
   [[nodiscard]] PixelSteps staged_steps() const {
@@ -112,10 +115,13 @@ class IntegerMec final : public IntegerPlan {
             group};
   }
 
-  [[nodiscard]] bool reads_in_place(const IntegerOperands& operands) const {
+  [[nodiscard]] bool reads_in_place(const NarrowOperands& operands) const {
     const PixelSteps& steps = operands.input_steps;
-    return kernels_.parts == 1 && steps.channel == 1 && address_of(operands.input, 0) % 4 == 0 &&
-           (shape_.channels | steps.image | steps.row | steps.pixel | steps.group) % 4 == 0;
+    return kernels_.parts == 1 && steps.channel == kernels_.value_bytes &&
+           address_of(operands.input, 0) % 4 == 0 &&
+           (shape_.channels * steps.channel | steps.image | steps.row | steps.pixel | steps.group) %
+                   4 ==
+               0;
   }
 
   /// Cuts the regions into blocks of pixels, and the strips into batches. A tile is one of each.
@@ -142,7 +148,7 @@ class IntegerMec final : public IntegerPlan {
         kernels_.has_matrix_unit ||
                 4 * shape_.steps() * std::min(geometry_.group_filters, kernels_.strip_columns()) <=
                     8192
-            ? max_integer_rows
+            ? max_narrow_rows
             : 48;
     return rows <= 64 ? 1 : ceil_div(rows, most);
   }
@@ -156,7 +162,7 @@ class IntegerMec final : public IntegerPlan {
     return {tiles.begin * unit, std::min(tiles.end * unit, rows)};
   }
 
-  void stage(int64_t line, Range pixels, const IntegerOperands& operands, Word* staged) const {
+  void stage(int64_t line, Range pixels, const NarrowOperands& operands, Word* staged) const {
     const PixelSteps& from = operands.input_steps;
     const PixelSteps to = staged_steps();
     const int64_t n = line / geometry_.y.inputs;
@@ -171,7 +177,7 @@ class IntegerMec final : public IntegerPlan {
   /// Writes the runs of a window, from its first live tap, and returns their end. Taps that touch
   /// in memory become one run.
   Run* find_runs(const Region& region, const PixelSteps& steps, Run* runs) const {
-    const auto length = static_cast<std::int32_t>(4 * shape_.tap_steps());
+    const auto length = static_cast<std::int32_t>(shape_.step_channels * shape_.tap_steps());
     Run* end = runs;
     for (int64_t y = 0; y < region.y.taps.size(); ++y) {
       for (int64_t x = 0; x < region.x.taps.size(); ++x) {
@@ -179,7 +185,8 @@ class IntegerMec final : public IntegerPlan {
         const Run next{steps.at(0, y * geometry_.y.dilation, x * geometry_.x.dilation),
                        static_cast<std::int32_t>(tap * length), length};
         if (end != runs && end[-1].depth + end[-1].length == next.depth &&
-            end[-1].offset + end[-1].length / 4 * kernels_.parts == next.offset) {
+            end[-1].offset + end[-1].length / shape_.step_channels * kernels_.parts ==
+                next.offset) {
           end[-1].length += length;
         } else {
           *end++ = next;
@@ -191,7 +198,7 @@ class IntegerMec final : public IntegerPlan {
 
   /// Finds the offsets of some of a region's pixels, and of their windows' first live taps.
   void locate(const Region& region, Range rows, const PixelSteps& steps,
-              const IntegerOperands& operands, PixelOffsets& pixels, int64_t* windows) const {
+              const NarrowOperands& operands, PixelOffsets& pixels, int64_t* windows) const {
     const Range ys = region.y.outputs;
     const Range xs = region.x.outputs;
     const int64_t line = rows.begin / xs.size();
@@ -212,26 +219,26 @@ class IntegerMec final : public IntegerPlan {
   }
 
   void multiply(int64_t tile, const Input& input, const Word* packed,
-                const IntegerOperands& operands, Worker& worker) const {
+                const NarrowOperands& operands, Worker& worker) const {
     const int64_t block = by_strips_ ? tile % blocks_ : tile / batches_;
     const Range batch = share(strips(), batches_, by_strips_ ? tile / blocks_ : tile % batches_);
     const Region& region = std::ranges::upper_bound(regions_, block, {}, &Region::first_block)[-1];
     // NOLINTBEGIN(*-member-init): written before they are read
     PixelOffsets pixels;
     PixelOffsets::List offsets;
-    std::array<std::int32_t, max_integer_rows> window_sums;
+    std::array<std::int32_t, max_narrow_rows> window_sums;
     // NOLINTEND(*-member-init)
     locate(region, rows_of(region, block), input.steps, operands, pixels, offsets.data());
     const OutputRows to = pixels.of(operands);
     auto* runs = reinterpret_cast<Run*>(worker.scratch);
-    IntegerWindows windows{shape_,
-                           region.y.taps,
-                           region.x.taps,
-                           {input.words, offsets.data()},
-                           runs,
-                           find_runs(region, input.steps, runs),
-                           operands.input_zero,
-                           window_sums.data()};
+    NarrowWindows windows{shape_,
+                          region.y.taps,
+                          region.x.taps,
+                          {input.words, offsets.data()},
+                          runs,
+                          find_runs(region, input.steps, runs),
+                          operands.input_zero,
+                          window_sums.data()};
     for (int64_t index = batch.begin; index < batch.end; ++index) {
       const Strip strip = strip_at(index);
       windows.input.base = input.words + strip.group * input.steps.group;
@@ -251,7 +258,7 @@ class IntegerMec final : public IntegerPlan {
 
   static constexpr double least_tile_cost = 16'000;
 
-  const IntegerKernels& kernels_;
+  const NarrowKernels& kernels_;
   ConvGeometry geometry_{};
   StripShape shape_{};
   Region lone_region_{};  ///< It spares a matrix product an allocation.

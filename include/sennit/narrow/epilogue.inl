@@ -1,19 +1,19 @@
-// Kernel text: turns a strip's exact sums into results, as an `IntegerEpilogue` says. The sums wait
+// Kernel text: turns a strip's exact sums into results, as an `NarrowEpilogue` says. The sums wait
 // in L1, so that one epilogue serves every kind of layer and every height of tile.
 
 /// The offsets of the rows of a buffer of sums.
 struct SumOffsets {
-  int64_t rows[max_integer_rows];
+  int64_t rows[max_narrow_rows];
 };
 
 inline constexpr SumOffsets sum_offsets = [] {
   SumOffsets offsets{};
-  for (int64_t row = 0; row < max_integer_rows; ++row) offsets.rows[row] = row * spill_step;
+  for (int64_t row = 0; row < max_narrow_rows; ++row) offsets.rows[row] = row * spill_step;
   return offsets;
 }();
 
 /// Loads vector `v` of a strip's values for each filter, or `otherwise` if there are none.
-SENNIT_INLINE Vec filter_vector(const void* values, const IntegerStrip& strip, int64_t v,
+SENNIT_INLINE Vec filter_vector(const void* values, const FilterStrip& strip, int64_t v,
                                 float otherwise = 0) {
   if (values == nullptr) return broadcast(otherwise);
   const int64_t left = strip.columns - v * lanes;
@@ -21,13 +21,13 @@ SENNIT_INLINE Vec filter_vector(const void* values, const IntegerStrip& strip, i
   return reinterpret_cast<Vec>(load_codes(from, 4 * left));
 }
 
-SENNIT_INLINE WordVec filter_words(const std::int32_t* values, const IntegerStrip& strip,
+SENNIT_INLINE WordVec filter_words(const std::int32_t* values, const FilterStrip& strip,
                                    int64_t v) {
   return reinterpret_cast<WordVec>(filter_vector(values, strip, v));
 }
 
 template <int Vectors, bool HasResidual>
-void finish_codes(const float* sums, const IntegerStrip& strip, const OutputRows& to) {
+void finish_codes(const float* sums, const FilterStrip& strip, const OutputRows& to) {
   Vec scales[Vectors];
   Vec biases[Vectors];
   SENNIT_UNROLL
@@ -77,7 +77,7 @@ void finish_codes(const float* sums, const IntegerStrip& strip, const OutputRows
 /// `finish_codes` for whole vectors with no bias, residual or table, which shallow layers spend
 /// half their time in. Narrow rows share a vector of codes.
 template <int Vectors>
-void finish_plain_codes(const float* sums, const IntegerStrip& strip, const OutputRows& to) {
+void finish_plain_codes(const float* sums, const FilterStrip& strip, const OutputRows& to) {
   constexpr int together = 4 / Vectors;
   Vec scales[Vectors];
   SENNIT_UNROLL
@@ -101,7 +101,7 @@ void finish_plain_codes(const float* sums, const IntegerStrip& strip, const Outp
   }
 }
 
-inline void finish_floats(float* sums, const IntegerStrip& strip, const OutputRows& to) {
+inline void finish_floats(float* sums, const FilterStrip& strip, const OutputRows& to) {
   Product rest{.columns = strip.columns,
                .c = {reinterpret_cast<float*>(to.output.base) + strip.offset, to.output.offsets},
                .activation = to.epilogue.activation};
@@ -121,10 +121,10 @@ inline void finish_floats(float* sums, const IntegerStrip& strip, const OutputRo
 
 /// Stores the results of a strip whose sums lie `spill_step` apart, and have room for a multiple of
 /// four rows. The sums are used up.
-[[gnu::noinline]] inline void finish_strip(float* sums, const IntegerStrip& strip,
+[[gnu::noinline]] inline void finish_strip(float* sums, const FilterStrip& strip,
                                            const OutputRows& to) {
-  using Output = IntegerEpilogue::Output;
-  using Finish = void (*)(const float*, const IntegerStrip&, const OutputRows&);
+  using Output = NarrowEpilogue::Output;
+  using Finish = void (*)(const float*, const FilterStrip&, const OutputRows&);
   static constexpr Finish by_width[2][4]{
       {finish_codes<1, false>, finish_codes<2, false>, finish_codes<3, false>,
        finish_codes<4, false>},

@@ -110,7 +110,7 @@ SENNIT_INLINE void restore_sums(const Word* points, int64_t point_step, WordVec 
   }
 }
 
-inline void restore_tiles(const WinogradSums& given, const IntegerStrip& strip,
+inline void restore_tiles(const WinogradSums& given, const FilterStrip& strip,
                           const OutputRows& to) {
   const WinogradSums tiles = given;  // a copy, which the stores cannot alias
   alignas(Vec) float sums[(16 * WinogradSums::most_tiles + 4) * spill_step];

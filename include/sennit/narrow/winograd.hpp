@@ -19,14 +19,14 @@
 #include <utility>
 
 #include <sennit/gemm/tiling.hpp>
-#include <sennit/integer/plan.hpp>
+#include <sennit/narrow/plan.hpp>
 
 namespace sennit::detail {
 
 /// Takes an input whose channels are contiguous, and weights that have no zero points.
-class IntegerWinograd final : public IntegerPlan {
+class IntegerWinograd final : public NarrowPlan {
  public:
-  explicit IntegerWinograd(const IntegerKernels& kernels) : kernels_(kernels) {}
+  explicit IntegerWinograd(const NarrowKernels& kernels) : kernels_(kernels) {}
 
   static bool suits(const Conv2dShape& layer) {
     return layer.kernel == Extent2d{3, 3} && layer.stride == Extent2d{} &&
@@ -34,15 +34,15 @@ class IntegerWinograd final : public IntegerPlan {
   }
 
   /// Returns whether each filter's sums span fewer than 2^26 values, whatever the input.
-  static bool is_exact(const ConvGeometry& geometry, const WeightCodes& weights) {
+  static bool is_exact(const ConvGeometry& geometry, const NarrowWeights& weights) {
     for (int64_t filter = 0; filter < geometry.group_filters; ++filter) {
       if (255 * weights.magnitude(geometry, filter) >= int64_t{1} << 26) return false;
     }
     return true;
   }
 
-  /// Estimates the time in the units of `integer_cost`. The terms were fitted on Zen 5.
-  static double cost_of(const IntegerKernels& kernels, const ConvGeometry& geometry) {
+  /// Estimates the time in the units of `narrow_cost`. The terms were fitted on Zen 5.
+  static double cost_of(const NarrowKernels& kernels, const ConvGeometry& geometry) {
     const auto tiles = static_cast<double>(geometry.batch * ceil_div(geometry.y.outputs, 4) *
                                            ceil_div(geometry.x.outputs, 4));
     const auto vectors = static_cast<double>(ceil_div(geometry.group_filters, kernels.lanes));
@@ -87,7 +87,7 @@ class IntegerWinograd final : public IntegerPlan {
 
   /// A job's tile is a block of Winograd's tiles by one strip. A worker transforms a block's input
   /// once for all its strips.
-  void run(Runner& runner, const Word* packed, const IntegerOperands& operands) const override {
+  void run(Runner& runner, const Word* packed, const NarrowOperands& operands) const override {
     const auto convolve = [&](int64_t tile, Worker& worker) {
       const int64_t block = tile / strips_;
       const Range tiles = tiles_of(block);
@@ -95,7 +95,7 @@ class IntegerWinograd final : public IntegerPlan {
       Word* sums = inputs + 36 * input_point_step();
       if (std::exchange(worker.staged, block) != block) transform(tiles, operands, inputs);
       const int64_t first = tile % strips_ * kernels_.strip_columns();
-      const IntegerStrip strip{first, first, columns_from(first), packed + first * column_words()};
+      const FilterStrip strip{first, first, columns_from(first), packed + first * column_words()};
       multiply(tiles.size(), strip, inputs, sums);
       restore(tiles, strip, operands, sums);
     };
@@ -147,7 +147,7 @@ class IntegerWinograd final : public IntegerPlan {
 
   /// Packs the nine weights of one channel in one column of the strip that starts at filter
   /// `first`.
-  void pack_taps(const WeightCodes& weights, int64_t first, int64_t column, int64_t channel,
+  void pack_taps(const NarrowWeights& weights, int64_t first, int64_t column, int64_t channel,
                  Word* strip) const {
     const int64_t width = round_up(columns_from(first), kernels_.lanes);
     std::array<std::array<int, 6>, 3> rows{};
@@ -172,7 +172,7 @@ class IntegerWinograd final : public IntegerPlan {
     }
   }
 
-  void transform(Range tiles, const IntegerOperands& operands, Word* to) const {
+  void transform(Range tiles, const NarrowOperands& operands, Word* to) const {
     const PixelSteps& steps = operands.input_steps;
     Corner corner = corner_of(tiles.begin);
     for (int64_t i = 0; i < tiles.size(); ++i, advance(corner)) {
@@ -185,7 +185,7 @@ class IntegerWinograd final : public IntegerPlan {
     }
   }
 
-  void multiply(int64_t rows, const IntegerStrip& strip, const Word* inputs, Word* sums) const {
+  void multiply(int64_t rows, const FilterStrip& strip, const Word* inputs, Word* sums) const {
     std::array<int64_t, block_tiles> input_rows{};
     std::array<int64_t, block_tiles> sum_rows{};
     for (std::size_t i = 1; i < input_rows.size(); ++i) {
@@ -209,7 +209,7 @@ class IntegerWinograd final : public IntegerPlan {
     }
   }
 
-  void restore(Range tiles, const IntegerStrip& strip, const IntegerOperands& operands,
+  void restore(Range tiles, const FilterStrip& strip, const NarrowOperands& operands,
                const Word* sums) const {
     Corner corner = corner_of(tiles.begin);
     for (int64_t done = 0; done < tiles.size(); done += WinogradSums::most_tiles) {
@@ -228,7 +228,7 @@ class IntegerWinograd final : public IntegerPlan {
     }
   }
 
-  const IntegerKernels& kernels_;
+  const NarrowKernels& kernels_;
   ConvGeometry geometry_{};
   int64_t steps_ = 1;  ///< The words of depth, which hold two channels each.
   int64_t strips_ = 1;

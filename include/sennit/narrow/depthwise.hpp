@@ -1,20 +1,20 @@
 #pragma once
 
-// Depthwise convolution of codes; depthwise.inl has the method.
+// Depthwise convolution of narrow values; depthwise.inl has the method.
 
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
 
-#include <sennit/integer/plan.hpp>
+#include <sennit/narrow/plan.hpp>
 
 namespace sennit::detail {
 
 /// Takes an input whose channels are contiguous. Weights with zero points need widening kernels,
 /// since a weight less its zero point may not fit in a byte.
-class IntegerDepthwise final : public IntegerPlan {
+class NarrowDepthwise final : public NarrowPlan {
  public:
-  explicit IntegerDepthwise(const IntegerKernels& kernels) : kernels_(kernels) {}
+  explicit NarrowDepthwise(const NarrowKernels& kernels) : kernels_(kernels) {}
 
   /// Returns whether each group has one channel and one filter, and the staged rows stay small.
   static bool suits(const Conv2dShape& layer) {
@@ -53,9 +53,9 @@ class IntegerDepthwise final : public IntegerPlan {
     return {0, pixels * planes() * kernels_.strip_columns() * int64_t{sizeof(Word)}};
   }
 
-  void run(Runner& runner, const Word* packed, const IntegerOperands& operands) const override {
-    const double cost = integer_cost(kernels_, size_of(geometry_.output_shape()),
-                                     4 * geometry_.x.taps * planes() + 16);
+  void run(Runner& runner, const Word* packed, const NarrowOperands& operands) const override {
+    const double cost = narrow_cost(kernels_, size_of(geometry_.output_shape()),
+                                    4 * geometry_.x.taps * planes() + 16);
     runner.run(SinglePhaseJob{
         geometry_.batch * down_ * across_ * batches_, cost, workspace(),
         [&](int64_t tile, Worker& worker) { convolve(tile, packed, operands, worker); }});
@@ -66,7 +66,9 @@ class IntegerDepthwise final : public IntegerPlan {
   static constexpr int64_t pixels_at_once = 4;
   static constexpr int64_t area_pixels = 64;
 
-  [[nodiscard]] int64_t planes() const { return ceil_div(geometry_.y.taps, 4) * kernels_.parts; }
+  [[nodiscard]] int64_t planes() const {
+    return ceil_div(geometry_.y.taps, 4) * 4 / kernels_.per_word();
+  }
   [[nodiscard]] int64_t column_words() const { return geometry_.x.taps * planes() + 1; }
 
   [[nodiscard]] int64_t columns_from(int64_t first) const {
@@ -76,11 +78,13 @@ class IntegerDepthwise final : public IntegerPlan {
   /// Packs one channel into a column of words that are `width` apart.
   void pack_channel(const GroupedWeights& weights, int64_t channel, Word* column,
                     int64_t width) const {
-    const bool widens = kernels_.parts == 2;
+    const bool widens = kernels_.per_word() == 2;
     Word& sum = column[(column_words() - 1) * width];
     for (int64_t y = 0; y < geometry_.y.taps; ++y) {
       for (int64_t x = 0; x < geometry_.x.taps; ++x) {
-        const int value = weights.first.at(channel, 0, y, x);
+        const int value = kernels_.value_bytes == 2
+                              ? static_cast<int>(weights.first.half_at(channel, 0, y, x))
+                              : weights.first.at(channel, 0, y, x);
         const auto weight = static_cast<std::uint32_t>(
             value - (weights.zeros != nullptr ? weights.zeros[channel] : 0));
         // Widened, the even rows of four share a word, and so do the odd ones.
@@ -92,7 +96,7 @@ class IntegerDepthwise final : public IntegerPlan {
     }
   }
 
-  void convolve(int64_t tile, const Word* packed, const IntegerOperands& operands,
+  void convolve(int64_t tile, const Word* packed, const NarrowOperands& operands,
                 Worker& worker) const {
     const Range strips = share(strips_, batches_, tile % batches_);
     tile /= batches_;
@@ -114,13 +118,13 @@ class IntegerDepthwise final : public IntegerPlan {
     const OutputRows to = pixels.of(operands);
     for (int64_t index = strips.begin; index < strips.end; ++index) {
       const int64_t first = index * kernels_.strip_columns();
-      area.image = operands.input + n * steps.image + first;
+      area.image = operands.input + n * steps.image + first * kernels_.value_bytes;
       kernels_.depthwise(area, {first, first, columns_from(first), packed + first * column_words()},
                          to);
     }
   }
 
-  const IntegerKernels& kernels_;
+  const NarrowKernels& kernels_;
   ConvGeometry geometry_{};
   int64_t strips_ = 1;
   int64_t columns_ = 1;  ///< The outputs across an area.
