@@ -23,8 +23,6 @@ PAIRS = {
     "vs ONNX Runtime": ("ours", "ort"),
     "vs OpenVINO": ("ours", "openvino"),
     "vs MEC": ("ours", "mec"),
-    "bf16 vs ONNX Runtime": ("bf16", "ort"),
-    "bf16 vs fp32": ("bf16", "ours"),
 }
 PRODUCTS = {"conv", "product", "gated product", "attention", "recurrence"}
 
@@ -39,12 +37,16 @@ def measure(command: list[object]) -> dict[str, Any]:
     return {**json.loads(figures), "peak_mb": usage.ru_maxrss / 1024}
 
 
+def run_model_command(program: Path, folder: Path, threads: int) -> list[object]:
+    command: list[object] = [program, folder / "model.onnx", "--json", "--threads", threads]
+    for file in sorted(folder.glob("input_*.npy"), key=lambda path: int(path.stem[6:])):
+        command += ["--input", file]
+    return command
+
+
 def contest(folder: Path, threads: int, settings: argparse.Namespace) -> dict[str, Figures]:
     """The median of each contender's figures over the rounds, and of each speed-up's."""
-    sennit: list[object] = [settings.run_model, folder / "model.onnx", "--json"]
-    for file in sorted(folder.glob("input_*.npy"), key=lambda path: int(path.stem[6:])):
-        sennit += ["--input", file]
-    sennit += ["--threads", threads]
+    sennit = run_model_command(settings.run_model, folder, threads)
     repeat = max(3, min(5000, int(400 / measure([*sennit, "--repeat", 1])["median_ms"])))
     sennit += ["--repeat", repeat]
     peer = [sys.executable, Path(__file__).with_name("peers.py")]
@@ -53,7 +55,6 @@ def contest(folder: Path, threads: int, settings: argparse.Namespace) -> dict[st
             "ours": [*sennit, "--out", ours],
             **{name: [*peer, name, folder, threads, repeat, ours] for name in settings.peers},
             **({"mec": [*sennit, "--algorithm", "mec"]} if settings.mec else {}),
-            **({"bf16": [*sennit, "--precision", "bf16"]} if settings.bf16 else {}),
         }
         rounds = [
             {name: measure(command) for name, command in commands.items()}
@@ -88,7 +89,6 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--peers", type=lambda text: text.split(","), default="ort,openvino")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--mec", action="store_true", help="also against our own MEC alone")
-    parser.add_argument("--bf16", action="store_true", help="also our bf16 against both in fp32")
     parser.add_argument("--run-model", type=Path, default=ROOT / "build/release/examples/run_model")
     parser.add_argument("--peak", type=Path, default=ROOT / "build/release/bench/peak")
     return parser.parse_args()

@@ -89,6 +89,8 @@ def main(peer: str, folder: Path, threads: int, repeat: int, ours: Path) -> None
         expected = np.load(folder / name) if (folder / name).exists() else theirs
         errors.append(error_of(np.load(ours / name), expected))
     figures = {"median_ms": 1e3 * statistics.median(times), "first_result_ms": 1e3 * first}
+    given = np.load(ours / "output_0.npy").astype(float)
+    figures["distance"] = float(np.linalg.norm(outputs[0] - given) / np.linalg.norm(given))
     print(json.dumps({**figures, "error": float(np.max(errors))}))
 
 

@@ -67,11 +67,13 @@ TEST_CASE("layers pass each other tensors of bf16, and give floats to other read
           "[model][needs-bf16]") {
   SKIP_UNLESS(has_bf16(), "AVX-512 BF16");
   Context team{AbsentTeam{}};
-  for (std::int64_t seed = 0; seed < cases(60); ++seed) {
+  for (std::int64_t seed = 0; seed < cases(100); ++seed) {
     Random random{seed};
     Conv2dShape s = random_shape(random);
     while (s.channels < 8 || (s.groups > 1 && (s.groups != s.filters || s.groups != s.channels)))
       s = random_shape(random);
+    if (s.groups > 1 && seed % 2 == 0)
+      s.channels = s.filters = s.groups = detail::round_up(s.groups, 16);
     INFO("seed " << seed << ": " << describe(s));
     const auto* activation = random.pick<const char*>({"Identity", "Relu", "HardSwish"});
     const bool shows_inner = random.one_in(3);

@@ -15,9 +15,6 @@ void on_every_kernel(const Check& check) {
   } const restore;
   for (const detail::Extensions& extensions : {detail::detect_extensions(), detail::Extensions{}}) {
     detail::extensions() = extensions;
-#ifdef SENNIT_EMULATED_AMX
-    detail::extensions().amx_int8 = true;
-#endif
     for (const Isa isa : tested_isas()) {
       INFO(to_string(isa) << ", VNNI " << extensions.vnni(isa) << ", BF16 "
                           << extensions.bf16(isa));

@@ -126,6 +126,10 @@ SENNIT_INLINE void load_column(const TapRows& rows, int64_t x, int64_t inputs, i
   interleave_codes(taps);
 }
 
+SENNIT_INLINE bool can_slide(const DepthwiseArea& area) {
+  return area.y.taps <= 3 && area.x.taps == 3 && area.x.dilation == 1 && area.x.stride <= 2;
+}
+
 /// Sums one row of 3 x 3 windows with no staging. Each column of input is added to the sums of all
 /// the windows that have it, while it is in registers.
 template <int Vectors, int Stride, bool IsWhole>
@@ -179,7 +183,7 @@ void depthwise_strip(const DepthwiseArea& given, const FilterStrip& strip, const
   for (int64_t row = area.rows.begin; row < area.rows.end;
        ++row, next += area.columns.size() * spill_step) {
     if constexpr (Format::parts == 1) {
-      if (area.y.taps <= 3 && area.x.taps == 3 && area.x.dilation == 1 && area.x.stride <= 2) {
+      if (can_slide(area)) {
         const TapRows rows = tap_rows(area, row, 0, padding);
         const bool is_whole = Vectors == 4 && strip.columns == codes_per_vector;
         if (is_whole && area.x.stride == 1) {

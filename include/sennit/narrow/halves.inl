@@ -1,15 +1,11 @@
 // Kernel text: layers on bf16 tensors, for the plans of this folder. Both operands hold two values
 // to a word, and the sums are float32. Only targets that have `bf16_products` instantiate it.
 
-using HalfWord = std::uint16_t;
-
 /// Loads the next vector of a row that has `left` bf16 values left, each into the low half of a
 /// lane.
 SENNIT_INLINE IntVec load_halves(const Code* from, int64_t left) {
-  HalfWord __attribute__((vector_size(sizeof(Vec) / 2))) halves;
   CodeVec spare;
-  __builtin_memcpy(&halves, readable(from, 2 * left, 2 * lanes, spare), sizeof(halves));
-  return __builtin_convertvector(halves, IntVec);
+  return load_shorts(readable(from, 2 * left, 2 * lanes, spare));
 }
 
 template <class Format>
@@ -126,9 +122,9 @@ void multiply_halves(const NarrowWindows& windows, const FilterStrip& strip, con
 
 /// Stages the input of one row of output as `stage_taps` does with widened codes.
 template <int Vectors>
-SENNIT_INLINE void stage_half_taps(const DepthwiseArea& area, int64_t row, int64_t columns) {
+SENNIT_INLINE void stage_half_taps(const DepthwiseArea& area, int64_t row, int64_t columns,
+                                   const CodeVec (&padding)[2]) {
   constexpr int64_t width = Vectors * lanes;
-  const CodeVec padding[2]{};
   const int64_t groups = ceil_div(area.y.taps, 4);
   const int64_t end = area.x.input_at(area.columns.end - 1, area.x.taps - 1) + 1;
   for (int64_t group = 0; group < groups; ++group) {
@@ -153,16 +149,83 @@ SENNIT_INLINE void stage_half_taps(const DepthwiseArea& area, int64_t row, int64
   }
 }
 
+/// Three rows of one column of input, as the two planes that meet the weights.
+struct HalfColumn {
+  Vec outer;  ///< The first and the third row.
+  Vec middle;
+};
+
+template <class Format>
+SENNIT_INLINE Vec add_column(Vec sum, const HalfColumn& column, const HalfColumn& weights) {
+  return Format::add_product(Format::add_product(sum, column.outer, weights.outer), column.middle,
+                             weights.middle);
+}
+
+SENNIT_INLINE HalfColumn load_half_column(const TapRows& rows, int64_t x, int64_t inputs,
+                                          int64_t offset) {
+  if (static_cast<std::uint64_t>(x) >= static_cast<std::uint64_t>(inputs)) [[unlikely]]
+    return HalfColumn{Vec{}, Vec{}};
+  IntVec values[3];
+  SENNIT_UNROLL
+  for (int i = 0; i < 3; ++i)
+    values[i] = load_halves(rows.first[i] + x * rows.steps[i] + offset, lanes);
+  return {from_bits(values[0] | values[2] << 16), from_bits(values[1])};
+}
+
+/// `slide_window` for `Count` whole vectors of a strip that is `width` wide, from vector `first`
+/// on.
+template <class Format, int Count, int Stride>
+SENNIT_INLINE void slide_half_window(const DepthwiseArea& area, const TapRows& rows,
+                                     const Word* packed, int64_t width, int64_t first,
+                                     float* sums) {
+  HalfColumn weights[3][Count];
+  SENNIT_UNROLL
+  for (int i = 0; i < 3 * Count; ++i) {
+    const Word* from = packed + i / Count * 2 * width + (first + i % Count) * lanes;
+    weights[i / Count][i % Count] = {load(from), load(from + width)};
+  }
+  Vec after_one[Count]{};
+  Vec after_two[Count]{};
+  int64_t x = area.x.input_at(area.columns.begin, 0);
+  for (int64_t done = Stride - 3; done < area.columns.size(); ++done, x += Stride) {
+    SENNIT_UNROLL
+    for (int v = 0; v < Count; ++v) {
+      const int64_t at = (first + v) * lanes;
+      if constexpr (Stride == 2)
+        after_two[v] = add_column<Format>(
+            after_one[v], load_half_column(rows, x - 1, area.x.inputs, 2 * at), weights[1][v]);
+      const HalfColumn column = load_half_column(rows, x, area.x.inputs, 2 * at);
+      store(sums + (done > 0 ? done : 0) * spill_step + at,
+            add_column<Format>(after_two[v], column, weights[2][v]));
+      if constexpr (Stride == 1)
+        after_two[v] = add_column<Format>(after_one[v], column, weights[1][v]);
+      after_one[v] = add_column<Format>(Vec{}, column, weights[0][v]);
+    }
+  }
+}
+
 template <class Format, int Vectors>
 void depthwise_half_strip(const DepthwiseArea& given, const FilterStrip& strip,
                           const OutputRows& to) {
   const DepthwiseArea area = given;  // a copy, which the stores cannot alias
   alignas(Vec) float sums[(max_narrow_rows + depthwise_pixels) * spill_step];
   const Vec zeros[Vectors]{};
-  for (int64_t row = area.rows.begin; row < area.rows.end; ++row) {
-    stage_half_taps<Vectors>(area, row, strip.columns);
-    sum_taps<Format>(area, 2, strip.weights, zeros,
-                     sums + (row - area.rows.begin) * area.columns.size() * spill_step);
+  const CodeVec padding[2]{};
+  float* next = sums;
+  for (int64_t row = area.rows.begin; row < area.rows.end;
+       ++row, next += area.columns.size() * spill_step) {
+    if (!can_slide(area) || strip.columns != Vectors * lanes) {
+      stage_half_taps<Vectors>(area, row, strip.columns, padding);
+      sum_taps<Format>(area, 2, strip.weights, zeros, next);
+      continue;
+    }
+    constexpr int count = 2 - Vectors % 2;
+    const TapRows rows = tap_rows(area, row, 0, padding[0]);
+    for (int64_t v = 0; v < Vectors; v += count) {
+      area.x.stride == 1
+          ? slide_half_window<Format, count, 1>(area, rows, strip.weights, strip.columns, v, next)
+          : slide_half_window<Format, count, 2>(area, rows, strip.weights, strip.columns, v, next);
+    }
   }
   finish_halves<Format, Vectors>(sums, strip, to);
 }

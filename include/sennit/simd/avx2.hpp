@@ -168,6 +168,7 @@ SENNIT_INLINE IntVec vnni_short_products(IntVec sum, Vec a, Vec b) {
 }
 
 Vec bf16_products(Vec sum, Vec a, Vec b);
+IntVec load_shorts(const void* from);
 Vec to_bf16(Vec first, Vec second);
 
 }  // namespace SENNIT_KERNELS::avx2

@@ -180,6 +180,11 @@ SENNIT_INLINE Vec bf16_products(Vec sum, Vec a, Vec b) {
   asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
   return sum;
 }
+SENNIT_INLINE IntVec load_shorts(const void* from) {
+  return reinterpret_cast<IntVec>(_mm512_maskz_cvtepu16_epi32(
+      all_lanes, _mm256_loadu_si256(static_cast<const __m256i_u*>(from))));
+}
+
 SENNIT_INLINE Vec to_bf16(Vec first, Vec second) {
   asm("vcvtne2ps2bf16 %0, %1, %0" : "+v"(first) : "v"(second));
   return first;

@@ -212,6 +212,8 @@ IntVec vnni_products(IntVec sum, Vec a, Vec b);
 IntVec vnni_short_products(IntVec sum, Vec a, Vec b);
 /// Adds to each lane of `sum` the two products of its bf16 halves in `a` and `b`.
 Vec bf16_products(Vec sum, Vec a, Vec b);
+/// Loads `lanes` unsigned 16-bit values, such as the bits of bf16, one into each lane.
+IntVec load_shorts(const void* from);
 /// Rounds the lanes of `first` and then those of `second` to bf16, and packs them two to a lane.
 Vec to_bf16(Vec first, Vec second);
 

@@ -19,7 +19,8 @@ namespace sennit::detail::gpu {
 class GpuKernels : public Backend {
  public:
   explicit GpuKernels(Precision precision = Precision::float32) : precision_(precision) {
-    if (precision == Precision::bfloat16 || precision == Precision::tf32) device_.require_capability(precision == Precision::tf32 ? "tf32" : "bf16", 80);
+    if (precision == Precision::bfloat16 || precision == Precision::tf32)
+      device_.require_capability(precision == Precision::tf32 ? "tf32" : "bf16", 80);
   }
 
   void prepare(Program& program) const override { check_lengths_on_host(program); }

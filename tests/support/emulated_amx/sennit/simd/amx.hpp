@@ -1,14 +1,13 @@
 #pragma once
 
-// Stands in for the library's header of this name, so that a CPU without AMX can test the integer
+// Stands in for the library's header of this name, so that a CPU without AMX can test the
 // kernels that use it. It follows the instructions' definitions, and says nothing of their speed.
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
-
-#define SENNIT_EMULATED_AMX
 
 namespace sennit::detail::amx {
 
@@ -61,15 +60,26 @@ void add_code_product() {
   }
 }
 
-// The products in bf16 are not emulated.
 template <int Register>
 void clear() {
-  std::abort();
+  tile<Register>() = {};
+}
+
+inline float half_at(const std::array<std::uint8_t, 64>& row, std::size_t index) {
+  return std::bit_cast<float>(std::uint32_t{row[2 * index]} << 16U |
+                              std::uint32_t{row[2 * index + 1]} << 24U);
 }
 
 template <int Sums, int A, int B>
 void add_product() {
-  std::abort();
+  for (std::size_t i = 0; i < 256; ++i) {
+    std::uint8_t* place = &tile<Sums>()[i / 16][i % 16 * 4];
+    float sum = 0;
+    std::memcpy(&sum, place, sizeof(sum));
+    for (std::size_t k = 0; k < 32; ++k)
+      sum += half_at(tile<A>()[i / 16], k) * half_at(tile<B>()[k / 2], i % 16 * 2 + k % 2);
+    std::memcpy(place, &sum, sizeof(sum));
+  }
 }
 
 }  // namespace sennit::detail::amx
