@@ -224,6 +224,7 @@ Json profile_steps(const std::vector<sennit::Profile>& runs) {
     steps.push_back({{"node", step.node},
                      {"op", step.op},
                      {"kernel", step.kernel},
+                     {"precision", to_string(step.precision)},
                      {"device", step.device == sennit::Device::cpu ? "cpu" : "cuda"},
                      {"ms", median(times)},
                      {"flops", step.flops}});
@@ -235,9 +236,10 @@ void print(Json report) {
   for (const Json& step : report.value("steps", Json::array())) {
     const auto text = [&](const char* key) { return step[key].get<std::string>(); };
     const auto time = step["ms"].get<double>();
-    std::printf("%9.4f ms %7.1f GFLOP/s  %-4s %-9s %-18s %s\n", time,
+    std::printf("%9.4f ms %7.1f GFLOP/s  %-4s %-4s %-13s %-18s %s\n", time,
                 step["flops"].get<double>() / time / 1e6, text("device").c_str(),
-                text("kernel").c_str(), text("op").c_str(), text("node").c_str());
+                text("precision").c_str(), text("kernel").c_str(), text("op").c_str(),
+                text("node").c_str());
   }
   report.erase("steps");
   for (const auto& [name, value] : report.items())

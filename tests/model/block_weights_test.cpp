@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstdint>
 #include <numeric>
+#include <string>
+#include <tuple>
 #include <vector>
 
 #include "model/coded_graph.hpp"
@@ -165,6 +167,23 @@ TEST_CASE("dequantised weights stay narrow in a product with floats", "[model][q
     on_every_kernel(
         [&](Isa isa) { CHECK_THAT(floats_of(g.once(y, {.isa = isa})), is_close_to(expected)); });
     CHECK(g.kernels(y) == "block product 1");
+  }
+}
+
+TEST_CASE("a table is dequantised after its rows are gathered, however it shares its scales",
+          "[model][quantised]") {
+  Random random{1};
+  for (const auto& [shared, axis, block] : std::vector<std::tuple<Shape, int64_t, int64_t>>{
+           {{}, 0, 0}, {{6}, 0, 0}, {{10}, 1, 0}, {{6, 3}, 1, 4}}) {
+    CodedGraph g;
+    const Value table = g("DequantizeLinear",
+                          {g(random_bytes(int8, {6, 10}, random)), g(random_tensor(shared, random)),
+                           g(random_bytes(int8, shared, random))},
+                          {{"axis", axis}, {"block_size", block}});
+    const Value y =
+        g("Gather", {table, g.input(random_whole_numbers(int64, {2, 3}, -6, 5, random))});
+    CHECK(floats_of(g.once(y)) == floats_of(g.once(y, {.passes = {.fuse = false}})));
+    CHECK(g.kernels(y).find("dequantise") != std::string::npos);
   }
 }
 

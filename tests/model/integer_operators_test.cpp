@@ -253,6 +253,39 @@ TEST_CASE("element-wise operators on codes round their exact results", "[model][
   }
 }
 
+TEST_CASE("a mean of codes with the same scale rounds its ties to even", "[model][quantised]") {
+  Random random{1};
+  const Tensor x = random_bytes(uint8, {1, 500, 1, 2}, random);
+  const Integers codes = integers_of(x);
+  Integers means;
+  for (std::size_t i = 0; i < codes.size(); i += 2)
+    means.push_back(nearest_code(static_cast<float>(codes[i] + codes[i + 1] - 14) / 2, 7));
+  CodedGraph g;
+  const std::vector<Value> operands{g.input(x), g(0.0237F), g(uint8, 7), g(0.0237F), g(uint8, 7)};
+  CHECK(integers_of(g.exact(g("com.microsoft.QLinearAveragePool", operands,
+                              {{"kernel_shape", Shape{1, 2}}}))) == means);
+  CHECK(integers_of(g.exact(g("com.microsoft.QLinearGlobalAveragePool", operands))) == means);
+}
+
+TEST_CASE("quantised attention is attention on the dequantised operands, with its mask and past",
+          "[model][quantised]") {
+  Random random{1};
+  CodedGraph g;
+  const Value x = g.input(random_bytes(uint8, {2, 5, 8}, random));
+  const Value w = g(random_bytes(int8, {8, 24}, random));
+  const Value bias = g(random_tensor({24}, random));
+  const Value lengths = g.input(tensor_of(int32, {8, 4}, {2}));
+  const Value past = g.input(random_tensor({2, 2, 2, 3, 4}, random));
+  const Attributes heads{{"num_heads", 2}};
+  const Value floats = g("com.microsoft.Attention",
+                         {g("DequantizeLinear", {x, g(0.01F), g(uint8, 99)}),
+                          g("DequantizeLinear", {w, g(0.004F)}), bias, lengths, past},
+                         heads);
+  const Value codes = g("com.microsoft.QAttention",
+                        {x, w, bias, g(0.01F), g(0.004F), lengths, g(uint8, 99), {}, past}, heads);
+  CHECK_THAT(floats_of(g.once(codes)), is_close_to(g.once(floats, {.passes = {.fuse = false}})));
+}
+
 TEST_CASE("a bad scale or zero point is refused by name", "[model][quantised]") {
   for (const bool is_open : {false, true}) {
     const auto quantised = [&](const Tensor& scale, const Tensor& zero) {

@@ -83,7 +83,7 @@ TEST_CASE("a profile tells the time spent planning, and each step's precision", 
     const Profile profile = model.profile(context, {x});
     CHECK(profile.planning_seconds >= model.plan_statistics().planning_seconds);
     const bool rounds = model.run(context, {x})[0] != run_once(graph, {x})[0];
-    CHECK(profile.steps.at(0).precision == (rounds ? Precision::bfloat16 : Precision::float32));
+    CHECK(profile.steps.back().precision == (rounds ? Precision::bfloat16 : Precision::float32));
   }
 }
 

@@ -55,7 +55,7 @@ TEST_CASE("a model in bf16 rounds the factors of its products", "[model][needs-b
   Context context;
   const Model model{graph, {.precision = Precision::bfloat16}};
   CHECK_THAT(floats_of(model.run(context, {{x, {7, 801}}})[0]), IsCloseTo(expected));
-  CHECK(model.profile(context, {{x, {7, 801}}}).steps[0].precision == Precision::bfloat16);
+  CHECK(model.profile(context, {{x, {7, 801}}}).steps.back().precision == Precision::bfloat16);
 }
 
 TEST_CASE("a model refuses a precision that it has no kernels for", "[model]") {

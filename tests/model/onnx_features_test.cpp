@@ -62,6 +62,31 @@ TEST_CASE("a sparse initializer has flat indices or coordinates", "[model]") {
   CHECK_REFUSED(run({2, 2}, {0, 3, 1, 2}), "\"w\"");
 }
 
+TEST_CASE("integers of 4 bits are unpacked, keep their bounds, and must agree in type", "[model]") {
+  constexpr int uint4 = 21;
+  constexpr int int4 = 22;
+  const auto packed = [](const char* name, int type, std::int64_t count, const char* bytes) {
+    return Message{}.add(1, count).add(2, type).add(8, name).add(9, bytes);
+  };
+  const auto run = [&](int zero_type) {
+    // The codes are -8, 7 and -1, and the zero point is 1.
+    const Message graph =
+        Message{}
+            .add(1, onnx_node("Identity", {"codes"}, "moved"))
+            .add(1, onnx_node("DequantizeLinear", {"moved", "scale", "zero"}, "w"))
+            .add(1, onnx_node("Add", {"x", "w"}, "sum"))
+            .add(1, onnx_node("QuantizeLinear", {"sum", "scale", "zero"}, "q"))
+            .add(1, onnx_node("DequantizeLinear", {"q", "scale", "zero"}, "y"))
+            .add(5, packed("codes", int4, 3, "\x78\x0f"))
+            .add(5, packed("zero", zero_type, 1, "\x01"))
+            .add(5, float_list("scale", {2}));
+    return first_output(model_of(onnx_model(graph, 21)), {Tensor::scalar(4.0F)});
+  };
+  CHECK(run(int4) == Floats{-14, 12, 0});
+  CHECK_REFUSED(run(uint4), "zero point is uint4", "int4");
+  CHECK_REFUSED(run(3), "zero point is of 8 bits or more", "int4");
+}
+
 TEST_CASE("a run may replace an initializer that is an input too", "[model]") {
   const Message port = Message{}.add(1, "w").add(2, Message{}.add(1, Message{}.add(1, 1)));
   const Model model = model_of(onnx_model(Message{}

@@ -47,8 +47,8 @@ TEST_CASE("the first and the last layers, and the nodes that are named, stay in 
     return graph.add("MatMul", {x, constant({32, 32})}, {}, name);
   };
   const Value first = dense("first", graph.add("Tanh", {graph.input("x")}));
-  const Value sum =
-      graph.add("Sum", {dense("query", first), dense("key", first), dense("value", first)});
+  const Value sum = graph.add(
+      "Sum", {dense("query", first), dense("key", first), dense("value", first)}, {}, "sum");
   const Value frames =
       graph.add("RNN", {sum, constant({1, 32, 32}), constant({1, 32, 32})}, {}, "rnn");
   graph.output(graph.add("Softmax", {dense("last", dense("inner", frames))}));
@@ -56,6 +56,7 @@ TEST_CASE("the first and the last layers, and the nodes that are named, stay in 
   CHECK(nodes_in_bf16(graph, x).ends_with("rnn inner "));
   CHECK(nodes_in_bf16(graph, x).starts_with("query "));
   CHECK(nodes_in_bf16(graph, x, {"query", "value", "rnn"}) == "key inner ");
+  CHECK(nodes_in_bf16(graph, x, {"sum"}) == "rnn inner ");
   const ModelOptions all_spared{.precision = Precision::bfloat16,
                                 .float32_nodes = {"query", "key", "value", "rnn", "inner"}};
   CHECK(same_bits(floats_of(run_once(graph, {x}, all_spared)[0]),

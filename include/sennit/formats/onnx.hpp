@@ -13,6 +13,7 @@
 
 #include <sennit/core/naming.hpp>
 #include <sennit/formats/onnx_attributes.hpp>
+#include <sennit/formats/onnx_narrow_integers.hpp>
 #include <sennit/formats/onnx_node_order.hpp>
 #include <sennit/formats/onnx_opsets.hpp>
 
@@ -395,8 +396,10 @@ class Importer {
       for (const NamedAttribute& attribute : attributes) add_attribute(attribute, node, tensors_);
       require_unreserved(message, node.attributes);
       if (message.domain.empty()) modernise(graph_, node, frame_.opset);
-      note_narrow_integers(data_of(graph_), node);
+      const int64_t narrow_type = follow_narrow_integers(data_of(graph_), node);
       outputs = add_operator(message, node);
+      if (narrow_type != 0 && !outputs.empty())
+        data_of(graph_).narrow_integers[outputs[0].id()] = narrow_type;
     }
     if (outputs.size() < message.outputs.size())
       fail({"the node \"", node.name, "\" has ", message.outputs.size(),

@@ -103,23 +103,6 @@ inline bool is_any(std::string_view op, std::initializer_list<std::string_view> 
   return std::count(ops.begin(), ops.end(), op) > 0;
 }
 
-/// Tells a node's operator what it cannot see of the constants that have been widened to bytes.
-/// Marks the node as unsupported if it could pass one on, and the narrow type would be lost.
-[[gnu::cold]] inline void note_narrow_integers(const GraphData& graph, GraphNode& node) {
-  for (const Value input : node.inputs) {
-    const auto narrow = graph.narrow_integers.find(input.id());
-    if (narrow == graph.narrow_integers.end()) continue;
-    if (is_any(node.op, {"QuantizeLinear", "com.microsoft.QuantizeLinear"})) {
-      if (node.attributes.get<int64_t>("output_dtype", 0) == 0)
-        node.attributes.set({"output_dtype", narrow->second});
-    } else if (node.op == "com.microsoft.GatherBlockQuantized") {
-      node.attributes.set({"sennit.unpacked", 1});
-    } else if (!is_any(node.op, {"DequantizeLinear", "com.microsoft.DequantizeLinear", "Cast"})) {
-      node.unsupported = "the type " + type_name(narrow->second);
-    }
-  }
-}
-
 /// Rewrites a node of opset 6. Its broadcasts were explicit, and could start at any axis.
 [[gnu::cold]] inline void leave_opset_6(Graph& graph, GraphNode& node) {
   Attributes& attributes = node.attributes;

@@ -130,7 +130,7 @@ struct GraphData {
   std::map<std::string, std::string> metadata{};
   /// The file's type of each constant that an importer has widened to float32, by value id.
   std::map<std::int32_t, DataType> widened{};
-  /// ONNX's number for the type of each constant whose values have fewer bits than their bytes.
+  /// ONNX's number for the type of each value whose integers have fewer bits than their bytes.
   std::map<std::int32_t, int64_t> narrow_integers{};
   /// The constants that a run may replace, by their names. One that no node reads has no value.
   std::vector<GraphInput> defaults{};

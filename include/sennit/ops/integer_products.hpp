@@ -18,6 +18,8 @@ inline Id as_int32(Emitter& emitter, Id sums) {
 /// Returns the codes of exact sums whose scales are `scales`. The node's `inputs` give their
 /// coding.
 inline Id requantise(Site& site, Id sums, Id scales, const CodingInputs& inputs) {
+  if (!site.has(inputs.zero.index))
+    fail({inputs.zero.name, " is missing, but must give the output its type."});
   const DataType type = site.type(byte_input(site, inputs.zero.index));
   const CodedTensor y = whole_coding(site, inputs, type);
   const Id values = scale_sums(site, sums, map(site, Function::divide, scales, y.scale));

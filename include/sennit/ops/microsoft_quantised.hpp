@@ -29,8 +29,7 @@ inline Id optional_input(const Site& site, std::size_t index) {
 /// Returns the values of an input that is followed by its scale and its zero point.
 inline Id decoded_input(Site& site, std::size_t index) {
   return dequantise(
-      site, coded_input(site, index,
-                        {{index + 1, "an input's scale"}, {index + 2, "an input's zero point"}}));
+      site, coded_input(site, index, {{index + 1, "the scale"}, {index + 2, "the zero point"}}));
 }
 
 /// Gives `y` as codes of the type that input `like` has. The zero point follows input `scale`.
@@ -104,24 +103,29 @@ inline void quantised_attention(Site& site) {
   site.require_rank(1, 2, 2);
   const CodedTensor x = coded_input(site, 0, {{3, "input_scale"}, {6, "input_zero_point"}});
   const CodedTensor w = operand_input(site, 1, {{4, "weight_scale"}, {7, "weight_zero_point"}});
-  Site floats =
-      with_inputs(site, {no_id, no_id, no_id, optional_input(site, 5), optional_input(site, 8)});
-  attend_to_projection(floats, product_as_floats(site, x, w, 2));
+  const Id projected = product_as_floats(site, x, w, 2);
+  const Id mask = optional_input(site, 5);
+  const Id past = optional_input(site, 8);
+  // The bias has been added, and the weights are not read again.
+  Site floats = with_inputs(site, {projected, no_id, no_id, mask, past});
+  attend_to_projection(floats, projected);
   for (const Id id : floats.outputs()) site.give(id);
 }
 
 /// The rule of `QEmbedLayerNormalization`, whose five tables come first, then their scales, and
 /// then their zero points.
 inline void quantised_embed_layer_norm(Site& site) {
+  constexpr std::size_t tables = 2;
+  constexpr std::size_t mask = 7;
+  constexpr std::size_t scales = 8;
+  constexpr std::size_t zeros = 13;
   std::vector<Id> inputs{site.in(0), optional_input(site, 1)};
-  for (std::size_t table = 2; table < 7; ++table) {
-    inputs.push_back(site.has(table)
-                         ? dequantise(site, coded_input(site, table,
-                                                        {{table + 6, "a table's scale"},
-                                                         {table + 11, "a table's zero point"}}))
-                         : no_id);
+  for (std::size_t i = 0; i < 5; ++i) {
+    const CodingInputs coding{{scales + i, "the scale"}, {zeros + i, "the zero point"}};
+    inputs.push_back(site.has(tables + i) ? dequantise(site, coded_input(site, tables + i, coding))
+                                          : no_id);
   }
-  inputs.push_back(optional_input(site, 7));
+  inputs.push_back(optional_input(site, mask));
   Site floats = with_inputs(site, inputs);
   embed_layer_norm(floats);
   for (const Id id : floats.outputs()) site.give(id);

@@ -10,10 +10,12 @@
 
 namespace sennit::detail::rules {
 
-/// Reads the scales and the zero points of input 0, or of its codes, which have this type.
-inline CodedTensor linear_coding(Site& site, const CodingInputs& inputs, DataType type) {
+/// Reads the scales and the zero points of input 0, or of its codes, which have this type. A step
+/// that `divides` by the scales takes none that is zero.
+inline CodedTensor linear_coding(Site& site, const CodingInputs& inputs, DataType type,
+                                 bool divides) {
   const int64_t block = Site::require_count("block_size", site.integer("block_size", 0), 0);
-  CodedTensor result{no_id, scale_input(site, inputs.scale, block > 0),
+  CodedTensor result{no_id, scale_input(site, inputs.scale, block > 0 && !divides),
                      zero_input(site, inputs.zero, type)};
   const Extents given = site.shape(result.scale);
   if (site.size(result.scale) == 1 && (block == 0 || given.size() != site.rank(site.in(0))))
@@ -41,15 +43,15 @@ inline void quantize_linear(Site& site) {
   const Id x = site.type(site.in(0)) == DataType::int32
                    ? cast_to(site, site.in(0), DataType::float32)
                    : site.float_input(0);
-  site.give(quantise(site, x, linear_coding(site, {{1, "y_scale"}, {2, "y_zero_point"}}, type.type),
-                     type));
+  site.give(quantise(
+      site, x, linear_coding(site, {{1, "y_scale"}, {2, "y_zero_point"}}, type.type, true), type));
 }
 
 inline void dequantize_linear(Site& site) {
   const DataType type = site.type(site.in(0));
   if (!is_integer(type) || (value_bytes(type) > 2 && type != DataType::int32))
     fail({"x is ", to_string(type), ", but must be int32, or an integer of 2 to 16 bits."});
-  CodedTensor x = linear_coding(site, {{1, "x_scale"}, {2, "x_zero_point"}}, type);
+  CodedTensor x = linear_coding(site, {{1, "x_scale"}, {2, "x_zero_point"}}, type, false);
   x.codes = site.in(0);
   const Id y = dequantise(site, x);
   const int64_t asked = site.integer("output_dtype", 0);

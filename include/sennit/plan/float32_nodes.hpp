@@ -4,6 +4,7 @@
 // first layers is amplified by all others, and one in the last layers is averaged by none.
 
 #include <algorithm>
+#include <cstdint>
 #include <set>
 #include <string>
 #include <vector>
@@ -26,24 +27,25 @@ class Float32Nodes {
     for (const GraphInput& input : graph_.inputs) origins_[index(input.value)] = Origin::input;
     go_forward(graph_.body);
     go_back(graph_.body);
+    mark_named(graph_.body, false);
     if (!has_inner_layer_) return;
     for (GraphNode* node : outer_layers_) node->keeps_float32 = true;
   }
 
  private:
-  /// How a value depends on the model's inputs. Each case outweighs those before it.
-  struct Origin {
-    static constexpr char constant = 0;
-    static constexpr char input = 1;
-    static constexpr char layer = 2;
-  };
+  /// How a value depends on the model's inputs.
+  enum class Origin { constant, input, layer };
+
+  static Origin joined(Origin a, Origin b) {
+    return a == Origin::constant || b == Origin::layer ? b : a;
+  }
 
   static std::size_t index(Value value) { return to_size(value.id()); }
 
-  [[nodiscard]] char origin_of(const std::vector<Value>& values) const {
-    char origin = Origin::constant;
+  [[nodiscard]] Origin origin_of(const std::vector<Value>& values) const {
+    Origin origin = Origin::constant;
     for (const Value value : values)
-      origin = value ? std::max(origin, origins_[index(value)]) : origin;
+      origin = value ? joined(origin, origins_[index(value)]) : origin;
     return origin;
   }
 
@@ -55,12 +57,11 @@ class Float32Nodes {
 
   void go_forward(GraphBody& body) {  // NOLINT(misc-no-recursion): as deep as bodies are nested
     for (GraphNode& node : body.nodes) {
-      node.keeps_float32 = names_.contains(node.name);
-      char origin = is_layer(node) ? Origin::layer : origin_of(node.inputs);
+      Origin origin = is_layer(node) ? Origin::layer : origin_of(node.inputs);
       for (GraphBody& branch : node.branches) {
         for (const Value argument : branch.arguments) origins_[index(argument)] = origin;
         go_forward(branch);
-        origin = std::max(origin, origin_of(branch.results));
+        origin = joined(origin, origin_of(branch.results));
       }
       for (const Value output : node.outputs) origins_[index(output)] = origin;
     }
@@ -93,10 +94,27 @@ class Float32Nodes {
     }
   }
 
+  /// A named node also spares the nodes in its bodies, and the layers that it could be fused with:
+  /// those that give its inputs, at most through nodes that read nothing else but constants.
+  void mark_named(GraphBody& body, bool is_inside_named) {  // NOLINT(misc-no-recursion)
+    for (auto node = body.nodes.rbegin(); node != body.nodes.rend(); ++node) {
+      const bool is_named = is_inside_named || names_.contains(node->name);
+      node->keeps_float32 = is_named || std::ranges::any_of(node->outputs, [&](Value value) {
+                              return spared_.contains(value.id());
+                            });
+      for (GraphBody& branch : node->branches) mark_named(branch, is_named);
+      const auto computed = std::ranges::count_if(
+          node->inputs, [&](Value value) { return origin_of({value}) != Origin::constant; });
+      if (is_layer(*node) || !node->keeps_float32 || (!is_named && computed > 1)) continue;
+      for (const Value input : node->inputs) spared_.insert(input.id());
+    }
+  }
+
   GraphData& graph_;
   const OperatorTable& operators_;
   std::set<std::string> names_;
-  std::vector<char> origins_;
+  std::set<std::int32_t> spared_;  ///< The ids of the values whose producers stay in float32.
+  std::vector<Origin> origins_;
   std::vector<bool> feeds_layer_;
   std::vector<GraphNode*> outer_layers_;
   bool has_inner_layer_ = false;

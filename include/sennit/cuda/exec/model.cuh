@@ -44,7 +44,7 @@ class BasicModel : public detail::ModelBase {
  public:
   template <class Build = detail::ThisBuild>
   explicit BasicModel(Graph graph, const ModelOptions& options = {}, E executor = {})
-      : ModelBase(Build{}, all_operators(Build{}), std::move(graph), options,
+      : ModelBase(Build{}, all_operators(Build{}), std::move(graph), ModelOptions{options},
                   {detail::is_serial<E>, detail::gpu::make_backend(options.precision)}),
         executor_(std::move(executor)) {}
 

@@ -107,6 +107,11 @@ inline Id quantise_earlier(PatternSite& site, const Coding& coding) {
   if (applies(site, &step, Function::clamp) && map_of(&step)->alpha <= map_of(&step)->beta)
     return quantise(site, step.inputs[0],
                     after_clamp(coding, map_of(&step)->alpha, map_of(&step)->beta));
+  // Scales that cancel are left out, so that a mean of codes keeps its ties.
+  const std::optional<WithNumber> product = with_number(site, &step, Function::multiply);
+  if (product && product->number == static_cast<double>(coding.scale))
+    return site.reshape(quantise(site, product->tensor, {1, coding.zero, coding.low, coding.high}),
+                        site.shape(site.out()));
   if (applies(site, &step, Function::add) || applies(site, &step, Function::multiply))
     return combine_codes(site, step, coding);
   return no_id;
@@ -188,8 +193,24 @@ inline Id gather_codes(PatternSite& site) {
   const auto* gather = site.step.as<Gather>();
   if (gather == nullptr || !site.is_constant(site.step.inputs[0])) return no_id;
   std::optional<CodedTensor> table = coded_source(site, site.step.inputs[0]);
-  if (!table || !table->sharing.is_whole()) return no_id;
-  table->codes = repeat_on(site, site.step, table->codes);
+  if (!table) return no_id;
+  using enum Sharing::Kind;
+  Sharing& sharing = table->sharing;
+  const Id indices = site.step.inputs[1];
+  if (sharing.kind == axis && sharing.axis == 0 && gather->axis == 0 &&
+      site.rank(table->codes) == 2) {
+    // A scale for each row is one for each block of a whole row.
+    sharing = {blocks, 1, site.extent(table->codes, 1).pinned()};
+    for (Id* values : {&table->scale, &table->zero})
+      *values = site.reshape(*values, {site.size(*values), 1});
+  }
+  if (!sharing.is_whole() && sharing.axis == gather->axis) return no_id;
+  if (!sharing.is_whole() && sharing.axis > gather->axis)
+    sharing.axis = sharing.axis + site.rank(indices) - 1;
+  for (Id* values : {&table->codes, &table->scale, &table->zero}) {
+    if (values == &table->codes || sharing.kind == blocks)
+      *values = gather_along(site, *values, indices, gather->axis);
+  }
   return detail::dequantise(site, *table);
 }
 

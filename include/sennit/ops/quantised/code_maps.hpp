@@ -130,9 +130,11 @@ struct CodeSoftmax final : Primitive {
   explicit CodeSoftmax(float code_scale) : Primitive(kind), scale(code_scale) {}
 
   [[nodiscard]] std::unique_ptr<Operation> make_kernel(const KernelSite& site) const override {
+    // A distance d is d0 + 8 d1 + 64 d2, and each digit has a table of 16; see
+    // `CodeKernels::softmax`.
     std::array<float, 48> powers{};
     for (std::size_t i = 0; i < powers.size(); ++i) {
-      const auto below = static_cast<double>(i % 16 << i / 16 * 3);
+      const auto below = static_cast<double>((i % 16) << (3 * (i / 16)));
       powers[i] = static_cast<float>(std::exp(-below * static_cast<double>(scale)));
     }
     return operation_from(

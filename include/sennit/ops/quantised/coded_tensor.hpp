@@ -116,7 +116,7 @@ inline Id scale_input(Site& site, NamedInput input, bool allows_zero = false) {
   if (site.type(scale) != DataType::float32)
     fail({input.name, " is ", to_string(site.type(scale)),
           ", but must be a float of 16 or 32 bits."});
-  const CheckScales check{input.name, allows_zero};
+  const CheckScales check{input.index, input.name, allows_zero};
   if (Constant* constant = site.program().slots[scale].constant) {
     WeightStore& store = *site.program().store;
     store.remember<bool>(Key{}.add('s', constant->serial, allows_zero), [&] {

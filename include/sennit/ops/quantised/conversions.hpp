@@ -229,17 +229,18 @@ struct FitCoding final : Primitive {
 /// Copies scales, and throws if one is not finite, or is zero where it may not be.
 struct CheckScales final : Primitive {
   static constexpr std::string_view kind = "check scales";
+  std::size_t input;
   const char* noun;  ///< The input's name in the operator's definition.
   bool allows_zero;
 
-  CheckScales(const char* name, bool zero_is_valid)
-      : Primitive(kind), noun(name), allows_zero(zero_is_valid) {}
+  CheckScales(std::size_t index, const char* name, bool zero_is_valid)
+      : Primitive(kind), input(index), noun(name), allows_zero(zero_is_valid) {}
 
   void check(std::span<const float> scales) const {
     for (const float scale : scales) {
       if (!is_finite(scale) || (!allows_zero && std::bit_cast<std::uint32_t>(scale) << 1U == 0))
-        fail({noun, " has the value ", std::to_string(scale), ", but must be finite",
-              allows_zero ? "." : " and not zero."});
+        fail({noun, " (input ", input, ") has the value ", std::to_string(scale),
+              ", but must be finite", allows_zero ? "." : " and not zero."});
     }
   }
 

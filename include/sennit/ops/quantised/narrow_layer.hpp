@@ -54,7 +54,8 @@ struct QuantisedLayer : Primitive {
 struct NarrowLayer : QuantisedLayer {
   Conv2dShape
       conv{};  ///< The fields of a convolution but the batch, the image's size and the padding.
-  CodeArithmetic addition{};
+  CodeArithmetic
+      addition{};  ///< `left` is the coding of the rounded sums, with a residual or without.
   std::optional<CodeTable> table{};
 
   [[nodiscard]] virtual NarrowMethod method(const CpuSettings& cpu,
