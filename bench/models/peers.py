@@ -76,7 +76,9 @@ def error_of(given: Any, expected: Any) -> float:
 
 def main(peer: str, folder: Path, threads: int, repeat: int, ours: Path) -> None:
     files = sorted(folder.glob("input_*.npy"), key=lambda path: int(path.stem[6:]))
-    start, outputs, run = PEERS[peer](folder / "model.onnx", [np.load(file) for file in files], threads)
+    start, outputs, run = PEERS[peer](
+        folder / "model.onnx", [np.load(file) for file in files], threads
+    )
     first = time.perf_counter() - start
     times = []
     for _ in range(repeat):

@@ -21,7 +21,10 @@ struct FastBf16 {
     detail::extensions().fast_bf16 = true;
     detail::extensions().amx_bf16 = on_amx;
   }
-  ~FastBf16() { detail::extensions() = detail::detect_extensions(); }
+  ~FastBf16() { current = before; }
+
+  detail::Extensions& current = detail::extensions();
+  detail::Extensions before = current;
 };
 
 ConvProblem with_rounded_factors(ConvProblem problem) {

@@ -11,9 +11,12 @@ namespace sennit::test {
 template <class Check>
 void on_every_kernel(const Check& check) {
   struct Restore {
-    ~Restore() { detail::extensions() = detail::detect_extensions(); }
+    detail::Extensions& current = detail::extensions();
+    detail::Extensions before = current;
+
+    ~Restore() { current = before; }
   } const restore;
-  for (const detail::Extensions& extensions : {detail::detect_extensions(), detail::Extensions{}}) {
+  for (const detail::Extensions& extensions : {restore.before, detail::Extensions{}}) {
     detail::extensions() = extensions;
     for (const Isa isa : tested_isas()) {
       INFO(to_string(isa) << ", VNNI " << extensions.vnni(isa) << ", BF16 "

@@ -13,6 +13,7 @@
 #include <sennit/ops/attention.hpp>
 #include <sennit/ops/bfloat16.hpp>
 #include <sennit/ops/bits.hpp>
+#include <sennit/ops/block_weights.hpp>
 #include <sennit/ops/caffe_lstm.hpp>
 #include <sennit/ops/col2im.hpp>
 #include <sennit/ops/control_flow.hpp>
@@ -28,6 +29,7 @@
 #include <sennit/ops/gather.hpp>
 #include <sennit/ops/grid_sample.hpp>
 #include <sennit/ops/grouped_matmul.hpp>
+#include <sennit/ops/integer_products.hpp>
 #include <sennit/ops/library.hpp>
 #include <sennit/ops/likelihood_losses.hpp>
 #include <sennit/ops/linear_attention.hpp>
@@ -36,6 +38,7 @@
 #include <sennit/ops/max_unpool.hpp>
 #include <sennit/ops/microsoft_attention.hpp>
 #include <sennit/ops/microsoft_fused.hpp>
+#include <sennit/ops/microsoft_quantised.hpp>
 #include <sennit/ops/missing_weights.hpp>
 #include <sennit/ops/movement.hpp>
 #include <sennit/ops/non_max_suppression.hpp>
@@ -45,6 +48,7 @@
 #include <sennit/ops/packing.hpp>
 #include <sennit/ops/pad.hpp>
 #include <sennit/ops/pooling.hpp>
+#include <sennit/ops/quantize_linear.hpp>
 #include <sennit/ops/random.hpp>
 #include <sennit/ops/range.hpp>
 #include <sennit/ops/recurrent.hpp>

@@ -32,7 +32,7 @@ inline void require_narrow_zero(const GraphData& graph, const GraphNode& node, s
 [[gnu::cold]] inline int64_t follow_narrow_integers(const GraphData& graph, GraphNode& node) {
   const int64_t first = narrow_type_of(graph, node, 0);
   if (is_any(node.op, {"QuantizeLinear", "com.microsoft.QuantizeLinear"})) {
-    int64_t type = node.attributes.get<int64_t>("output_dtype", 0);
+    auto type = node.attributes.get<int64_t>("output_dtype", 0);
     if (type == 0) type = narrow_type_of(graph, node, 2);
     if (type != 0) node.attributes.set({"output_dtype", type});
     if (!narrow_integer_from_onnx(type)) type = 0;

@@ -186,6 +186,7 @@ inline constexpr BlockKernels block_table{panel_columns, Format::step_depth / Fo
 constexpr const BlockKernels* block_table_for(BlockArithmetic arithmetic) {
   if (arithmetic == BlockArithmetic::floats_by_4_bits) return &block_table<FloatBlocks<4>>;
   if (arithmetic == BlockArithmetic::floats_by_8_bits) return &block_table<FloatBlocks<8>>;
-  return arithmetic == BlockArithmetic::vnni_by_4_bits ? &block_table<ByteBlocks<may_have_vnni>>
-                                                       : &block_table<ByteBlocks<false>>;
+  if (may_have_vnni && arithmetic == BlockArithmetic::vnni_by_4_bits)
+    return &block_table<ByteBlocks<may_have_vnni>>;
+  return &block_table<ByteBlocks<false>>;
 }
