@@ -97,7 +97,7 @@ SENNIT_INLINE IntVec add_byte_products(IntVec sum, Vec a, Vec b) {
 }
 
 SENNIT_INLINE IntVec add_short_products(IntVec sum, Vec a, Vec b) {
-  IntVec products;
+  [[maybe_unused]] IntVec products;
   asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sum), "=&x"(products) : "x"(a), "x"(b));
   return sum;
 }

@@ -92,7 +92,7 @@ SENNIT_INLINE IntVec add_byte_products(IntVec sum, Vec a, Vec b) {
 }
 
 SENNIT_INLINE IntVec add_short_products(IntVec sum, Vec a, Vec b) {
-  IntVec products;
+  [[maybe_unused]] IntVec products;
   asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sum), "=&v"(products) : "v"(a), "v"(b));
   return sum;
 }
