@@ -171,7 +171,7 @@ struct WinogradPatch {
   int64_t offset;  ///< The offset of the first pixel, which may lie in the padding.
   int64_t row_step;
   int64_t pixel_step;
-  Range rows;  ///< Those of the six that lie in the image.
+  Range rows;  ///< The patch's rows that lie in the image, and not in the padding.
   Range columns;
   int64_t channels;
   std::int32_t input_zero;

@@ -8,9 +8,9 @@
 // - The weights grow at most 144 times, and stay within 16 bits too.
 // - The products and the output's transform wrap around in 32 bits, and give 576 times each sum.
 //
-// Of 576 = 9 x 64, the 9 has an inverse modulo 2^32, so a sum is known modulo 2^26. That is enough,
-// since a filter's sums all lie within 255 times the sum of its weights' magnitudes; see
-// `is_exact`.
+// The factor 576 is 9 x 64. Multiplying by the inverse of 9 modulo 2^32 removes the 9, and a shift
+// removes the 64, which leaves each sum modulo 2^26. A filter's sums span at most 255 times the sum
+// of its weights' magnitudes, so they are known in full if that is below 2^26; see `is_exact`.
 
 #include <algorithm>
 #include <array>

@@ -16,7 +16,7 @@ struct CpuSettings {
   Isa isa = Isa::portable;
   ConvAlgorithm conv_algorithm = ConvAlgorithm::automatic;
   const ConvKernels* rounded = nullptr;  ///< The bfloat16 kernels, or null to stay in float32.
-  const GemmKernels* rounded_panels = nullptr;  ///< Those of recurrent layers.
+  const GemmKernels* rounded_panels = nullptr;  ///< The bfloat16 kernels of recurrent layers.
   /// The pass that gives layers tensors of bfloat16, or null.
   void (*narrow_tensors)(Program& program, const CpuSettings& cpu) = nullptr;
   /// Makes the kernel of the planner's own copies.

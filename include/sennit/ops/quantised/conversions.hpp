@@ -47,7 +47,7 @@ struct Sharing {
   enum class Kind {
     bytes,   ///< All values, and the codes are uint8. Only this kind has vector kernels.
     tensor,  ///< All values.
-    axis,    ///< Those with one index along `axis`.
+    axis,    ///< The values that have the same index along `axis`.
     blocks   ///< Each `block` values along `axis`. The scales have the tensor's other extents.
   };
 
