@@ -83,6 +83,13 @@ TEST_CASE("integers of 4 bits are unpacked, keep their bounds, and must agree in
     return first_output(model_of(onnx_model(graph, 21)), {Tensor::scalar(4.0F)});
   };
   CHECK(run(int4) == Floats{-14, 12, 0});
+  const Message value =
+      Message{}.add(1, "value").add(20, 4).add(5, packed("", int4, 3, "\x78\x0f"));
+  const Message constant = Message{}
+                               .add(1, onnx_node("Constant", {}, "codes").add(5, value))
+                               .add(1, onnx_node("DequantizeLinear", {"codes", "x"}, "y"));
+  CHECK(first_output(model_of(onnx_model(constant, 21)), {Tensor::scalar(2.0F)}) ==
+        Floats{-16, 14, -2});
   CHECK_REFUSED(run(uint4), "zero point is uint4", "int4");
   CHECK_REFUSED(run(3), "zero point is of 8 bits or more", "int4");
 }

@@ -391,6 +391,11 @@ class Importer {
             : function_indices_.find(function_key(message.domain, message.op, message.overload));
     if (function != function_indices_.end()) {
       outputs = inline_function(functions_[function->second], node, std::move(attributes));
+    } else if (std::optional<TensorHeader> header = narrow_constant(node, attributes);
+               header && message.domain.empty() && message.outputs.size() == 1) {
+      const std::string name = frame_.prefix + std::string{message.outputs[0]};
+      header->name = name;
+      outputs = {add_initializer(*header)};
     } else {
       if (!message.domain.empty()) node.op = std::string{message.domain} + '.' + node.op;
       for (const NamedAttribute& attribute : attributes) add_attribute(attribute, node, tensors_);

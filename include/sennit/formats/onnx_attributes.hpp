@@ -60,6 +60,16 @@ struct NamedAttribute {
   }
 }
 
+/// Returns the value of a `Constant` node if that is a tensor of narrow integers.
+[[gnu::cold]] inline std::optional<TensorHeader> narrow_constant(
+    const GraphNode& node, const std::vector<NamedAttribute>& attributes) {
+  if (node.op != "Constant" || attributes.size() != 1 || attributes[0].name != "value") return {};
+  const AttributeMessage attribute = read_attribute(attributes[0].message);
+  if (attribute.type != AttributeType::tensor) return {};
+  const TensorHeader header{attribute.tensor};
+  return narrow_integer_from_onnx(header.code) ? std::optional{header} : std::nullopt;
+}
+
 /// Decodes an attribute into a node. If its kind is not supported, the node is marked as such.
 [[gnu::cold]] inline void add_attribute(const NamedAttribute& given, GraphNode& node,
                                         TensorReader& tensors) {

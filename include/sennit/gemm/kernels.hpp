@@ -15,8 +15,8 @@ SENNIT_KERNEL_TABLE const GemmKernels& gemm_kernels(ThisBuild build, Isa isa);
 
 #if SENNIT_HAS_KERNEL_TEXT
 
+#include <sennit/gemm/amx_tiles.hpp>
 #include <sennit/gemm/fitted_tiles.hpp>
-#include <sennit/simd/amx.hpp>
 
 #define SENNIT_KERNEL_TEXT <sennit/gemm/kernels.inl>
 #include <sennit/simd/each_target.inl>

@@ -19,6 +19,7 @@ const GemmKernels& panel_kernels(ThisBuild build, Isa isa);
 
 #if SENNIT_HAS_KERNEL_TEXT
 
+#include <sennit/gemm/amx_tiles.hpp>
 #include <sennit/gemm/micro_kernel.hpp>
 #include <sennit/simd/math.hpp>
 

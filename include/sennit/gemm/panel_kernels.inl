@@ -101,6 +101,10 @@ inline constexpr GemmKernels panel_table{.isa = target_isa,
                                          .convert = &Format::convert,
                                          .stage = staging_kernel<Format>()};
 
+#ifdef __x86_64__
+#include <sennit/gemm/amx_panels.inl>
+#endif
+
 template <WeightFormat Format>
 const GemmKernels& choose_panel_kernels(const Extensions& cpu) {
   if constexpr (Format == WeightFormat::f32) {
@@ -109,6 +113,10 @@ const GemmKernels& choose_panel_kernels(const Extensions& cpu) {
     return panel_table<F16Weights>;
   } else if constexpr (Format == WeightFormat::bf16) {
     if constexpr (may_have_bf16) {
+#ifdef __x86_64__
+      if (cpu.bf16(target_isa) && cpu.amx_bf16 && amx::is_permitted())
+        return amx_panel_table<DottedBf16Weights>;
+#endif
       if (cpu.bf16(target_isa)) return panel_table<DottedBf16Weights>;
     }
     return panel_table<WidenedBf16Weights>;
