@@ -1,7 +1,10 @@
 #pragma once
 
-// torchvision's GoogLeNet and Inception-v3 with random weights, so that a benchmark needs
+// torchvision's GoogLeNet, VGG-16 and Inception-v3 with random weights, so that a benchmark needs
 // no file. Their batch norms would be folded into the weights, and are left out.
+//
+// With `nhwc_conv`, that operator takes the place of `Conv`. It gets an NHWC input and HWIO
+// weights, through transposes that are only views.
 
 #include <cmath>
 #include <cstdint>
@@ -16,8 +19,8 @@ namespace sennit::bench {
 class Networks {
  public:
   /// With `narrowing` above 1, each layer has that many times fewer filters.
-  static Graph googlenet(std::int64_t narrowing = 1) {
-    Networks net{narrowing};
+  static Graph googlenet(std::int64_t narrowing = 1, const char* nhwc_conv = nullptr) {
+    Networks net{narrowing, nhwc_conv};
     Image x = net.shrink(net.conv(net.input(), 64, {7, 7}, 2), true);
     x = net.shrink(net.conv(net.conv(x, 64), 192, {3, 3}), true);
     const auto block = [&](const Shape& n) {
@@ -39,8 +42,24 @@ class Networks {
     return net.classify(x);
   }
 
-  static Graph inception_v3() {
-    Networks net{1};
+  static Graph vgg16(const char* nhwc_conv = nullptr) {
+    Networks net{1, nhwc_conv};
+    Image x = net.input();
+    for (const Shape& stage :
+         {Shape{64, 64}, {128, 128}, {256, 256, 256}, {512, 512, 512}, {512, 512, 512}}) {
+      for (const std::int64_t filters : stage) x = net.conv(x, filters, {3, 3});
+      x = net.shrink(x, false, 2);
+    }
+    Graph& graph = net.graph_;
+    Value y = graph.add("Flatten", {x.value});
+    for (const std::int64_t inputs : {512 * 7 * 7, 4096})
+      y = graph.add("Relu", {graph.add("Gemm", {y, net.weights({4096, inputs})}, {{"transB", 1}})});
+    graph.output(graph.add("Gemm", {y, net.weights({1000, 4096})}, {{"transB", 1}}));
+    return std::move(graph);
+  }
+
+  static Graph inception_v3(const char* nhwc_conv = nullptr) {
+    Networks net{1, nhwc_conv};
     const auto unpadded = [&](Image x, std::int64_t filters, std::int64_t stride) {
       return net.conv(x, filters, {3, 3}, stride, false);
     };
@@ -81,7 +100,8 @@ class Networks {
     std::int64_t channels;
   };
 
-  explicit Networks(std::int64_t narrowing) : narrowing_(narrowing) {}
+  Networks(std::int64_t narrowing, const char* nhwc_conv)
+      : narrowing_(narrowing), nhwc_conv_(nhwc_conv) {}
 
   Image input() { return {graph_.input("image"), 3}; }
 
@@ -98,9 +118,18 @@ class Networks {
     filters /= narrowing_;
     const std::int64_t top = padded ? kernel[0] / 2 : 0;
     const std::int64_t left = padded ? kernel[1] / 2 : 0;
+    const Value oihw = weights({filters, x.channels, kernel[0], kernel[1]});
+    const Attributes window{{"strides", {stride, stride}}, {"pads", {top, left, top, left}}};
+    const auto permute = [&](Value value, const Shape& axes) {
+      return graph_.add("Transpose", {value}, {{"perm", axes}});
+    };
     const Value sums =
-        graph_.add("Conv", {x.value, weights({filters, x.channels, kernel[0], kernel[1]})},
-                   {{"strides", {stride, stride}}, {"pads", {top, left, top, left}}});
+        nhwc_conv_ == nullptr
+            ? graph_.add("Conv", {x.value, oihw}, window)
+            : permute(
+                  graph_.add(nhwc_conv_,
+                             {permute(x.value, {0, 2, 3, 1}), permute(oihw, {2, 3, 1, 0})}, window),
+                  {0, 3, 1, 2});
     return {graph_.add("Relu", {sums}), filters};
   }
 
@@ -135,6 +164,7 @@ class Networks {
   Graph graph_;
   test::Random random_{1};
   std::int64_t narrowing_;
+  const char* nhwc_conv_;
 };
 
 }  // namespace sennit::bench

@@ -109,6 +109,34 @@ TEST_CASE("convolution reads and writes slices, and nothing around them", "[kern
   }
 }
 
+TEST_CASE("narrow groups match the reference, also where they end inside a vector", "[kernels]") {
+  Random random{4};
+  Context context;
+  for (const std::int64_t width : {1, 2, 4, 8, 16}) {
+    for (const std::int64_t groups : {3, 16}) {
+      for (const std::int64_t taps : {1, 3}) {
+        for (const std::int64_t stride : {1, 2}) {
+          const Conv2dShape shape{.height = 5,
+                                  .width = random.pick({7, 16, 31}),
+                                  .channels = width * groups,
+                                  .filters = width * groups,
+                                  .kernel = {taps, taps},
+                                  .stride = {stride, stride},
+                                  .padding = {1, random.between(0, 1), 0, random.between(0, 1)},
+                                  .groups = groups};
+          ConvProblem problem = random_conv(shape, random);
+          problem.epilogue = random_epilogue(random, shape.filters, shape.output_size());
+          for (const Isa isa : tested_isas()) {
+            INFO(describe(shape) << " on " << to_string(isa));
+            const auto conv = problem.plan({.algorithm = ConvAlgorithm::depthwise, .isa = isa});
+            REQUIRE_THAT(problem.run(conv, context), IsCloseTo(problem.reference()));
+          }
+        }
+      }
+    }
+  }
+}
+
 TEST_CASE("every small padded map matches the reference, depthwise or not", "[kernels]") {
   Random random{3};
   Context context;

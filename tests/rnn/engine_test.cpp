@@ -215,6 +215,30 @@ TEST_CASE("layers that are split by unit over several chunks match the reference
   }
 }
 
+TEST_CASE("passes that run at once give the bits of those that run in turn", "[kernels][threads]") {
+  std::vector<Context> teams = every_context();
+  for (std::int64_t seed = 0; seed < cases(30); ++seed) {
+    Random random{seed};
+    const CellCase& kind = cell_cases[seed % cell_cases.size()];
+    const auto direction =
+        random.pick<Direction>({Direction::forward, Direction::reverse, Direction::both});
+    RecurrentShape shape{random.between(1, 30), random.between(20, 60),
+                         random.between(direction == Direction::both ? 1 : 2, 4), direction};
+    if (kind.projects && random.one_in(2)) shape.projection = random.between(1, 30);
+    const std::int64_t batch = random.pick({1, 1, 2, 3});
+    const std::int64_t steps = random.between(40, 450) / batch;
+    std::vector<std::int32_t> lengths;
+    while (std::ssize(lengths) < batch)
+      lengths.push_back(
+          static_cast<std::int32_t>(random.between(lengths.empty() ? 30 / batch : 0, steps)));
+    const RnnProblem problem = random_rnn(kind.cell, shape, {steps, batch, lengths}, random);
+    INFO(problem.describe());
+    const Isa isa = tested_isas().back();
+    require_same(kind.run(problem, {isa, teams.front()}),
+                 kind.run(problem, {isa, teams[1 + seed % 4]}));
+  }
+}
+
 TEST_CASE("late gates match the reference where a tall block leaves whole panels empty",
           "[kernels]") {
   std::vector<Context> teams = every_context();

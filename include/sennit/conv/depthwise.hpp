@@ -40,10 +40,24 @@ class DepthwisePlan final : public ConvPlan {
   }
   [[nodiscard]] PackedWeights allocate() const override { return layout_.allocate(); }
 
+  void run_band(const RowBand& band, const PackedWeights& packed, const LayerOperands<4>& operands,
+                std::byte* scratch) const override {
+    for (int64_t y = band.rows.begin; y < band.rows.end; y += scheme_.y.tile_outputs()) {
+      for (int64_t index = 0; index < scheme_.x.tiles() * filter_tiles(); ++index) {
+        convolve({0, y, scheme_.x.first_output(index / filter_tiles()), index % filter_tiles()},
+                 band, packed, operands, scratch);
+      }
+    }
+  }
+
  private:
-  /// The input size, in floats, above which input and output no longer fit one core's share of most
-  /// L3 caches.
-  static constexpr int64_t far_floats = 3 << 20;
+  /// Where a tile starts: its image, its first output's row and column, and its batch of filters.
+  struct Corner {
+    int64_t image;
+    int64_t y;
+    int64_t x;
+    int64_t filter_tile;
+  };
 
   void pack_from(const WeightSource& weights, std::span<const float> bias,
                  PackedWeights& packed) const override {
@@ -58,6 +72,14 @@ class DepthwisePlan final : public ConvPlan {
     return geometry().batch * geometry().y.inputs * geometry().x.inputs * geometry().channels();
   }
 
+  /// True if the tensors no longer fit one core's share of most L3 caches.
+  [[nodiscard]] bool is_far() const {
+    constexpr int64_t million = 1 << 20;
+    const int64_t output_floats =
+        geometry().batch * geometry().y.outputs * geometry().x.outputs * geometry().filters();
+    return input_floats() > 3 * million || input_floats() + output_floats > 5 * million;
+  }
+
   [[nodiscard]] int64_t filter_tiles() const {
     return ceil_div(std::ssize(layout_.vectors()), scheme_.tile_vectors);
   }
@@ -67,7 +89,7 @@ class DepthwisePlan final : public ConvPlan {
   }
 
   [[nodiscard]] TileOrder order() const override {
-    return input_floats() > far_floats ? TileOrder::rising : order_for_input(input_floats());
+    return is_far() ? TileOrder::rising : order_for_input(input_floats());
   }
 
   void run_tile(int64_t index, const PackedWeights& packed, const LayerOperands<4>& operands,
@@ -75,23 +97,36 @@ class DepthwisePlan final : public ConvPlan {
     const auto next = [&index](int64_t count) {
       return std::exchange(index, index / count) % count;
     };
-    const int64_t first = next(filter_tiles()) * scheme_.tile_vectors;
+    const int64_t filter_tile = next(filter_tiles());
     const int64_t x = scheme_.x.first_output(next(scheme_.x.tiles()));
     const int64_t y = scheme_.y.first_output(next(scheme_.y.tiles()));
-    const int64_t image = index;
+    convolve({index, y, x, filter_tile}, {{0, geometry().y.outputs}}, packed, operands,
+             worker.scratch);
+  }
+
+  /// Computes as much of a tile as lies in `band`.
+  void convolve(const Corner& corner, const RowBand& band, const PackedWeights& packed,
+                const LayerOperands<4>& operands, std::byte* scratch) const {
+    const int64_t image = corner.image;
+    const int64_t y = corner.y;
+    const int64_t x = corner.x;
+    const int64_t first = corner.filter_tile * scheme_.tile_vectors;
     if (y >= geometry().y.outputs || x >= geometry().x.outputs) return;
 
     const auto grid = [&]<class T>(const View<T, 4>& view) {
-      return PixelGrid<T>{&view(image, y, x, 0), scheme_.y.output_step() * view.strides()[1],
+      return PixelGrid<T>{&view(image, y - band.output_top, x, 0),
+                          scheme_.y.output_step() * view.strides()[1],
                           scheme_.x.output_step() * view.strides()[2]};
     };
-    auto* stage = reinterpret_cast<float*>(worker.scratch);
+    const bool is_line_buffer = operands.input.shape()[1] < geometry().y.inputs;
+    auto* stage = reinterpret_cast<float*>(scratch);
     auto* offsets = reinterpret_cast<int64_t*>(stage + scheme_.stage_floats);
     const auto& input_strides = operands.input.strides();
     scheme_.kernel(
         {.input = &operands.input(image, 0, 0, 0),
-         .y = scheme_.y.locate(y, input_strides[1], offsets),
-         .x = scheme_.x.locate(x, input_strides[2], offsets + scheme_.y.most_positions()),
+         .y = scheme_.y.locate(y, band.rows.end - y, band.input_top, input_strides[1], offsets),
+         .x = scheme_.x.locate(x, geometry().x.outputs, 0, input_strides[2],
+                               offsets + scheme_.y.most_positions()),
          .group_channels = geometry().group_channels,
          .vectors = &layout_.vectors()[to_size(first)],
          .vector_count = std::min(scheme_.tile_vectors, std::ssize(layout_.vectors()) - first),
@@ -100,7 +135,7 @@ class DepthwisePlan final : public ConvPlan {
          .output = grid(operands.output),
          .residual = operands.residual ? grid(*operands.residual) : PixelGrid<const float>{},
          .activation = operands.activation,
-         .far_from_core = input_floats() > far_floats,
+         .far_from_core = is_far() && !is_line_buffer,
          .stage = stage,
          .plane_floats = scheme_.plane_floats,
          .staged_vectors = scheme_.staged_vectors});

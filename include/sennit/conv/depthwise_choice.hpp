@@ -34,11 +34,19 @@ class DepthwisePlanner {
       consider(direct(kernels_.depthwise_3x3, 2, block_3x3_columns, 17 * crowding()));
     }
     const int64_t step = LatticeTiling{geometry_.x, 1}.tap_step();
-    if (is_plain() && kernels_.depthwise_by_row != nullptr &&
-        has_row_kernel(geometry_.x.taps, step)) {
-      const double row_cost = 1.1 * real(geometry_.x.taps) + 1.2 * real(step) + 1.5;
-      consider(direct(kernels_.depthwise_by_row, 1, row_block_columns,
-                      live(geometry_.y) * row_cost + 5));
+    if (kernels_.depthwise_by_row != nullptr && has_row_kernel(geometry_.x.taps, step, lanes_) &&
+        (kernels_.gemm.masks_are_free || geometry_.filters() % lanes_ == 0)) {
+      const int64_t pitch = std::min(step, geometry_.x.taps);
+      const double row_cost = 1.1 * real(geometry_.x.taps) + 1.2 * real(pitch) + 1.5;
+      if (is_plain() && !(may_go_by_pixel && has_crowded_rows(step))) {
+        consider(direct(kernels_.depthwise_by_row, 1, row_block_columns,
+                        live(geometry_.y) * row_cost + 5));
+      } else if (!is_plain() && geometry_.x.taps <= 3 && groups_fill_vectors()) {
+        const double rows = live(geometry_.y) * real(geometry_.group_channels);
+        consider(direct(kernels_.groups_by_row, 1, row_block_columns,
+                        rows * (real(geometry_.x.taps) + 0.4 * real(pitch)) +
+                            live(geometry_.y) * real(2 * pitch) + 8));
+      }
     }
     return best;
   }
@@ -59,6 +67,18 @@ class DepthwisePlanner {
 
   [[nodiscard]] bool is_plain() const {
     return geometry_.group_channels == 1 && geometry_.group_filters == 1;
+  }
+
+  /// True if a block of a row uses each value so seldom that its loads set the pace, and they fall
+  /// into a few sets of L1. Going pixel by pixel is then a fifth faster (Zen 5).
+  [[nodiscard]] bool has_crowded_rows(int64_t tap_step) const {
+    return geometry_.x.taps <= 2 * tap_step && geometry_.channels() % 128 == 0;
+  }
+
+  /// True if each vector of filters reads exactly the channels of one vector of the input.
+  [[nodiscard]] bool groups_fill_vectors() const {
+    return geometry_.group_channels == geometry_.group_filters &&
+           lanes_ % geometry_.group_channels == 0;
   }
 
   [[nodiscard]] double taps() const { return real(geometry_.y.taps * geometry_.x.taps); }

@@ -35,18 +35,20 @@ class DepthwiseAxis : public LatticeTiling {
     return lattices() * round_up(lattice_outputs(), block_);
   }
 
-  /// Fills `offsets` for the tile at `first_output`, for inputs that lie `input_stride` apart.
-  [[nodiscard]] TileAxis locate(int64_t first_output, int64_t input_stride,
-                                int64_t* offsets) const {
-    const int64_t outputs = outputs_from(first_output);
-    const TileAxis tile{offsets, positions(outputs), outputs,
-                        pitch(), conv().taps,        conv().dilation * input_stride};
+  /// Fills `offsets` for the tile at `first_output`, of at most `most_outputs`. Inputs lie
+  /// `input_stride` apart, and the tensor starts with input `first_input`.
+  [[nodiscard]] TileAxis locate(int64_t first_output, int64_t most_outputs, int64_t first_input,
+                                int64_t input_stride, int64_t* offsets) const {
+    const int64_t outputs = std::min(outputs_from(first_output), most_outputs);
+    const int64_t tap_offset = (conv().taps > 1 ? conv().dilation : input_step()) * input_stride;
+    const TileAxis tile{offsets, positions(outputs), outputs, pitch(), conv().taps, tap_offset};
     const int64_t needed = (outputs - 1) * tile.pitch + tile.taps;
     const int64_t gap = (tap_step() - tile.pitch) * conv().dilation;
     int64_t input = conv().input_at(first_output, 0);
     for (int64_t i = 0, left = tile.pitch; i < tile.positions; ++i, input += conv().dilation) {
-      offsets[i] =
-          i < needed && input >= 0 && input < conv().inputs ? input * input_stride : in_padding;
+      offsets[i] = i < needed && input >= 0 && input < conv().inputs
+                       ? (input - first_input) * input_stride
+                       : in_padding;
       if (--left > 0) continue;
       left = tile.pitch;
       input += gap;

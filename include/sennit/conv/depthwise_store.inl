@@ -29,10 +29,14 @@ struct BlockOutput {
   int64_t rows = tile.y.outputs - y;
   int64_t columns = tile.x.outputs - x;
   bool clamps = tile.activation.kind == ActivationRule::Kind::clamp;
+  /// Mobile networks follow their depthwise layers with SiLU or hard swish.
+  bool swishes = has_every_kernel && (tile.activation.kind == ActivationRule::Kind::silu ||
+                                      tile.activation.kind == ActivationRule::Kind::hard_swish);
   /// The fewest filters that a vector must have to be finished in registers.
-  int64_t least_filters = tile.residual.first != nullptr || !tile.activation.is_clamp_at_most()
-                              ? lanes + 1
-                              : (masks_are_free ? 1 : lanes);
+  int64_t least_filters =
+      tile.residual.first != nullptr || !(tile.activation.is_clamp_at_most() || swishes)
+          ? lanes + 1
+          : (masks_are_free ? 1 : lanes);
 };
 
 /// Stores a block's sums, leaving out pixels past the tile's end. Their filters start at lane
@@ -55,6 +59,19 @@ SENNIT_INLINE void store_pixels(Vec (&sums)[Rows][Columns], const BlockOutput& b
     for (int i = 0; i < Rows * Columns; ++i) {
       Vec& sum = sums[i / Columns][i % Columns];
       sum = at_most(at_least(sum, low), high);
+    }
+  } else if (has_every_kernel && block.swishes) {
+    if (block.tile.activation.kind == ActivationRule::Kind::silu) {
+      SENNIT_UNROLL
+      for (int i = 0; i < Rows * Columns; ++i)
+        sums[i / Columns][i % Columns] = activated<Function::silu>(sums[i / Columns][i % Columns]);
+    } else {
+      SENNIT_UNROLL
+      for (int i = 0; i < Rows * Columns; ++i) {
+        Vec& sum = sums[i / Columns][i % Columns];
+        sum = activated<Function::hard_swish>(sum, ActivationRule::swish_slope,
+                                              ActivationRule::swish_offset);
+      }
     }
   }
   const int64_t filters = masks_are_free ? vector.filters : lanes;

@@ -137,7 +137,8 @@ struct TileAxis {
   int64_t outputs;
   int64_t pitch;
   int64_t taps;
-  int64_t tap_offset;  ///< The floats from one tap to the next, in the input.
+  /// The floats from one tap to the next in the input, or with only one tap, from window to window.
+  int64_t tap_offset;
 
   /// Returns the taps of `output` that are *live*: those that read the input and not the padding.
   [[nodiscard]] Range live_taps(int64_t output) const {
@@ -188,9 +189,10 @@ inline constexpr int row_block_columns = 8;
 inline constexpr int staged_block_columns = 8;
 
 /// Whether `depthwise_by_row` is compiled for windows that are `taps` wide and `tap_step` taps
-/// apart.
-constexpr bool has_row_kernel(int64_t taps, int64_t tap_step) {
-  return taps == 7 ? tap_step == 1 : (taps == 3 || taps == 5) && tap_step <= 2;
+/// apart. `groups_by_row` takes only those that are 1 or 3 wide.
+constexpr bool has_row_kernel(int64_t taps, int64_t tap_step, int64_t lanes) {
+  if (taps == 1) return true;
+  return taps == 7 ? tap_step == 1 && lanes == 16 : (taps == 3 || taps == 5) && tap_step <= 2;
 }
 
 /// One target's convolution kernels.
@@ -199,6 +201,7 @@ struct ConvKernels {
   WinogradKernels winograd;
   DepthwiseKernel depthwise_3x3 = nullptr;     ///< May be null.
   DepthwiseKernel depthwise_by_row = nullptr;  ///< May be null.
+  DepthwiseKernel groups_by_row = nullptr;     ///< Null if the one above is.
   DepthwiseKernel depthwise_by_pixel = nullptr;
   DepthwiseKernel depthwise_staged = nullptr;
   /// The same target's kernels on vectors of half the width, or null. They are never slower for a

@@ -19,9 +19,9 @@ constexpr WinogradTransforms transforms_of() {
   return {};
 }
 
-template <bool Compiled>
+template <bool Compiled, bool Grouped>
 constexpr DepthwiseKernel row_kernel() {
-  if constexpr (Compiled) return &depthwise_by_row<DepthwiseTile>;
+  if constexpr (Compiled) return &depthwise_by_row<Grouped>;
   return nullptr;
 }
 
@@ -34,6 +34,7 @@ inline constexpr ConvKernels conv_table{
      &least_energy,
      &cell_energies},
     has_every_kernel ? &depthwise_3x3 : nullptr,
-    row_kernel<masks_are_free>(),
+    row_kernel<has_every_kernel, false>(),
+    row_kernel<has_every_kernel, true>(),
     &depthwise_by_pixel,
     &depthwise_staged};

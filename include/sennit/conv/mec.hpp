@@ -63,6 +63,33 @@ class MecPlan final : public ConvPlan {
   [[nodiscard]] double cost() const override { return cost_; }
   [[nodiscard]] PackedWeights allocate() const override { return layout_.allocate(); }
 
+  void run_band(const RowBand& band, const PackedWeights& packed, const LayerOperands<4>& operands,
+                std::byte* /*scratch*/) const override {
+    const int64_t row_step = operands.input.strides()[1];
+    // Each row has products of its own, since the order of a sum may depend on its tile's height.
+    for (int64_t y = band.rows.begin; y < band.rows.end; ++y) {
+      for (const Region& region : regions()) {
+        if (y < region.y.outputs.begin || y >= region.y.outputs.end) continue;
+        const int64_t width = region.x.outputs.size();
+        const int64_t first = (y - region.y.outputs.begin) * width;
+        for (int64_t i = 0, blocks = ceil_div(width, max_block_rows); i < blocks; ++i) {
+          const Range part = share(width, blocks, i);
+          RowOffsets offsets;  // NOLINT(*-member-init): written before it is read
+          locate(region, {first + part.begin, first + part.end}, operands, offsets, band);
+          Product product = offsets.product(part.size(), operands);
+          // The weights stay in the cache, so the product fetches the next row's input.
+          const int64_t stride = geometry().y.stride;
+          const int64_t below = std::max(region.y.taps.size(), stride);
+          const int64_t floats = (offsets.input[to_size(part.size() - 1)] - offsets.input[0]) *
+                                 std::min(stride, geometry().y.taps);
+          product.upcoming = {product.a.base, offsets.input[0] + below * row_step,
+                              floats / layout_.strips()};
+          multiply(region, {0, layout_.strips()}, packed, operands, product);
+        }
+      }
+    }
+  }
+
  private:
   void pack_from(const WeightSource& weights, std::span<const float> bias,
                  PackedWeights& packed) const override {
@@ -86,6 +113,10 @@ class MecPlan final : public ConvPlan {
     const double by_tap = by_tap_cost(kernels(), geometry());
     by_tap_ = by_tap < by_region;
     cost_ = mec_cost(kernels(), geometry(), std::min(by_tap, by_region));
+  }
+
+  [[nodiscard]] std::span<const Region> regions() const {
+    return {regions_.data(), to_size(region_count_)};
   }
 
   [[nodiscard]] int64_t depth() const {
@@ -123,7 +154,12 @@ class MecPlan final : public ConvPlan {
     locate(region, pixels, operands, offsets);
     Product product = offsets.product(pixels.size(), operands);
     product.upcoming = tiling_.upcoming(tile, product);
-    multiply_strips(layout_, packed.weights.data(), packed.bias.data(), tile.strips,
+    multiply(region, tile.strips, packed, operands, product);
+  }
+
+  void multiply(const Region& region, Range strips, const PackedWeights& packed,
+                const LayerOperands<4>& operands, const Product& product) const {
+    multiply_strips(layout_, packed.weights.data(), packed.bias.data(), strips,
                     window_runs(geometry(), region.y.taps, region.x.taps, operands.input), product,
                     geometry().group_channels);
   }
@@ -131,7 +167,7 @@ class MecPlan final : public ConvPlan {
   /// Finds each pixel's output and first live tap. A region's pixels are numbered through the
   /// batch.
   void locate(const Region& region, Range pixels, const LayerOperands<4>& operands,
-              RowOffsets& offsets) const {
+              RowOffsets& offsets, const RowBand& band = {}) const {
     const auto& [input, output, residual, activation] = operands;
     const int64_t width = region.x.outputs.size();
     const int64_t height = region.y.outputs.size();
@@ -146,11 +182,13 @@ class MecPlan final : public ConvPlan {
         RowOffsets::fill(to, count, first, step);
       };
       fill(&offsets.input[i],
-           reads ? pixel_offset(input, image, geometry().y.input_at(y, region.y.taps.begin),
+           reads ? pixel_offset(input, image,
+                                geometry().y.input_at(y, region.y.taps.begin) - band.input_top,
                                 geometry().x.input_at(x, region.x.taps.begin))
                  : 0,
            reads ? geometry().x.stride * input.strides()[2] : 0);
-      fill(&offsets.output[i], pixel_offset(output, image, y, x), output.strides()[2]);
+      fill(&offsets.output[i], pixel_offset(output, image, y - band.output_top, x),
+           output.strides()[2]);
       if (residual) {
         fill(&offsets.residual[i], pixel_offset(*residual, image, y, x), residual->strides()[2]);
       }

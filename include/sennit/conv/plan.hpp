@@ -54,6 +54,14 @@ struct ConvPacking {
   bool operator==(const ConvPacking&) const = default;
 };
 
+/// Some rows of a layer's output, for one image. The tensors may be line buffers, which hold only
+/// the rows from a given one on.
+struct RowBand {
+  Range rows;
+  int64_t input_top = 0;
+  int64_t output_top = 0;
+};
+
 /// The plan by which one algorithm computes one shape. It holds no weights, and only `resize`
 /// changes it.
 class ConvPlan {
@@ -109,6 +117,13 @@ class ConvPlan {
         [&](int64_t tile, Worker& worker) { run_tile(tile, packed, operands, worker); }, order()});
   }
 
+  /// Computes a band of the operands' first image, for a layer that `streams_rows`. A result does
+  /// not depend on how the rows are cut into bands. `scratch` has the plan's workspace.
+  virtual void run_band(const RowBand& /*band*/, const PackedWeights& /*packed*/,
+                        const LayerOperands<4>& /*operands*/, std::byte* /*scratch*/) const {
+    fail({"Conv2d: ", to_string(algorithm()), " cannot compute a band of rows."});
+  }
+
   static void require_suitable(const ConvPacking& packing, const ConvGeometry& geometry) {
     if (packing.suits(geometry)) return;
     fail({"Conv2d: the weights are packed for another stride than that of an output of ",
@@ -130,6 +145,15 @@ class ConvPlan {
   ConvPacking packing_;
   ConvGeometry geometry_;
 };
+
+/// True for the layers that have too little arithmetic for Winograd, and are worth running row by
+/// row: pointwise and depthwise ones, and small kernels on an image's few channels.
+constexpr bool streams_rows(const Conv2dShape& layer) {
+  const int64_t taps = layer.kernel.height * layer.kernel.width;
+  if (layer.dilation.height != 1) return false;
+  if (layer.groups > 1) return layer.groups == layer.channels;
+  return taps == 1 || (taps <= 9 && layer.channels <= 4);
+}
 
 /// Returns the offset of a pixel's first channel.
 template <class T>

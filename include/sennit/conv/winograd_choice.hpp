@@ -85,6 +85,7 @@ struct WinogradChoice {
 /// How accurate Winograd must be.
 struct WinogradAccuracy {
   /// The most points of a tile, along both axes together. The rounding error grows with them.
+  /// With 0, Winograd is not used.
   int tile_points = max_points * max_points;
   /// Whether tiles are screened for outliers. It is false for a gradient, which only matters as a
   /// whole and is often zero over whole windows.

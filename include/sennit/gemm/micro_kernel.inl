@@ -105,13 +105,16 @@ SENNIT_INLINE void add_uniform_block(typename Format::Sum (&sums)[Height][Vector
   }
 }
 
-/// `finish_tile` for whole vectors with no addend. The function's constants stay in registers.
+/// `finish_tile` with no addend. The function's constants stay in registers.
 template <Function F>
-SENNIT_INLINE void activate_tile(const float* sums, int64_t width, const Rows<float> c,
-                                 Range rows) {
+SENNIT_INLINE void activate_tile(const float* sums, int64_t count, const Rows<float> c, Range rows,
+                                 float alpha = 0, float beta = 0) {
   for (int64_t r = rows.begin; r < rows.end; ++r, sums += spill_step) {
     float* to = c.base + c.offsets[r];
-    for (int64_t i = 0; i < width; i += lanes) store(to + i, activated<F>(load(sums + i)));
+    for (int64_t i = 0; i < count; i += lanes) {
+      const Vec value = activated<F>(load(sums + i), alpha, beta);
+      count - i >= lanes ? store(to + i, value) : store_first(to + i, value, count - i);
+    }
   }
 }
 
@@ -120,12 +123,16 @@ SENNIT_INLINE void activate_tile(const float* sums, int64_t width, const Rows<fl
                                           Range rows, int64_t column) {
   const int64_t count = product.columns - column < width ? product.columns - column : width;
   const ActivationRule activation = product.activation;  // a copy, which the stores cannot alias
-  if (has_every_kernel && count == width && product.addend.base == nullptr) {
+  if (has_every_kernel && product.addend.base == nullptr) {
     const Rows<float> c{product.c.base + column, product.c.offsets};
     if (activation.kind == ActivationRule::Kind::gelu)
-      return activate_tile<Function::gelu>(sums, width, c, rows);
+      return activate_tile<Function::gelu>(sums, count, c, rows);
     if (activation.kind == ActivationRule::Kind::silu)
-      return activate_tile<Function::silu>(sums, width, c, rows);
+      return activate_tile<Function::silu>(sums, count, c, rows);
+    if (activation.kind == ActivationRule::Kind::hard_swish) {
+      return activate_tile<Function::hard_swish>(sums, count, c, rows, ActivationRule::swish_slope,
+                                                 ActivationRule::swish_offset);
+    }
   }
   for (int64_t r = rows.begin; r < rows.end; ++r, sums += spill_step) {
     const float* addend = product.addend.base;

@@ -9,6 +9,8 @@
 #include <sennit/ops/fusions/padding.hpp>
 #include <sennit/ops/map.hpp>
 #include <sennit/ops/patches.hpp>
+#include <sennit/ops/patterns/depth_first.hpp>
+#include <sennit/ops/patterns/pointwise.hpp>
 #include <sennit/ops/window_axes.hpp>
 
 namespace sennit::detail::rules {
@@ -170,6 +172,8 @@ inline constexpr Operator Conv{.name = "Conv",
                                .inputs = 3,
                                .attributes = extended(window_attributes, {{"group"}}),
                                .rewrite = &fusions::zeros_into_padding,
+                               .patterns = {&patterns::stride_before_pointwise,
+                                            &patterns::narrow_siblings, &patterns::depth_first},
                                .note = "Slow in float64, and in more than three dimensions",
                                .is_layer = true};
 

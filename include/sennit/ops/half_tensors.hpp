@@ -67,7 +67,7 @@ class HalfTensorPass {
     const Conv2dShape shape = conv_shape_for(layer, program_.slots[step.inputs[0]].shape.current(),
                                              step.arguments.current());
     return plan_conv(conv_kernels(ThisBuild{}, cpu_.isa), cpu_.rounded, check_shape(shape),
-                     {.algorithm = cpu_.conv_algorithm}, {ConvOperation::tile_points})
+                     {.algorithm = cpu_.conv_algorithm}, {ConvWeights::tile_points})
                ->algorithm() != ConvAlgorithm::winograd;
   }
 

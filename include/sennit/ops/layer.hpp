@@ -36,9 +36,11 @@ struct Layer : Primitive, Affine {
   [[nodiscard]] bool packs(std::size_t input) const override { return input == 1; }
   [[nodiscard]] bool may_overwrite(std::size_t input) const override { return input == 2; }
 
-  /// Returns the start of a key for packed weights: all that they are made from.
-  [[nodiscard]] Key weights_key(const KernelSite& site) const {
-    return Key{}.add('w', name(), site.constants[1]->serial, site.inputs[1].shape, scale, bias);
+  /// Returns the start of a key for the packed weights of input `index`: all that they are made
+  /// from.
+  [[nodiscard]] Key weights_key(const KernelSite& site, std::size_t index = 1) const {
+    return Key{}.add('w', name(), site.constants[index]->serial, site.inputs[index].shape, scale,
+                     bias);
   }
 
  protected:
@@ -83,15 +85,20 @@ template <std::size_t Rank>
 class LayerViews {
  public:
   LayerViews() = default;
-  LayerViews(const StepShapes& shapes, const std::array<std::size_t, Rank>& axes)
-      : input_(shapes.inputs[0], axes), output_(shapes.outputs[0], axes) {
-    if (shapes.inputs.size() == 3) residual_.emplace(shapes.inputs[2], axes);
+  /// The step's inputs are the data, `weights` tensors of weights, and perhaps the residual.
+  LayerViews(const StepShapes& shapes, const std::array<std::size_t, Rank>& axes,
+             std::size_t weights = 1)
+      : input_(shapes.inputs[0], axes),
+        output_(shapes.outputs[0], axes),
+        inputs_(shapes.inputs.size()) {
+    if (inputs_ > 1 + weights) residual_.emplace(shapes.inputs.back(), axes);
   }
 
   [[nodiscard]] LayerOperands<Rank> at(const Operands& operands,
                                        const ActivationRule& activation) const {
-    return {input_.at(operands.at<const float>(0)), output_.at(operands.at(residual_ ? 3 : 2)),
-            residual_ ? std::optional{residual_->at(operands.at<const float>(2))} : std::nullopt,
+    return {input_.at(operands.at<const float>(0)), output_.at(operands.at(inputs_)),
+            residual_ ? std::optional{residual_->at(operands.at<const float>(inputs_ - 1))}
+                      : std::nullopt,
             activation};
   }
 
@@ -99,6 +106,7 @@ class LayerViews {
   LayerView<Rank> input_;
   LayerView<Rank> output_;
   std::optional<LayerView<Rank>> residual_;
+  std::size_t inputs_ = 0;
 };
 
 }  // namespace sennit::detail

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <vector>
 
+#include <sennit/ops/patterns/concatenations.hpp>
 #include <sennit/ops/patterns/transposes.hpp>
 #include <sennit/plan/site.hpp>
 
@@ -197,8 +198,11 @@ inline constexpr Operator Split{.name = "Split",
                                 .inputs = 2,
                                 .outputs = Operator::many,
                                 .attributes = {{"axis"}, {"split"}, {"num_outputs"}}};
-inline constexpr Operator Concat{
-    .name = "Concat", .rule = rules::concat, .inputs = Operator::many, .attributes = {{"axis"}}};
+inline constexpr Operator Concat{.name = "Concat",
+                                 .rule = rules::concat,
+                                 .inputs = Operator::many,
+                                 .attributes = {{"axis"}},
+                                 .patterns = {&patterns::growing_concatenation}};
 inline constexpr Operator Expand{.name = "Expand", .rule = rules::expand, .inputs = 2};
 inline constexpr Operator Tile{.name = "Tile", .rule = rules::tile, .inputs = 2};
 inline constexpr Operator DepthToSpace{.name = "DepthToSpace",

@@ -158,6 +158,8 @@ class PassPlanner final : public Planner {
       if (cpu_.narrow_tensors != nullptr) {
         fold_constants(program, passes.fold_constants);
         cpu_.narrow_tensors(program, cpu_);
+      } else if (cpu_.rounded == nullptr && cpu_.conv_algorithm == ConvAlgorithm::automatic) {
+        apply_patterns(program, patterns_, Pattern::Phase::after_layers);
       }
       fold_constants(program, passes.fold_constants);
     }

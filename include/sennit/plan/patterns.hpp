@@ -66,6 +66,9 @@ class PatternSite : public Emitter {
     return std::span{program().steps}.subspan(next_, std::min(most, end_ - next_));
   }
 
+  /// Returns the value that a pattern has put in the place of `id`, or else `id`.
+  [[nodiscard]] Id current(Id id) const { return uses_.stand_in(id); }
+
   /// Returns the value whose reshape `id` is, or else `id`. A value that a pattern has replaced
   /// counts as its replacement.
   [[nodiscard]] Id before_reshapes(Id id) const {
@@ -91,8 +94,9 @@ class PatternSite : public Emitter {
 };
 
 struct Pattern {
-  /// Patterns run before the fusions of plan/rewriting.hpp, or on what those have left.
-  enum class Phase { before_fusions, after_fusions };
+  /// Patterns run before the fusions of plan/rewriting.hpp, or on what those have left, or once the
+  /// layers are final. That last phase is skipped in bf16, and if the options name an algorithm.
+  enum class Phase { before_fusions, after_fusions, after_layers };
 
   std::string_view name;
   Phase phase;

@@ -41,11 +41,17 @@ struct ForwardScratch {
   ForwardScratch(Carver& memory, const RecurrentGeometry& geometry, int64_t steps, int64_t batch,
                  bool training)
       : schedule(training ? Schedule{} : Schedule{memory, steps, batch, geometry.cell.segmented}),
-        states(memory.take(2 * batch * geometry.state_step)),
+        states(memory.take(2 * state_rows(geometry, batch) * geometry.state_step)),
         sums(memory.take(most_chunk_rows(steps, batch, training) * geometry.sums_step)) {
     for (int64_t i = 0; !training && i < std::min<int64_t>(geometry.shape.layers - 1, 2); ++i) {
       outputs[to_size(i)] = memory.take(steps * batch * geometry.shape.outputs());
     }
+  }
+
+ private:
+  static int64_t state_rows(const RecurrentGeometry& geometry, int64_t batch) {
+    return std::max(batch,
+                    PassSplit::most_at_once(geometry) * std::min(batch, PassSplit::most_batch));
   }
 };
 
@@ -57,7 +63,8 @@ inline Workspace forward_workspace(const RecurrentPlan& plan, int64_t steps, int
 }
 
 /// The job of a forward run. Each pass in turn has a phase that loads the state, the phases of its
-/// chunks, and a phase that stores the state.
+/// chunks, and a phase that stores the state. Under a `PassSplit`, a phase has a tile for each of
+/// the passes that run at once.
 class ForwardJob final : public Job {
  public:
   ForwardJob(const RecurrentPlan& plan, const ForwardCall& call, const Schedule& schedule,
@@ -69,12 +76,27 @@ class ForwardJob final : public Job {
         split_(plan, schedule, workers, call.tape != nullptr),
         chunk_phases_(ForwardPass::phases(plan.geometry, split_)),
         pass_phases_(2 + split_.chunks * chunk_phases_),
-        edge_tiles_(std::min(split_.parts, schedule.batch())) {}
+        edge_tiles_(std::min(split_.parts, schedule.batch())) {
+    const PassSplit by_pass{plan, schedule, split_};
+    if (call.tape != nullptr || by_pass.at_once == 1) return;
+    at_once_ = by_pass.at_once;
+    split_.by_unit = false;
+    split_.parts = 1;
+    split_.chunk_steps = by_pass.chunk_steps;
+    split_.chunks = ceil_div(split_.steps, split_.chunk_steps);
+  }
 
-  [[nodiscard]] int64_t phases() const override { return plan_.geometry.passes() * pass_phases_; }
-  [[nodiscard]] double cost() const override { return split_.parts > 1 ? split_.cost : 0; }
+  [[nodiscard]] int64_t phases() const override {
+    if (at_once_ == 1) return plan_.geometry.passes() * pass_phases_;
+    return is_wavefront() ? split_.chunks + at_once_ - 1 : plan_.geometry.shape.layers;
+  }
+
+  [[nodiscard]] double cost() const override {
+    return split_.parts * at_once_ > 1 ? split_.cost : 0;
+  }
 
   [[nodiscard]] int64_t tiles(int64_t phase) const override {
+    if (at_once_ > 1) return at_once_;
     const int64_t inner = phase % pass_phases_ - 1;
     if (inner < 0 || inner == pass_phases_ - 2) return edge_tiles_;
     return ForwardPass::tiles(plan_.geometry, schedule_, split_,
@@ -82,6 +104,7 @@ class ForwardJob final : public Job {
   }
 
   void run(int64_t phase, int64_t tile, Worker& worker) const override {
+    if (at_once_ > 1) return run_pass(phase, tile, worker.scratch);
     const int64_t inner = phase % pass_phases_ - 1;
     const bool edge = inner < 0 || inner == pass_phases_ - 2;
     const ForwardPass pass = make_pass(phase / pass_phases_, edge ? 0 : inner / chunk_phases_);
@@ -93,6 +116,25 @@ class ForwardJob final : public Job {
   }
 
  private:
+  [[nodiscard]] bool is_wavefront() const { return plan_.geometry.shape.directions() == 1; }
+
+  /// Runs one chunk of a layer in a wavefront, or else the whole of one direction. `place` counts
+  /// the passes that run at once.
+  void run_pass(int64_t phase, int64_t place, std::byte* scratch) const {
+    const Range chunks =
+        is_wavefront() ? Range{phase - place, phase - place + 1} : Range{0, split_.chunks};
+    if (chunks.begin < 0 || chunks.end > split_.chunks) return;
+    const int64_t batch = schedule_.batch();
+    for (int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk) {
+      ForwardPass pass = make_pass(is_wavefront() ? place : 2 * phase + place, chunk);
+      pass.store.scratch += place * 2 * batch * plan_.geometry.state_step;
+      pass.store.sums += place * split_.chunk_steps * batch * plan_.geometry.sums_step;
+      for (int64_t rank = 0; chunk == 0 && rank < batch; ++rank) begin(pass, rank, scratch);
+      pass.run(split_, 0, 0, scratch);
+      for (int64_t rank = 0; chunk + 1 == split_.chunks && rank < batch; ++rank) end(pass, rank);
+    }
+  }
+
   [[nodiscard]] FrameGrid<float> output_of(int64_t layer) const {
     const RecurrentShape& shape = plan_.geometry.shape;
     if (layer == shape.layers - 1) return call_.output;
@@ -146,6 +188,7 @@ class ForwardJob final : public Job {
   int64_t chunk_phases_;
   int64_t pass_phases_;
   int64_t edge_tiles_;
+  int64_t at_once_ = 1;
 };
 
 /// Runs a checked forward call. Everything that can fail does so before the first tile runs.

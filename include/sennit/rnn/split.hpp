@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include <sennit/core/job.hpp>
 #include <sennit/core/sizes.hpp>
 #include <sennit/gemm/panel_multiply.hpp>
 #include <sennit/rnn/plan.hpp>
@@ -53,7 +54,8 @@ struct Split {
   /// share it by sequence, and one tile takes some sequences through a chunk.
   bool by_unit = false;
   int64_t parts = 1;
-  double cost = 0;  ///< The cost of the forward products.
+  double cost = 0;       ///< The cost of the forward products.
+  double step_cost = 0;  ///< The cost of one step's recurrent product.
 
   Split(const RecurrentPlan& plan, const Schedule& schedule, int64_t team, bool training)
       : steps(schedule.steps()),
@@ -64,7 +66,7 @@ struct Split {
     const PassMatrices& weights = plan.passes.front().forward;
     const PackedLayout& recurrent = weights.recurrent[0].layout();
     const int64_t rows = ceil_div(schedule.rows(), steps);
-    const double step_cost = panel_cost(recurrent, rows, recurrent.panels);
+    step_cost = panel_cost(recurrent, rows, recurrent.panels);
     cost = static_cast<double>(plan.geometry.passes()) *
            (static_cast<double>(steps) * step_cost +
             panel_cost(weights.input.layout(), schedule.rows(), weights.input.layout().panels));
@@ -79,6 +81,12 @@ struct Split {
     parts = by_unit ? unit_parts : std::min(workers, schedule.active(0));
   }
 
+  /// Returns the expected speed-up over one worker.
+  [[nodiscard]] double speed_up() const {
+    const auto count = static_cast<double>(parts);
+    return by_unit ? step_cost / (step_cost / count + least_part_cost / 2) : count;
+  }
+
   [[nodiscard]] Range chunk(int64_t index) const {
     return {index * chunk_steps, std::min((index + 1) * chunk_steps, steps)};
   }
@@ -87,6 +95,45 @@ struct Split {
   /// The least cost of a worker's part of a step: about twice what it costs to end a phase and
   /// fetch the other workers' h, on Ice Lake.
   static constexpr double least_part_cost = 5000;
+};
+
+/// Shares an inference run by pass, where a step is too short to be shared. Each pass is whole on
+/// one worker. The two directions of a layer run at once. The layers of a stack run as a wavefront,
+/// in which each takes a chunk that the one below has just finished.
+struct PassSplit {
+  /// Larger batches are shared well by sequence.
+  static constexpr int64_t most_batch = 8;
+  static constexpr int64_t most_layers = 8;
+
+  int64_t at_once = 1;  ///< The passes that run at once. It is 1 if the usual `Split` is faster.
+  int64_t chunk_steps = 1;
+
+  /// Returns the most passes that may run at once, each of which needs states of its own.
+  static int64_t most_at_once(const RecurrentGeometry& geometry) {
+    const RecurrentShape& shape = geometry.shape;
+    const int64_t count = shape.directions() == 2 ? 2 : shape.layers;
+    return count <= most_layers && !geometry.cell.segmented ? count : 1;
+  }
+
+  PassSplit(const RecurrentPlan& plan, const Schedule& schedule, const Split& usual) {
+    const int64_t count = most_at_once(plan.geometry);
+    const int64_t batch = schedule.batch();
+    if (count == 1 || usual.workers == 1 || batch > most_batch || usual.steps < 2 * count ||
+        usual.cost < 2 * least_shared_cost)
+      return;
+    // The passes share the memory for one chunk's sums.
+    chunk_steps = most_chunk_rows(usual.steps, batch, false) / (count * batch);
+    const int64_t turns = ceil_div(count, usual.workers);
+    double speed_up = static_cast<double>(count) / static_cast<double>(turns);
+    if (plan.geometry.shape.directions() == 1) {
+      // Short chunks fill the wavefront sooner, but make the input products less efficient.
+      chunk_steps = std::min(chunk_steps, std::max(usual.steps / (4 * count), ceil_div(12, batch)));
+      const int64_t chunks = ceil_div(usual.steps, chunk_steps);
+      speed_up *= static_cast<double>(chunks) / static_cast<double>(chunks + count - 1);
+    }
+    const int64_t bytes = plan.passes.front().forward.recurrent[0].bytes();
+    if (speed_up > usual.speed_up() && bytes <= caches().l2_bytes / 2) at_once = count;
+  }
 };
 
 }  // namespace sennit::detail

@@ -40,7 +40,9 @@ struct ShapeRange {
   std::string input;
   Shape smallest;
   Shape largest{};  ///< If it is empty, `smallest` is the only shape.
-  Shape step{};     ///< How far apart each axis's extents are. If it is empty, they are 1 apart.
+  /// How far apart each axis's extents are: at least 1, also along a fixed axis, and such that the
+  /// steps reach `largest`. If it is empty, they are 1 apart.
+  Shape step{};
 };
 
 /// The caller's own memory for one output of a session's run. It may be larger than the output.

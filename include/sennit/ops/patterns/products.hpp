@@ -7,6 +7,7 @@
 
 #include <sennit/ops/fusions/epilogues.hpp>
 #include <sennit/ops/gated_product.hpp>
+#include <sennit/ops/patterns/joined_layers.hpp>
 #include <sennit/ops/patterns/operands.hpp>
 
 namespace sennit::detail::patterns {
@@ -150,36 +151,7 @@ inline Id join_siblings(PatternSite& site) {
   if (first == nullptr) return no_id;
   const std::vector<Step> siblings = find_siblings(site, *first);
   if (siblings.size() < 3) return no_id;
-  MatrixProduct whole{first->transposed, first->format};
-  whole.activation = first->activation;
-  std::vector<Id> weights;
-  Flops flops{0, site.step.flops.count};
-  std::size_t columns = 0;
-  for (const Step& sibling : siblings) {
-    const auto count = to_size(site.extent(sibling.outputs[0], 1).pinned());
-    const auto append = [&](std::vector<float>& all, const std::vector<float>& own, float neutral) {
-      if (all.empty() && own.empty()) return;
-      all.resize(columns, neutral);
-      all.insert(all.end(), own.begin(), own.end());
-      all.resize(columns + count, neutral);
-    };
-    append(whole.scale, sibling.as<Layer>()->scale, 1);
-    append(whole.bias, sibling.as<Layer>()->bias, 0);
-    weights.push_back(sibling.inputs[1]);
-    flops.add(sibling.flops);
-    columns += count;
-  }
-  const Id x = site.step.inputs[0];
-  const Id y = site.emit(whole, {x, site.concat(weights, whole.transposed ? 0 : 1)},
-                         {DataType::float32, {site.extent(x, 0), columns}}, {flops});
-  const Extent own_columns = site.extent(site.out(), 1);
-  Extent start = own_columns;
-  for (std::size_t i = 1; i < siblings.size(); ++i) {
-    const Extent count = site.extent(siblings[i].outputs[0], 1);
-    site.replacements.emplace_back(siblings[i].outputs[0], site.slice(y, 1, start, count));
-    start += count;
-  }
-  return site.slice(y, 1, 0, own_columns);
+  return join_layers(site, *first, siblings, first->transposed ? 0 : 1);
 }
 
 inline constexpr Pattern epilogue_before_views{"epilogue before views",
