@@ -2,6 +2,7 @@
 
 #ifdef __x86_64__
 
+#include <sennit/core/aligned.hpp>
 #include <sennit/gemm/micro_kernel.hpp>
 #include <sennit/simd/amx.hpp>
 
