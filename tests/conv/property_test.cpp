@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -112,14 +114,18 @@ TEST_CASE("convolution reads and writes slices, and nothing around them", "[kern
 TEST_CASE("narrow groups match the reference, also where they end inside a vector", "[kernels]") {
   Random random{4};
   Context context;
-  for (const std::int64_t width : {1, 2, 4, 8, 16}) {
+  // Each group's channels and filters.
+  const std::vector<std::array<std::int64_t, 2>> widths{{1, 1},   {2, 2},   {4, 4},  {8, 8},
+                                                        {16, 16}, {3, 3},   {12, 5}, {3, 32},
+                                                        {1, 2},   {24, 24}, {64, 3}};
+  for (const auto& [channels, filters] : widths) {
     for (const std::int64_t groups : {3, 16}) {
-      for (const std::int64_t taps : {1, 3}) {
+      for (const std::int64_t taps : {1, 2, 3}) {
         for (const std::int64_t stride : {1, 2}) {
-          const Conv2dShape shape{.height = 5,
-                                  .width = random.pick({7, 16, 31}),
-                                  .channels = width * groups,
-                                  .filters = width * groups,
+          const Conv2dShape shape{.height = 3,
+                                  .width = random.pick({7, 14, 16, 31}),
+                                  .channels = channels * groups,
+                                  .filters = filters * groups,
                                   .kernel = {taps, taps},
                                   .stride = {stride, stride},
                                   .padding = {1, random.between(0, 1), 0, random.between(0, 1)},
@@ -133,6 +139,33 @@ TEST_CASE("narrow groups match the reference, also where they end inside a vecto
           }
         }
       }
+    }
+  }
+}
+
+TEST_CASE("a NaN in one narrow group reaches no other", "[kernels]") {
+  Random random{5};
+  Context context;
+  for (const std::int64_t width : {3, 4, 12, 16}) {
+    const Conv2dShape shape{.height = 4,
+                            .width = 14,
+                            .channels = 8 * width,
+                            .filters = 8 * width,
+                            .kernel = {3, 3},
+                            .padding = {1, 1, 1, 1},
+                            .groups = 8};
+    ConvProblem problem = random_conv(shape, random);
+    const auto group_of = [&](std::size_t i) { return static_cast<std::int64_t>(i) / width % 8; };
+    for (std::size_t i = 0; i < problem.input.size(); ++i) {
+      if (group_of(i) == 1) problem.input[i] = not_a_number;
+    }
+    for (const Isa isa : tested_isas()) {
+      const auto conv = problem.plan({.algorithm = ConvAlgorithm::depthwise, .isa = isa});
+      const std::vector<float> output = problem.run(conv, context);
+      std::size_t wrong = 0;
+      for (std::size_t i = 0; i < output.size(); ++i)
+        wrong += std::isnan(output[i]) != (group_of(i) == 1) ? 1U : 0U;
+      CHECK(wrong == 0);
     }
   }
 }

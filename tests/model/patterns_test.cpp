@@ -303,6 +303,18 @@ TEST_CASE("transposes with reshapes between them are one copy", "[model]") {
         }) == "copy 1");
 }
 
+TEST_CASE("a channel shuffle between convolutions takes one copy", "[model]") {
+  const int64_t groups = GENERATE(2, 3, 4);
+  const int64_t width = 19;
+  // The other two copies bring the input to NHWC, and the output back.
+  CHECK(kernels_of([&](Spelling& s) {
+          Value x = s("Conv", {s.input({2, 8, 15, 16}), s.weights({groups * width, 8, 1, 1})});
+          x = s.permute(s.reshape(x, {2, groups, width, 15, 16}), {0, 2, 1, 3, 4});
+          x = s.reshape(x, {2, groups * width, 15, 16});
+          return s("Conv", {x, s.weights({5, groups * width, 1, 1})});
+        }) == "conv 2, copy 3");
+}
+
 TEST_CASE("random reshapes and transposes move each value to its place", "[model]") {
   const auto shuffled = [](Random& random, Shape values) {
     for (std::size_t i = 1; i < values.size(); ++i)

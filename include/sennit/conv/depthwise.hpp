@@ -77,7 +77,7 @@ class DepthwisePlan final : public ConvPlan {
     constexpr int64_t million = 1 << 20;
     const int64_t output_floats =
         geometry().batch * geometry().y.outputs * geometry().x.outputs * geometry().filters();
-    return input_floats() > 3 * million || input_floats() + output_floats > 5 * million;
+    return input_floats() + output_floats > 5 * million / 2;
   }
 
   [[nodiscard]] int64_t filter_tiles() const {
@@ -128,9 +128,13 @@ class DepthwisePlan final : public ConvPlan {
          .x = scheme_.x.locate(x, geometry().x.outputs, 0, input_strides[2],
                                offsets + scheme_.y.most_positions()),
          .group_channels = geometry().group_channels,
+         .groups_fill_vectors = groups_fill_vectors(geometry(), kernels().lanes),
          .vectors = &layout_.vectors()[to_size(first)],
          .vector_count = std::min(scheme_.tile_vectors, std::ssize(layout_.vectors()) - first),
          .weights = as_floats(packed.weights.data()) + first * layout_.vector_floats(),
+         .upcoming_floats = std::min(scheme_.tile_vectors,
+                                     std::ssize(layout_.vectors()) - first - scheme_.tile_vectors) *
+                            layout_.vector_floats(),
          .bias = packed.bias.data() + first * kernels().lanes,
          .output = grid(operands.output),
          .residual = operands.residual ? grid(*operands.residual) : PixelGrid<const float>{},

@@ -13,6 +13,11 @@
 
 namespace sennit::detail {
 
+/// True if each vector of filters reads exactly the channels of one vector of the input.
+inline bool groups_fill_vectors(const ConvGeometry& geometry, int64_t lanes) {
+  return geometry.group_channels == geometry.group_filters && lanes % geometry.group_channels == 0;
+}
+
 /// The cost rule that picks a scheme. Its constants were measured on Zen 3 and Ice Lake.
 class DepthwisePlanner {
  public:
@@ -34,18 +39,18 @@ class DepthwisePlanner {
       consider(direct(kernels_.depthwise_3x3, 2, block_3x3_columns, 17 * crowding()));
     }
     const int64_t step = LatticeTiling{geometry_.x, 1}.tap_step();
-    if (kernels_.depthwise_by_row != nullptr && has_row_kernel(geometry_.x.taps, step, lanes_) &&
-        (kernels_.gemm.masks_are_free || geometry_.filters() % lanes_ == 0)) {
-      const int64_t pitch = std::min(step, geometry_.x.taps);
+    if (kernels_.depthwise_by_row == nullptr || !has_row_kernel(geometry_.x.taps, step, lanes_))
+      return best;
+    const int64_t pitch = std::min(step, geometry_.x.taps);
+    if (is_plain() && loads_whole_vectors() && !(may_go_by_pixel && has_crowded_rows(step))) {
       const double row_cost = 1.1 * real(geometry_.x.taps) + 1.2 * real(pitch) + 1.5;
-      if (is_plain() && !(may_go_by_pixel && has_crowded_rows(step))) {
-        consider(direct(kernels_.depthwise_by_row, 1, row_block_columns,
-                        live(geometry_.y) * row_cost + 5));
-      } else if (!is_plain() && geometry_.x.taps <= 3 && groups_fill_vectors()) {
-        const double rows = live(geometry_.y) * real(geometry_.group_channels);
-        consider(direct(kernels_.groups_by_row, 1, row_block_columns,
-                        rows * (real(geometry_.x.taps) + 0.4 * real(pitch)) +
-                            live(geometry_.y) * real(2 * pitch) + 8));
+      consider(direct(kernels_.depthwise_by_row, 1, row_block_columns,
+                      live(geometry_.y) * row_cost + 5));
+    } else if (!is_plain() && suits_groups_by_row()) {
+      for (std::size_t i = 0; i < group_block_columns.size(); ++i) {
+        if (kernels_.groups_by_row[i] == nullptr) continue;
+        const int columns = group_block_columns[i];
+        consider(by_groups(kernels_.groups_by_row[i], columns, group_cost(pitch, columns)));
       }
     }
     return best;
@@ -75,10 +80,32 @@ class DepthwisePlanner {
     return geometry_.x.taps <= 2 * tap_step && geometry_.channels() % 128 == 0;
   }
 
-  /// True if each vector of filters reads exactly the channels of one vector of the input.
-  [[nodiscard]] bool groups_fill_vectors() const {
-    return geometry_.group_channels == geometry_.group_filters &&
-           lanes_ % geometry_.group_channels == 0;
+  [[nodiscard]] bool loads_whole_vectors() const {
+    return kernels_.gemm.masks_are_free || geometry_.filters() % lanes_ == 0;
+  }
+
+  [[nodiscard]] bool suits_groups_by_row() const {
+    return (geometry_.x.taps == 1 || geometry_.x.taps == 3) &&
+           geometry_.group_channels <= most_row_group_channels &&
+           (loads_whole_vectors() || !groups_fill_vectors(geometry_, lanes_));
+  }
+
+  /// Returns the cost of one vector of one pixel in `groups_by_row` (Zen 5).
+  [[nodiscard]] double group_cost(int64_t pitch, int columns) const {
+    const bool broadcasts =
+        geometry_.group_filters % lanes_ == 0 || geometry_.group_channels >= lanes_;
+    const double taps = real(geometry_.x.taps);
+    const double positions = real(pitch) + (taps - real(pitch)) / columns;
+    const double channel_cost = broadcasts ? std::max(taps, 1.3 * positions) + 0.1 * positions
+                                : groups_fill_vectors(geometry_, lanes_)
+                                    ? taps + 0.4 * positions
+                                    : std::max(taps + 0.6 * positions, 2.2 * positions);
+    const double rows = live(geometry_.y);
+    const int64_t partial_vectors = std::min(vectors_ * lanes_ - geometry_.filters(), vectors_);
+    const double partial_store =
+        kernels_.gemm.masks_are_free ? 0 : 12 * real(partial_vectors) / real(vectors_);
+    return 1.15 * rows * (real(geometry_.group_channels) * channel_cost + real(2 * pitch)) + 8 +
+           partial_store;
   }
 
   [[nodiscard]] double taps() const { return real(geometry_.y.taps * geometry_.x.taps); }
@@ -110,6 +137,22 @@ class DepthwisePlanner {
     const DepthwiseAxis y{geometry_.y, block_rows,
                           at_least_one(tile_cost / pixel_cost / real(x.tile_outputs()))};
     return {kernel, y, x, vectors_, pixel_cost * real(y.computed_outputs() * x.computed_outputs())};
+  }
+
+  /// Returns `direct`'s scheme for a kernel that takes groups. Those have more weights, so a tile
+  /// has only as many filters as stay in L1, and rows enough to use them a few times.
+  [[gnu::cold, gnu::noinline]] [[nodiscard]] DepthwiseScheme by_groups(DepthwiseKernel kernel,
+                                                                       int64_t block_columns,
+                                                                       double vector_cost) const {
+    DepthwiseScheme scheme = direct(kernel, 1, block_columns, vector_cost);
+    const double vector_bytes = taps() * real(geometry_.group_channels * lanes_) * sizeof(float);
+    const int64_t fitting =
+        round_up(at_least_one(real(caches().l1_bytes) / 2 / vector_bytes), 16 / lanes_);
+    if (2 * fitting > vectors_) return scheme;
+    const double row_cost = vector_cost * real(fitting * scheme.x.tile_outputs());
+    scheme.y = {geometry_.y, 1, at_least_one(4 * tile_cost / row_cost)};
+    scheme.tile_vectors = fitting;
+    return scheme;
   }
 
   /// Returns a cost factor for conflict misses. Each cache line maps to one set of L1, so pixels

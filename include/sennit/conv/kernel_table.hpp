@@ -165,11 +165,13 @@ struct DepthwiseTile {
   TileAxis y;
   TileAxis x;
   int64_t group_channels;
+  bool groups_fill_vectors;  ///< Each vector of filters reads exactly one vector of the input.
 
   const FilterVector* vectors;
   int64_t vector_count;
-  const float* weights;  ///< The weights, as `DepthwiseLayout` packs them.
-  const float* bias;     ///< [vector][lane]
+  const float* weights;     ///< The weights, as `DepthwiseLayout` packs them.
+  int64_t upcoming_floats;  ///< If positive, the weights of the next tile, which follow these.
+  const float* bias;        ///< [vector][lane]
 
   PixelGrid<float> output;
   PixelGrid<const float> residual;  ///< May be null.
@@ -187,12 +189,17 @@ using DepthwiseKernel = void (*)(const DepthwiseTile& tile);
 inline constexpr int block_3x3_columns = 4;
 inline constexpr int row_block_columns = 8;
 inline constexpr int staged_block_columns = 8;
+/// Groups have enough arithmetic that a block's overhang shows, so they have a choice of two
+/// widths.
+inline constexpr std::array group_block_columns{8, 7};
+
+inline constexpr int64_t most_row_group_channels = 64;
 
 /// Whether `depthwise_by_row` is compiled for windows that are `taps` wide and `tap_step` taps
 /// apart. `groups_by_row` takes only those that are 1 or 3 wide.
 constexpr bool has_row_kernel(int64_t taps, int64_t tap_step, int64_t lanes) {
   if (taps == 1) return true;
-  return taps == 7 ? tap_step == 1 && lanes == 16 : (taps == 3 || taps == 5) && tap_step <= 2;
+  return taps == 7 ? tap_step == 1 && lanes == 16 : (taps <= 3 || taps == 5) && tap_step <= 2;
 }
 
 /// One target's convolution kernels.
@@ -201,7 +208,8 @@ struct ConvKernels {
   WinogradKernels winograd;
   DepthwiseKernel depthwise_3x3 = nullptr;     ///< May be null.
   DepthwiseKernel depthwise_by_row = nullptr;  ///< May be null.
-  DepthwiseKernel groups_by_row = nullptr;     ///< Null if the one above is.
+  /// One for each of `group_block_columns`. They may be null.
+  std::array<DepthwiseKernel, 2> groups_by_row{};
   DepthwiseKernel depthwise_by_pixel = nullptr;
   DepthwiseKernel depthwise_staged = nullptr;
   /// The same target's kernels on vectors of half the width, or null. They are never slower for a

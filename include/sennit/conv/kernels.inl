@@ -7,6 +7,7 @@
 #include <sennit/conv/depthwise_by_pixel.inl>
 #include <sennit/conv/depthwise_by_row.inl>
 #include <sennit/conv/depthwise_staged.inl>
+#include <sennit/conv/groups_by_row.inl>
 #include <sennit/conv/winograd_transforms.inl>
 #include <sennit/conv/winograd_weights.inl>
 
@@ -19,9 +20,10 @@ constexpr WinogradTransforms transforms_of() {
   return {};
 }
 
-template <bool Compiled, bool Grouped>
+template <class Layer, int Columns>
 constexpr DepthwiseKernel row_kernel() {
-  if constexpr (Compiled) return &depthwise_by_row<Grouped>;
+  if constexpr (has_every_kernel && (Columns == 8 || registers == 32))
+    return &convolve_by_row<Layer, Columns>;
   return nullptr;
 }
 
@@ -34,7 +36,8 @@ inline constexpr ConvKernels conv_table{
      &least_energy,
      &cell_energies},
     has_every_kernel ? &depthwise_3x3 : nullptr,
-    row_kernel<has_every_kernel, false>(),
-    row_kernel<has_every_kernel, true>(),
+    row_kernel<DepthwiseRows, row_block_columns>(),
+    {row_kernel<GroupRows, group_block_columns[0]>(),
+     row_kernel<GroupRows, group_block_columns[1]>()},
     &depthwise_by_pixel,
     &depthwise_staged};

@@ -155,7 +155,7 @@ constexpr Fusion fusion_of() {
   if (Kind == Panels::uniform) return {true, false, false};
   const bool usual =
       Height >= tallest_tile(Vectors, panel_vectors) - (Vectors == panel_vectors ? 1 : 0);
-  return {usual, usual, masks_are_free};
+  return {usual, usual, masks_are_free || (has_every_kernel && usual && Vectors == 1)};
 }
 
 /// Runs the epilogue of the tile at `rows` and `column`, `in_registers` or else from a spilled

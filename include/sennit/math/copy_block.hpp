@@ -13,8 +13,8 @@
 
 namespace sennit::detail {
 
-/// Interleaves three planes into pixels, as for an image's colours.
-template <class T>
+/// Interleaves two or three planes into pixels, as for a channel shuffle or an image's colours.
+template <int Planes, class T>
 void interleave_planes(T* to, const T* from, int64_t plane_step, int64_t pixels) {
   int64_t pixel = 0;
 #if __has_builtin(__builtin_shufflevector)
@@ -22,25 +22,31 @@ void interleave_planes(T* to, const T* from, int64_t plane_step, int64_t pixels)
     // Each step takes two lanes from each of two vectors, which is one instruction even in SSE.
     using Four = float __attribute__((vector_size(16)));
     for (; pixel + 4 <= pixels; pixel += 4) {
-      Four planes[3];
+      Four planes[std::size_t{Planes}];
       SENNIT_UNROLL
-      for (int i = 0; i < 3; ++i) std::memcpy(planes + i, from + i * plane_step + pixel, 16);
-      const auto [r, g, b] = planes;
-      const Four rg = __builtin_shufflevector(r, g, 0, 2, 4, 6);
-      const Four gb = __builtin_shufflevector(g, b, 1, 3, 5, 7);
-      const Four br = __builtin_shufflevector(b, r, 0, 2, 5, 7);
-      const Four mixed[]{__builtin_shufflevector(rg, br, 0, 2, 4, 6),
-                         __builtin_shufflevector(gb, rg, 0, 2, 5, 7),
-                         __builtin_shufflevector(br, gb, 1, 3, 5, 7)};
+      for (int i = 0; i < Planes; ++i) std::memcpy(planes + i, from + i * plane_step + pixel, 16);
+      Four mixed[std::size_t{Planes}];
+      if constexpr (Planes == 2) {
+        mixed[0] = __builtin_shufflevector(planes[0], planes[1], 0, 4, 1, 5);
+        mixed[1] = __builtin_shufflevector(planes[0], planes[1], 2, 6, 3, 7);
+      } else {
+        const auto [r, g, b] = planes;
+        const Four rg = __builtin_shufflevector(r, g, 0, 2, 4, 6);
+        const Four gb = __builtin_shufflevector(g, b, 1, 3, 5, 7);
+        const Four br = __builtin_shufflevector(b, r, 0, 2, 5, 7);
+        mixed[0] = __builtin_shufflevector(rg, br, 0, 2, 4, 6);
+        mixed[1] = __builtin_shufflevector(gb, rg, 0, 2, 5, 7);
+        mixed[2] = __builtin_shufflevector(br, gb, 1, 3, 5, 7);
+      }
       SENNIT_UNROLL
-      for (int i = 0; i < 3; ++i) std::memcpy(to + pixel * 3 + i * 4, mixed + i, 16);
+      for (int i = 0; i < Planes; ++i) std::memcpy(to + pixel * Planes + i * 4, mixed + i, 16);
     }
   }
 #endif
   for (; pixel < pixels; ++pixel) {
     SENNIT_UNROLL
-    for (int i = 0; i < 3; ++i)
-      std::memcpy(to + pixel * 3 + i, from + i * plane_step + pixel, sizeof(T));
+    for (int i = 0; i < Planes; ++i)
+      std::memcpy(to + pixel * Planes + i, from + i * plane_step + pixel, sizeof(T));
   }
 }
 
@@ -56,11 +62,14 @@ void copy_block(const Block<2>& block, T* to, const T* from) {
     std::memcpy(to + row * row_steps[0] + column * column_steps[0],
                 from + row * row_steps[1] + column * column_steps[1], sizeof(T));
   };
+  const bool interleaves = column_steps[0] == 1 && row_steps[0] == columns && row_steps[1] == 1;
   if (column_steps[0] == 1 && column_steps[1] == 1 && columns >= 8) {
     for (int64_t row = 0; row < rows; ++row)
       std::memcpy(to + row * row_steps[0], from + row * row_steps[1], to_size(columns) * sizeof(T));
-  } else if (columns == 3 && column_steps[0] == 1 && row_steps[0] == 3 && row_steps[1] == 1) {
-    interleave_planes(to, from, column_steps[1], rows);
+  } else if (interleaves && columns == 2) {
+    interleave_planes<2>(to, from, column_steps[1], rows);
+  } else if (interleaves && columns == 3) {
+    interleave_planes<3>(to, from, column_steps[1], rows);
   } else if (std::is_same_v<T, float> && column_steps[0] == 1 && row_steps[1] == 1 &&
              columns >= 4) {
     transpose(reinterpret_cast<const float*>(from), column_steps[1], columns, rows,

@@ -14,9 +14,20 @@ namespace sennit::detail {
 /// Copies values of `bytes` bytes each. The walk has the strides of `to`, and then those of `from`.
 inline void copy_values(Context& context, const Walk<2>& walk, int64_t bytes, std::byte* to,
                         std::byte* from) {
-  run_tiles(context, walk.blocks(), 2 * walk.size(), [&](int64_t tile) {
-    const Block<2> block = walk.block(tile);
-    copy_block_of(bytes, block, to + block.offsets[0] * bytes, from + block.offsets[1] * bytes);
+  if (walk.size() == 0) return;
+  // Finding a small block costs more than copying it, so a tile has several along the next axis.
+  const int64_t plane = walk.rows().size * walk.columns().size;
+  const bool batches = walk.axes().size() > 2 && walk.blocks() * plane == walk.size();
+  const Walk<2>::Axis outer = batches ? walk.axes().end()[-3] : Walk<2>::Axis{};
+  const int64_t batch = std::max<int64_t>(8192 / plane, 1);
+  const int64_t parts = ceil_div(outer.size, batch);
+  run_tiles(context, walk.blocks() / outer.size * parts, 2 * walk.size(), [&](int64_t tile) {
+    const int64_t first = tile % parts * batch;
+    const Block<2> block = walk.block(tile / parts * outer.size + first);
+    for (int64_t i = 0; i < std::min(batch, outer.size - first); ++i) {
+      copy_block_of(bytes, block, to + (block.offsets[0] + i * outer.steps[0]) * bytes,
+                    from + (block.offsets[1] + i * outer.steps[1]) * bytes);
+    }
   });
 }
 

@@ -233,12 +233,20 @@ class LayoutPass final : LayoutSite {
 
   /// Returns the order for the copy that a reshape needs. A long contiguous axis that the reshape
   /// leaves whole, such as an image's channels, stays contiguous, which spares two transpositions.
+  /// So does one that it merges with a short axis, as a channel shuffle does.
   [[nodiscard]] Dims order_for_reshape(const Step& step) const {
     const std::size_t axis = to_size(order(0).back());
-    const Dims kept = order_ending_in(axis, shape(0).size());
-    const bool keeps =
-        shape(0)[axis].current() >= 16 && place_view(step, {0, dense_strides(shape(0), kept)});
-    return keeps ? kept : row_major(in(0));
+    if (shape(0)[axis].current() < 16) return row_major(in(0));
+    const auto suits = [&](const Dims& axes) {
+      return place_view(step, {0, dense_strides(shape(0), axes)}).has_value();
+    };
+    Dims kept = order_ending_in(axis, shape(0).size());
+    if (suits(kept)) return kept;
+    if (axis + 1 < kept.size() && shape(0)[axis + 1].current() < 16) {
+      for (std::size_t i = axis + 1; i < kept.size(); ++i) std::swap(kept[i - 1], kept[i]);
+      if (suits(kept)) return kept;
+    }
+    return row_major(in(0));
   }
 
   void add_view(Step& step) {
