@@ -72,7 +72,8 @@ class DepthwisePlan final : public ConvPlan {
     return geometry().batch * geometry().y.inputs * geometry().x.inputs * geometry().channels();
   }
 
-  /// True if the tensors no longer fit one core's share of most L3 caches.
+  /// True if the tensors take over 10 MiB, beyond which a core finds much of them outside a shared
+  /// L3 (Zen 5).
   [[nodiscard]] bool is_far() const {
     constexpr int64_t million = 1 << 20;
     const int64_t output_floats =

@@ -1,6 +1,5 @@
 // Kernel text: depthwise convolution of a row of pixels at a time, reading the input where it lies.
 // groups_by_row.inl adds narrow groups.
-// Unless masks are free, the layer's vectors must all be whole.
 
 /// The input of one block of outputs, for the first vector.
 struct RowWindow {
@@ -66,10 +65,11 @@ SENNIT_INLINE RowWindow row_window(const DepthwiseTile& tile, int64_t y, Range r
 /// Fetches one vector's new input and its output for a later block. A block reads and writes a line
 /// of each pixel in turn, which the hardware's prefetcher does not follow through memory. Within
 /// L3 this only costs time (Zen 5).
+template <int Columns>
 SENNIT_INLINE void prefetch_next_block(const DepthwiseTile& tile, const RowWindow& window,
                                        const BlockOutput& block, const FilterVector& vector) {
   if (vector.first_filter % 16 >= lanes) return;  // the vector before it has the same cache line
-  const int64_t positions = row_block_columns * tile.x.pitch;
+  const int64_t positions = Columns * tile.x.pitch;
   const int64_t blocks_ahead = tile.vector_count * lanes > 64 ? 1 : 3;
   const int64_t first =
       window.first_offset + vector.first_channel +
@@ -80,9 +80,9 @@ SENNIT_INLINE void prefetch_next_block(const DepthwiseTile& tile, const RowWindo
       prefetch(window.input, first + i * window.row_step + j * window.column_step);
   }
   SENNIT_UNROLL
-  for (int j = 0; j < row_block_columns; ++j) {
-    prefetch(block.pixels.first, vector.first_filter + (blocks_ahead * row_block_columns + j) *
-                                                           block.pixels.column_step);
+  for (int j = 0; j < Columns; ++j) {
+    prefetch(block.pixels.first,
+             vector.first_filter + (blocks_ahead * Columns + j) * block.pixels.column_step);
   }
 }
 
@@ -90,6 +90,7 @@ SENNIT_INLINE void prefetch_next_block(const DepthwiseTile& tile, const RowWindo
 template <class Layer, int Columns>
 void convolve_by_row(const DepthwiseTile& tile) {
   const int64_t vector_floats = tile.group_channels * tile.y.taps * tile.x.taps * lanes;
+  // Each block fetches its share of the next tile's weights, in cache lines of 16 floats.
   const int64_t blocks = tile.y.outputs * ceil_div(tile.x.outputs, Columns);
   const int64_t lines_per_block =
       tile.upcoming_floats > 0 ? ceil_div(tile.upcoming_floats, 16 * blocks) : 0;
@@ -104,7 +105,7 @@ void convolve_by_row(const DepthwiseTile& tile) {
       const float* weights = tile.weights + rows.begin * tile.x.taps * lanes;
       for (int64_t index = 0; index < tile.vector_count; ++index, weights += vector_floats) {
         const FilterVector& vector = tile.vectors[index];
-        if (tile.far_from_core) prefetch_next_block(tile, window, block, vector);
+        if (tile.far_from_core) prefetch_next_block<Columns>(tile, window, block, vector);
         Vec sums[1][Columns];
         SENNIT_UNROLL
         for (Vec& sum : sums[0]) sum = load(tile.bias + index * lanes);
@@ -116,6 +117,7 @@ void convolve_by_row(const DepthwiseTile& tile) {
 }
 
 /// A layer with one channel and one filter in each group, and a kernel that `has_row_kernel`.
+/// Unless masks are free, its vectors must all be whole.
 struct DepthwiseRows {
   SENNIT_INLINE static void add(Vec (&sums)[row_block_columns], const DepthwiseTile& tile,
                                 const RowWindow& window, const FilterVector& vector,

@@ -42,7 +42,7 @@ class DepthwisePlanner {
     if (kernels_.depthwise_by_row == nullptr || !has_row_kernel(geometry_.x.taps, step, lanes_))
       return best;
     const int64_t pitch = std::min(step, geometry_.x.taps);
-    if (is_plain() && loads_whole_vectors() && !(may_go_by_pixel && has_crowded_rows(step))) {
+    if (is_plain() && loads_safely() && !(may_go_by_pixel && has_crowded_rows(step))) {
       const double row_cost = 1.1 * real(geometry_.x.taps) + 1.2 * real(pitch) + 1.5;
       consider(direct(kernels_.depthwise_by_row, 1, row_block_columns,
                       live(geometry_.y) * row_cost + 5));
@@ -80,32 +80,40 @@ class DepthwisePlanner {
     return geometry_.x.taps <= 2 * tap_step && geometry_.channels() % 128 == 0;
   }
 
-  [[nodiscard]] bool loads_whole_vectors() const {
+  /// True if the kernels that load whole vectors unless masks are free stay within each pixel.
+  [[nodiscard]] bool loads_safely() const {
     return kernels_.gemm.masks_are_free || geometry_.filters() % lanes_ == 0;
   }
 
+  /// Of the ways in which `groups_by_row` reads, only that for groups that fill vectors is
+  /// unmasked.
   [[nodiscard]] bool suits_groups_by_row() const {
     return (geometry_.x.taps == 1 || geometry_.x.taps == 3) &&
            geometry_.group_channels <= most_row_group_channels &&
-           (loads_whole_vectors() || !groups_fill_vectors(geometry_, lanes_));
+           (loads_safely() || !groups_fill_vectors(geometry_, lanes_));
   }
 
-  /// Returns the cost of one vector of one pixel in `groups_by_row` (Zen 5).
-  [[nodiscard]] double group_cost(int64_t pitch, int columns) const {
-    const bool broadcasts =
-        geometry_.group_filters % lanes_ == 0 || geometry_.group_channels >= lanes_;
+  /// Returns the cost of one channel of one kernel row in `groups_by_row`, for a pixel that brings
+  /// so many new `positions`. Its multiply-adds compete with its loads and permutations (Zen 5).
+  [[nodiscard]] double group_channel_cost(double positions) const {
     const double taps = real(geometry_.x.taps);
-    const double positions = real(pitch) + (taps - real(pitch)) / columns;
-    const double channel_cost = broadcasts ? std::max(taps, 1.3 * positions) + 0.1 * positions
-                                : groups_fill_vectors(geometry_, lanes_)
-                                    ? taps + 0.4 * positions
-                                    : std::max(taps + 0.6 * positions, 2.2 * positions);
-    const double rows = live(geometry_.y);
+    const bool has_one_group_a_vector =
+        geometry_.group_filters % lanes_ == 0 || geometry_.group_channels >= lanes_;
+    if (has_one_group_a_vector) return std::max(taps, 1.3 * positions) + 0.1 * positions;
+    if (groups_fill_vectors(geometry_, lanes_)) return taps + 0.4 * positions;
+    return std::max(taps + 0.6 * positions, 2.2 * positions);
+  }
+
+  /// Returns the cost of one vector of one pixel in `groups_by_row`.
+  [[nodiscard]] double group_cost(int64_t pitch, int columns) const {
+    const double positions = real(pitch) + real(geometry_.x.taps - pitch) / columns;
+    const double row =
+        real(geometry_.group_channels) * group_channel_cost(positions) + real(2 * pitch);
+    // Each partial vector has at least one of the spare lanes, which bounds their number.
     const int64_t partial_vectors = std::min(vectors_ * lanes_ - geometry_.filters(), vectors_);
     const double partial_store =
         kernels_.gemm.masks_are_free ? 0 : 12 * real(partial_vectors) / real(vectors_);
-    return 1.15 * rows * (real(geometry_.group_channels) * channel_cost + real(2 * pitch)) + 8 +
-           partial_store;
+    return 1.15 * live(geometry_.y) * row + 8 + partial_store;
   }
 
   [[nodiscard]] double taps() const { return real(geometry_.y.taps * geometry_.x.taps); }

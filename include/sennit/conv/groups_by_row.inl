@@ -86,6 +86,7 @@ struct GroupRows {
     if (vector.channel_span == 1) {
       add_loaded_rows<Taps, Pitch, true>(sums, second_sums, tile, window, vector, weights);
     } else if (tile.groups_fill_vectors) {
+      // A strided row's values fill the registers that the second sums would need.
       add_permuted_rows<Taps, Pitch>(sums, Pitch == 1 ? second_sums : sums, tile, window, vector,
                                      weights);
     } else {

@@ -170,7 +170,7 @@ struct DepthwiseTile {
   const FilterVector* vectors;
   int64_t vector_count;
   const float* weights;     ///< The weights, as `DepthwiseLayout` packs them.
-  int64_t upcoming_floats;  ///< If positive, the weights of the next tile, which follow these.
+  int64_t upcoming_floats;  ///< How many weights of the next tile follow these, if positive.
   const float* bias;        ///< [vector][lane]
 
   PixelGrid<float> output;
@@ -191,7 +191,7 @@ inline constexpr int row_block_columns = 8;
 inline constexpr int staged_block_columns = 8;
 /// Groups have enough arithmetic that a block's overhang shows, so they have a choice of two
 /// widths.
-inline constexpr std::array group_block_columns{8, 7};
+inline constexpr std::array group_block_columns{row_block_columns, row_block_columns - 1};
 
 inline constexpr int64_t most_row_group_channels = 64;
 

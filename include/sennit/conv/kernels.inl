@@ -20,9 +20,11 @@ constexpr WinogradTransforms transforms_of() {
   return {};
 }
 
+/// A narrower block has too few sums to keep the core busy, unless there are registers for two
+/// sets.
 template <class Layer, int Columns>
 constexpr DepthwiseKernel row_kernel() {
-  if constexpr (has_every_kernel && (Columns == 8 || registers == 32))
+  if constexpr (has_every_kernel && (Columns == row_block_columns || registers == 32))
     return &convolve_by_row<Layer, Columns>;
   return nullptr;
 }

@@ -37,11 +37,11 @@ inline double region_cost(const GemmKernels& kernels, const ConvGeometry& geomet
   const int64_t depth = region.taps() * geometry.group_channels;
   // Rows are rounded run by run, and the runs' stores overlap (Zen 4).
   const double rounding = kernels.per_word > 1 && runs > 1 ? 16 * real(rows * (runs - 1)) : 0;
-  // A group writes a short part of each pixel, which the hardware's prefetcher does not follow (Zen
-  // 5).
-  const double far = share_beyond_l2(real(rows) * real(geometry.filters()) / 4);
+  // A group writes a short part of each pixel, which the hardware's prefetcher does not follow.
+  // That shows in a 1x1 layer, once its output is several times the size of L2 (Zen 5).
+  const double missing = share_beyond_l2(real(rows) * real(geometry.filters()) / 4);
   const double writing = geometry.groups > 1 && region.taps() == 1
-                             ? real(rows * geometry.group_filters) * (0.1 + 0.7 * far)
+                             ? real(rows * geometry.group_filters) * (0.1 + 0.7 * missing)
                              : 0;
   return product_cost(kernels, rows, depth + runs, geometry.group_filters) + writing +
          product_call_cost * real(1 + depth / max_block_words) + rounding;

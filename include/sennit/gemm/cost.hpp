@@ -57,8 +57,9 @@ inline double matrix_unit_cost(const GemmKernels& kernels, int64_t rows, int64_t
   const int64_t vectors = ceil_div(columns, kernels.lanes);
   const int64_t odd = odd_panel_vectors(vectors, panel_vectors);
   const int64_t whole_panels = (vectors - odd) / panel_vectors;
-  const bool spills = !kernels.masks_are_free && columns % kernels.lanes != 0;
-  const double partial_stores = spills ? (vectors == 1 ? 6 : 24) * real(rows) : 0;
+  // A partial vector is stored in pieces: from registers if it is the only one, or else by a spill.
+  const bool has_pieces = !kernels.masks_are_free && columns % kernels.lanes != 0;
+  const double partial_stores = has_pieces ? (vectors == 1 ? 6 : 24) * real(rows) : 0;
   // Each strip rounds the rows for itself.
   const double rounding =
       kernels.per_word == 1 ? 0 : real(rows * ceil_div(columns, 64)) * (0.15 * real(depth) + 10);

@@ -17,8 +17,10 @@ inline void copy_values(Context& context, const Walk<2>& walk, int64_t bytes, st
   if (walk.size() == 0) return;
   // Finding a small block costs more than copying it, so a tile has several along the next axis.
   const int64_t plane = walk.rows().size * walk.columns().size;
-  const bool batches = walk.axes().size() > 2 && walk.blocks() * plane == walk.size();
-  const Walk<2>::Axis outer = batches ? walk.axes().end()[-3] : Walk<2>::Axis{};
+  const bool blocks_are_planes = walk.blocks() * plane == walk.size();
+  const Walk<2>::Axis outer = blocks_are_planes && walk.axes().size() > 2
+                                  ? walk.axes().end()[-3]
+                                  : Walk<2>::Axis{.size = 1};
   const int64_t batch = std::max<int64_t>(8192 / plane, 1);
   const int64_t parts = ceil_div(outer.size, batch);
   run_tiles(context, walk.blocks() / outer.size * parts, 2 * walk.size(), [&](int64_t tile) {

@@ -243,6 +243,7 @@ class LayoutPass final : LayoutSite {
     Dims kept = order_ending_in(axis, shape(0).size());
     if (suits(kept)) return kept;
     if (axis + 1 < kept.size() && shape(0)[axis + 1].current() < 16) {
+      // Moves the short axis to the end, so that the order ends in `axis, axis + 1`.
       for (std::size_t i = axis + 1; i < kept.size(); ++i) std::swap(kept[i - 1], kept[i]);
       if (suits(kept)) return kept;
     }
