@@ -333,7 +333,7 @@ int main(int argc, char** argv) {
        "Trains a CNN on threads, under mpirun or over TCP. train_cnn --predict uses its model.",
        "A folder with MNIST's four IDX files, gzipped or not",
        "",
-       {.data = "/usr/share/datasets/fashion-mnist",
+       {.data = fashion_mnist(),
         .optimiser = "sgd",
         .epochs = 3,
         .learning_rate = 0.05,

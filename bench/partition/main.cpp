@@ -22,7 +22,7 @@ namespace fs = std::filesystem;
 
 struct Settings {
   std::vector<std::string> suites{"profiled", "wormhole", "transfer", "growth"};
-  fs::path data = "../shared/data";
+  fs::path data = "data";
   std::string only;
   std::uint64_t seeds = 5;
   std::int64_t evaluations = PartitionOptions{}.evaluations;

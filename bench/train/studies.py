@@ -102,7 +102,7 @@ def translation(runner: Runner) -> None:
     runner.table("train_translation", [""], ["seconds", "validation_bleu", "bleu"], 1)
     line = "train_translation --seed 0"
     guesses = (runner.out(line) / "translations.txt").read_text().splitlines()
-    data = Path(os.environ.get("SENNIT_DATA", "../shared/data"))
+    data = Path(os.environ.get("SENNIT_DATA") or "data")
     references = (data / "translation/test2016.en").read_text().splitlines()
     theirs = sacrebleu.corpus_bleu(guesses, [references], tokenize="none", force=True).score
     print(f"\nsacreBLEU gives {theirs:.4f}.")

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <exception>
 #include <iostream>
+#include <system_error>
 
 #include <CLI/CLI.hpp>
 #include <nlohmann/json.hpp>
@@ -101,11 +102,29 @@ void print(const Report& report, bool as_json) {
   }
 }
 
+/// Throws, with the command that fetches it, if `path` is a public set's folder and is missing.
+void require_public_data(const std::string& path) {
+  if (std::filesystem::exists(path)) return;
+  for (const std::string folder : {"fashion-mnist", "speech", "translation", "video/50salads"}) {
+    if (path != shared_data(folder.c_str())) continue;
+    std::string message = "there is no " + path + ". Fetch it with `scripts/get-data ";
+    message += folder.substr(0, folder.find('/'));
+    throw std::runtime_error(message + "`, or name another folder with --data.");
+  }
+}
+
 }  // namespace
 
 std::string shared_data(const char* folder) {
   const char* root = std::getenv("SENNIT_DATA");  // NOLINT(concurrency-mt-unsafe)
-  return (std::filesystem::path{root != nullptr ? root : "../shared/data"} / folder).string();
+  const bool is_set = root != nullptr && *root != '\0';
+  return (std::filesystem::path{is_set ? root : "data"} / folder).string();
+}
+
+std::string fashion_mnist() {
+  const char* debian = "/usr/share/datasets/fashion-mnist";
+  std::error_code ignored;
+  return std::filesystem::is_directory(debian, ignored) ? debian : shared_data("fashion-mnist");
 }
 
 int run(int argc, char** argv, const Program& program) try {
@@ -135,11 +154,7 @@ int run(int argc, char** argv, const Program& program) try {
     program.predict(settings, report);
   } else {
     go_to_device(settings, argv);
-    if (settings.data == program.defaults.data && !std::filesystem::exists(settings.data)) {
-      throw std::runtime_error("there is no " + settings.data +
-                               ". The data is not part of Sennit: docs/training-examples.md says "
-                               "where it comes from, and --data names its folder.");
-    }
+    if (settings.data == program.defaults.data) require_public_data(settings.data);
     try {
       program.train(settings, report);
     } catch (const Stopped& stopped) {

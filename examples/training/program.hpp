@@ -82,8 +82,11 @@ struct WrongArguments : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// A folder of SENNIT_DATA.
+/// A folder of SENNIT_DATA, which is `data` in the current folder unless it is set.
 std::string shared_data(const char* folder);
+
+/// The folder of Debian's Fashion-MNIST if that is installed, and else the one in SENNIT_DATA.
+std::string fashion_mnist();
 
 /// A `main`: 1 after an error, 2 for a wrong command line, and 130 after Ctrl-C.
 int run(int argc, char** argv, const Program& program);

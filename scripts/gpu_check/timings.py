@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from . import ROOT, machine
+from . import machine
 from .checks import require_pass
 from .jobs import Job, Result, State, run_job
 from .report import table
@@ -61,7 +61,7 @@ def _videos(session: Session) -> tuple[str, list[str | Path]]:
     if session.programs.emulated:
         write_videos(folder, videos=10, frames=32, features=8, classes=2)
         return "tiny synthetic videos", ["--data", folder, "--hidden", "16", "--batch", "3"]
-    real = Path(os.environ.get("SENNIT_DATA", ROOT.parent / "shared/data")) / "video/50salads"
+    real = Path(os.environ.get("SENNIT_DATA") or "data") / "video/50salads"
     if real.is_dir():
         return "50 Salads", ["--data", real]
     write_videos(folder, videos=40, frames=500, features=128, classes=18)

@@ -4,7 +4,7 @@
 set -euo pipefail
 # shellcheck source=tests/examples/processes.sh
 source "$(dirname "$0")/processes.sh"
-need_data
+need_data video/50salads jobs
 examples=$(dirname "$1")
 export SENNIT_TOKEN=0123456789abcdef0123456789abcdef
 

@@ -16,14 +16,17 @@ expect() {
   fi
 }
 
-# Skips the test without the data, or fails it under SENNIT_REQUIRE_DATA=1.
+# need_data FOLDER...: skips the test without these folders of SENNIT_DATA or without Debian's
+# Fashion-MNIST, or fails it under SENNIT_REQUIRE_DATA=1.
 need_data() {
-  export SENNIT_DATA=${SENNIT_DATA:-$(dirname "$0")/../../../shared/data}
-  local fashion=/usr/share/datasets/fashion-mnist
-  [[ -d $SENNIT_DATA && -d $fashion ]] && return
-  echo "There is no $SENNIT_DATA, or no $fashion."
-  [[ -n ${SENNIT_REQUIRE_DATA:-} ]] && exit 1
-  exit 77
+  export SENNIT_DATA=${SENNIT_DATA:-$(dirname "$0")/../../data}
+  local folder
+  for folder in "${@/#/"$SENNIT_DATA"/}" /usr/share/datasets/fashion-mnist; do
+    [[ -d $folder ]] && continue
+    echo "There is no $folder."
+    [[ -n ${SENNIT_REQUIRE_DATA:-} ]] && exit 1
+    exit 77
+  done
 }
 
 # within KEY LEAST MOST [FILE]: the number of that name in the last JSON output.

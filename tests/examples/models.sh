@@ -33,8 +33,8 @@ expect 2 'need a run' "$net" --repeat 0 --profile
 program=$2
 expect 2 IMAGE "$net"
 expect 1 'one NCHW image' "$net" "$net"
-data=${SENNIT_DATA:-$(dirname "$0")/../../../shared/data}
-[[ -d $data/images || ${SENNIT_REQUIRE_DATA:-} == 1 ]] || exit 0
+data=${SENNIT_DATA:-$(dirname "$0")/../../data}
+[[ -d $data/images && -d $data/onnx/squeezenet || ${SENNIT_REQUIRE_DATA:-} == 1 ]] || exit 0
 model=$data/onnx/squeezenet/model.onnx
 expect 1 'JPEG or PNG' "$model" "$net"
 expect 0 '[{"class":285,"name":"Egyptian cat"' "$model" "$data/images/chelsea.png" --json \

@@ -7,7 +7,7 @@ set -euo pipefail
 source "$(dirname "$0")/loopback.sh"
 # shellcheck source=tests/examples/processes.sh
 source "$(dirname "$0")/processes.sh"
-need_data
+need_data video/50salads
 examples=$(dirname "$1")
 program=mpirun
 mpi=(--allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl 'self,vader')

@@ -26,7 +26,7 @@ expect 0 period "$net" "${files[@]}" --batch 3 --resume --load-policy "$work/kep
 [[ $(find "$work/kept" -type f | wc -l) == 6 ]]
 expect 2 'different files' "$net" --out "$work/same" --report "$work/same"
 
-need_data
+need_data partition caffe/nets relay onnx/squeezenet
 graphs=$SENNIT_DATA/partition
 nets=$SENNIT_DATA/caffe/nets
 

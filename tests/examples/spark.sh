@@ -6,7 +6,7 @@ set -euo pipefail
 source "$(dirname "$0")/loopback.sh"
 # shellcheck source=tests/examples/processes.sh
 source "$(dirname "$0")/processes.sh"
-need_data
+need_data video/50salads
 launchers=$(dirname "$0")/../../examples/spark
 examples=$(realpath "$(dirname "$1")")
 export SPARK_LOCAL_IP=127.0.0.1

@@ -19,8 +19,7 @@ from expect import expect
 from tiny_onnx import INT64, constant, node, port, write_model
 
 PROGRAM = Path(sys.argv[1]).resolve()
-SHARED = Path(__file__).parents[3] / "shared/data"
-DATA = Path(os.environ.get("SENNIT_DATA", SHARED)).resolve()
+DATA = Path(os.environ.get("SENNIT_DATA") or Path(__file__).parents[2] / "data").resolve()
 WINDOW, SHIFT, BINS = 512, 128, 257
 SLOPES = [math.cos(k) for k in range(BINS)]
 TAPER = [math.sin(math.pi * i / WINDOW) ** 2 / 2 for i in range(WINDOW)]

@@ -2,7 +2,7 @@
 # conv_layer gives the expected output of five trained layers, by every algorithm and target.
 # Usage: trained_layers.sh CONV_LAYER
 set -euo pipefail
-layers=${SENNIT_DATA:-$(dirname "$0")/../../../shared/data}/layers
+layers=${SENNIT_DATA:-$(dirname "$0")/../../data}/layers
 if [[ ! -d $layers ]]; then
   echo "There is no $layers; set SENNIT_DATA."
   [[ ${SENNIT_REQUIRE_DATA:-} == 1 ]] && exit 1

@@ -5,7 +5,7 @@ set -euo pipefail
 # shellcheck source=tests/examples/expect.sh
 source "$(dirname "$0")/expect.sh"
 examples=$(dirname "$1")
-need_data
+need_data speech translation video/50salads
 
 # overfit NAME KEY LEAST ARGUMENT...: leaves its model in $work/NAME.
 overfit() {
@@ -95,7 +95,9 @@ expect 1 'it has 1 lines, but' --data "$work"
 
 overfit train_video accuracy 0.9 --items 2 --batch 1 --epochs 20 --hidden 32 --learning-rate 0.02
 expect 0 add_oil --out "$work/train_video" --predict "$SENNIT_DATA/video/50salads/train_features.npy"
-SENNIT_DATA=$work/none expect 1 '--data names its folder'
+for missing in speech translation video; do
+  program=$examples/train_$missing SENNIT_DATA=$work/none expect 1 "scripts/get-data $missing"
+done
 expect 1 'not written by train_video' --out "$work/train_cnn" --predict "$images"
 mkdir "$work/videos"
 ln -s "$(realpath "$SENNIT_DATA")"/video/50salads/*.{npy,tsv} "$work/videos"

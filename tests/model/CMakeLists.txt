@@ -24,7 +24,7 @@ foreach(program model_tests onnx_suite)
   target_compile_options(${program} PRIVATE -O0)
 endforeach()
 
-add_test(NAME trained_models COMMAND trained_models ${PROJECT_SOURCE_DIR}/../shared/data)
+add_test(NAME trained_models COMMAND trained_models ${PROJECT_SOURCE_DIR}/data)
 set_tests_properties(trained_models PROPERTIES SKIP_RETURN_CODE 77)
 
 # The emulator tells which operators have kernels for a GPU.

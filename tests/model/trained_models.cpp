@@ -116,7 +116,9 @@ int main(int argc, char** argv) try {
   const fs::path data = std::getenv("SENNIT_DATA") != nullptr ? std::getenv("SENNIT_DATA")
                         : argc > 1                            ? argv[1]
                                                               : "";
-  if (!fs::exists(data / "onnx")) return std::getenv("SENNIT_REQUIRE_DATA") != nullptr ? 1 : 77;
+  for (const char* folder : {"onnx", "caffe/nets", "relay"}) {
+    if (!fs::exists(data / folder)) return std::getenv("SENNIT_REQUIRE_DATA") != nullptr ? 1 : 77;
+  }
   // NOLINTEND(concurrency-mt-unsafe)
   Context context{ThreadPool{2}};
   int failures = 0;

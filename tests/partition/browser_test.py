@@ -13,7 +13,8 @@ from selenium import webdriver
 from selenium.webdriver.chrome.service import Service
 from selenium.webdriver.common.by import By
 
-DATA = Path(os.environ.get("SENNIT_DATA", "../shared/data")).resolve()
+DATA = Path(os.environ.get("SENNIT_DATA") or Path(__file__).parents[2] / "data").resolve()
+HAS_DATA = (DATA / "caffe/nets").is_dir() and (DATA / "partition").is_dir()
 
 
 class Page(ServerTest):
@@ -62,6 +63,7 @@ class Page(ServerTest):
             [line for line in log if "favicon" not in line and " 400 " not in line], []
         )
 
+    @unittest.skipUnless(HAS_DATA or os.environ.get("SENNIT_REQUIRE_DATA"), "it needs SENNIT_DATA")
     def test_the_whole_flow(self):
         (self.folder / "bad.onnx").write_text("no model")
         self.find("#upload").send_keys(str(self.folder / "bad.onnx"))
