@@ -18,7 +18,7 @@ endif()
 
 set(programs conv_layer stream_lstm)
 if(SENNIT_PRECOMPILE_MODELS)
-  list(APPEND programs run_model embed_text generate)
+  list(APPEND programs run_model embed_text generate forecast)
 endif()
 foreach(program ${programs})
   sennit_add_program(${program} SOURCES ${program}.cpp
@@ -34,11 +34,13 @@ endif()
 
 find_path(SENNIT_STB stb/stb_image.h)
 if(NOT SENNIT_STB)
-  message(STATUS "Sennit: skipping classify, for want of stb_image")
+  message(STATUS "Sennit: skipping classify and finetune, for want of stb_image")
 elseif(SENNIT_PRECOMPILE_MODELS)
-  sennit_add_program(classify SOURCES classify.cpp
-    LIBRARIES sennit::precompiled CLI11::CLI11 nlohmann_json::nlohmann_json)
-  target_include_directories(classify SYSTEM PRIVATE ${SENNIT_STB})
+  foreach(program classify finetune)
+    sennit_add_program(${program} SOURCES ${program}.cpp
+      LIBRARIES sennit::precompiled CLI11::CLI11 nlohmann_json::nlohmann_json)
+    target_include_directories(${program} SYSTEM PRIVATE ${SENNIT_STB})
+  endforeach()
 endif()
 
 find_package(PkgConfig QUIET)

@@ -1,7 +1,7 @@
 #include "training/fit.hpp"
 
 #include <algorithm>
-#include <cmath>
+#include <chrono>
 #include <stdexcept>
 
 #include "training/curve.hpp"
@@ -14,26 +14,17 @@ namespace {
 constexpr sennit::FileFormat weights_format{
     .name = "program_version", .version = 2, .checksummed_since = 2};
 
-constexpr const char* divergence_advice = "lower --learning-rate, or set --clip.";
-
-/// The trainer gives up after many skipped updates in a row. This adds the options that help.
-sennit::UpdateReport update_or_advise(sennit::Trainer& trainer) {
+/// Adds the options that help to the error of a run that has diverged.
+sennit::FitReport fit_or_advise(sennit::Trainer& trainer, sennit::Batches& batches,
+                                const Part& training, const Part& validation,
+                                const sennit::FitOptions& options) {
   try {
-    return trainer.update();
+    return sennit::fit(trainer, batches, training, validation, options);
   } catch (const sennit::Error& error) {
     const std::string message = error.what();
     if (message.find("no longer finite") == std::string::npos) throw;
-    throw std::runtime_error(message + " In this program, " + divergence_advice);
+    throw std::runtime_error(message + " In this program, lower --learning-rate, or set --clip.");
   }
-}
-
-float validation_loss(sennit::Trainer& trainer, const Part& part, std::int64_t batch) {
-  double sum = 0;
-  for_batches(part.lengths, std::max<std::int64_t>(batch, 8), [&](Items items) {
-    sum += static_cast<double>(trainer.evaluate(refs(part.batch(items)))) *
-           static_cast<double>(items.size());
-  });
-  return static_cast<float>(sum / static_cast<double>(part.lengths.size()));
 }
 
 }  // namespace
@@ -53,49 +44,62 @@ void fit(const Settings& settings, sennit::Trainer& trainer, sennit::Batches& ba
     return sennit::CosineSchedule{settings.epochs, settings.epochs / 20}(time);
   };
 
-  const CatchSignals catcher;
   const double first = batches.epochs_done();
   ProgressBar bar{first, settings.epochs};
   double seconds = 0;
+  Clock::time_point start = Clock::now();
   std::int64_t frames = 0;
   std::int64_t skipped = 0;
-  bool stops = false;
-  for (std::int64_t updates = 1; batches.epochs_done() < settings.epochs && !stops; ++updates) {
-    const Clock::time_point start = Clock::now();
-    const std::int64_t epoch = batches.epoch();
-    const double middle = batches.epochs_done() + 0.5 / static_cast<double>(batches.count());
-    trainer.set_learning_rate(static_cast<float>(settings.learning_rate) * factor(middle));
-    for (std::int64_t i = 0; i < settings.accumulate && batches.epoch() == epoch; ++i) {
-      const std::vector<std::int64_t> items = batches.next();
-      trainer.accumulate(refs(training.batch(items)));
-      for (const std::int64_t item : items)
-        frames += training.lengths[static_cast<std::size_t>(item)];
+  std::int64_t updates = 0;
+  const auto counted_batch = [&](Items items) {
+    for (const std::int64_t item : items)
+      frames += training.lengths[static_cast<std::size_t>(item)];
+    return training.batch(items);
+  };
+  // The time of validation and of saving is left out.
+  std::optional<Clock::time_point> end_of_training;
+  const auto validation_batch = [&](Items items) {
+    if (!end_of_training) end_of_training = Clock::now();
+    return validation.batch(items);
+  };
+  const auto on_update = [&](const sennit::FitProgress& progress) {
+    seconds += std::chrono::duration<double>(
+                   std::exchange(end_of_training, {}).value_or(Clock::now()) - start)
+                   .count();
+    const auto epoch = static_cast<float>(progress.epochs_done);
+    skipped += progress.update.skipped ? 1 : 0;
+    if (!progress.update.skipped)
+      curve.training.insert(curve.training.end(), {epoch, progress.update.loss});
+    const bool stops = ++updates == settings.stop_after || progress.end != sennit::FitEnd::not_yet;
+    std::string note = stops ? "\n" : "";
+    if (const std::optional<float> loss = progress.validation_loss) {
+      plateau.observe(static_cast<double>(*loss));
+      curve.validation.insert(curve.validation.end(), {epoch, *loss});
+      note = ", validation " + std::to_string(*loss) + '\n';
     }
-    const sennit::UpdateReport step = update_or_advise(trainer);
-    seconds += seconds_since(start);
-    skipped += step.skipped ? 1 : 0;
-    if (!step.skipped)
-      curve.training.insert(curve.training.end(),
-                            {static_cast<float>(batches.epochs_done()), step.loss});
-
-    const bool ends_epoch = batches.epoch() > epoch || batches.epochs_done() >= settings.epochs;
-    std::string note;
-    if (ends_epoch) {
-      const float loss = validation_loss(trainer, validation, settings.batch);
-      if (!std::isfinite(loss))
-        throw std::runtime_error(std::string{"the loss is no longer finite; "} + divergence_advice);
-      plateau.observe(static_cast<double>(loss));
-      curve.validation.insert(curve.validation.end(),
-                              {static_cast<float>(batches.epochs_done()), loss});
-      note = ", validation " + std::to_string(loss) + '\n';
+    bar.show(progress.epochs_done, curve.recent_loss(), note);
+    if (progress.ends_epoch || stops) {
+      sennit::save_checkpoint(folder.to_write(checkpoint_name), trainer, batches, plateau, curve,
+                              plan);
+      curve.write(folder.to_write("loss.csv"), folder.to_write("loss.svg"));
     }
-    stops = interrupted != 0 || updates == settings.stop_after;
-    bar.show(batches.epochs_done(), curve.recent_loss(), stops && note.empty() ? "\n" : note);
-    if (!ends_epoch && !stops) continue;
-    sennit::save_checkpoint(folder.to_write(checkpoint_name), trainer, batches, plateau, curve,
-                            plan);
-    curve.write(folder.to_write("loss.csv"), folder.to_write("loss.svg"));
-  }
+    start = Clock::now();
+    return !stops;
+  };
+  const sennit::FitEnd end =
+      fit_or_advise(trainer, batches, {training.lengths, counted_batch},
+                    {validation.lengths, validation_batch},
+                    {.epochs = settings.epochs,
+                     .accumulate = settings.accumulate,
+                     .learning_rate =
+                         [&](double time) {
+                           return static_cast<float>(settings.learning_rate) * factor(time);
+                         },
+                     .keeps_best = false,
+                     .validation_batch = std::max<std::int64_t>(settings.batch, 8),
+                     .catches_interrupts = true,
+                     .on_update = on_update})
+          .end;
   report.emplace_back("loss", static_cast<double>(curve.recent_loss()));
   if (!curve.validation.empty())
     report.emplace_back("validation_loss", static_cast<double>(curve.validation.back()));
@@ -106,7 +110,7 @@ void fit(const Settings& settings, sennit::Trainer& trainer, sennit::Batches& ba
     report.emplace_back("seconds_per_epoch", seconds / (batches.epochs_done() - first));
     report.emplace_back("frames_per_second", static_cast<double>(frames) / seconds);
   }
-  if (stops && batches.epochs_done() < settings.epochs) throw Stopped{interrupted != 0};
+  if (end != sennit::FitEnd::epochs_done) throw Stopped{end == sennit::FitEnd::interrupted};
 }
 
 void write_weights(const Settings& settings, sennit::TensorDict dict) {

@@ -27,12 +27,7 @@ struct Training {
 /// With the settings' device, precision, optimiser and first weights.
 Training make_training(const Settings& settings, sennit::Graph network, const sennit::Loss& loss);
 
-/// A part of a data set.
-struct Part {
-  std::vector<std::int32_t> lengths;
-  /// The trainer's inputs for some items.
-  std::function<Tensors(Items items)> batch;
-};
+using Part = sennit::DataSet;
 
 /// Trains up to the settings' epochs, with a checkpoint and a loss curve after each and on Ctrl-C.
 void fit(const Settings& settings, sennit::Trainer& trainer, sennit::Batches& batches,

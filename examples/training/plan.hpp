@@ -51,7 +51,7 @@ class Plan {
 
   void load(const sennit::TensorDict& dict) const {
     const std::string saved = dict.metadata.contains("plan") ? dict.metadata.at("plan") : "no plan";
-    if (saved != arguments_)
+    if (without_epochs(saved) != without_epochs(arguments_))
       throw sennit::Error("it was saved with " + saved + ", but this run has " + arguments_ + ".");
     if (const auto more = dict.metadata.find("plan.more");
         more != dict.metadata.end() && more->second != more_)
@@ -66,6 +66,14 @@ class Plan {
   }
 
  private:
+  /// A resumed run may have more epochs.
+  static std::string without_epochs(std::string arguments) {
+    const std::size_t first = arguments.find(" --epochs ");
+    return first == std::string::npos
+               ? arguments
+               : arguments.erase(first, arguments.find(" --", first + 1) - first);
+  }
+
   static void add_sums(const Tensors& batch, std::vector<double>& sums) {
     for (const sennit::Tensor& tensor : batch) {
       const bool is_real = tensor.type() == sennit::DataType::float32;

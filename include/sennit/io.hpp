@@ -12,6 +12,7 @@
 #include <sennit/io/npy.hpp>
 #include <sennit/io/npy_tensor.hpp>
 #include <sennit/io/safetensors.hpp>
+#include <sennit/io/table.hpp>
 #include <sennit/io/wav.hpp>
 //
 #include <sennit/core/restore_macros.inl>

@@ -260,6 +260,7 @@ constexpr const char* written_seeds[]{
     "com.microsoft.RotaryEmbedding 1 f(1,2,8) l(1,2) f(3,2) f(3,2) num_heads=2",
     "com.microsoft.SkipLayerNormalization 4 f(1,2,4) f(1,2,4) f(4) f(4) f(4) epsilon=0.1",
     "com.microsoft.SkipSimplifiedLayerNormalization 1 f(1,2,4) f(2,4) f(4)",
+    "sennit.LearnedGate 2 f(3,2,2) f(2) i(2) threshold=0.5",
     "sennit.Recurrent 2 f(2,1,3) f(6,3) f(6,2) f(6) f(6) cell='gru'",
 };
 // NOLINTEND(bugprone-suspicious-missing-comma)

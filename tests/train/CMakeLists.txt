@@ -1,5 +1,6 @@
 find_package(ZLIB QUIET)
-set(sources constants_test.cpp data_test.cpp files_test.cpp finite_test.cpp gradient_test.cpp
+set(sources constants_test.cpp data_test.cpp files_test.cpp fine_tuning_test.cpp finite_test.cpp fit_test.cpp
+            gate_test.cpp gradient_test.cpp
             graph_hash_test.cpp long_sums_test.cpp loss_test.cpp merged_test.cpp quantised_export_test.cpp trainer_test.cpp)
 if(ZLIB_FOUND)
   list(APPEND sources examples_test.cpp)
@@ -18,4 +19,9 @@ if(TARGET train_video)
   if(SENNIT_PYTHON)
     add_test(NAME stored_models COMMAND ${SENNIT_PYTHON} -B ${PROJECT_SOURCE_DIR}/tests/examples/stored_models.py $<TARGET_FILE:train_cnn>)
   endif()
+endif()
+
+find_program(SENNIT_PYTHON python3)
+if(SENNIT_PYTHON AND TARGET finetune AND TARGET forecast)
+  add_test(NAME templates COMMAND ${SENNIT_PYTHON} -B ${PROJECT_SOURCE_DIR}/tests/examples/templates.py $<TARGET_FILE:finetune>)
 endif()

@@ -283,9 +283,7 @@ TEST_CASE("an exported graph gives the same outputs", "[train][export]") {
         Layers{n.graph}.recurrent("rnn", LstmCell{}, {3, 4, 1, Direction::both}, inputs).states;
     return n("Concat", states, {{"axis", 0}});
   });
-  for (const auto& [name, net] : all) {
-    if (name != "D-LSTM") require_export(name, net.graph, net.batch);
-  }
+  for (const auto& [name, net] : all) require_export(name, net.graph, net.batch);
 }
 
 TEST_CASE("export keeps the metadata and the names of open axes, which no hash counts", "[train]") {
@@ -310,18 +308,31 @@ TEST_CASE("export keeps the metadata and the names of open axes, which no hash c
   CHECK(model.inputs()[0].axis_names == std::vector<std::string>{"batch", "", "", "time"});
 }
 
-TEST_CASE("a D-LSTM and a user's cell are refused by name, and write no file", "[train]") {
-  const TemporaryFolder folder;
-  Net net;
-  Layers layers{net.graph};
-  const Value x = layers
-                      .recurrent("skipping", DLstmCell{}, {3, 4},
-                                 {net.input(random_tensor({2, 1, 3}, net.random))})
-                      .frames;
-  net.finish({layers.recurrent("mine", LateCell{}, {4, 4}, {x}).frames});
-  CHECK_REFUSED(write_onnx(folder.path / "model.onnx", net.graph), "\"skipping\" (D-LSTM)",
-                "\"mine\" (the cell Gru)");
-  CHECK(fs::is_empty(folder.path));
+TEST_CASE("a D-LSTM and a user's cell are exported as scans of their formulas", "[train][export]") {
+  Cases all;
+  add_recurrent_case(all, "D-LSTM both ways", DLstmCell{0.02F, 3}, {3, 4, 1, Direction::both});
+  add_recurrent_case(all, "D-LSTM of long segments", DLstmCell{9, 4}, {3, 4, 1, Direction::both});
+  add_recurrent_case(all, "late gates", LateCell{}, {3, 4, 2, Direction::both});
+  add_recurrent_case(all, "peepholes", PeepholeLstmCell{2, 1}, {3, 4, 1, Direction::reverse});
+  add_recurrent_case(all, "every function", OddCell{}, {3, 4, 1, Direction::both});
+  add_case(all, "learned gates", [](Net& n) {
+    std::vector<Value> shares;
+    const Value frames =
+        Layers{n.graph}
+            .recurrent("rnn", DLstmCell{1.5F}, {3, 4, 2},
+                       {n.input(random_tensor({9, 2, 3}, n.random))}, LearnedGate{}, &shares)
+            .frames;
+    return n("Add", {frames, n("Sum", shares)});
+  });
+  add_case(all, "attention", [](Net& n) {
+    const Value mask =
+        n("Greater", {n.input({Floats{1, 1, 0, 1, 0, 0}, {2, 1, 1, 3}}), n.scalar(0)});
+    Layers layers{n.graph};
+    const Value x = layers.attention("own", {n.parameter({2, 4, 6})}, {6, 2, true});
+    return stop_gradient(n.graph,
+                         layers.attention("other", {x, n.parameter({2, 3, 6}), mask}, {6, 3}));
+  });
+  for (const auto& [name, net] : all) require_export(name, net.graph, net.batch);
 }
 
 TEST_CASE("an imported graph trains as the one that it was exported from", "[train]") {
@@ -345,8 +356,8 @@ TEST_CASE("trained ONNX and Caffe models can be fine-tuned and exported",
           "[train][export][large]") {
   const char* root = std::getenv("SENNIT_DATA");  // NOLINT(concurrency-mt-unsafe)
   const fs::path data =
-      root != nullptr ? fs::path{root} : fs::path{SENNIT_TEST_SOURCE_DIR} / "../../shared/data";
-  if (!fs::exists(data)) {
+      root != nullptr ? fs::path{root} : fs::path{SENNIT_TEST_SOURCE_DIR} / "../data";
+  if (!fs::exists(data / "onnx") || !fs::exists(data / "caffe")) {
     REQUIRE(std::getenv("SENNIT_REQUIRE_DATA") == nullptr);  // NOLINT(concurrency-mt-unsafe)
     WARN("Skipped, for want of SENNIT_DATA.");
     return;

@@ -21,6 +21,83 @@ std::vector<double> softmax_of(std::span<const float> logits) {
   return all;
 }
 
+/// Returns the gradient of a loss for the network's output.
+Floats slopes_of(const Loss& loss, const Tensor& output, const Tensors& targets) {
+  Graph graph{"net"};
+  graph.output(graph.parameter("y", output));
+  Context context;
+  Trainer trainer{context, graph, loss, Sgd{}};
+  trainer.accumulate(refs(targets));
+  return floats_of(trainer.gradients().get("y"));
+}
+
+TEST_CASE("class weights scale each term, and the mean divides by the labels' weights", "[train]") {
+  Random random{1};
+  Tensor logits = random_tensor({3, 3}, random);
+  logits.values()[4] = std::numeric_limits<float>::quiet_NaN();
+  const Ints labels{2, -1, 0};
+  const Floats weights{0.5F, 1, 3};
+  const double smoothing = GENERATE(0.0, 0.25);
+  double loss = 0;
+  std::vector<double> slopes(9);
+  for (const std::size_t row : {0, 2}) {
+    const auto p = softmax_of(logits.values().subspan(3 * row, 3));
+    for (std::size_t c = 0; c < 3; ++c) {
+      const double share = (std::cmp_equal(c, labels[row]) ? 1 - smoothing : 0) + smoothing / 3;
+      const double weight = share * static_cast<double>(weights[c]) / 3.5;
+      loss -= weight * std::log(p[c]);
+      for (std::size_t k = 0; k < 3; ++k) slopes[3 * row + k] += weight * (p[k] - (k == c ? 1 : 0));
+    }
+  }
+  const CrossEntropy weighted{.smoothing = static_cast<float>(smoothing), .class_weights = weights};
+  CHECK_THAT(Floats{loss_of(weighted, logits, {{labels, {3}}})}, IsCloseTo({loss}));
+  logits.values()[4] = 0;
+  CHECK_THAT(slopes_of(weighted, logits, {{labels, {3}}}), IsCloseTo(slopes));
+  CHECK(loss_of(weighted, logits, {{Ints{-1, -1, -1}, {3}}}) == 0);
+  CHECK_REFUSED(loss_of(CrossEntropy{.class_weights = {1, 2}}, logits, {{labels, {3}}}),
+                "2 class weights", "3 classes");
+  CHECK_REFUSED(loss_of(CrossEntropy{.class_weights = {1, -2, 1}}, logits, {{labels, {3}}}),
+                "a class weight");
+}
+
+TEST_CASE("a regression's mask leaves a target out, even a NaN", "[train]") {
+  const Tensor output{Floats{1, 5, -3, 0.5F}, {2, 2}};
+  const Tensors masked{{Floats{0.5F, std::numeric_limits<float>::quiet_NaN(), 1, 0.5F}, {2, 2}},
+                       {Floats{1, 0, 1, 1}, {2, 2}}};
+  const auto check = [&](const Loss& loss, double value, const std::vector<double>& slopes) {
+    CHECK_THAT(Floats{loss_of(loss, output, masked)}, IsCloseTo({value}));
+    CHECK_THAT(slopes_of(loss, output, masked), IsCloseTo(slopes));
+  };
+  check(MeanSquaredError{.masked = true}, 16.25 / 3, {1.0 / 3, 0, -8.0 / 3, 0});
+  check(MeanAbsoluteError{.masked = true}, 1.5, {1.0 / 3, 0, -1.0 / 3, 0});
+  check(Huber{2, LossReduction::sum, true}, 0.125 + 6, {0.5, 0, -2, 0});
+  CHECK(loss_of(MeanAbsoluteError{}, output, {masked[1]}) == 2.375F);
+  CHECK(loss_of(Huber{.masked = true}, output, {masked[0], {Floats(4), {2, 2}}}) == 0);
+  CHECK_REFUSED(loss_of(Huber{.masked = true}, output, {masked[0], {Floats(2), {2}}}), "mask",
+                "[2]");
+  CHECK_REFUSED(loss_of(Huber{0}, output, {output}), "delta");
+}
+
+TEST_CASE("each head has its own targets, and a stopped gradient reaches no weight", "[train]") {
+  Graph graph{"net"};
+  const Value a = graph.parameter("a", {Floats{1, 2}, {2}});
+  const Value b = graph.parameter("b", {Floats{3, 4}, {2}});
+  graph.output(a, "first");
+  graph.output(graph.add("Mul", {a, stop_gradient(graph, b)}), "second");
+  Context context;
+  Trainer trainer{context, graph,
+                  Heads{{{"second", MeanAbsoluteError{}, 10}, {"first", MeanSquaredError{}}}},
+                  Sgd{.weight_decay = 1}};
+  CHECK(trainer.inputs()[0].name == "second.targets");
+  CHECK(trainer.inputs()[1].name == "first.targets");
+  CHECK(trainer.accumulate({{Floats{0, 0}, {2}}, {Floats{1, 0}, {2}}}) == 57);
+  CHECK(floats_of(trainer.gradients().get("a")) == Floats{15, 22});
+  trainer.update();
+  CHECK(floats_of(trainer.weights().get("b")) == Floats{3, 4});
+  CHECK_REFUSED((Trainer{context, graph, Heads{{{"third", Huber{}}}}, Sgd{}}),
+                "no output \"third\"");
+}
+
 TEST_CASE("cross-entropy is the mean over the labels that are not masked", "[train]") {
   Random random{1};
   const Tensor logits = random_tensor({3, 21}, random);

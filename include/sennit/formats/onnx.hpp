@@ -409,8 +409,11 @@ class Importer {
     if (outputs.size() < message.outputs.size())
       fail({"the node \"", node.name, "\" has ", message.outputs.size(),
             " outputs, but its branches or its function give ", outputs.size(), "."});
-    for (std::size_t i = 0; i < message.outputs.size(); ++i)
+    for (std::size_t i = 0; i < message.outputs.size(); ++i) {
       define(message.outputs[i], {outputs[i]});
+      if (depth_ == 1 && !message.outputs[i].empty())
+        data_of(graph_).value_names.emplace_back(message.outputs[i], outputs[i]);
+    }
   }
 
   Graph& graph_;

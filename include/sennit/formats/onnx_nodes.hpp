@@ -13,8 +13,16 @@
 
 namespace sennit::detail::onnx {
 
-/// Returns the name of a user's own cell, for a message. Only the recurrent layers know its type.
-using CellNamer = std::string_view (*)(const CellDefinition& cell);
+/// Adds the equivalent of a node that `needs_formulas`, and returns its outputs. Only the recurrent
+/// layers know a cell's formula.
+using FormulaExporter = std::vector<Value> (*)(Graph& graph, const GraphNode& node);
+
+/// True for the recurrent layers and the gates that ONNX has no operator for.
+inline bool needs_formulas(const GraphNode& node) {
+  return node.cell || node.op == "sennit.LearnedGate" ||
+         (node.op == "sennit.Recurrent" &&
+          node.attributes.get<std::string>("cell", "lstm") == "d_lstm");
+}
 
 /// Adds one node's equivalent in opset 21 to another graph. The node's inputs must already be
 /// values of that graph.
@@ -35,6 +43,7 @@ class NodeExporter {
       return {product};
     }
     if (op == "LSTM" || op == "GRU" || op == "RNN") return onnx_recurrent();
+    if (op == "sennit.StopGradient") return {add("Identity", node_.inputs)};
     if (op == "sennit.Align") return {align()};
     if (op == "Swish")
       return {
@@ -204,7 +213,6 @@ class NodeExporter {
 
   std::vector<Value> recurrent() {
     const auto cell = take<std::string>("cell", "lstm");
-    if (cell == "d_lstm") fail(ErrorCode::unsupported, {"D-LSTM"});
     const auto direction = take<std::string>("direction", "forward");
     const int64_t passes = direction == "bidirectional" ? 2 : 1;
     const auto hidden = node_.attributes.get<int64_t>("hidden_size");
@@ -244,8 +252,8 @@ class NodeExporter {
 /// The state of `with_onnx_operators`.
 class GraphExporter {
  public:
-  GraphExporter(Graph& graph, CellNamer cell_name)
-      : graph_(graph), cell_name_(cell_name), values_(data_of(graph).constants.size()) {}
+  GraphExporter(Graph& graph, FormulaExporter by_formulas)
+      : graph_(graph), by_formulas_(by_formulas), values_(data_of(graph).constants.size()) {}
 
   void replace_nodes() {
     const GraphBody body = std::exchange(data_of(graph_).body, {});
@@ -262,7 +270,7 @@ class GraphExporter {
   }
 
   std::vector<Value> add_node(const GraphNode& node) {
-    if (node.cell) fail(ErrorCode::unsupported, {"the cell ", cell_name_(*node.cell)});
+    if (needs_formulas(node)) return by_formulas_(graph_, node);
     if (node.branches.empty()) return NodeExporter{graph_, node}.outputs();
     if (node.branches.size() == 1) return add_loop(node);
     const auto branch = [&](std::size_t index) {
@@ -301,7 +309,7 @@ class GraphExporter {
   }
 
   Graph& graph_;
-  CellNamer cell_name_;
+  FormulaExporter by_formulas_;
   /// The new value that replaces each node output, by the old value's id.
   std::vector<Value> values_;
   std::string refused_;
@@ -309,8 +317,8 @@ class GraphExporter {
 
 /// Returns `graph` rebuilt from ONNX's own operators. If some nodes have no such form, the error
 /// names them all.
-inline Graph with_onnx_operators(Graph graph, CellNamer cell_name) {
-  GraphExporter{graph, cell_name}.replace_nodes();
+inline Graph with_onnx_operators(Graph graph, FormulaExporter by_formulas) {
+  GraphExporter{graph, by_formulas}.replace_nodes();
   return graph;
 }
 

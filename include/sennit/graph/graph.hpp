@@ -134,6 +134,8 @@ struct GraphData {
   std::map<std::int32_t, int64_t> narrow_integers{};
   /// The constants that a run may replace, by their names. One that no node reads has no value.
   std::vector<GraphInput> defaults{};
+  /// A file's names for the outputs of the nodes in `body`.
+  std::vector<std::pair<std::string, Value>> value_names{};
 
   /// Returns where `tensor` can be read again, or null unless that very object came from a file.
   [[nodiscard]] std::shared_ptr<const StoredTensor> stored(
@@ -153,6 +155,9 @@ inline const GraphData& data_of(const Graph& graph);
 
 /// Adds a constant that shares `tensor` with its other owners.
 inline Value share_constant(Graph& graph, std::shared_ptr<const Tensor> tensor);
+
+/// Throws if `value` is another graph's.
+inline void require_own(const Graph& graph, Value value);
 
 }  // namespace detail
 
@@ -276,6 +281,7 @@ class Graph {
   friend detail::GraphData& detail::data_of(Graph& graph);
   friend const detail::GraphData& detail::data_of(const Graph& graph);
   friend Value detail::share_constant(Graph& graph, std::shared_ptr<const Tensor> tensor);
+  friend void detail::require_own(const Graph& graph, Value value);
 
   Value fresh(std::shared_ptr<const Tensor> constant = nullptr) {
     if (data_.constants.size() >= 16 * detail::max_nodes)
@@ -319,6 +325,8 @@ inline const GraphData& data_of(const Graph& graph) { return graph.data_; }
 inline Value share_constant(Graph& graph, std::shared_ptr<const Tensor> tensor) {
   return graph.fresh(std::move(tensor));
 }
+
+inline void require_own(const Graph& graph, Value value) { graph.require_own(value); }
 
 inline bool are_weights(const Tensor& tensor) {
   return tensor.type() == DataType::float32 && !tensor.shape().empty() && tensor.size() > 0;

@@ -29,6 +29,7 @@
 #include <sennit/ops/grid_sample.hpp>
 #include <sennit/ops/grouped_matmul.hpp>
 #include <sennit/ops/integer_products.hpp>
+#include <sennit/ops/learned_gate.hpp>
 #include <sennit/ops/library.hpp>
 #include <sennit/ops/likelihood_losses.hpp>
 #include <sennit/ops/linear_attention.hpp>
@@ -183,6 +184,7 @@ SENNIT_COMPILED_ONCE std::vector<OperatorFamily> operator_families(ThisBuild /*b
        {&ops::RandomNormal, &ops::RandomNormalLike, &ops::RandomUniform, &ops::RandomUniformLike,
         &ops::Bernoulli, &ops::Multinomial}},
       {"range", {&ops::Range, &ops::Trilu}},
+      {"learned_gate", {&ops::SennitLearnedGate}},
       {"recurrent", {&ops::LSTM, &ops::GRU, &ops::RNN, &ops::SennitRecurrent}},
       {"reductions",
        {&ops::ReduceSum, &ops::ReduceProd, &ops::ReduceMin, &ops::ReduceMax, &ops::ReduceMean,
@@ -199,7 +201,7 @@ SENNIT_COMPILED_ONCE std::vector<OperatorFamily> operator_families(ThisBuild /*b
         &ops::SequenceMap, &ops::Optional, &ops::OptionalHasElement, &ops::OptionalGetElement}},
       {"shapes",
        {&ops::Identity, &ops::Reshape, &ops::Flatten, &ops::Squeeze, &ops::Unsqueeze, &ops::Shape,
-        &ops::Size, &ops::Constant, &ops::ConstantOfShape}},
+        &ops::Size, &ops::Constant, &ops::ConstantOfShape, &ops::SennitStopGradient}},
       {"signal_windows",
        {&ops::HannWindow, &ops::HammingWindow, &ops::BlackmanWindow, &ops::MelWeightMatrix}},
       {"softmax", {&ops::Softmax, &ops::LogSoftmax}},

@@ -112,6 +112,8 @@ namespace sennit::detail::operators {
 
 inline constexpr Operator Identity{
     .name = "Identity", .rule = rules::identity, .run = rules::pass_on};
+inline constexpr Operator SennitStopGradient{
+    .name = "sennit.StopGradient", .rule = rules::identity, .note = "What `stop_gradient` adds"};
 inline constexpr Operator Reshape{.name = "Reshape",
                                   .rule = rules::reshape,
                                   .inputs = 2,

@@ -70,7 +70,7 @@ class Emitter;
 
 /// The gradient of several steps at once, where that is cheaper than going back through each.
 struct GradientShortcut {
-  std::vector<Id> inputs;
+  std::vector<Id> inputs;  ///< With none, the step stops the gradient.
   /// Takes the output's gradient, and returns the gradients of `inputs`.
   std::function<std::vector<Id>(Emitter& emitter, Id gradient)> rule;
 };

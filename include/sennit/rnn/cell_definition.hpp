@@ -14,6 +14,8 @@ struct CellDefinition {
   CellTraits traits;
   std::vector<float> constants;
   MaskGate gate;
+  const Formula* step;
+  const Formula* relay;  ///< Empty unless the cell has late gates.
   ForwardKernels (*forward)(Isa isa);
   BackwardKernels (*backward)(Isa isa);  ///< Null unless the cell was defined as trainable.
 };

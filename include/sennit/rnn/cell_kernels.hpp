@@ -29,8 +29,13 @@ BackwardKernels backward_kernels_for(Isa isa) {
 
 template <bool Trainable, class Baseline, class Cell>
 CellDefinition define_cell(const Cell& cell) {
-  CellDefinition definition{traits_of<Cell>, constants_of(cell), mask_gate_of(cell),
-                            forward_kernels_for<Cell, Baseline>, nullptr};
+  CellDefinition definition{traits_of<Cell>,
+                            constants_of(cell),
+                            mask_gate_of(cell),
+                            &step_formula<Cell>,
+                            &relay_formula<Cell>,
+                            forward_kernels_for<Cell, Baseline>,
+                            nullptr};
   if constexpr (Trainable) definition.backward = backward_kernels_for<Cell, Baseline>;
   return definition;
 }

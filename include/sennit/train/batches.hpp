@@ -56,6 +56,7 @@ class Batches {
     return items;
   }
 
+  [[nodiscard]] std::int64_t items() const { return std::ssize(lengths_); }
   /// The number of completed epochs.
   [[nodiscard]] std::int64_t epoch() const { return epoch_; }
   /// `position` is the number of this epoch's batches that `next` has returned, and `count` is the

@@ -48,7 +48,7 @@ template <class Lanes, class Bits, int States, bool Stores, class Rule>
   Lanes weight = load(update.weights + i);
   Lanes state[to_size(std::max(States, 1))];
   SENNIT_UNROLL
-  for (int s = 0; s != States; ++s) state[s] = load(update.states + s * update.count + i);
+  for (int s = 0; s != States; ++s) state[s] = load(update.states + s * update.state_step + i);
   rule(weight, load(update.gradients + i) * update.gradient_factor, state);
   Bits excess = excess_over(update.limit_bits, std::bit_cast<Bits>(weight));
   if constexpr (Stores) std::memcpy(update.weights + i, &weight, sizeof(weight));
@@ -56,7 +56,7 @@ template <class Lanes, class Bits, int States, bool Stores, class Rule>
   for (int s = 0; s != States; ++s) {
     excess |= excess_over(update.limit_bits, std::bit_cast<Bits>(state[s]));
     if constexpr (Stores)
-      std::memcpy(update.states + s * update.count + i, &state[s], sizeof(weight));
+      std::memcpy(update.states + s * update.state_step + i, &state[s], sizeof(weight));
   }
   return excess;
 }

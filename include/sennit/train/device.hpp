@@ -22,7 +22,7 @@ struct FlatUpdate {
   int64_t count;
   float* weights;
   const float* gradients;
-  float* states;  ///< The optimiser's state buffers of `count` floats, one after the other.
+  float* states;  ///< The optimiser's state buffers, which are `state_step` floats apart.
   /// For each block of 16 floats, how many at its start are weights. The rest is padding, which is
   /// left alone. Null if there is no padding.
   const float* block_sizes = nullptr;
@@ -30,6 +30,7 @@ struct FlatUpdate {
   /// The float32 bits of the limit that every result's magnitude is checked against. The default is
   /// infinity.
   std::uint32_t limit_bits = 0x7f800000U;
+  int64_t state_step = count;
 
   static constexpr int block = 16;
 };

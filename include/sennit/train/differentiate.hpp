@@ -61,8 +61,11 @@ inline std::vector<Id> differentiate(Program& program, Id loss, Id seed,
                           std::vector<Id>(program.slots.size(), no_id)};
   for (const Id id : parameters) flow.varies[id] = true;
   for (const Step& step : program.steps) {
-    const bool varies =
-        std::ranges::any_of(step.inputs, [&](Id id) { return id != no_id && flow.varies[id]; });
+    const auto shortcut = program.shortcuts.find(step.outputs.back());
+    const bool stops = shortcut != program.shortcuts.end() && shortcut->second.inputs.empty();
+    const bool varies = !stops && std::ranges::any_of(step.inputs, [&](Id id) {
+      return id != no_id && flow.varies[id];
+    });
     for (const Id id : step.outputs)
       flow.varies[id] = varies && is_float(program.slots[id].type) && program.slots[id].size() > 0;
   }

@@ -29,6 +29,8 @@ class FlatState {
   FlatState(const GraphData& graph, const TrainOptions& options, int states, TrainingDevice& device)
       : table(graph, options),
         device_(device),
+        groups_(options.groups),
+        has_states_(states > 0),
         format_(format_for(options.precision)),
         weights_(device.allocate(table.floats())),
         gradients_(device.allocate(changing)),
@@ -41,6 +43,33 @@ class FlatState {
       std::ranges::copy(graph.constants[to_size(one.value.id())]->values(),
                         all.begin() + one.offset);
     write(all, weights());
+    set_missed_updates(std::vector<int64_t>(table.count(Role::trained)));
+  }
+
+  /// For each trained parameter, the updates that the run had made before it was unfrozen. Its
+  /// optimiser counts from there, as Adam's bias correction needs.
+  [[nodiscard]] const std::vector<int64_t>& missed_updates() const { return missed_updates_; }
+
+  void set_missed_updates(std::vector<int64_t> counts) {
+    missed_updates_ = std::move(counts);
+    parts_.clear();
+    for (std::size_t i = 0; i < missed_updates_.size(); ++i) {
+      const Parameter& one = table.list[i];
+      if (i == 0 || one.group != table.list[i - 1].group ||
+          missed_updates_[i] != missed_updates_[i - 1]) {
+        parts_.push_back({{one.offset, one.offset}, missed_updates_[i]});
+        if (one.group > 0) {
+          parts_.back().rate_factor = groups_[one.group - 1].rate_factor;
+          parts_.back().decay_factor = groups_[one.group - 1].decay_factor;
+        }
+      }
+      parts_.back().floats.end += round_up(one.size(), ParameterTable::alignment);
+    }
+  }
+
+  /// True if one rule updates all weights, as `whole_update` needs.
+  [[nodiscard]] bool has_one_rule() const {
+    return groups_.empty() && parts_.size() == 1 && parts_[0].missed_updates == 0;
   }
 
   /// Returns the master weights for writing, and marks their rounded copies as stale.
@@ -78,13 +107,20 @@ class FlatState {
   /// `is_bounded` says that the rule cannot overflow on weights and states below `moderate_value`,
   /// and the last update stored only such values.
   bool update(const UpdateStep& step, float factor, bool is_bounded) {
-    FlatUpdate pass = pass_of(step, factor);
-    pass.is_trial = true;
-    if (!(is_bounded && is_moderate_) && !device_.update(pass)) return false;
-    pass.is_trial = false;
-    pass.limit_bits = std::bit_cast<std::uint32_t>(moderate_value);
+    for (const Part& part : parts_) {
+      FlatUpdate trial = pass_of(part, step, factor);
+      trial.is_trial = true;
+      const bool is_safe = is_bounded && is_moderate_ && part.decay_factor <= 1 &&
+                           trial.step.learning_rate <= moderate_rate;
+      if (!is_safe && !device_.update(trial)) return false;
+    }
     is_rounded_ = false;
-    is_moderate_ = device_.update(pass);
+    is_moderate_ = true;
+    for (const Part& part : parts_) {
+      FlatUpdate pass = pass_of(part, step, factor);
+      pass.limit_bits = std::bit_cast<std::uint32_t>(moderate_value);
+      if (!device_.update(pass)) is_moderate_ = false;
+    }
     return true;
   }
 
@@ -92,7 +128,7 @@ class FlatState {
   /// gradient's factor by itself.
   FlatUpdate whole_update() {
     static_cast<void>(weights());  // marks the weights as changed
-    return pass_of({0, 1}, 1);
+    return pass_of({{0, trained}, 0}, {0, 1}, 1);
   }
 
   /// Replaces the running statistics by the mean of their next values over the batches.
@@ -123,7 +159,8 @@ class FlatState {
                                                          : visible(table.list[index - 2]));
   }
 
-  /// The address of an output of a training plan: the loss, or a part of `buffer`.
+  /// The address of an output of a training plan that gives none of the network's: the loss, or a
+  /// part of `buffer`.
   [[nodiscard]] std::byte* training_output(std::size_t index, float* loss, float* buffer) const {
     return reinterpret_cast<std::byte*>(index == 0 ? loss : buffer + table.list[index - 1].offset);
   }
@@ -182,11 +219,32 @@ class FlatState {
   }
 
  private:
-  [[nodiscard]] FlatUpdate pass_of(const UpdateStep& step, float factor) const {
-    return {step, factor, trained, weights_.get(), gradients(), states_.get(), block_sizes_.get()};
+  /// Neighbouring parameters that one rule updates.
+  struct Part {
+    Range floats;
+    int64_t missed_updates;
+    float rate_factor = 1;
+    float decay_factor = 1;
+  };
+
+  [[nodiscard]] FlatUpdate pass_of(const Part& part, const UpdateStep& step, float factor) const {
+    const int64_t first = part.floats.begin;
+    return {.step = {step.learning_rate * part.rate_factor,
+                     std::max<int64_t>(step.count - part.missed_updates, 1), part.decay_factor},
+            .gradient_factor = factor,
+            .count = part.floats.size(),
+            .weights = weights_.get() + first,
+            .gradients = gradients() + first,
+            .states = has_states_ ? states_.get() + first : nullptr,
+            .block_sizes = block_sizes_.get() + first / FlatUpdate::block,
+            .state_step = trained};
   }
 
   TrainingDevice& device_;
+  std::vector<ParameterGroup> groups_;
+  bool has_states_;
+  std::vector<int64_t> missed_updates_;
+  std::vector<Part> parts_;
   WeightFormat format_;
   std::shared_ptr<float> weights_;
   std::shared_ptr<float> gradients_;

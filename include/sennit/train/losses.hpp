@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include <sennit/core/float_class.hpp>
 #include <sennit/graph/graph.hpp>
 
 namespace sennit {
@@ -23,7 +24,20 @@ inline Attribute mean_attribute(LossReduction reduction) {
   return {"mean", reduction == LossReduction::mean ? 1 : 0};
 }
 
+/// Adds a loss of the difference between an output and the new input "targets".
+inline Value add_regression(Graph& graph, const char* op, Value output, bool masked,
+                            Attributes attributes) {
+  std::vector inputs{output, graph.input("targets")};
+  if (masked) inputs.push_back(graph.input("mask"));
+  return graph.add(op, std::move(inputs), std::move(attributes), "loss");
+}
+
 }  // namespace detail
+
+/// Returns a value equal to `x`, through which training passes no gradient.
+[[nodiscard]] inline Value stop_gradient(Graph& graph, Value x) {
+  return graph.add("sennit.StopGradient", {x});
+}
 
 /// Cross-entropy of a softmax over the last axis of the logits. It adds the input "labels", int32
 /// in the shape of the other axes. A label of -1 masks its position, which then has no loss, no
@@ -31,10 +45,14 @@ inline Attribute mean_attribute(LossReduction reduction) {
 struct CrossEntropy {
   float smoothing = 0;  ///< This share of each label is spread over all classes.
   LossReduction reduction = LossReduction::mean;
+  /// None, or a weight for each class. As in PyTorch, the mean then divides by the labels' weights.
+  std::vector<float> class_weights{};
 
   Value operator()(Graph& graph, std::span<const Value> outputs) const {
+    Attributes attributes{{"smoothing", smoothing}, detail::mean_attribute(reduction)};
+    if (!class_weights.empty()) attributes.set({"weights", class_weights});
     return graph.add("sennit.CrossEntropy", {outputs[0], graph.input("labels", DataType::int32)},
-                     {{"smoothing", smoothing}, detail::mean_attribute(reduction)}, "loss");
+                     attributes, "loss");
   }
 };
 
@@ -52,10 +70,69 @@ struct BinaryCrossEntropy {
 /// The squared error of the output. It adds the input "targets", in the output's shape.
 struct MeanSquaredError {
   LossReduction reduction = LossReduction::mean;
+  /// Whether to add the float32 input "mask", in the same shape. Where that is 0 the target may be
+  /// anything, even NaN, and has no loss, no gradient and no part in the mean.
+  bool masked = false;
 
   Value operator()(Graph& graph, std::span<const Value> outputs) const {
-    return graph.add("sennit.SquaredError", {outputs[0], graph.input("targets")},
-                     {detail::mean_attribute(reduction)}, "loss");
+    return detail::add_regression(graph, "sennit.SquaredError", outputs[0], masked,
+                                  {detail::mean_attribute(reduction)});
+  }
+};
+
+/// The absolute error, or L1 loss. Its inputs and its mask are those of `MeanSquaredError`.
+struct MeanAbsoluteError {
+  LossReduction reduction = LossReduction::mean;
+  bool masked = false;
+
+  Value operator()(Graph& graph, std::span<const Value> outputs) const {
+    return detail::add_regression(graph, "sennit.AbsoluteError", outputs[0], masked,
+                                  {detail::mean_attribute(reduction)});
+  }
+};
+
+/// Huber's loss of an error e: e^2 / 2 up to |e| = delta, and delta (|e| - delta / 2) beyond. Its
+/// inputs and its mask are those of `MeanSquaredError`.
+struct Huber {
+  float delta = 1;
+  LossReduction reduction = LossReduction::mean;
+  bool masked = false;
+
+  Value operator()(Graph& graph, std::span<const Value> outputs) const {
+    return detail::add_regression(graph, "sennit.Huber", outputs[0], masked,
+                                  {{"delta", delta}, detail::mean_attribute(reduction)});
+  }
+};
+
+struct Head {
+  std::string output;  ///< The name of one of the network's outputs.
+  Loss loss;
+  float weight = 1;
+};
+
+/// The weighted sum of a loss for each of several outputs. The inputs that a head's loss adds get
+/// its output's name before theirs, as in "colour.labels", and come in the order of the heads.
+struct Heads {
+  std::vector<Head> heads;
+
+  Value operator()(Graph& graph, std::span<const Value> outputs) const {
+    detail::GraphData& data = detail::data_of(graph);
+    std::vector<Value> terms;
+    for (const auto& [name, loss, weight] : heads) {
+      const auto index = detail::to_size(std::ranges::find(data.outputs, name, &Port::name) -
+                                         data.outputs.begin());
+      if (index >= outputs.size())
+        detail::fail({"Heads: the network has no output \"", name, "\"."});
+      if (!loss || !detail::is_finite(weight))
+        detail::fail({"Heads: \"", name, "\" needs a loss, and a finite weight."});
+      const std::size_t first = data.inputs.size();
+      const Value term = loss(graph, outputs.subspan(index, 1));
+      for (std::size_t i = first; i < data.inputs.size(); ++i)
+        data.inputs[i].port.name.insert(0, name + '.');
+      terms.push_back(graph.add("Mul", {term, graph.constant(Tensor::scalar(weight))}, {}, "loss"));
+    }
+    if (terms.empty()) detail::fail({"Heads: there is no head."});
+    return graph.add("Sum", terms, {}, "loss");
   }
 };
 

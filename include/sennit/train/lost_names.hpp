@@ -18,17 +18,23 @@
 
 namespace sennit::detail {
 
-/// The entries of `frozen` and `trained` that select some layers and not others: all but "" and
-/// the parameters' full names.
-inline std::vector<std::string> layer_entries(const GraphData& graph, const TrainOptions& options) {
-  std::vector<std::string> entries = options.frozen;
-  entries.insert(entries.end(), options.trained.begin(), options.trained.end());
+/// Returns the entries that select some layers and not others: all but "" and the parameters' full
+/// names.
+inline std::vector<std::string> layer_entries(const GraphData& graph,
+                                              std::vector<std::string> entries) {
   std::erase_if(entries, [&](const std::string& entry) {
     // An entry such as "val_" selects renamed tensors by the names that they have now.
     return entry.empty() || graph.parameters.contains(entry) || entry == "val_" ||
            entry.starts_with("onnx:");
   });
   return entries;
+}
+
+/// Returns the layer entries of `frozen` and `trained`.
+inline std::vector<std::string> layer_entries(const GraphData& graph, const TrainOptions& options) {
+  std::vector<std::string> entries = options.frozen;
+  entries.insert(entries.end(), options.trained.begin(), options.trained.end());
+  return layer_entries(graph, std::move(entries));
 }
 
 /// The module in a node's name, as PyTorch's TorchScript exporter writes it:
@@ -85,9 +91,10 @@ class LostNames {
 
   /// Returns, for each weight whose own name would mislead `choice`, the name to decide by instead.
   /// Refuses a weight if the file does not tell whether `entries`, the result of `layer_entries`,
-  /// select it.
+  /// select it. `options` names the options that have those entries.
   [[nodiscard]] std::map<std::string, std::string> substitutes(
-      const NameChoice& choice, const std::vector<std::string>& entries) const {
+      const NameChoice& choice, const std::vector<std::string>& entries,
+      const char* options = "frozen and trained") const {
     std::map<std::string, std::string> found;
     std::vector<std::string> unknown;
     for (const auto& [name, reader] : first_readers_) {
@@ -103,10 +110,10 @@ class LostNames {
     }
     if (unknown.empty() || entries.empty()) return found;
     fail(
-        {"frozen and trained select layers by ", quoted_names(entries),
+        {options, " select layers by ", quoted_names(entries),
          ", but the exporter merged or renamed ", quoted_names(unknown),
          ", so the file does not tell which layers those belong to. ",
-         "List each by its full name in TrainOptions::frozen or in TrainOptions::trained. ",
+         "List each by its full name, which parameters_before and parameters_of give. ",
          "NAME also covers its copies, NAME#2 and so on, which are in the order of their layers."});
   }
 

@@ -8,14 +8,13 @@
 #include <filesystem>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include <sennit/formats/onnx_nodes.hpp>
 #include <sennit/formats/onnx_writer.hpp>
 #include <sennit/io/file.hpp>
-#include <sennit/rnn/cell_definition.hpp>
 #include <sennit/run/model.hpp>
+#include <sennit/train/cell_export.hpp>
 
 namespace sennit {
 namespace detail::onnx {
@@ -48,15 +47,15 @@ inline void declare_outputs(const Model& model, std::vector<Port>& outputs) {
 
 }  // namespace detail::onnx
 
-/// Writes a graph for inference, in opset 21 unless an operator needs a later one. D-LSTM, your own
-/// cells and operators, Caffe's Crop, Permute and LSTM, and Relay's adaptive poolings are refused
-/// by name. If writing fails, a file already at `path` stays whole.
+/// Writes a graph for inference, in opset 21 unless an operator needs a later one. D-LSTM and your
+/// own cells become a `Scan` of their formulas. Your own operators, Caffe's Crop, Permute and LSTM,
+/// and Relay's adaptive poolings are refused by name. If writing fails, a file already at `path`
+/// stays whole.
 inline void write_onnx(const std::filesystem::path& path, const Graph& graph) {
   using namespace detail;
   const Model model{graph};
   naming(data_of(graph).name, [&] {
-    Graph exported = onnx::with_onnx_operators(
-        graph, [](const CellDefinition& cell) { return std::string_view{cell.traits.name}; });
+    Graph exported = onnx::with_onnx_operators(graph, onnx::add_by_formulas);
     onnx::declare_outputs(model, data_of(exported).outputs);
     const std::string file = onnx::encode_model(data_of(exported));
     write_file(path, std::array{std::as_bytes(std::span{file})});

@@ -51,7 +51,8 @@ inline detail::FourFloats square_root(detail::FourFloats values) {
 
 struct UpdateStep {
   float learning_rate;
-  std::int64_t count;  ///< The number of this update, from 1.
+  std::int64_t count;      ///< The number of this update of the weight, from 1.
+  float decay_factor = 1;  ///< What the weight's `ParameterGroup` multiplies the weight decay by.
 };
 
 /// An optimiser's hyperparameters by name. A checkpoint loads only if it has the same ones.
@@ -104,7 +105,7 @@ struct Sgd {
   static constexpr int states = 1;
 
   [[nodiscard]] auto at(const UpdateStep& step) const {
-    return detail::SgdRule{step.learning_rate, momentum, weight_decay};
+    return detail::SgdRule{step.learning_rate, momentum, weight_decay * step.decay_factor};
   }
 
   [[nodiscard]] OptimiserSettings settings() const {
@@ -173,7 +174,7 @@ struct Adam {
 
   [[nodiscard]] auto at(const UpdateStep& step) const {
     detail::AdamRule rule = detail::adam_rule(*this, step);
-    rule.decay = weight_decay;
+    rule.decay = weight_decay * step.decay_factor;
     return rule;
   }
   [[nodiscard]] OptimiserSettings settings() const { return detail::adam_settings(*this); }
@@ -192,7 +193,7 @@ struct AdamW {
 
   [[nodiscard]] auto at(const UpdateStep& step) const {
     detail::AdamRule rule = detail::adam_rule(*this, step);
-    rule.kept = 1 - step.learning_rate * weight_decay;
+    rule.kept = 1 - step.learning_rate * weight_decay * step.decay_factor;
     return rule;
   }
   [[nodiscard]] OptimiserSettings settings() const { return detail::adam_settings(*this); }
@@ -229,7 +230,8 @@ struct RmsProp {
   static constexpr int states = 1;
 
   [[nodiscard]] auto at(const UpdateStep& step) const {
-    return detail::RmsPropRule{step.learning_rate, alpha, epsilon, weight_decay};
+    return detail::RmsPropRule{step.learning_rate, alpha, epsilon,
+                               weight_decay * step.decay_factor};
   }
 
   [[nodiscard]] OptimiserSettings settings() const {

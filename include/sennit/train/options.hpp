@@ -20,6 +20,15 @@ struct LossScaling {
   std::int64_t interval = 200;
 };
 
+/// Parameters whose learning rate and weight decay are multiples of the optimiser's.
+struct ParameterGroup {
+  /// Entries as in `TrainOptions::frozen`. Among all groups, the longest that covers a name
+  /// decides.
+  std::vector<std::string> names;
+  float rate_factor = 1;
+  float decay_factor = 1;
+};
+
 struct TrainOptions {
   /// The precision in which the layers read their weights. The master weights, the optimiser's
   /// state, all sums and all values between the layers are always fp32. docs/training.md tells what
@@ -50,6 +59,7 @@ struct TrainOptions {
   /// the longest one decides.
   std::vector<std::string> tied{};
   std::vector<std::string> separate{};
+  std::vector<ParameterGroup> groups{};
 };
 
 /// What a trainer does with a parameter.

@@ -82,7 +82,7 @@ class NameChoice {
     return decision;
   }
 
- private:
+  /// Refuses an entry of `option` that covers none of the graph's parameters.
   static void require_match(const char* option, const std::string& entry, const GraphData& graph) {
     if (entry.empty()) return;
     std::vector<std::string> similar;
@@ -95,6 +95,7 @@ class NameChoice {
           quoted_names(similar), "."});
   }
 
+ private:
   Option first_;
   Option second_;
 };

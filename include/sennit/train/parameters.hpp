@@ -12,6 +12,7 @@
 #include <sennit/graph/graph.hpp>
 #include <sennit/train/constant_uses.hpp>
 #include <sennit/train/lost_names.hpp>
+#include <sennit/train/optimisers.hpp>
 #include <sennit/train/options.hpp>
 #include <sennit/train/parameter_names.hpp>
 
@@ -36,6 +37,8 @@ struct Parameter {
   /// other parameter.
   int64_t depth = 0;
   int64_t offset = 0;
+  /// 0, or the place of the parameter's group in `TrainOptions::groups`, from 1.
+  std::size_t group = 0;
   std::set<Use> uses{};  ///< The ways in which nodes use the parameter.
 
   [[nodiscard]] int64_t size() const { return size_of(shape); }
@@ -80,6 +83,10 @@ class ParameterTable {
     }
     find_constants(graph, uses);
     apply_options(graph, options, choice, substitutes);
+    if (!options.groups.empty()) {
+      const auto names = flow ? std::make_optional<LostNames>(graph, *flow, uses) : std::nullopt;
+      assign_groups(graph, options.groups, names ? &*names : nullptr);
+    }
     for (const Parameter& one : list) {
       if (one.role == Role::statistic && one.uses.size() > 1)
         fail({"\"", one.name,
@@ -188,6 +195,38 @@ class ParameterTable {
     }
   }
 
+  /// `lost_names` is null unless the graph was imported.
+  void assign_groups(const GraphData& graph, const std::vector<ParameterGroup>& groups,
+                     const LostNames* lost_names) {
+    std::vector<std::string> entries;
+    std::vector<std::size_t> owners;
+    for (std::size_t i = 0; i < groups.size(); ++i) {
+      require_positive("ParameterGroup", "rate_factor", groups[i].rate_factor, true);
+      require_positive("ParameterGroup", "decay_factor", groups[i].decay_factor, true);
+      for (const std::string& entry : groups[i].names) {
+        NameChoice::require_match("groups", entry, graph);
+        const auto earlier = std::ranges::find(entries, entry);
+        if (earlier != entries.end() && owners[to_size(earlier - entries.begin())] != i + 1)
+          fail({"\"", entry, "\" is in two groups, but can be in only one."});
+        entries.push_back(entry);
+        owners.push_back(i + 1);
+      }
+    }
+    const std::vector<std::string> none;
+    const NameChoice choice{{"groups", &entries}, {"", &none}};
+    const Substitutes substitutes =
+        lost_names != nullptr
+            ? lost_names->substitutes(choice, layer_entries(graph, entries), "groups")
+            : Substitutes{};
+    for (const auto& [name, value] : graph.parameters) {
+      const std::string* entry =
+          choice.decide(substitutes.contains(name) ? substitutes.at(name) : name).entry;
+      Parameter& one = list[places_.at(value.id())];
+      if (entry != nullptr && one.role == Role::trained)
+        one.group = owners[to_size(entry - entries.data())];
+    }
+  }
+
   /// Refuses an entry of `trained` that is only a prefix, has no effect, and covers constants. A
   /// prefix only overrides a shorter entry of `frozen`. If it overrides nothing, the user meant the
   /// constants under it, and is told to name them.
@@ -210,7 +249,9 @@ class ParameterTable {
 
   void lay_out() {
     std::erase_if(list, [](const Parameter& one) { return one.role == Role::setting; });
-    std::ranges::stable_sort(list, {}, &Parameter::role);
+    std::ranges::stable_sort(list, {}, [](const Parameter& one) {
+      return std::pair{one.role, one.group};
+    });
     if (count(Role::trained) == 0) {
       std::vector<std::string> constants;
       for (const Parameter& one : list) {

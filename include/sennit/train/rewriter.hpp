@@ -11,6 +11,7 @@
 #include <sennit/plan/backend.hpp>
 #include <sennit/train/cpu_device.hpp>
 #include <sennit/train/differentiate.hpp>
+#include <sennit/train/gate_gradient.hpp>
 #include <sennit/train/kernels/ctc.hpp>
 #include <sennit/train/kernels/dropout_mask.hpp>
 #include <sennit/train/kernels/layer_gradients.hpp>
@@ -34,6 +35,9 @@ class TrainingRewriter final : public Rewriter {
     all.push_back({&operators::Gather, nullptr,
                    [this](Site& site) { rules::checked_gather(site, checks_); }});
     if (!ports_.trains) return;
+    all.push_back({&operators::SennitStopGradient, nullptr, rules::training_stop_gradient});
+    all.push_back({&operators::SennitLearnedGate, nullptr,
+                   [this](Site& site) { rules::training_gate(site, ports_.scale()); }});
     all.push_back({&operators::Dropout, nullptr,
                    [this](Site& site) { rules::training_dropout(site, ports_.key); }});
     all.push_back({&operators::BatchNormalization, nullptr, [this](Site& site) {
@@ -43,7 +47,8 @@ class TrainingRewriter final : public Rewriter {
                    }});
   }
 
-  /// In training the outputs become the loss, the gradients, and the statistics' next values.
+  /// In training the first output is the loss. The gradients and the statistics' next values are
+  /// appended to the outputs.
   void rewrite(Program& program) override {
     for (std::size_t i = 0; i < ports_.parameters; ++i)
       program.slots[ports_.parameter(i)].on_device = on_device_;
@@ -57,6 +62,7 @@ class TrainingRewriter final : public Rewriter {
             program.slots[loss].shape, ", but must be one float32."});
     }
     if (!on_device_) fuse_attention(program);
+    const std::size_t host_outputs = ports_.is_resident ? 0 : program.outputs.size();
     std::vector<Id> trained;
     trained.reserve(ports_.trained);
     for (std::size_t i = 0; i < ports_.trained; ++i) trained.push_back(ports_.parameter(i));
@@ -65,7 +71,7 @@ class TrainingRewriter final : public Rewriter {
     for (std::size_t i = 0; i < ports_.statistics; ++i)
       program.outputs.push_back(
           Emitter{program, nullptr}.update_of(ports_.parameter(ports_.trained + i)));
-    if (on_device_) program.device_outputs = program.outputs.size() - (ports_.is_resident ? 0 : 1);
+    if (on_device_) program.device_outputs = program.outputs.size() - host_outputs;
   }
 
   std::unique_ptr<Operation> make(const KernelSite& site) override {

@@ -72,9 +72,9 @@ class TrainingSession {
         evaluating_(build, objective_, state.table, options, *device, false),
         predicting_(build, network, state.table, options, *device, false),
         ports_(std::make_shared<const std::vector<Port>>(predicting_.outputs())),
-        make_queued_plans_([this, build](StepQueue* queue) {
-          return std::make_unique<TrainingPlans>(build, objective_, state.table, options, *device,
-                                                 true, queue);
+        make_plans_([this, build](Graph whole, StepQueue* queue) {
+          return std::make_unique<TrainingPlans>(build, std::move(whole), state.table, options,
+                                                 *device, true, queue);
         }) {
     // As in PyTorch, weight decay leaves alone what the loss does not depend on, such as a second
     // head.
@@ -100,9 +100,30 @@ class TrainingSession {
     return loss;
   }
 
-  float accumulate(const Inputs& inputs) {
+  /// Like `differentiate`, but also gives the network's outputs.
+  float differentiate(const Inputs& inputs, float* gradients, Outputs& outputs) {
+    if (!showing_) {
+      Graph graph = objective_;
+      for (const Value result : data_of(network).body.results) graph.output(result);
+      showing_ = make_plans_(std::move(graph), nullptr);
+    }
+    float loss = 0;
+    // The inputs may be the last step's outputs, so those are replaced only afterwards.
+    std::vector<Tensor> tensors(ports_->size());
+    const Binding& used = run(*showing_, inputs, [&](const Binding& plan, std::size_t i) {
+      if (i >= 1 && i <= tensors.size()) return shaped(tensors[i - 1], plan.outputs()[i]);
+      return state.training_output(i == 0 ? 0 : i - tensors.size(), &loss, gradients);
+    });
+    for (std::size_t i = 0; i < tensors.size(); ++i) shaped(tensors[i], used.outputs()[i + 1]);
+    data_of(outputs) = {std::move(tensors), ports_, {}};
+    return loss;
+  }
+
+  /// `outputs` may be null.
+  float accumulate(const Inputs& inputs, Outputs* outputs = nullptr) {
     float* gradients = pending == 0 ? state.gradients() : state.more_gradients();
-    const float loss = differentiate(inputs, gradients, nullptr);
+    const float loss = outputs != nullptr ? differentiate(inputs, gradients, *outputs)
+                                          : differentiate(inputs, gradients, nullptr);
     if (pending > 0) device->scale(gradients, 1, true, state.gradients(), state.changing);
     losses_ = (pending++ > 0 ? losses_ : 0) + static_cast<double>(loss);
     ++progress.batches;
@@ -144,13 +165,13 @@ class TrainingSession {
       fail({"enqueue_step takes one batch for an update, but ", pending,
             " others wait; call update first."});
     StepQueue* queue = device->queue();
-    if (queue == nullptr) {
+    if (queue == nullptr || !state.has_one_rule()) {
       accumulate(given);
       reports.push_back(update());
       return;
     }
     if (queue->is_full()) settle();
-    if (!queued_) queued_ = make_queued_plans_(queue);
+    if (!queued_) queued_ = make_plans_(objective_, queue);
     Execution& execution = queued_->execution_for(tensors_of(given));
     queue->push(
         {execution, queued_->batch(), state, progress, options.clip_norm, has_bounded_rule()});
@@ -242,14 +263,15 @@ class TrainingSession {
                         has_bounded_rule() && clipping.is_moderate);
   }
 
-  /// Adds the ids of the values that the body's results depend on.
+  /// Adds the ids of the values to which the body's results pass a gradient.
   // NOLINTNEXTLINE(misc-no-recursion): as deep as Ifs are nested
   static void add_needed_values(const GraphBody& body, std::set<std::int32_t>& needed) {
     for (const Value result : body.results) needed.insert(result.id());
     const auto is_needed = [&](Value value) { return value && needed.contains(value.id()); };
     for (std::size_t i = body.nodes.size(); i-- > 0;) {
       const GraphNode& node = body.nodes[i];
-      if (std::ranges::none_of(node.outputs, is_needed)) continue;
+      if (std::ranges::none_of(node.outputs, is_needed) || node.op == "sennit.StopGradient")
+        continue;
       for (const GraphBody& branch : node.branches) add_needed_values(branch, needed);
       for (const Value input : node.inputs) needed.insert(input.id());
     }
@@ -291,11 +313,13 @@ class TrainingSession {
     if (data.outputs.empty()) fail({"the graph has no output."});
     if (!loss) fail({"there is no loss."});
     const std::size_t parameters = data.parameters.size();
-    data.outputs.clear();
-    const std::vector<Value> outputs = std::exchange(data.body.results, {});
-    graph.output(loss(graph, outputs), "loss");
-    if (data.parameters.size() != parameters || data.outputs.size() != 1)
+    const std::vector<Value> outputs = data.body.results;
+    const Value result = loss(graph, outputs);
+    if (data.parameters.size() != parameters || data.outputs.size() != outputs.size())
       fail({"the loss adds a parameter or an output, but those belong in the network."});
+    data.outputs.clear();
+    data.body.results.clear();
+    graph.output(result, "loss");
     return graph;
   }
 
@@ -334,7 +358,9 @@ class TrainingSession {
   TrainingPlans evaluating_;
   TrainingPlans predicting_;
   std::shared_ptr<const std::vector<Port>> ports_;
-  std::function<std::unique_ptr<TrainingPlans>(StepQueue* queue)> make_queued_plans_;
+  std::function<std::unique_ptr<TrainingPlans>(Graph graph, StepQueue* queue)> make_plans_;
+  /// The plans that also give the network's outputs. Null until a step asks for those.
+  std::unique_ptr<TrainingPlans> showing_;
   std::unique_ptr<TrainingPlans> queued_;  ///< Null until a step is enqueued.
   Buffer arena_;
   int64_t arena_bytes_ = 0;

@@ -27,8 +27,8 @@ inline SettingList settings_of(const OptimiserFacts& optimiser) {
   return all;
 }
 
-/// Returns the settings that must be unchanged for a resumed run to give the same bits. The
-/// learning rate and the seed are not among them, since they are restored.
+/// Returns the settings that decide a run's bits. The learning rate and the seed are not among
+/// them, since they are restored.
 inline SettingList settings_of(const TrainingSession& session) {
   SettingList all = settings_of(session.optimiser);
   const auto& scaling = session.progress.scaling;
@@ -44,7 +44,21 @@ inline SettingList settings_of(const TrainingSession& session) {
   }
   all.emplace_back("frozen", frozen.empty() ? "none" : frozen);
   all.emplace_back("trainer.trained", added.empty() ? "none" : added);
+  std::string groups;
+  for (const Parameter& one : session.state.table.list) {
+    if (one.group == 0) continue;
+    const ParameterGroup& group = session.options.groups[one.group - 1];
+    groups += (groups.empty() ? "" : ", ") + one.name + ' ' + exact_text(group.rate_factor) + ' ' +
+              exact_text(group.decay_factor);
+  }
+  if (!groups.empty()) all.emplace_back("trainer.groups", groups);
   return all;
+}
+
+/// True for the settings that a resumed run may change, since the saved state stays valid.
+inline bool may_change(const std::string& setting) {
+  return setting == "clip_norm" || setting == "frozen" || setting == "trainer.trained" ||
+         setting == "trainer.groups";
 }
 
 /// Refuses a checkpoint that has another hash of a graph under `key`. Version 1 has no hashes.
@@ -81,6 +95,40 @@ inline void require_constants(const TensorDict& dict, const TrainingSession& ses
 
 inline std::string state_prefix(int index) { return "optimiser" + std::to_string(index) + '/'; }
 
+inline std::string missed_updates_key(const Parameter& one) { return "missed_updates/" + one.name; }
+
+/// An optimiser's part of a checkpoint, in the form of a `FlatState`.
+struct OptimiserState {
+  std::vector<std::vector<float>> buffers;
+  std::vector<int64_t> missed_updates;
+};
+
+/// Reads and checks the optimiser's state after so many `updates`. If `may_be_unfrozen`, a
+/// parameter that has none starts afresh.
+inline OptimiserState read_optimiser_state(const TrainingSession& session, const TensorDict& dict,
+                                           int64_t updates, bool may_be_unfrozen) {
+  const ParameterTable& table = session.state.table;
+  OptimiserState result;
+  result.buffers.assign(to_size(session.optimiser.states),
+                        std::vector<float>(to_size(session.state.trained)));
+  for (const Parameter& one : std::span{table.list}.first(table.count(Parameter::Role::trained))) {
+    const bool is_fresh = may_be_unfrozen && session.optimiser.states > 0 &&
+                          !dict.contains(state_prefix(0) + one.name);
+    int64_t missed = is_fresh ? updates : 0;
+    if (dict.contains(missed_updates_key(one)))
+      missed = stored_values<int64_t, 1>(dict, missed_updates_key(one))[0];
+    if (missed < 0 || missed > updates)
+      fail({"\"", one.name, "\" has missed ", missed, " updates, but the run has made ", updates,
+            "."});
+    result.missed_updates.push_back(missed);
+    for (int i = 0; i < session.optimiser.states && !is_fresh; ++i) {
+      std::ranges::copy(checked_weights(dict, state_prefix(i) + one.name, one.shape),
+                        result.buffers[to_size(i)].begin() + one.offset);
+    }
+  }
+  return result;
+}
+
 inline void store_session(const TrainingSession& session, TensorDict& dict) {
   if (session.pending > 0)
     fail({"a checkpoint holds no gradient, but ", session.pending,
@@ -94,6 +142,10 @@ inline void store_session(const TrainingSession& session, TensorDict& dict) {
   store_weights(session, "weights/", dict);
   for (int i = 0; i < session.optimiser.states; ++i)
     state.store(state.state(i), Parameter::Role::trained, state_prefix(i), dict);
+  for (std::size_t i = 0; i < state.missed_updates().size(); ++i) {
+    if (state.missed_updates()[i] > 0)
+      dict.set(missed_updates_key(state.table.list[i]), std::array{state.missed_updates()[i]}, {1});
+  }
 }
 
 inline void load_session(TrainingSession& session, const TensorDict& dict) {
@@ -109,20 +161,23 @@ inline void load_session(TrainingSession& session, const TensorDict& dict) {
                   "its operators, their attributes or its constants differ");
   });
   require_graph(dict, loss_key, session.objective(), "it was saved with another loss");
+  bool may_be_unfrozen = false;
   for (const auto& [key, value] : settings_of(session)) {
-    if (key != "trainer.trained" || dict.metadata.contains(key))  // version 1 has no such setting
-      require_setting(dict, key, value);
+    if (!may_change(key)) require_setting(dict, key, value);
+    const auto saved = dict.metadata.find(key);
+    if ((key == "frozen" || key == "trainer.trained") && saved != dict.metadata.end() &&
+        saved->second != value)
+      may_be_unfrozen = true;
   }
   require_constants(dict, session);
   const std::vector<float> weights = gather_weights(session, "weights/", dict);
   const TrainingProgress progress = session.progress.loaded(dict);
-  std::vector<std::vector<float>> states(to_size(session.optimiser.states));
-  for (int i = 0; i < session.optimiser.states; ++i)
-    states[to_size(i)] = state.gather(dict, Parameter::Role::trained, state_prefix(i));
+  OptimiserState optimiser = read_optimiser_state(session, dict, progress.updates, may_be_unfrozen);
 
   state.write(weights, state.weights());
   for (int i = 0; i < session.optimiser.states; ++i)
-    state.write(states[to_size(i)], state.state(i));
+    state.write(optimiser.buffers[to_size(i)], state.state(i));
+  state.set_missed_updates(std::move(optimiser.missed_updates));
   session.progress = progress;
   session.pending = 0;
 }

@@ -90,6 +90,13 @@ class Trainer {
     return update();
   }
 
+  /// Also gives the network's outputs for this batch, as they were in training mode before the
+  /// update. The inputs may refer to `outputs`, as a state that is carried on does.
+  UpdateReport step(const Inputs& inputs, Outputs& outputs) {
+    accumulate(inputs, outputs);
+    return update();
+  }
+
   /// Like `step`, but does not wait for its report, which `collect_reports` gives later. On a GPU
   /// the whole step is one CUDA graph, and the inputs are copied in the stream's order. The GPU
   /// checks their values, so a bad label is thrown by a later call; that step and those after it
@@ -108,6 +115,11 @@ class Trainer {
   /// their mean.
   float accumulate(const Inputs& inputs) {
     return named([&] { return session().accumulate(inputs); });
+  }
+
+  /// Also gives the network's outputs, as `step` does.
+  float accumulate(const Inputs& inputs, Outputs& outputs) {
+    return named([&] { return session().accumulate(inputs, &outputs); });
   }
 
   /// Changes the weights and the running statistics, unless something is not finite. The 50th such
@@ -215,7 +227,7 @@ class Trainer {
   }
 
   /// `store` and `load` serve `save_checkpoint` and `load_checkpoint`. The learning rate and the
-  /// seed are restored, and another network, loss or setting is refused.
+  /// seed are restored, and another network, loss, optimiser or precision is refused.
   void store(TensorDict& dict) const {
     named([&] { detail::store_session(session(), dict); });
   }

@@ -6,6 +6,7 @@
 #include <sennit/ops/dropout.hpp>
 #include <sennit/ops/gather.hpp>
 #include <sennit/ops/normalisations.hpp>
+#include <sennit/ops/shapes.hpp>
 #include <sennit/train/input_checks.hpp>
 #include <sennit/train/primitives.hpp>
 
@@ -85,6 +86,15 @@ inline void training_dropout(Site& site, Id key) {
   if (s.size() == 4) mask = site.permute(mask, {0, 3, 1, 2});
   site.give(map(site, Function::multiply, x, mask));
   if (site.node().outputs.size() > 1) site.give(cast_to(site, mask, DataType::boolean));
+}
+
+/// Copies a value by a step that passes no gradient back. A view would not do, since views merge.
+inline void training_stop_gradient(Site& site) {
+  if (!is_float(site.type(site.in(0)))) return identity(site);
+  const DataType type = site.type(site.in(0));
+  const Id copy = multiply_and_add(site, site.in(0), site.scalar(1, type), site.scalar(-0.0, type));
+  site.set_gradient(copy, {});
+  site.give(copy);
 }
 
 inline void checked_gather(Site& site, const InputChecks& checks) {

@@ -244,4 +244,39 @@ inline void set_weights(Graph& graph, const TensorDict& weights) {
   });
 }
 
+/// What `set_matching_weights` did, as names in alphabetical order.
+struct WeightsReport {
+  std::vector<std::string> loaded;
+  std::vector<std::string> missing;      ///< Parameters that have no tensor, and are unchanged.
+  std::vector<std::string> other_shape;  ///< Parameters whose tensor does not fit; also unchanged.
+  std::vector<std::string> unused;       ///< Tensors that have no parameter.
+};
+
+/// Like `set_weights`, but loads only the tensors whose names and shapes fit, and reports the rest.
+[[nodiscard]] inline WeightsReport set_matching_weights(Graph& graph, const TensorDict& weights) {
+  using namespace detail;
+  WeightsReport report;
+  TensorDict merged = weights_of(graph);
+  naming(data_of(graph).name + ": the weights do not fit", [&] {
+    const TensorDict plain = plain_weights(weights);
+    for (const std::string& name : undecided_merged_tensors(data_of(graph)))
+      require_no_rivals(plain, data_of(graph), name);
+    for (const std::string& name : merged.names()) {
+      if (!plain.contains(name)) {
+        report.missing.push_back(name);
+      } else if (plain.shape(name) != merged.shape(name)) {
+        report.other_shape.push_back(name);
+      } else {
+        merged.set(name, plain.get<float>(name));
+        report.loaded.push_back(name);
+      }
+    }
+    for (const std::string& name : plain.names()) {
+      if (!merged.contains(name)) report.unused.push_back(name);
+    }
+  });
+  set_weights(graph, merged);
+  return report;
+}
+
 }  // namespace sennit

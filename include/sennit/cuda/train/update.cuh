@@ -45,12 +45,12 @@ struct UpdateWeights {
     float weight = update.weights[i];
     float state[States + int{States == 0}];
     SENNIT_DEVICE_UNROLL
-    for (int s = 0; s != States; ++s) state[s] = update.states[s * update.count + i];
+    for (int s = 0; s != States; ++s) state[s] = update.states[s * update.state_step + i];
     apply(weight, gradient, state);
     std::uint32_t excess = store(weight, update.weights + i);
     SENNIT_DEVICE_UNROLL
     for (int s = 0; s != States; ++s)
-      excess |= store(state[s], update.states + s * update.count + i);
+      excess |= store(state[s], update.states + s * update.state_step + i);
     return excess;
   }
 
