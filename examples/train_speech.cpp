@@ -181,7 +181,7 @@ void train(const Settings& settings, Options options, Report& report) {
                     {"alphabet", alphabet},
                     {"normalise", options.normalise},
                     {"hidden", std::to_string(options.sizes.hidden)}};
-  save_model(settings, run.trainer, extra, true, report);
+  save_model(settings, run.trainer, extra, report);
   report.emplace_back("validation_accuracy", validation.accuracy(run.trainer, alphabet));
   report.emplace_back("drifting_validation_accuracy",
                       prepare(1, options.drift).accuracy(run.trainer, alphabet));

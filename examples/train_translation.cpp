@@ -97,7 +97,7 @@ void train(const Settings& settings, const Options& options, Report& report) {
                     {"source_words", join(from.words())},
                     {"target_words", join(to.words())},
                     {"hidden", std::to_string(options.hidden)}};
-  save_model(settings, run.trainer, extra, true, report);
+  save_model(settings, run.trainer, extra, report);
   Translator translator{{settings, "train_translation"}, options.beam, settings.threads};
   report.emplace_back("validation_bleu",
                       bleu(translate(translator, validation.sources), validation.targets));

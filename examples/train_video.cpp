@@ -48,7 +48,7 @@ void train(const Settings& settings, const VideoOptions& options, Report& report
   Training run = make_training(settings, task.network(settings.seed), sennit::CrossEntropy{});
   sennit::Batches batches{task.training.lengths, {.size = settings.batch, .seed = settings.seed}};
   fit(settings, run.trainer, batches, task.training, part_of(task.parts[1], options.every), report);
-  save_model(settings, run.trainer, task.extra(), options.cell == "lstm", report);
+  save_model(settings, run.trainer, task.extra(), report);
   report.emplace_back("validation_accuracy", accuracy(run.trainer, task.parts[1], options.every));
   report.emplace_back("accuracy", accuracy(run.trainer, task.parts[2], options.every));
 }

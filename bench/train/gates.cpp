@@ -10,7 +10,6 @@
 #include <sennit/train.hpp>
 
 #include "support/program.hpp"
-#include "support/timing.hpp"
 
 namespace sennit::bench {
 namespace {
@@ -21,17 +20,17 @@ struct Settings {
   std::string folder;
   std::string method = "lstm";
   int64_t every = 1;
+  int64_t pool = 1;
   int64_t hidden = 128;
   int64_t batch = 8;
   double epochs = 20;
   float rate = 0.01F;
-  float dropout = 0;
   double memory = 0;
   std::uint64_t seed = 0;
 
   [[nodiscard]] bool has_gate() const { return method.ends_with("gate"); }
-  [[nodiscard]] int64_t step() const { return has_gate() ? 1 : every; }
-  [[nodiscard]] int64_t max_duration() const { return 8 * every; }
+  [[nodiscard]] int64_t step() const { return has_gate() ? pool : every; }
+  [[nodiscard]] int64_t max_duration() const { return 8 * every / pool; }
 };
 
 void describe_options(CLI::App& app, Settings& settings) {
@@ -41,11 +40,12 @@ void describe_options(CLI::App& app, Settings& settings) {
       ->check(CLI::IsMember({"lstm", "subsample", "average", "fixed-gate", "learned-gate"}));
   app.add_option("--every", settings.every, "Keep one frame in so many")
       ->check(CLI::Range(1, 1024));
+  app.add_option("--pool", settings.pool, "The frames that are averaged before a gate")
+      ->check(CLI::Range(1, 1024));
   app.add_option("--hidden", settings.hidden);
   app.add_option("--batch", settings.batch);
   app.add_option("--epochs", settings.epochs);
   app.add_option("--rate", settings.rate);
-  app.add_option("--dropout", settings.dropout, "The share of the inputs that a sequence loses");
   app.add_option("--memory", settings.memory,
                  "Unless 0, the frames that the first weights remember");
   app.add_option("--seed", settings.seed);
@@ -78,7 +78,7 @@ DataSet read_part(const Settings& settings, const std::string& part) {
     const auto count = static_cast<std::size_t>(length);
     const auto row = static_cast<std::size_t>(width);
     frames.push_back(thinned({features.data() + first * row, count * row}, width, settings.step(),
-                             settings.method == "average"));
+                             settings.method != "subsample"));
     labels.emplace_back(std::vector(all_labels.data() + first, all_labels.data() + first + count),
                         Shape{length});
     first += count;
@@ -127,7 +127,7 @@ void lengthen_memory(Graph& graph, int64_t hidden, double steps) {
   set_weights(graph, weights);
 }
 
-/// The second output is the share of the frames that a gate keeps.
+/// The second output is the share of its frames that the layer keeps.
 Graph network_for(const Settings& settings, const std::vector<Tensor>& sample, int64_t classes) {
   Graph graph;
   Layers layers{graph, settings.seed};
@@ -135,15 +135,9 @@ Graph network_for(const Settings& settings, const std::vector<Tensor>& sample, i
   const Value frames = graph.input("frames");
   const Value lengths = graph.input("lengths", DataType::int32);
   const Value steps = graph.input("steps", DataType::int64);
-  // One mask for all frames of a sequence, since a mask for each would look like motion.
-  const Value ones = graph.add("Expand", {graph.constant(Tensor::scalar(1.0F)),
-                                          graph.add("Shape", {frames}, {{"start", 1}})});
-  const RecurrentInputs inputs{
-      settings.dropout > 0 ? graph.add("Mul", {frames, layers.dropout(ones, settings.dropout)})
-                           : frames,
-      lengths};
+  const RecurrentInputs inputs{frames, lengths};
   const RecurrentShape shape{width, settings.hidden};
-  const double share = 1 / static_cast<double>(settings.every);
+  const double share = static_cast<double>(settings.step()) / static_cast<double>(settings.every);
   std::vector<Value> shares;
   Value states;
   if (settings.has_gate()) {
@@ -154,12 +148,13 @@ Graph network_for(const Settings& settings, const std::vector<Tensor>& sample, i
     states = layers.recurrent("rnn", cell, shape, inputs, LearnedGate{share}, &shares).frames;
   } else {
     states = layers.recurrent("rnn", LstmCell{}, shape, inputs).frames;
-    shares.push_back(graph.constant(Tensor::scalar(static_cast<float>(share))));
+    shares.push_back(graph.constant(Tensor::scalar(1.0F)));
   }
   const Value logits = layers.dense("output", states, {settings.hidden, classes});
   graph.output(settings.step() > 1 ? graph.add("Gather", {logits, steps}) : logits);
   graph.output(shares[0]);
-  if (settings.memory > 0) lengthen_memory(graph, settings.hidden, settings.memory * share);
+  if (settings.memory > 0)
+    lengthen_memory(graph, settings.hidden, settings.memory / static_cast<double>(settings.every));
   return graph;
 }
 
@@ -193,13 +188,14 @@ void run(const Settings& settings) {
   std::vector<Tensor> some = first_items(test, 1);
   some.resize(inputs_of(deployed).size());
   const Model model{deployed};
-  std::vector<double> times(15);
+  std::vector<double> times(30);
   for (double& time : times)
     time = seconds_of([&] { static_cast<void>(model.run(context, some)); });
   std::printf(R"({"validation": %g, "test": %g, "kept": %g, "training_seconds": %g, "ms": %g})"
               "\n",
               mean_accuracy(trainer, validation), mean_accuracy(trainer, test),
-              static_cast<double>(kept), seconds, 1e3 * median(times));
+              static_cast<double>(kept) / static_cast<double>(settings.step()), seconds,
+              1e3 * std::ranges::min(times));
 }
 
 }  // namespace

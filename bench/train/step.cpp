@@ -25,9 +25,10 @@ struct Settings {
 
 void describe_options(CLI::App& app, Settings& settings) {
   app.option_defaults()->always_capture_default();
-  app.add_option("model", settings.model)
+  app.add_option("model", settings.model, "An example's model, or a folder of fine_tuning.py")
       ->required()
-      ->check(CLI::IsMember({"cnn", "speech", "translation", "video", "video_lstm"}));
+      ->check(CLI::IsMember({"cnn", "speech", "translation", "video", "video_lstm"}) |
+              CLI::ExistingDirectory);
   app.add_option("--out", settings.out, "A folder for the weights, the batch and its loss");
   app.add_option("--hidden", settings.hidden, "Unless 0, in place of the example's")
       ->check(CLI::Range(0, 8192));
@@ -43,6 +44,12 @@ training::Sample sample_of(const Settings& settings) {
     if (settings.hidden > 0) sizes.hidden = settings.hidden;
     return sizes;
   };
+  if (std::filesystem::exists(settings.model + "/model.onnx")) {
+    const auto input = [&](const char* name) { return read_npy_tensor(settings.model + name); };
+    return {.network = read_model(settings.model + "/model.onnx"),
+            .loss = CrossEntropy{},
+            .batch = {input("/input.npy"), input("/labels.npy")}};
+  }
   if (settings.model == "cnn") return training::cnn_sample({}, 64);
   if (settings.model == "speech")
     return training::speech_sample(sized(training::SpeechSizes{}), 15, 32);
@@ -89,15 +96,18 @@ void run(const Settings& settings) {
       {.precision = settings.bf16 ? Precision::bfloat16 : Precision::float32, .clip_norm = 1}};
   if (!settings.out.empty()) write_sample(settings.out, sample, trainer, inputs);
   std::vector<double> times;
+  std::string losses;
   using Clock = std::chrono::steady_clock;
   for (double total = 0; total < settings.seconds || times.size() < 3; total += times.back()) {
     const Clock::time_point start = Clock::now();
-    if (trainer.step(inputs).skipped) throw std::runtime_error("a step was not finite");
+    const UpdateReport report = trainer.step(inputs);
+    if (report.skipped) throw std::runtime_error("a step was not finite");
+    if (times.size() < 3) losses += (losses.empty() ? "" : ", ") + std::to_string(report.loss);
     times.push_back(std::chrono::duration<double>(Clock::now() - start).count());
   }
   if (settings.profile) print_profile(trainer, inputs);
-  std::printf("{\"ms\": %g, \"arena_bytes\": %lld}\n", 1e3 * median(times),
-              static_cast<long long>(trainer.arena_bytes()));
+  std::printf("{\"ms\": %g, \"arena_bytes\": %lld, \"losses\": [%s]}\n", 1e3 * median(times),
+              static_cast<long long>(trainer.arena_bytes()), losses.c_str());
 }
 
 }  // namespace

@@ -119,13 +119,13 @@ void write_weights(const Settings& settings, sennit::TensorDict dict) {
 }
 
 void save_model(const Settings& settings, const sennit::Trainer& trainer,
-                const sennit::TensorDict& extra, bool as_onnx, Report& report) {
+                const sennit::TensorDict& extra, Report& report) {
   sennit::TensorDict dict = trainer.narrow_weights();
   for (const std::string& name : extra.names()) dict.set(name, extra.get(name));
   dict.metadata.insert(extra.metadata.begin(), extra.metadata.end());
   const std::filesystem::path path = settings.file("weights.safetensors");
   write_weights(settings, std::move(dict));
-  if (as_onnx) sennit::write_onnx(settings.folder->to_write("model.onnx"), trainer.network());
+  sennit::write_onnx(settings.folder->to_write("model.onnx"), trainer.network());
   report.emplace_back("weight_bytes", static_cast<std::int64_t>(std::filesystem::file_size(path)));
 }
 

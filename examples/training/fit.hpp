@@ -36,9 +36,9 @@ void fit(const Settings& settings, sennit::Trainer& trainer, sennit::Batches& ba
 /// Writes weights.safetensors, and marks it with this version of the programs' names and sizes.
 void write_weights(const Settings& settings, sennit::TensorDict dict);
 
-/// Writes weights.safetensors, with `extra` beside the weights, and if `as_onnx`, model.onnx.
+/// Writes weights.safetensors, with `extra` beside the weights, and model.onnx.
 void save_model(const Settings& settings, const sennit::Trainer& trainer,
-                const sennit::TensorDict& extra, bool as_onnx, Report& report);
+                const sennit::TensorDict& extra, Report& report);
 
 /// What `save_model` wrote.
 struct SavedModel {

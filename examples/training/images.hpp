@@ -110,7 +110,7 @@ inline void save_cnn(const Settings& settings, const sennit::Trainer& trainer,
                     {"width", std::to_string(sizes.width)},
                     {"classes", std::to_string(sizes.classes)},
                     {"filters", std::to_string(sizes.filters)}};
-  save_model(settings, trainer, extra, true, report);
+  save_model(settings, trainer, extra, report);
 }
 
 }  // namespace training

@@ -1,8 +1,10 @@
-"""Compiles a copy of each template against the installed headers, and tries it as a user would.
+"""Builds a copy of a template against the installed headers, and tries it as a user would.
 
-Usage: templates.py FINETUNE   The other template lies beside it.
+Usage: templates.py TEMPLATE BUILD COMPILER [FLAG...]
 """
 
+import gzip
+import itertools
 import math
 import os
 import random
@@ -11,13 +13,14 @@ import struct
 import subprocess
 import sys
 import tempfile
+import wave
+from array import array
 from pathlib import Path
 from xml.etree import ElementTree
 
 from tiny_onnx import INT64, constant, node, port, write_model
 
-ROOT = Path(__file__).parents[2]
-BUILD = Path(sys.argv[1]).resolve().parents[1]
+TEMPLATE, BUILD = (Path(path).resolve() for path in sys.argv[1:3])
 
 
 def expect(status, text, *command):
@@ -27,12 +30,14 @@ def expect(status, text, *command):
     return said
 
 
-def check_alone(name):
-    """The file may include nothing of ours but the installed headers."""
-    source = Path(shutil.copy(ROOT / f"examples/{name}.cpp", "."))
+def build_alone():
+    """The copy sees nothing of ours but the installed headers and sennit::precompiled."""
+    source = Path(shutil.copy(TEMPLATE, "."))
     assert len(source.read_text().splitlines()) <= 150
-    flags = ["-std=c++20", "-fopenmp", "-DSENNIT_PRECOMPILED", "-Iinstalled/include"]
-    expect(0, "", "g++", *flags, "-fsyntax-only", source)
+    expect(0, "", "cmake", "--install", BUILD, "--prefix", "installed")
+    flags = ["-O0", "-std=c++20", "-DSENNIT_PRECOMPILED", "-Iinstalled/include", "-o", "copy"]
+    expect(0, "", *sys.argv[3:], *flags, source, BUILD / "libsennit_precompiled.a", "-lz")
+    return Path("copy").resolve()
 
 
 def write_image(path, colour):
@@ -98,10 +103,76 @@ def check_forecast(program):
     expect(1, "too few", program, "series.csv", "--out", "new", "--column", "Level", "--window", 400)
 
 
+def check_run(program, learnt, *arguments):
+    """Checks what the templates of a task have in common."""
+    expect(1, "scripts/get-data", program, "nowhere")
+    expect(2, "DATA", program)
+    run = [program, "data", "--out", "run", *arguments]
+    said = expect(0, learnt, *run)
+    assert Path("run/model.onnx").stat().st_size > 0
+    expect(1, "run is not empty", *run)
+    assert expect(0, learnt, *run, "--resume") == said
+
+
+def check_images(program):
+    Path("data").mkdir()
+    for part, count in {"train": 240, "t10k": 30}.items():
+        labels = bytes(random.randrange(3) for _ in range(count))
+        pixels = bytes(200 * (i // 32 == label) for label in labels for i in range(96))
+        images = struct.pack(">4i", 0x803, count, 12, 8) + pixels
+        Path(f"data/{part}-images-idx3-ubyte.gz").write_bytes(gzip.compress(images))
+        Path(f"data/{part}-labels-idx1-ubyte").write_bytes(struct.pack(">2i", 0x801, count) + labels)
+    check_run(program, "accuracy: 1\n", "--epochs", 12)
+    Path("data/t10k-images-idx3-ubyte.gz").write_bytes(gzip.compress(images)[:-9])
+    expect(1, "no whole IDX file", program, "data")
+
+
+def check_speech(program):
+    Path("data/more").mkdir(parents=True)
+    for take in range(32):
+        label, pitches = [("a", [1]), ("B", [2]), ("ab", [1, 2])][take % 3]
+        tones = [9000 * math.sin(pitch * i) for pitch in [0, *pitches, 0] for i in range(500)]
+        with wave.open(f"data/more/{label}_{take}.WAV", "wb") as file:
+            file.setparams((1, 2, 8000, 0, "NONE", ""))
+            file.writeframes(array("h", (int(x + random.gauss(0, 30)) for x in tones)).tobytes())
+    check_run(program, "accuracy: 1\n", "--epochs", 60)
+    shutil.copy("data/more/a_0.WAV", "data/a+b_0.wav")
+    expect(1, "a+b_0: a label", program, "data")
+
+
+def check_translation(program):
+    Path("data").mkdir()
+    words = {"eins": "one", "zwei": "two", "drei": "three"}
+    lines = [line for count in (1, 2) for line in itertools.product(words, repeat=count)]
+    for part, copies in {"train": 5, "val": 1}.items():
+        Path(f"data/{part}.de").write_text("".join(" ".join(x) + "\r\n" for x in lines) * copies)
+        english = "".join(" ".join(map(words.get, line)) + "\n" for line in lines)
+        Path(f"data/{part}.en").write_text(english * copies)
+    check_run(program, "one\ntwo\nthree\none one\none two\n", "--epochs", 40)
+    Path("data/val.en").write_text("one\n")
+    expect(1, "equal numbers of lines", program, "data")
+
+
+def check_video(program):
+    def write_npy(path, code, shape, values):
+        header = f"{{'descr': '<{code}4', 'fortran_order': False, 'shape': {shape}}}\n".encode()
+        start = b"\x93NUMPY\1\0" + struct.pack("<H", len(header))
+        Path(path).write_bytes(start + header + array(code, values).tobytes())
+
+    Path("data").mkdir()
+    for part in ("train", "test"):
+        labels = [label for label in random.choices(range(3), k=40) for _ in range(12)]
+        features = [900 + (label == i) + random.gauss(0, 0.01) for label in labels for i in range(3)]
+        write_npy(f"data/{part}_features.npy", "f", (480, 3), features)
+        write_npy(f"data/{part}_labels.npy", "i", (480,), labels)
+        rows = "".join(f"48;{48 * video}\n" for video in range(10))
+        Path(f"data/{part}_videos.tsv").write_text("Frames;First_Row\n" + rows)
+    check_run(program, "accuracy: 1\n")
+    Path("data/test_videos.tsv").write_text("frames,first_row\n48,470\n")
+    expect(1, "video 1 is no range", program, "data")
+
+
 with tempfile.TemporaryDirectory() as folder:
     os.chdir(folder)
     random.seed(0)
-    expect(0, "", "cmake", "--install", BUILD, "--prefix", "installed")
-    for name, check in {"finetune": check_finetune, "forecast": check_forecast}.items():
-        check_alone(name)
-        check(BUILD / "examples" / name)
+    globals()[f"check_{TEMPLATE.stem}"](build_alone())

@@ -35,6 +35,20 @@ void read_safetensors_bytes(std::string_view input) {
 
 void read_wav_bytes(std::string_view input) { static_cast<void>(parse_wav(bytes_of(input))); }
 
+void read_table_text(std::string_view input) {
+  const Table table{input};
+  for (const std::string& heading : table.headings()) {
+    attempt([&] {
+      require(table.numbers(heading).size() == table.texts(heading).size(),
+              "a column has a number or a gap for each cell");
+    });
+  }
+}
+
+Seeds table_seeds() {
+  return {"day,level\n1,2.5\n2,\n3,\"1,500.5\"\n", "sep=;\r\nTitle;\r\n;\r\na;\"b\"\"\"\r\n1 000;-2,5e3\r\n"};
+}
+
 void check_strings(const detail::Json& json) {
   static_cast<void>(json.integer());
   if (json.kind == detail::Json::Kind::string) {
@@ -94,6 +108,7 @@ std::vector<Target> file_targets() {
       {"npy", read_npy_bytes, [] { return samples("io/samples", ".npy"); }},
       {"safetensors", read_safetensors_bytes, [] { return samples("io/samples", ".safetensors"); }},
       {"wav", read_wav_bytes, [] { return samples("rnn/samples", ".wav"); }},
+      {"table", read_table_text, table_seeds},
       {"json", read_json, json_seeds},
       {"protobuf", [](std::string_view input) { walk_message(input, 0); }, protobuf_seeds},
       {"prototxt", [](std::string_view input) { walk_fields(detail::parse_prototxt(input)); },

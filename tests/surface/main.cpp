@@ -1,6 +1,7 @@
 #include "surface/choices.hpp"
 #include "surface/core.hpp"
 #include "surface/distributed.hpp"
+#include "surface/fine_tuning.hpp"
 #include "surface/layers.hpp"
 #include "surface/models.hpp"
 #include "surface/partitioning.hpp"
