@@ -4,11 +4,12 @@
 //     scripts/get-data fashion-mnist
 //     template_images data/fashion-mnist
 
+#include <zlib.h>
+
 #include <filesystem>
 #include <iostream>
 
 #include <CLI/CLI.hpp>
-#include <zlib.h>
 
 #include <sennit/train.hpp>
 

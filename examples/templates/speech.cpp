@@ -135,7 +135,8 @@ int main(int argc, char** argv) try {
     const std::vector<Tensor> one = validation.batch(std::array{item++});
     right += decode_ctc(trainer.predict({one[0], one[1]})[0])[0] == label ? 1 : 0;
   }
-  std::cout << "validation accuracy: " << right / static_cast<double>(parts[1].labels.size()) << '\n';
+  std::cout << "validation accuracy: " << right / static_cast<double>(parts[1].labels.size())
+            << '\n';
 } catch (const std::exception& error) {
   std::cerr << "template_speech: " << error.what() << '\n';
   return 1;

@@ -116,7 +116,8 @@ int main(int argc, char** argv) try {
 
   Language from, to;
   const auto read = [&](const std::string& stem, bool learns) {
-    return pairs(from.read(folder + stem + source, learns), to.read(folder + stem + target, learns));
+    return pairs(from.read(folder + stem + source, learns),
+                 to.read(folder + stem + target, learns));
   };
   const DataSet training = read("/train.", true), validation = read("/val.", false);
   Context context{OpenMp{}};

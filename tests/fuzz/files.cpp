@@ -46,7 +46,8 @@ void read_table_text(std::string_view input) {
 }
 
 Seeds table_seeds() {
-  return {"day,level\n1,2.5\n2,\n3,\"1,500.5\"\n", "sep=;\r\nTitle;\r\n;\r\na;\"b\"\"\"\r\n1 000;-2,5e3\r\n"};
+  return {"day,level\n1,2.5\n2,\n3,\"1,500.5\"\n",
+          "sep=;\r\nTitle;\r\n;\r\na;\"b\"\"\"\r\n1 000;-2,5e3\r\n"};
 }
 
 void check_strings(const detail::Json& json) {
