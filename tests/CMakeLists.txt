@@ -32,7 +32,7 @@ function(sennit_add_test name)
 endfunction()
 
 set(unit_test_sources
-  conv/depth_first_test.cpp
+  conv/depth_first_test.cpp conv/filter_gradient_test.cpp
   conv/edge_case_test.cpp conv/outlier_test.cpp conv/plan_test.cpp conv/precision_test.cpp
   conv/property_test.cpp conv/quantised_test.cpp conv/refusal_test.cpp
   core/data_type_test.cpp core/half_test.cpp core/team_test.cpp core/view_test.cpp

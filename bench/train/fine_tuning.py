@@ -28,7 +28,10 @@ class Encoder(nn.Module):  # type: ignore[misc]
         super().__init__()
         self.words = nn.Embedding(8000, 256)
         self.layers = nn.Sequential(
-            *(nn.TransformerEncoderLayer(256, 4, 1024, 0, "gelu", batch_first=True) for _ in range(4))
+            *(
+                nn.TransformerEncoderLayer(256, 4, 1024, 0, "gelu", batch_first=True)
+                for _ in range(4)
+            )
         )
         self.head = nn.Linear(256, 10)
 
@@ -55,7 +58,9 @@ def export(name: str, folder: Path) -> None:
     torch.onnx.export(model, (batch,), folder / "model.onnx", opset_version=17, **options)
 
 
-def time_pytorch(name: str, variant: str, threads: int, seconds: float) -> tuple[float, list[float]]:
+def time_pytorch(
+    name: str, variant: str, threads: int, seconds: float
+) -> tuple[float, list[float]]:
     """Returns a step's milliseconds, and the first three losses."""
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
@@ -93,7 +98,9 @@ def main() -> None:
         rounds = []
         for _ in range(given.rounds):
             ours = json.loads(subprocess.check_output([*command, f"--seconds={given.seconds}"]))
-            ms, losses = min(time_pytorch(name, one, given.threads, given.seconds) for one in variants)
+            ms, losses = min(
+                time_pytorch(name, one, given.threads, given.seconds) for one in variants
+            )
             difference = float(np.max(np.abs(np.array(ours["losses"]) / losses - 1)))
             if not difference < 1e-3:
                 sys.exit(f"{name}: PyTorch's losses are {losses}, but ours are {ours['losses']}")

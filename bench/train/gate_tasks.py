@@ -56,7 +56,9 @@ def stream_of(
     audio, labels = [], []
     for digit, samples in words:
         pieces = round(np.exp(random.uniform(np.log(0.3), np.log(3))) / 0.05)
-        pause = np.concatenate([background[i] for i in random.integers(len(background), size=pieces)])
+        pause = np.concatenate(
+            [background[i] for i in random.integers(len(background), size=pieces)]
+        )
         audio += [samples, pause]
         labels += [np.full(len(samples), -1), np.full(len(pause), digit)]
     frames = log_mel(np.concatenate(audio))

@@ -99,7 +99,9 @@ def panel(title: str, curves: Curves, key: str) -> str:
     whole = min(one[key] for one in curves["lstm"][1])
 
     def place(share: float, accuracy: float) -> str:
-        return f"{390 + 60 * math.log2(share):.1f} {250 - 220 * (accuracy - low) / (high - low):.1f}"
+        return (
+            f"{390 + 60 * math.log2(share):.1f} {250 - 220 * (accuracy - low) / (high - low):.1f}"
+        )
 
     def label(text: object, where: str, dx: int, dy: int) -> str:
         return f'<text transform="translate({where})" x="{dx}" y="{dy}">{text}</text>'

@@ -46,7 +46,8 @@ training::Sample sample_of(const Settings& settings) {
   };
   if (std::filesystem::exists(settings.model + "/model.onnx")) {
     const auto input = [&](const char* name) { return read_npy_tensor(settings.model + name); };
-    return {.network = read_model(settings.model + "/model.onnx"),
+    return {.name = settings.model,
+            .network = read_model(settings.model + "/model.onnx"),
             .loss = CrossEntropy{},
             .batch = {input("/input.npy"), input("/labels.npy")}};
   }

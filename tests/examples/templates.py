@@ -100,7 +100,9 @@ def check_forecast(program):
     assert forecast("\ufeffLevels;;\r\nDay;Level;Note\r\n" + saved, "--column", "level") == clean
     expect(1, "not empty", program, "series.csv")
     expect(1, '"x" under "Note" is no number', program, "series.csv", "--out", "new")
-    expect(1, "too few", program, "series.csv", "--out", "new", "--column", "Level", "--window", 400)
+    expect(
+        1, "too few", program, "series.csv", "--out", "new", "--column", "Level", "--window", 400
+    )
 
 
 def check_run(program, learnt, *arguments):
@@ -121,7 +123,9 @@ def check_images(program):
         pixels = bytes(200 * (i // 32 == label) for label in labels for i in range(96))
         images = struct.pack(">4i", 0x803, count, 12, 8) + pixels
         Path(f"data/{part}-images-idx3-ubyte.gz").write_bytes(gzip.compress(images))
-        Path(f"data/{part}-labels-idx1-ubyte").write_bytes(struct.pack(">2i", 0x801, count) + labels)
+        Path(f"data/{part}-labels-idx1-ubyte").write_bytes(
+            struct.pack(">2i", 0x801, count) + labels
+        )
     check_run(program, "accuracy: 1\n", "--epochs", 12)
     Path("data/t10k-images-idx3-ubyte.gz").write_bytes(gzip.compress(images)[:-9])
     expect(1, "no whole IDX file", program, "data")
@@ -162,7 +166,9 @@ def check_video(program):
     Path("data").mkdir()
     for part in ("train", "test"):
         labels = [label for label in random.choices(range(3), k=40) for _ in range(12)]
-        features = [900 + (label == i) + random.gauss(0, 0.01) for label in labels for i in range(3)]
+        features = [
+            900 + (label == i) + random.gauss(0, 0.01) for label in labels for i in range(3)
+        ]
         write_npy(f"data/{part}_features.npy", "f", (480, 3), features)
         write_npy(f"data/{part}_labels.npy", "i", (480,), labels)
         rows = "".join(f"48;{48 * video}\n" for video in range(10))

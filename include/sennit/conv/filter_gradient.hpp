@@ -47,6 +47,12 @@ class FilterGradientPlan {
     }
   }
 
+  /// Returns the multiply-adds of vectors.
+  [[nodiscard]] double cost() const {
+    return real(geometry_.channels() * taps_ * ceil_div(geometry_.group_filters, kernels_.lanes)) *
+           real(geometry_.batch * geometry_.y.outputs * geometry_.x.outputs);
+  }
+
   /// Writes `gradient`, which is [filters, channels / groups, kh, kw]. `input` and
   /// `output_gradient` are NHWC.
   void run(Runner& runner, const View<const float, 4>& input,
@@ -54,11 +60,8 @@ class FilterGradientPlan {
     const Workspace workspace{
         parts_ * part_floats() * int64_t{sizeof(float)},
         (channels_ * plane_ + max_block_words * kernels_.panel_columns) * int64_t{sizeof(float)}};
-    const double cost =
-        static_cast<double>(ceil_div(part_floats(), kernels_.lanes)) *
-        static_cast<double>(geometry_.batch * geometry_.y.outputs * geometry_.x.outputs);
     runner.run(TwoPhaseJob{{parts_ * blocks_, blocks_},
-                           cost,
+                           cost(),
                            workspace,
                            [&](int64_t phase, int64_t tile, Worker& worker) {
                              auto* partials = reinterpret_cast<float*>(worker.shared);

@@ -52,6 +52,14 @@ struct WinogradTransforms {
   void (*inverse)(const TransformPass& pass, const InverseOutputs& outputs);
 };
 
+/// G for a tile of an output's gradient, which takes the filter's place in
+/// `WinogradFilterGradient`.
+struct GradientTransform {
+  static constexpr int points = 6;
+  static constexpr int most_values = 4;
+  std::array<std::array<float, most_values>, points> g{};  ///< [point][value]
+};
+
 /// The transform U = G g G' of some filters, for one channel and one phase.
 struct WeightPass {
   /// The floats for each tap or point in `tile`: the widest panel, in whole batches of the kernel.
@@ -113,6 +121,9 @@ struct WinogradKernels {
   /// The transforms, indexed by their number of points. Some are null.
   std::array<WinogradTransforms, max_points + 1> transforms;
   void (*transform_weights)(const WeightPass& pass);
+  /// Computes G g for each line, which has `values` values.
+  void (*transform_gradient)(const TransformPass& pass, const GradientTransform& transform,
+                             int64_t values);
   float (*least_energy)(const Probes& probes);
   EnergyRange (*cell_energies)(const CellGrid& grid);
 };

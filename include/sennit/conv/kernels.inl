@@ -35,6 +35,7 @@ inline constexpr ConvKernels conv_table{
       transforms_of<4>(), transforms_of<5>(), transforms_of<6>(), transforms_of<7>(),
       transforms_of<8>()},
      &transform_weights,
+     &transform_gradient,
      &least_energy,
      &cell_energies},
     has_every_kernel ? &depthwise_3x3 : nullptr,

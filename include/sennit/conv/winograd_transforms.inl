@@ -123,3 +123,39 @@ void inverse_transform(const TransformPass& given, const InverseOutputs& outputs
     }
   }
 }
+
+inline void transform_gradient(const TransformPass& given, const GradientTransform& transform,
+                               int64_t values) {
+  const TransformPass pass = given;
+  const auto g = transform.g;
+  const int64_t step = pass.to_steps.point;
+
+  for (int64_t line = 0; line < pass.lines; ++line) {
+    for (int64_t channel = 0; channel < pass.channels; channel += lanes) {
+      const float* from = pass.from + line * pass.from_steps.line + channel;
+      float* to = pass.to + line * pass.to_steps.line + channel;
+      const int64_t left = pass.channels - channel;
+      Vec d[GradientTransform::most_values] = {};
+      Vec at_infinity{};
+      SENNIT_UNROLL
+      for (int i = 0; i < GradientTransform::most_values; ++i) {
+        if (i == values) break;
+        const float* value = from + i * pass.from_steps.point;
+        d[i] = left >= lanes ? load(value) : load(value, first_lanes(left));
+        prefetch(value, pass.ahead);
+        at_infinity = multiply_add(broadcast(g.back()[to_size(i)]), d[i], at_infinity);
+      }
+      store(to, broadcast(g[0][0]) * d[0]);
+      // The rows of G for +a and -a differ only in the sign of their odd part.
+      SENNIT_UNROLL
+      for (int point = 1; point + 1 < GradientTransform::points; point += 2) {
+        const auto& row = g[to_size(point)];
+        const Vec even = multiply_add(broadcast(row[2]), d[2], broadcast(row[0]) * d[0]);
+        const Vec odd = multiply_add(broadcast(row[3]), d[3], broadcast(row[1]) * d[1]);
+        store(to + point * step, even + odd);
+        store(to + (point + 1) * step, even - odd);
+      }
+      store(to + (GradientTransform::points - 1) * step, at_infinity);
+    }
+  }
+}

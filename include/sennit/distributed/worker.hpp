@@ -13,21 +13,10 @@
 #include <vector>
 
 #include <sennit/distributed/lockstep.hpp>
+#include <sennit/train/data_set.hpp>
 #include <sennit/train/trainer.hpp>
 
 namespace sennit {
-
-/// A worker's access to the training data. Only the items' indices travel over the transport.
-struct DataSet {
-  /// Each item's number of frames, or 1 for an item that is not a sequence.
-  std::vector<std::int32_t> lengths{};
-  /// Returns the trainer's inputs for the given items.
-  std::function<std::vector<Tensor>(std::span<const std::int64_t> items)> batch{};
-  /// Whether each worker has other items. Otherwise all have the same ones.
-  bool is_partition = false;
-  /// Any number that follows from the contents, so that a worker with another copy is refused.
-  std::uint64_t fingerprint = 0;
-};
 
 struct WorkerOptions {
   /// How long the worker waits for a silent server, or for a peer's message, before it gives up.

@@ -17,18 +17,11 @@
 #include <sennit/os/interrupts.hpp>
 #include <sennit/train/batches.hpp>
 #include <sennit/train/checkpoint.hpp>
+#include <sennit/train/data_set.hpp>
 #include <sennit/train/schedules.hpp>
 #include <sennit/train/trainer.hpp>
 
 namespace sennit {
-
-struct DataSet {
-  /// Each item's length, which is 1 for items that have none. Those of about one length share a
-  /// batch.
-  std::vector<std::int32_t> lengths;
-  /// Returns the trainer's inputs for some items.
-  std::function<std::vector<Tensor>(std::span<const std::int64_t> items)> batch;
-};
 
 /// Why a run ends after this update, if it does.
 enum class FitEnd { not_yet, epochs_done, no_improvement, interrupted, stopped };

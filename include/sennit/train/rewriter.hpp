@@ -88,8 +88,7 @@ class TrainingRewriter final : public Rewriter {
           cell_of<true>(gradient->forward).backward(isa_));
     }
     if (const auto* gradient = step.as<FilterGradient>())
-      return make_operation<FilterGradientOperation>(gemm_kernels(ThisBuild{}, isa_), site,
-                                                     *gradient);
+      return make_filter_gradient(site, *gradient, isa_);
     if (const auto* mask = step.as<DropoutMask>())
       return make_operation<DropoutMaskOperation>(*mask, site.outputs[0]);
     if (const auto* scatter = step.as<ScatterAdd>())

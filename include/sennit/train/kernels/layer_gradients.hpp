@@ -5,17 +5,20 @@
 #include <memory>
 
 #include <sennit/conv/filter_gradient.hpp>
+#include <sennit/conv/kernels.hpp>
+#include <sennit/conv/winograd_filter_gradient.hpp>
+#include <sennit/gemm/panel_kernels.hpp>
 #include <sennit/ops/layer.hpp>
 #include <sennit/ops/recurrent_kernel.hpp>
 #include <sennit/train/kernels/recurrent_places.hpp>
 
 namespace sennit::detail {
 
+template <class Plan>
 class FilterGradientOperation final : public Operation {
  public:
-  FilterGradientOperation(const GemmKernels& kernels, const KernelSite& site,
-                          const FilterGradient& gradient)
-      : plan_(kernels, check_shape(gradient.shape)),
+  FilterGradientOperation(Plan plan, const KernelSite& site)
+      : plan_(std::move(plan)),
         input_(site.inputs[0], {0, 2, 3, 1}),
         output_gradient_(site.inputs[1], {0, 2, 3, 1}) {}
 
@@ -25,10 +28,25 @@ class FilterGradientOperation final : public Operation {
   }
 
  private:
-  FilterGradientPlan plan_;
+  Plan plan_;
   LayerView<4> input_;
   LayerView<4> output_gradient_;
 };
+
+/// Returns the operation whose plan is the cheaper for the layer.
+inline std::unique_ptr<Operation> make_filter_gradient(const KernelSite& site,
+                                                       const FilterGradient& gradient, Isa isa) {
+  const ConvGeometry geometry = check_shape(gradient.shape);
+  const ConvKernels& kernels = conv_kernels(ThisBuild{}, isa);
+  const FilterGradientPlan direct{kernels.gemm, geometry};
+  if (WinogradFilterGradient::fits(geometry)) {
+    const WinogradFilterGradient winograd{
+        kernels.winograd, panel_kernels<WeightFormat::f32>(ThisBuild{}, isa), geometry};
+    if (winograd.cost() < direct.cost())
+      return make_operation<FilterGradientOperation<WinogradFilterGradient>>(winograd, site);
+  }
+  return make_operation<FilterGradientOperation<FilterGradientPlan>>(direct, site);
+}
 
 class RecurrentGradientOperation final : public Operation {
  public:
