@@ -5,11 +5,12 @@ import tarfile
 import wave
 from collections import defaultdict
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
+Floats: TypeAlias = NDArray[np.float32]
 Sequence = tuple[Floats, NDArray[np.int32]]
 Parts = dict[str, list[Sequence]]
 

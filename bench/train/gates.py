@@ -51,7 +51,8 @@ def train_seeds(program: Path, folder: Path, method: str, every: int) -> list[Re
     def train(pool: int, seed: int) -> Result:
         options = {"method": method, "every": every, "pool": pool, "seed": seed}
         options |= {"hidden": hidden, "memory": memory, "epochs": EPOCHS}
-        command = [program, folder, *(f"--{key}={value}" for key, value in options.items())]
+        flags = [f"--{key}={value}" for key, value in options.items()]
+        command = [str(program), str(folder), *flags]
         path = folder / f"{method}-{every}-{pool}-{seed}.json"
         result: Result = remembered(path, lambda: json.loads(subprocess.check_output(command)))
         return result | {"pool": pool}
@@ -87,7 +88,8 @@ def print_table(task: str, curves: Curves) -> None:
             ms = f"{min(one['ms'] for one in results):.3f}" if "ms" in results[0] else ""
             print(
                 f"| {method} | 1/{every} | 1/{1 / mean_of(results, 'kept'):.1f} "
-                f"| {results[0].get('pool', '')} | {ms} | {100 * mean_of(results, 'validation'):.1f} "
+                f"| {results[0].get('pool', '')} | {ms} "
+                f"| {100 * mean_of(results, 'validation'):.1f} "
                 f"| {100 * mean_of(results, 'test'):.1f} ± {100 * interval_of(results):.1f} |"
             )
 
