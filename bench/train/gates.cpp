@@ -1,5 +1,6 @@
 // Trains one way of skipping frames, on the sequences that bench/train/gates.py has laid out.
 
+#include <array>
 #include <chrono>
 #include <cmath>
 #include <cstdio>
@@ -164,6 +165,31 @@ double seconds_of(const auto& work) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
+/// Returns the time of `network` over that of an LSTM on all frames, for the first test sequences,
+/// each run alone. The two take turns, and each counts with its least time.
+double time_against_lstm(const Settings& settings, const Graph& network, const DataSet& test,
+                         int64_t classes) {
+  const Settings plain{.folder = settings.folder, .hidden = settings.hidden};
+  const std::array data{test, read_part(plain, "test")};
+  std::array graphs{network, network_for(plain, first_items(data[1], 1), classes)};
+  for (Graph& graph : graphs) drop_output(graph, "output_1");
+  const std::array models{Model{graphs[0]}, Model{graphs[1]}};
+  Context context;
+  std::array<double, 2> totals{};
+  for (int64_t item = 0; item < 8; ++item) {
+    std::array<double, 2> least{1e9, 1e9};
+    for (std::size_t turn = 0; turn < 40; ++turn) {
+      const std::size_t i = turn / 5 % 2;
+      std::vector<Tensor> inputs = data[i].batch(std::array{item});
+      inputs.resize(inputs_of(graphs[i]).size());
+      least[i] = std::min(least[i],
+                          seconds_of([&] { static_cast<void>(models[i].run(context, inputs)); }));
+    }
+    totals = {totals[0] + least[0], totals[1] + least[1]};
+  }
+  return totals[0] / totals[1];
+}
+
 void run(const Settings& settings) {
   const DataSet training = read_part(settings, "train");
   const DataSet validation = read_part(settings, "validation");
@@ -177,25 +203,16 @@ void run(const Settings& settings) {
   Trainer trainer{context, network_for(settings, first_items(training, 32), classes),
                   CrossEntropy{}, Adam{settings.rate}, options};
   Batches batches{training.lengths, {.size = settings.batch, .seed = settings.seed}};
-  const double seconds =
-      seconds_of([&] { fit(trainer, batches, training, validation, {.epochs = settings.epochs}); });
+  fit(trainer, batches, training, validation, {.epochs = settings.epochs});
 
   std::vector<Tensor> all = first_items(test, SIZE_MAX);
   all.pop_back();
   const float kept = trainer.predict(all)[1].values()[0];
-  Graph deployed = trainer.network();
-  drop_output(deployed, "output_1");
-  std::vector<Tensor> some = first_items(test, 1);
-  some.resize(inputs_of(deployed).size());
-  const Model model{deployed};
-  std::vector<double> times(30);
-  for (double& time : times)
-    time = seconds_of([&] { static_cast<void>(model.run(context, some)); });
-  std::printf(R"({"validation": %g, "test": %g, "kept": %g, "training_seconds": %g, "ms": %g})"
+  std::printf(R"({"validation": %g, "test": %g, "kept": %g, "time": %g})"
               "\n",
               mean_accuracy(trainer, validation), mean_accuracy(trainer, test),
-              static_cast<double>(kept) / static_cast<double>(settings.step()), seconds,
-              1e3 * std::ranges::min(times));
+              static_cast<double>(kept) / static_cast<double>(settings.step()),
+              time_against_lstm(settings, trainer.network(), test, classes));
 }
 
 }  // namespace

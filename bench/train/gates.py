@@ -81,14 +81,14 @@ def interval_of(results: list[Result]) -> float:
 
 
 def print_table(task: str, curves: Curves) -> None:
-    print(f"\n{TITLES[task]}\n\n| Method | Budget | Kept | Pool | ms | Validation | Test |")
+    print(f"\n{TITLES[task]}\n\n| Method | Budget | Kept | Pool | Speed-up | Validation | Test |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for method, curve in curves.items():
         for every, results in curve.items():
-            ms = f"{min(one['ms'] for one in results):.3f}" if "ms" in results[0] else ""
+            gain = f"{1 / mean_of(results, 'time'):.1f}" if "time" in results[0] else ""
             print(
                 f"| {method} | 1/{every} | 1/{1 / mean_of(results, 'kept'):.1f} "
-                f"| {results[0].get('pool', '')} | {ms} "
+                f"| {results[0].get('pool', '')} | {gain} "
                 f"| {100 * mean_of(results, 'validation'):.1f} "
                 f"| {100 * mean_of(results, 'test'):.1f} ± {100 * interval_of(results):.1f} |"
             )
@@ -98,7 +98,6 @@ def panel(title: str, curves: Curves, key: str) -> str:
     """Test accuracy over the share of kept frames, or of the LSTM's time, on a log scale."""
     tests = [mean_of(results, "test") for curve in curves.values() for results in curve.values()]
     low, high = math.floor(10 * min(tests)) / 10, math.ceil(10 * max(tests) + 0.2) / 10
-    whole = min(one[key] for one in curves["lstm"][1])
 
     def place(share: float, accuracy: float) -> str:
         return (
@@ -119,10 +118,10 @@ def panel(title: str, curves: Curves, key: str) -> str:
     for method, curve in curves.items():
         line, bars = [], ""
         for results in (results for results in curve.values() if key in results[0]):
-            cost = mean_of(results, key) if key == "kept" else min(one[key] for one in results)
+            cost = mean_of(results, key)
             mean, interval = mean_of(results, "test"), interval_of(results)
-            line.append(place(cost / whole, mean))
-            ends = [place(cost / whole, max(mean + side * interval, low)) for side in (-1, 1)]
+            line.append(place(cost, mean))
+            ends = [place(cost, max(mean + side * interval, low)) for side in (-1, 1)]
             bars += f"M{line[-1]}m-3 0h6M{ends[0]}L{ends[1]}"
         if line:
             path = f"M{'L'.join(line)}{bars}"
@@ -133,7 +132,7 @@ def panel(title: str, curves: Curves, key: str) -> str:
 def picture(tasks: dict[str, Curves]) -> str:
     parts = ['<rect width="840" height="590" fill="white"/>']
     for row, (task, curves) in enumerate(tasks.items()):
-        for column, key in enumerate(["kept", "ms"]):
+        for column, key in enumerate(["kept", "time"]):
             inner = panel(TITLES[task], curves, key)
             parts.append(f'<g transform="translate({420 * column} {280 * row})">{inner}</g>')
     for i, (method, colour) in enumerate(COLOURS.items()):
