@@ -13,6 +13,7 @@
 #include <sennit/io/npy_tensor.hpp>
 #include <sennit/io/safetensors.hpp>
 #include <sennit/io/table.hpp>
+#include <sennit/io/time_series.hpp>
 #include <sennit/io/wav.hpp>
 //
 #include <sennit/core/restore_macros.inl>

@@ -45,6 +45,21 @@ void read_table_text(std::string_view input) {
   }
 }
 
+void read_series_text(std::string_view input) {
+  const Table table{input};
+  const std::size_t steps = time_series(table).size();
+  const std::size_t rows = table.texts(table.headings().back()).size();
+  require(steps >= rows && steps <= 12 * rows,
+          "a series has a step for each row, and a bounded number of absent ones");
+}
+
+Seeds series_seeds() {
+  return {"date,level\n2020-09-04,1\n2020-09-01,2\n2020-09-02,\n", "year;level\n1999;1\n2001;2,5\n",
+          "at,level\n12/19/20 9:30 PM,1\n12/19/20 10:30:00.5 PM,2\n",
+          "at,level\n2020-03-29T01:00+01:00,1\n2020-03-29T03:00+0200,2\n",
+          "month,level\n1 Jan 2020,1\n2020-Q2,2\n202005,3\n"};
+}
+
 Seeds table_seeds() {
   return {"day,level\n1,2.5\n2,\n3,\"1,500.5\"\n",
           "sep=;\r\nTitle;\r\n;\r\na;\"b\"\"\"\r\n1 000;-2,5e3\r\n"};
@@ -110,6 +125,7 @@ std::vector<Target> file_targets() {
       {"safetensors", read_safetensors_bytes, [] { return samples("io/samples", ".safetensors"); }},
       {"wav", read_wav_bytes, [] { return samples("rnn/samples", ".wav"); }},
       {"table", read_table_text, table_seeds},
+      {"time_series", read_series_text, series_seeds},
       {"json", read_json, json_seeds},
       {"protobuf", [](std::string_view input) { walk_message(input, 0); }, protobuf_seeds},
       {"prototxt", [](std::string_view input) { walk_fields(detail::parse_prototxt(input)); },

@@ -37,7 +37,39 @@ TEST_CASE("a table reads alike however a spreadsheet has saved it") {
 TEST_CASE("a gap in the first row is kept, and another column can show the decimal mark") {
   CHECK(sales_in("day;sales\nMon;\nTue;NA\nWed;3\n") == std::vector<double>{-1, -1, 3});
   CHECK(sales_in("rate;sales\n0,5;1.500\n") == std::vector<double>{1500});
-  CHECK(sales_in("rate;sales\n0.5;1.500\n") == std::vector<double>{1.5});
+}
+
+TEST_CASE("a mark that may set off thousands is never guessed") {
+  const std::string text = GENERATE("day;sales\n01.09.2020;1.000\n", "day;sales\n01.09;1.000\n",
+                                    "day\tsales\nMon\t1.000\n", "sales\n1.000\n",
+                                    "ids,sales\n\"1,2\",\"1,000\"\n", "ids|sales\n1,2|1,000\n");
+  CAPTURE(text);
+  CHECK_REFUSED(sales_in(text), "line 2", "thousands");
+  const bool has_point = text.find("1.000") != std::string::npos;
+  CHECK(Table{text}.numbers("sales", has_point ? ',' : '.') == std::vector<double>{1000});
+  CHECK(Table{text}.numbers("sales", has_point ? '.' : ',') == std::vector<double>{1});
+  CHECK(sales_in("day,sales\nMon,\"1,000\"\n") == std::vector<double>{1000});
+}
+
+TEST_CASE("a row of totals is no data, whatever its label") {
+  const std::string label = GENERATE("Grand Total", "TOTAL:", "Yhteensa", "");
+  CHECK_REFUSED(sales_in("day,sales\nMon,1\nTue,2\nWed,4\n" + label + ",7\n"), "line 5", "total");
+  CHECK(sales_in("day,sales\n1,1\n2,2\n3,4\n4,7\n").back() == 7);
+}
+
+TEST_CASE("a bad cell in the first row is refused, and does not make it the headings") {
+  CHECK_REFUSED(sales_in("day,sales\n2020-09-01,#DIV/0!\n2020-09-02,1\n"), "line 2", "formula");
+  CHECK_REFUSED(sales_in("day,sales\n2020-09-01,closed\n2020-09-02,1\n"), "line 2", "closed");
+  CHECK_REFUSED(sales_in("day,sales\nMon,closed\nTue,closed\nWed,1\n"), "line 2", "closed");
+  CHECK_REFUSED(sales_in("sales\n#REF!\n1\n"), "line 2", "#REF!");
+  CHECK(sales_in("day,sales\n2020-09-01,n.a.\n2020-09-02,1\n") == std::vector<double>{-1, 1});
+  CHECK(Table{"shop,2020-09-01\nA,1\n"}.numbers("2020-09-01") == std::vector<double>{1});
+}
+
+TEST_CASE("a unit, and a number as a heading, are refused by their line and cause") {
+  CHECK_REFUSED(sales_in("day,sales\nMon,$1000\nTue,$5\n"), "line 2", "$1000", "currency");
+  CHECK_REFUSED(sales_in("Shop\nday,sales\nMon,10%\nTue,5%\n"), "line 3", "10%", "percent");
+  CHECK_REFUSED(sales_in("date,2020\n2020-09-01,1\n"), "line 1", "\"2020\"", "heading");
 }
 
 TEST_CASE("a table that is ambiguous or damaged is refused by its cause") {

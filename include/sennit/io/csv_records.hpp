@@ -11,6 +11,8 @@
 #include <utility>
 #include <vector>
 
+#include <sennit/core/error.hpp>
+
 namespace sennit::detail::csv {
 
 struct Record {
@@ -20,6 +22,10 @@ struct Record {
 
   [[nodiscard]] bool is_empty() const { return std::ranges::all_of(cells, &std::string::empty); }
 };
+
+inline bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
+
+inline bool has_digit(const std::string& cell) { return std::ranges::any_of(cell, is_digit); }
 
 inline std::string_view trimmed(std::string_view text) {
   text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
@@ -66,7 +72,7 @@ inline std::string in_lower_case(std::string text) {
 
 /// True for an empty cell, and for the words by which programs mark a missing value.
 inline bool is_gap(const std::string& cell) {
-  for (const char* word : {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}) {
+  for (const char* word : {"", "na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "-", "?"}) {
     if (cell.size() <= 4 && in_lower_case(cell) == word) return true;
   }
   return false;
@@ -84,13 +90,17 @@ inline std::optional<double> number_in(std::string cell, char mark) {
   }
   if (cell.empty() || cell.size() >= 400) return {};
   const std::size_t first = cell[0] == '-' || cell[0] == '+' ? 1 : 0;
-  const std::size_t end = std::min(cell.find_first_of(std::string{mark, 'e', 'E'}), cell.size());
+  const std::size_t whole_end =
+      std::min(cell.find_first_of(std::string{mark, 'e', 'E'}), cell.size());
   const std::string groupers{mark == '.' ? ',' : '.', ' ', '\''};
-  const bool is_grouped = cell.find_first_of(groupers) < end;
+  const bool is_grouped = cell.find_first_of(groupers) < whole_end;
   std::string plain = cell[0] == '-' ? "-" : "";
   for (std::size_t i = first; i < cell.size(); ++i) {
     const bool is_grouper = groupers.find(cell[i]) != std::string::npos;
-    if (is_grouper != (is_grouped && i < end && (end - i) % 4 == 0)) return {};
+    // A grouped number has a mark before every three digits of its whole part, and nowhere else.
+    const bool needs_grouper = is_grouped && i < whole_end && (whole_end - i) % 4 == 0;
+    if (is_grouper != needs_grouper) return {};
+    // The first group is not empty and has no leading zero, so "0,500" is a half.
     if (is_grouper && (i == first || cell[first] == '0')) return {};
     if (!is_grouper) plain += cell[i] == mark ? '.' : cell[i];
   }
@@ -103,6 +113,19 @@ inline std::optional<double> number_in(std::string cell, char mark) {
 
 inline bool is_number(const std::string& cell) {
   return number_in(cell, '.') || number_in(cell, ',');
+}
+
+/// True for what a spreadsheet shows for a formula that has failed, such as "#DIV/0!".
+inline bool is_formula_error(const std::string& cell) {
+  return cell.starts_with("Err:") ||
+         (cell.starts_with('#') && (cell.ends_with('!') || cell.ends_with('?')));
+}
+
+[[noreturn]] inline void refuse_cell(const std::string& table, std::size_t line,
+                                     const std::string& cell, const std::string& heading,
+                                     const std::string& fault) {
+  fail(ErrorCode::malformed_file, {table, ": in line ", line, ", \"", printable(cell.substr(0, 60)),
+                                   "\" under \"", printable(heading), "\" ", fault, "."});
 }
 
 }  // namespace sennit::detail::csv

@@ -3,6 +3,8 @@
 // Tables as spreadsheets and scripts save them. docs/files.md has the rules.
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <cstddef>
 #include <filesystem>
 #include <limits>
@@ -14,6 +16,7 @@
 
 #include <sennit/core/naming.hpp>
 #include <sennit/io/csv_records.hpp>
+#include <sennit/io/dates.hpp>
 #include <sennit/io/file_contents.hpp>
 
 namespace sennit {
@@ -26,7 +29,16 @@ class Table {
     detail::naming(name_, [&] { parse(with_plain_line_ends(text)); });
   }
 
+  [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const std::vector<std::string>& headings() const { return headings_; }
+
+  /// Returns the line of the text, from 1, on which a row starts. The first row under the headings
+  /// is row 0.
+  [[nodiscard]] std::size_t line(std::size_t row) const {
+    if (row >= rows_.size())
+      detail::fail({name_, ": there is no row ", row, " among ", rows_.size(), "."});
+    return rows_[row].line;
+  }
 
   /// Returns the cells under a heading, which may be in any case.
   [[nodiscard]] std::vector<std::string> texts(const std::string& heading) const {
@@ -38,20 +50,22 @@ class Table {
   }
 
   /// Returns the numbers under a heading, with NaN for each gap. Any other cell is refused by its
-  /// line.
-  [[nodiscard]] std::vector<double> numbers(const std::string& heading) const {
+  /// line. `decimal_mark` is '.' or ',', and is needed only if the cells do not tell.
+  [[nodiscard]] std::vector<double> numbers(const std::string& heading,
+                                            std::optional<char> decimal_mark = {}) const {
     const std::size_t column = column_of(heading);
-    const char mark = decimal_mark(column);
+    const char mark = decimal_mark ? *decimal_mark : find_decimal_mark(column);
+    if (mark != '.' && mark != ',')
+      detail::fail({name_, ": the decimal mark must be a point or a comma."});
     std::vector<double> values;
     values.reserve(rows_.size());
     for (const Record& row : rows_) {
       const std::optional<double> value = detail::csv::number_in(row.cells[column], mark);
       if (!value && !detail::csv::is_gap(row.cells[column]))
-        refuse_cell(row, column,
-                    mark == '.' ? "is no number with a decimal point"
-                                : "is no number with a decimal comma");
+        refuse_cell(row, column, why_no_number(row.cells[column], mark));
       values.push_back(value.value_or(std::numeric_limits<double>::quiet_NaN()));
     }
+    require_no_sum(column, values);
     return values;
   }
 
@@ -87,14 +101,57 @@ class Table {
     return '\n';
   }
 
-  /// True if a record can name the columns of `row`. The first column may have no name, as an
-  /// index.
-  static bool can_name(const Record& record, const Record& row) {
-    std::size_t width = row.cells.size();
-    while (width > 1 && row.cells[width - 1].empty()) --width;
-    if (record.cells.size() < width || has_number(record)) return false;
-    return std::ranges::none_of(std::span{record.cells}.first(width).subspan(width > 1 ? 1 : 0),
+  /// Returns the number of cells up to the last that is not empty.
+  static std::size_t width_of(const Record& record) {
+    std::size_t width = record.cells.size();
+    while (width > 1 && record.cells[width - 1].empty()) --width;
+    return width;
+  }
+
+  /// True if `cell` is data, and so no heading for the cell `below` it. A date can head numbers,
+  /// but not other dates.
+  static bool is_data(const std::string& cell, const std::string& below) {
+    using namespace detail;
+    if (csv::is_number(cell) || csv::is_formula_error(cell)) return true;
+    const auto is_dated = [](const std::string& text) {
+      return dates::is_date(text) || dates::is_clock(text) || dates::has_year(text);
+    };
+    return is_dated(cell) && is_dated(below) && !csv::is_number(below);
+  }
+
+  /// Returns the first cell of `record` that is data, judged by the `row` below it, or else null.
+  static const std::string* data_in(const Record& record, const Record& row) {
+    for (std::size_t i = 0; i < record.cells.size(); ++i) {
+      if (is_data(record.cells[i], i < row.cells.size() ? row.cells[i] : ""))
+        return &record.cells[i];
+    }
+    return nullptr;
+  }
+
+  /// True if `record` can be the headings of `row`: it holds no data, and names each column.
+  static bool can_be_headings(const Record& record, const Record& row) {
+    const std::size_t width = width_of(row);
+    if (record.cells.size() < width || data_in(record, row) != nullptr) return false;
+    // The first of several columns needs no name, since pandas and R give their index none.
+    const std::size_t first_named = width > 1 ? 1 : 0;
+    return std::ranges::none_of(std::span{record.cells}.first(width).subspan(first_named),
                                 detail::csv::is_gap);
+  }
+
+  /// True if the row starts with a label that is a word, as a heading is.
+  static bool starts_with_word(const Record& row) {
+    return !detail::csv::is_gap(row.cells[0]) && !detail::csv::has_digit(row.cells[0]);
+  }
+
+  /// True if the row's label is one that spreadsheets give to sums and means.
+  static bool is_summary(const Record& row) {
+    const auto filled = std::ranges::find_if_not(row.cells, &std::string::empty);
+    if (filled == row.cells.end()) return false;
+    std::string label = detail::csv::in_lower_case(*filled);
+    if (label.ends_with(':')) label.pop_back();
+    constexpr std::array words{"total",   "totals", "subtotal", "total result",  "sum",
+                               "average", "summe",  "gesamt",   "gesamtergebnis"};
+    return label.ends_with(" total") || std::ranges::find(words, label) != words.end();
   }
 
   static bool has_number(const Record& record) {
@@ -123,29 +180,50 @@ class Table {
       if (is_wider || row.cells.size() < headings_.size())
         refuse({"line ", row.line, " has ", row.cells.size(), " cells, but there are ",
                 headings_.size(), " headings."});
-      if (detail::csv::in_lower_case(row.cells[0]) == "total")
-        refuse({"line ", row.line, " is a total; delete it."});
+      if (is_summary(row)) refuse({"line ", row.line, " is a total or a mean; delete it."});
       rows_.push_back(std::move(row));
     }
   }
 
-  /// Returns the nearest line of names above a row with a number, for the first such row that has
-  /// one. `filled` has the indices of the records that are not empty.
+  /// Returns the index of the record with the headings. `filled` has the indices of the records
+  /// that are not empty.
+  ///
+  /// The headings are the nearest line of names above the first row with a number. If that row has
+  /// no such line, it is a title, as "Year,2024" is, and the search goes on below it.
   static std::size_t find_header(const std::vector<Record>& records,
                                  const std::vector<std::size_t>& filled) {
-    std::size_t first_candidate = 0;
-    for (std::size_t row = 0; row < filled.size() && first_candidate <= most_title_lines; ++row) {
-      if (!has_number(records[filled[row]])) continue;
-      for (std::size_t above = row; above-- > first_candidate;) {
-        if (can_name(records[filled[above]], records[filled[row]])) return filled[above];
+    std::size_t titles = 0;  // how many of the filled records are known to be no headings
+    for (std::size_t i = 0; i < filled.size() && titles <= most_title_lines; ++i) {
+      const Record& row = records[filled[i]];
+      if (!has_number(row)) continue;
+      for (std::size_t above = i; above-- > titles;) {
+        std::size_t header = filled[above];
+        if (!can_be_headings(records[header], row)) continue;
+        // A row such as "Monday,closed" looks like names too. The top line of such a run is taken,
+        // so that a bad cell is refused by its line and never dropped with the titles.
+        while (starts_with_word(row) && header > 0 && can_be_headings(records[header - 1], row))
+          --header;
+        return header;
       }
-      first_candidate = row + 1;
+      titles = i + 1;
+    }
+    if (filled.size() >= 2) {
+      // Without a plain number, as when all are "$5", the last row tells the table's width.
+      const Record& last = records[filled.back()];
+      for (const std::size_t index : std::span{filled}.first(filled.size() - 1)) {
+        const Record& record = records[index];
+        if (width_of(record) < width_of(last)) continue;
+        if (can_be_headings(record, last)) return index;
+        if (const std::string* cell = data_in(record, last))
+          refuse({"line ", record.line, " should have the headings, but \"",
+                  detail::printable(cell->substr(0, 60)),
+                  "\" is a number or a date. Give each column a heading with a word in it. If a "
+                  "decimal comma has split the numbers, put them in quotes."});
+      }
     }
     refuse(
-        {"it needs a line with a heading for each column, and rows with numbers below that. Cells "
-         "are "
-         "separated by commas, semicolons, tabs or bars. A decimal comma needs one of the latter, "
-         "or quotes."});
+        {"it needs a line with a heading for each column, and rows below that. Cells are "
+         "separated by commas, semicolons, tabs or bars."});
   }
 
   [[nodiscard]] std::size_t column_of(const std::string& heading) const {
@@ -162,42 +240,73 @@ class Table {
     return found[0];
   }
 
-  /// Returns the decimal mark of the first cell that can be read in only one way: in the column, or
-  /// else anywhere. Without such a cell, "1.500" and a quoted "1,500" among commas have a decimal
-  /// point, as in English, and any other "1,500" is refused.
-  [[nodiscard]] char decimal_mark(std::size_t column) const {
-    const auto mark_in = [](const std::string& cell) {
-      const bool by_point = detail::csv::number_in(cell, '.').has_value();
-      return by_point == detail::csv::number_in(cell, ',').has_value() ? '\0'
-             : by_point                                                ? '.'
-                                                                       : ',';
-    };
+  /// Returns the decimal mark of the column's first cell that can be read in only one way.
+  [[nodiscard]] std::optional<char> mark_shown_by(std::size_t column) const {
     for (const Record& row : rows_) {
-      if (const char mark = mark_in(row.cells[column])) return mark;
+      const bool by_point = detail::csv::number_in(row.cells[column], '.').has_value();
+      const bool by_comma = detail::csv::number_in(row.cells[column], ',').has_value();
+      if (by_point != by_comma) return by_point ? '.' : ',';
     }
-    for (const Record& row : rows_) {
-      for (const std::string& cell : row.cells) {
-        if (const char mark = mark_in(cell)) return mark;
-      }
+    return {};
+  }
+
+  /// Returns the mark that the column shows. If it has only such numbers as "1.500", the separator
+  /// and the other columns must agree, since either alone can mislead by a factor of 1000.
+  [[nodiscard]] char find_decimal_mark(std::size_t column) const {
+    if (const std::optional<char> mark = mark_shown_by(column)) return *mark;
+    const auto unclear = std::ranges::find_if(rows_, [&](const Record& row) {
+      return detail::csv::number_in(row.cells[column], '.') !=
+             detail::csv::number_in(row.cells[column], ',');
+    });
+    if (unclear == rows_.end()) return '.';
+    bool has_points = false;
+    bool has_commas = false;
+    for (std::size_t other = 0; other < headings_.size(); ++other) {
+      const std::optional<char> mark = mark_shown_by(other);
+      has_points = has_points || mark == '.';
+      has_commas = has_commas || mark == ',';
     }
-    for (const Record& row : rows_) {
-      const std::string& cell = row.cells[column];
-      if (separator_ != ',' && cell.find(',') != std::string::npos && detail::csv::is_number(cell))
-        refuse_cell(
-            row, column,
-            "may have a decimal comma or a mark for thousands; save the numbers in another format");
+    if (separator_ == ',' && !has_commas) return '.';
+    if (separator_ == ';' && has_commas && !has_points) return ',';
+    refuse_cell(*unclear, column,
+                "may have a decimal mark or a mark for thousands; state the decimal mark, or save "
+                "the numbers without marks for thousands");
+  }
+
+  static std::string why_no_number(const std::string& cell, char mark) {
+    if (detail::csv::is_formula_error(cell))
+      return "is a spreadsheet's error; mend the formula, or empty the cell";
+    for (const char* sign : {"%", "$", "\xE2\x82\xAC", "\xC2\xA3", "\xC2\xA5"}) {
+      if (cell.find(sign) != std::string::npos)
+        return "has a currency or a percent sign; format the column as plain numbers";
     }
-    return '.';
+    return mark == '.' ? "is no number with a decimal point" : "is no number with a decimal comma";
+  }
+
+  /// Refuses a last row that is the sum of the others, in whatever language it is labelled. A
+  /// label with a digit is a date or an index. Without labels, it takes more terms to be sure.
+  void require_no_sum(std::size_t column, std::span<const double> values) const {
+    if (values.empty() || !detail::csv::is_number(rows_.back().cells[column])) return;
+    const bool has_labels = headings_.size() > 1;
+    if (has_labels && detail::csv::has_digit(rows_.back().cells[0])) return;
+    double sum = 0;
+    int terms = 0;
+    for (std::size_t i = 0; i + 1 < values.size(); ++i) {
+      if (detail::csv::is_gap(rows_[i].cells[column]) || values[i] == 0) continue;
+      sum += values[i];
+      ++terms;
+    }
+    if (terms >= (has_labels ? 3 : 8) && std::abs(sum - values.back()) < 1e-9 * std::abs(sum))
+      refuse_cell(rows_.back(), column, "is the total of the rows above; delete it");
   }
 
   [[noreturn]] static void refuse(std::initializer_list<detail::MessagePart> message) {
     detail::fail(ErrorCode::malformed_file, message);
   }
 
-  [[noreturn]] void refuse_cell(const Record& row, std::size_t column, const char* fault) const {
-    refuse({name_, ": in line ", row.line, ", \"",
-            detail::printable(row.cells[column].substr(0, 60)), "\" under \"",
-            detail::printable(headings_[column]), "\" ", fault, "."});
+  [[noreturn]] void refuse_cell(const Record& row, std::size_t column,
+                                const std::string& fault) const {
+    detail::csv::refuse_cell(name_, row.line, row.cells[column], headings_[column], fault);
   }
 
   std::string name_;
