@@ -49,6 +49,8 @@ TEST_CASE("a file's network gets a new head, and keeps its other parameters", "[
   CHECK(floats_of(trainer.weights().get("body.weight")) == floats_of(before.get("body.weight")));
 
   CHECK_REFUSED(find_value(graph, "rect"), "no value", "\"rectify\"");
+  CHECK_REFUSED(find_value(graph, "Body"), "no value", "\"body\"");
+  CHECK_REFUSED(find_value(graph, "flaten"), "no value", "\"flatten\"");
   CHECK_REFUSED(find_value(graph, "head.weight"), "no value");
   CHECK_REFUSED(drop_output(graph, "aside"), "no output");
   CHECK_REFUSED(cut_at(graph, {Graph{}.input("other")}), "another graph");
@@ -60,6 +62,17 @@ TEST_CASE("a batch whose items would mix stays closed", "[train]") {
   });
   CHECK_REFUSED(open_batch(graph), "cannot open the batch", "\"logits\"");
   CHECK(inputs_of(graph)[0].shape == Shape{2, 1, 4, 4});
+}
+
+TEST_CASE("a value that was cut away is refused as such", "[train]") {
+  Graph graph = imported_classifier();
+  const Value gone = find_value(graph, GENERATE("logits", "head.bias", "hint"));
+  const Graph whole = graph;
+  const Value features = find_value(graph, "flatten");
+  cut_at(graph, {features});
+  CHECK_REFUSED(graph.output(gone), "removed by cut_at");
+  CHECK_REFUSED(graph.add("Add", {features, gone}), "removed by cut_at");
+  CHECK_NOTHROW(Graph{whole}.output(gone));
 }
 
 TEST_CASE("partial loading tells what did not fit", "[train]") {

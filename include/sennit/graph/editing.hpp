@@ -55,10 +55,15 @@ inline void keep_only_needed(Graph& graph, const std::vector<Value>& ends) {
     }
   };
   keep(ends);
+  std::vector<Value> removed;
   for (std::vector<GraphBody*> open{&data.body}; !open.empty();) {
     GraphBody& body = *open.back();
     open.pop_back();
     if (&body != &data.body) keep(body.results);
+    for (const GraphNode& node : body.nodes) {
+      if (!liveness.is_needed(node))
+        removed.insert(removed.end(), node.outputs.begin(), node.outputs.end());
+    }
     std::erase_if(body.nodes, [&](const GraphNode& node) { return !liveness.is_needed(node); });
     for (GraphNode& node : body.nodes) {
       keep(node.inputs);
@@ -67,6 +72,9 @@ inline void keep_only_needed(Graph& graph, const std::vector<Value>& ends) {
     }
   }
   const auto goes = [&](Value value) { return !value || !stays[to_size(value.id())]; };
+  for (const GraphInput& input : data.inputs) {
+    if (goes(input.value)) removed.push_back(input.value);
+  }
   std::erase_if(data.inputs, [&](const GraphInput& input) { return goes(input.value); });
   std::erase_if(data.defaults, [&](const GraphInput& input) { return goes(input.value); });
   std::erase_if(data.value_names, [&](const auto& entry) { return goes(entry.second); });
@@ -75,9 +83,13 @@ inline void keep_only_needed(Graph& graph, const std::vector<Value>& ends) {
       ++entry;
       continue;
     }
+    removed.push_back(entry->second);
     data.imported.erase(entry->second.id());
     data.constants[to_size(entry->second.id())] = nullptr;
     entry = data.parameters.erase(entry);
+  }
+  for (const Value value : removed) {
+    if (value) mark_removed(graph, value);
   }
   // Copies of a parameter that has gone become copies of the first of themselves.
   std::map<std::int32_t, Value> heirs;
@@ -89,6 +101,23 @@ inline void keep_only_needed(Graph& graph, const std::vector<Value>& ends) {
     const auto [heir, is_first] = heirs.emplace(original.id(), value);
     original = is_first ? Value{} : heir->second;
   }
+}
+
+/// True if two names are alike but for their case: one is in the other, or a letter or two differ.
+inline bool are_similar(std::string wanted, std::string other) {
+  for (std::string* name : {&wanted, &other}) {
+    for (char& letter : *name) {
+      if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+    }
+  }
+  if (other.find(wanted) != std::string::npos) return true;
+  if (other.size() >= 3 && wanted.find(other) != std::string::npos) return true;
+  const auto same_start = std::ranges::mismatch(wanted, other).in1 - wanted.begin();
+  const auto same_end =
+      std::mismatch(wanted.rbegin(), wanted.rend(), other.rbegin(), other.rend()).first -
+      wanted.rbegin();
+  const auto longer = std::max(std::ssize(wanted), std::ssize(other));
+  return longer >= 4 && same_start + same_end + 2 >= longer;
 }
 
 }  // namespace detail
@@ -120,8 +149,10 @@ inline void keep_only_needed(Graph& graph, const std::vector<Value>& ends) {
   const detail::GraphData& data = detail::data_of(graph);
   std::string similar;
   const auto matches = [&](const std::string& other) {
-    if (similar.size() < 400 && other.find(name) != std::string::npos)
-      similar += (similar.empty() ? "; the nearest are \"" : ", \"") + other + '"';
+    const std::string quoted = '"' + other + '"';
+    if (similar.size() < 400 && detail::are_similar(name, other) &&
+        similar.find(quoted) == std::string::npos)
+      similar += (similar.empty() ? "; the nearest are " : ", ") + quoted;
     return other == name;
   };
   for (std::size_t i = 0; i < data.outputs.size(); ++i) {
@@ -133,6 +164,8 @@ inline void keep_only_needed(Graph& graph, const std::vector<Value>& ends) {
   for (auto node = data.body.nodes.rbegin(); node != data.body.nodes.rend(); ++node) {
     if (!node->outputs.empty() && matches(node->name)) return node->outputs[0];
   }
+  for (const detail::GraphInput& input : data.inputs) matches(input.port.name);
+  for (const auto& [other, value] : data.parameters) matches(other);
   detail::fail({data.name, ": no value or node is named \"", name, "\"", similar, "."});
 }
 
@@ -167,8 +200,8 @@ inline void keep_only_needed(Graph& graph, const std::vector<Value>& ends) {
 }
 
 /// Keeps only the nodes, the inputs and the parameters that `ends` depend on, and drops all
-/// outputs. New layers and outputs can then be added. Values that were cut away must not be used
-/// again.
+/// outputs. New layers and outputs can then be added. A value that was cut away is refused from
+/// then on.
 inline void cut_at(Graph& graph, const std::vector<Value>& ends) {
   detail::keep_only_needed(graph, ends);
   detail::data_of(graph).body.results.clear();

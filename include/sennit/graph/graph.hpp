@@ -159,6 +159,9 @@ inline Value share_constant(Graph& graph, std::shared_ptr<const Tensor> tensor);
 /// Throws if `value` is another graph's.
 inline void require_own(const Graph& graph, Value value);
 
+/// Marks a value as cut away, so that any later use of it is refused.
+inline void mark_removed(Graph& graph, Value value);
+
 }  // namespace detail
 
 /// A network of ONNX's operators, as opset 29 defines them (docs/operators.md). A graph knows no
@@ -281,6 +284,7 @@ class Graph {
   friend detail::GraphData& detail::data_of(Graph& graph);
   friend const detail::GraphData& detail::data_of(const Graph& graph);
   friend Value detail::share_constant(Graph& graph, std::shared_ptr<const Tensor> tensor);
+  friend void detail::mark_removed(Graph& graph, Value value);
   friend void detail::require_own(const Graph& graph, Value value);
 
   Value fresh(std::shared_ptr<const Tensor> constant = nullptr) {
@@ -293,6 +297,11 @@ class Graph {
   }
 
   void require_own(Value value) const {
+    if (value && value.id() < std::ssize(stamps_) &&
+        value.stamp_ == ~stamps_[detail::to_size(value.id())])
+      detail::fail({data_.name, ": value ", value.id(),
+                    " was removed by cut_at or drop_output. To keep it, name it among the values "
+                    "to cut at."});
     if (value &&
         (value.id() >= std::ssize(stamps_) || value.stamp_ != stamps_[detail::to_size(value.id())]))
       detail::fail({"Graph: value ", value.id(), " belongs to another graph."});
@@ -312,7 +321,8 @@ class Graph {
   }
 
   detail::GraphData data_;
-  /// The stamp of each value, by which another graph's values are refused.
+  /// The stamp of each value, by which another graph's values are refused. That of a removed value
+  /// is inverted.
   std::vector<std::uint32_t> stamps_;
 };
 
@@ -327,6 +337,11 @@ inline Value share_constant(Graph& graph, std::shared_ptr<const Tensor> tensor) 
 }
 
 inline void require_own(const Graph& graph, Value value) { graph.require_own(value); }
+
+inline void mark_removed(Graph& graph, Value value) {
+  std::uint32_t& stamp = graph.stamps_[to_size(value.id())];
+  stamp = ~stamp;
+}
 
 inline bool are_weights(const Tensor& tensor) {
   return tensor.type() == DataType::float32 && !tensor.shape().empty() && tensor.size() > 0;
