@@ -13,6 +13,7 @@
 #include <sennit/graph/graph.hpp>
 #include <sennit/rnn/cell_definition.hpp>
 #include <sennit/rnn/cells.hpp>
+#include <sennit/train/recurrent_inputs.hpp>
 
 namespace sennit::detail::onnx {
 
@@ -29,6 +30,8 @@ class NodeWriter {
   [[nodiscard]] Value in(std::size_t index) const {
     return index < node_.inputs.size() ? node_.inputs[index] : Value{};
   }
+  /// Returns the node's frames, [steps, batch, inputs].
+  [[nodiscard]] Value frames() const { return in(recurrent_input::frames); }
   template <class T>
   [[nodiscard]] Value scalar(T value) const {
     return graph_.constant(Tensor::scalar(value));
@@ -46,16 +49,16 @@ class NodeWriter {
   /// Returns zeros of shape [batch, `width`].
   [[nodiscard]] Value zeros(Value width) const {
     return (*this)("ConstantOfShape",
-                   {(*this)("Concat", {extent(in(0), 1), width}, {{"axis", 0}})});
+                   {(*this)("Concat", {extent(frames(), 1), width}, {{"axis", 0}})});
   }
 
   /// Returns bools [steps, batch, 1], which are true within each sequence's length. `lengths` may
   /// be empty.
   [[nodiscard]] Value live_frames(Value lengths) const {
     const NodeWriter& add = *this;
-    const Value steps = extent(in(0), 0);
+    const Value steps = extent(frames(), 0);
     const Value ends = lengths ? add("Cast", {lengths}, {{"to", onnx_code(DataType::int64)}})
-                               : add("Expand", {steps, extent(in(0), 1)});
+                               : add("Expand", {steps, extent(frames(), 1)});
     const Value times =
         add("Range", {scalar(int64_t{0}), add("Squeeze", {steps}), scalar(int64_t{1})});
     return add("Less", {add("Reshape", {times, list({-1, 1, 1})}),
@@ -91,21 +94,23 @@ inline ExportedSegments add_segments(const NodeWriter& add, Value frames, const 
   const auto step = [&](const NodeWriter::Values& given) {
     const Value anchor = given[0];
     const Value elapsed = given[1];
-    const Value change = add("Sub", {given[2], anchor});
+    const Value frame = given[2];
+    const Value change = add("Sub", {frame, anchor});
     const Value distance = add("ReduceMean", {add("Mul", {change, change}), add.list({1})});
     const Value has_room =
         add("And", {add("Greater", {elapsed, add.scalar(0.0F)}),
                     add("Less", {elapsed, add.scalar(static_cast<float>(gate.max_duration))})});
     const Value goes_on =
         add("And", {has_room, add("LessOrEqual", {distance, add.scalar(gate.threshold)})});
-    const Value next = add("Where", {goes_on, anchor, given[2]});
+    const Value next = add("Where", {goes_on, anchor, frame});
     const Value one = add.scalar(1.0F);
     return NodeWriter::Values{next, add("Where", {goes_on, add("Add", {elapsed, one}), one}), next,
                               add("Not", {goes_on})};
   };
   const NodeWriter::Values results = add.scan(
       {add.zeros(add.extent(frames, 2)), add.zeros(add.list({1}))}, {frames}, 2, false, step);
-  return {results[2], results[3]};
+  // The scan gives its two last states first.
+  return {.anchors = results[2], .starts = results[3]};
 }
 
 /// Adds one function of a formula. Like the kernels, it takes an exponent to lie within +-88.
@@ -147,15 +152,18 @@ class PassExporter {
       return add.slice(add.in(input), 0, pass_ * count, (pass_ + 1) * count);
     };
     const int64_t sums = cell_.traits.gates * hidden_;
-    const Value products =
-        add("Add", {add("MatMul", {frames, add("Transpose", {rows(1, sums)})}), rows(3, sums)});
-    recurrent_weights_ = add("Transpose", {rows(2, sums)});
-    recurrent_bias_ = rows(4, sums);
-    if (cell_.traits.unit_weights > 0) unit_weights_ = rows(5, cell_.traits.unit_weights);
+    const Value products = add(
+        "Add",
+        {add("MatMul", {frames, add("Transpose", {rows(recurrent_input::input_weights, sums)})}),
+         rows(recurrent_input::input_bias, sums)});
+    recurrent_weights_ = add("Transpose", {rows(recurrent_input::recurrent_weights, sums)});
+    recurrent_bias_ = rows(recurrent_input::recurrent_bias, sums);
+    if (cell_.traits.unit_weights > 0)
+      unit_weights_ = rows(recurrent_input::unit_weights, cell_.traits.unit_weights);
 
     Values states;
     for (std::size_t i = 0; i < to_size(cell_.traits.states); ++i) {
-      const Value given = add.in(7 + i);
+      const Value given = add.in(recurrent_input::states + i);
       states.push_back(given ? add("Gather", {given, add.scalar(pass_)})
                              : add.zeros(add.list({hidden_})));
     }
@@ -184,21 +192,27 @@ class PassExporter {
     Value previous_duration{};
   };
 
-  /// The body of the scan. The first `carried` of `given` are its states.
+  /// The body of the scan. The first `carried` of `given` are its states: the cell's, and with a
+  /// gate also those at the segment's start and two counts of frames. Then come one frame's
+  /// products, whether it is live, and with a gate whether it starts a segment.
   [[nodiscard]] Values step(const Values& given, std::size_t carried) const {
     const NodeWriter& add = add_;
     const auto count = to_size(cell_.traits.states);
-    Leaves leaves{given[carried], {}, {given.begin(), given.begin() + cell_.traits.states}};
+    const Value products = given[carried];
+    const Value live = given[carried + 1];
+    Leaves leaves{products, {}, {given.begin(), given.begin() + cell_.traits.states}};
     Values segment;
     if (carried > count) {
       const Value one = add.scalar(1.0F);
       const Value elapsed = given[2 * count];
-      const Value starts = add("Or", {given[carried + 2], add("Less", {elapsed, one})});
+      const Value previous_duration = given[2 * count + 1];
+      const Value is_anchor = given[carried + 2];
+      const Value starts = add("Or", {is_anchor, add("Less", {elapsed, one})});
       for (std::size_t i = 0; i < count; ++i)
         leaves.states[i] = add("Where", {starts, given[i], given[count + i]});
       leaves.elapsed = add("Where", {starts, one, add("Add", {elapsed, one})});
       leaves.previous_duration =
-          add("Where", {starts, add("Max", {elapsed, one}), given[2 * count + 1]});
+          add("Where", {starts, add("Max", {elapsed, one}), previous_duration});
       segment = leaves.states;
       segment.insert(segment.end(), {leaves.elapsed, leaves.previous_duration});
     }
@@ -210,7 +224,6 @@ class PassExporter {
       leaves.recurrent = add("Concat", {leaves.recurrent, late}, {{"axis", 1}});
     }
     Values results = evaluate(*cell_.step, leaves);
-    const Value live = given[carried + 1];
     const Value output = add("Where", {live, results[0], add.scalar(0.0F)});
     results.insert(results.end(), segment.begin(), segment.end());
     for (std::size_t i = 0; i < carried; ++i)
@@ -274,9 +287,10 @@ class PassExporter {
 inline std::vector<Value> add_cell(const NodeWriter& add, const Attributes& attributes,
                                    const CellDefinition& cell) {
   const auto direction = attributes.get<std::string>("direction", "forward");
-  const Value live = add.live_frames(add.in(6));
-  const ExportedSegments segments = cell.traits.segmented ? add_segments(add, add.in(0), cell.gate)
-                                                          : ExportedSegments{add.in(0), {}};
+  const Value live = add.live_frames(add.in(recurrent_input::lengths));
+  const ExportedSegments segments = cell.traits.segmented
+                                        ? add_segments(add, add.frames(), cell.gate)
+                                        : ExportedSegments{add.frames(), {}};
   std::vector<std::vector<Value>> parts(to_size(cell.traits.states) + 1);
   for (int64_t pass = 0; pass < (direction == "bidirectional" ? 2 : 1); ++pass) {
     const bool reverse = pass == 1 || direction == "reverse";
@@ -302,12 +316,13 @@ inline std::vector<Value> add_cell(const NodeWriter& add, const Attributes& attr
 
 /// Exports `sennit.LearnedGate`: the scaled frames, and the share of them that is kept.
 inline std::vector<Value> add_learned_gate(const NodeWriter& add, const MaskGate& gate) {
-  const Value frames = add("Mul", {add.in(0), add("Exp", {add.in(1)})});
+  const Value frames = add("Mul", {add.in(learned_gate_input::frames),
+                                   add("Exp", {add.in(learned_gate_input::log_scales)})});
   const auto count = [&](Value flags) {
     return add("ReduceSum", {add("Cast", {flags}, {{"to", onnx_code(DataType::float32)}})},
                {{"keepdims", 0}});
   };
-  const Value live = add.live_frames(add.in(2));
+  const Value live = add.live_frames(add.in(learned_gate_input::lengths));
   const Value kept = count(add("And", {add_segments(add, frames, gate).starts, live}));
   return {frames, add("Div", {kept, add("Max", {count(live), add.scalar(1.0F)})})};
 }

@@ -61,6 +61,10 @@ class GateGradient {
 
  private:
   static constexpr float temperature = 0.5F;
+  /// The odds p / (1 - p) between which a frame counts. At either end the slope p' has fallen to
+  /// about an eighth of its peak, and the distance is 5.5 times above or below the threshold.
+  static constexpr float least_odds = 0.03F;
+  static constexpr float most_odds = 30;
   /// Small enough to take little of a clipped gradient's norm.
   static constexpr float budget_strength = 0.05F;
 
@@ -98,7 +102,7 @@ class GateGradient {
     const float distance = mean_squared_distance(frame, anchor, width);
     const float odds = std::pow(distance / gate_.threshold, 1 / temperature);
     // Most frames are too far from the threshold to count.
-    if (is_nan(odds) || odds < 0.03F || odds > 30) return distance;
+    if (is_nan(odds) || odds < least_odds || odds > most_odds) return distance;
     const float slope = odds / ((1 + odds) * (1 + odds) * temperature);
     float gain = 0;
     for (int64_t k = 0; k < width; ++k) gain += gradient[to_size(k)] * (frame[k] - anchor[k]);

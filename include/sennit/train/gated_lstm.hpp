@@ -11,8 +11,10 @@
 
 #include <sennit/core/naming.hpp>
 #include <sennit/graph/graph.hpp>
+#include <sennit/rnn/cells.hpp>
 #include <sennit/rnn/mask_gate.hpp>
 #include <sennit/train/optimisers.hpp>
+#include <sennit/train/recurrent_inputs.hpp>
 
 namespace sennit {
 namespace detail {
@@ -70,11 +72,13 @@ class GateInserter {
   /// its time runs at the full rate, since sigmoid(20) is 1 in float32.
   std::vector<Value> add_d_lstm(const GraphNode& node, std::vector<Value> inputs, int64_t hidden) {
     require_in_range({node.name, "hidden_size"}, hidden, 1);
-    Tensor unit_weights{DataType::float32, Shape{passes_of(node) * 5, hidden}};
+    constexpr int64_t rows = DLstmCell::unit_weights;
+    constexpr int64_t rate_row = rows - 1;
+    Tensor unit_weights{DataType::float32, Shape{passes_of(node) * rows, hidden}};
     for (int64_t i = 0; i < unit_weights.size(); ++i)
-      unit_weights.values()[to_size(i)] = i / hidden % 5 == 4 ? 20 : 0;
-    inputs.resize(std::max<std::size_t>(inputs.size(), 6));
-    inputs[5] = graph_.constant(std::move(unit_weights));
+      unit_weights.values()[to_size(i)] = i / hidden % rows == rate_row ? 20 : 0;
+    inputs.resize(std::max(inputs.size(), recurrent_input::unit_weights + 1));
+    inputs[recurrent_input::unit_weights] = graph_.constant(std::move(unit_weights));
     return graph_.add_many(3, "sennit.Recurrent", std::move(inputs),
                            {{"cell", std::string{"d_lstm"}},
                             {"hidden_size", hidden},
@@ -93,11 +97,12 @@ class GateInserter {
   static void require_plain(const GraphNode& node) {
     const std::vector<std::string> usual{"Sigmoid", "Tanh", "Tanh", "Sigmoid", "Tanh", "Tanh"};
     const auto activations = node.attributes.get("activations", usual);
+    const bool has_peepholes = node.inputs.size() > onnx_recurrent_input::peepholes &&
+                               node.inputs[onnx_recurrent_input::peepholes];
     const bool is_plain = node.unsupported.empty() && activations.size() <= usual.size() &&
                           std::equal(activations.begin(), activations.end(), usual.begin()) &&
                           !node.attributes.contains("clip") &&
-                          node.attributes.get<int64_t>("input_forget", 0) == 0 &&
-                          (node.inputs.size() < 8 || !node.inputs[7]);
+                          node.attributes.get<int64_t>("input_forget", 0) == 0 && !has_peepholes;
     if (!is_plain || !node.attributes.contains("hidden_size"))
       fail(ErrorCode::unsupported, {"the LSTM \"", node.name,
                                     "\" can take a gate only with a hidden_size, the usual "
@@ -106,7 +111,8 @@ class GateInserter {
 
   void add_onnx(GraphNode& node) {
     require_plain(node);
-    node.inputs.resize(7);
+    namespace input = onnx_recurrent_input;
+    node.inputs.resize(input::first_c + 1);
     const auto hidden = node.attributes.get<int64_t>("hidden_size");
     const int64_t passes = passes_of(node);
     const bool batch_first = node.attributes.get<int64_t>("layout", 0) != 0;
@@ -119,20 +125,18 @@ class GateInserter {
       return add("Reshape", {add("Gather", {apart, list(gates)}, {{"axis", 1}}), list(shape)});
     };
     const Shape matrix{passes * 4 * hidden, -1};
-    const Value biases =
-        node.inputs[3] ? node.inputs[3] : add("ConstantOfShape", {list({passes, 8 * hidden})});
-    const std::vector<Value> results =
-        add_d_lstm(node,
-                   {swapped(node.inputs[0]),
-                    reordered(node.inputs[1], {0, 2, 3, 1}, 4, matrix),
-                    reordered(node.inputs[2], {0, 2, 3, 1}, 4, matrix),
-                    reordered(biases, {0, 2, 3, 1}, 8, {-1}),
-                    reordered(biases, {4, 6, 7, 5}, 8, {-1}),
-                    {},
-                    node.inputs[4],
-                    swapped(node.inputs[5]),
-                    swapped(node.inputs[6])},
-                   hidden);
+    const Value biases = node.inputs[input::biases]
+                             ? node.inputs[input::biases]
+                             : add("ConstantOfShape", {list({passes, 8 * hidden})});
+    const std::vector<Value> results = add_d_lstm(
+        node,
+        {swapped(node.inputs[input::frames]),
+         reordered(node.inputs[input::input_weights], {0, 2, 3, 1}, 4, matrix),
+         reordered(node.inputs[input::recurrent_weights], {0, 2, 3, 1}, 4, matrix),
+         reordered(biases, {0, 2, 3, 1}, 8, {-1}), reordered(biases, {4, 6, 7, 5}, 8, {-1}),
+         /*unit_weights=*/{}, node.inputs[input::lengths], swapped(node.inputs[input::first_h]),
+         swapped(node.inputs[input::first_c])},
+        hidden);
     for (std::size_t i = 0; i < std::min<std::size_t>(node.outputs.size(), 3); ++i) {
       const Shape of_frames = batch_first ? Shape{1, 0, 2, 3} : Shape{0, 2, 1, 3};
       const Shape of_states = batch_first ? Shape{1, 0, 2} : Shape{0, 1, 2};
