@@ -1,5 +1,5 @@
 find_package(ZLIB QUIET)
-set(sources constants_test.cpp data_test.cpp files_test.cpp fine_tuning_test.cpp finite_test.cpp fit_test.cpp
+set(sources constants_test.cpp data_test.cpp files_test.cpp fine_tuning_test.cpp finite_test.cpp fit_test.cpp open_batch_test.cpp
             gate_test.cpp gradient_test.cpp
             graph_hash_test.cpp long_sums_test.cpp loss_test.cpp merged_test.cpp quantised_export_test.cpp trainer_test.cpp)
 if(ZLIB_FOUND)
