@@ -72,6 +72,7 @@ inline void fitting(Trainer& trainer, Batches& batches, const Path& path) {
                                           .validation_batch = 1,
                                           .checkpoint = path,
                                           .resumes = true,
+                                          .fixed_settings = {{"a", "b"}},
                                           .catches_interrupts = true,
                                           .on_update = on_update});
   are<FitEnd>(report.end, FitEnd::not_yet, FitEnd::epochs_done, FitEnd::no_improvement,
@@ -84,7 +85,12 @@ inline void fitting(Trainer& trainer, Batches& batches, const Path& path) {
 inline void tables(const Path& path) {
   const Table table = read_table(path);
   are<Names>(table.headings(), Table{"a\n1", "name"}.texts("a"));
-  are<std::vector<double>>(table.numbers("a"));
+  are<std::vector<double>>(
+      table.numbers("a"), table.numbers("a", ','), time_series(table),
+      time_series(
+          table, SeriesOptions{
+                     .column = "a", .time_column = "b", .keeps_order = true, .decimal_mark = '.'}));
+  use(table.name(), table.line(0));
 }
 
 }  // namespace surface

@@ -66,6 +66,97 @@ TEST_CASE("Ctrl-C saves a run, which goes on for more epochs with its best weigh
   CHECK_THAT(floats_of(read_weights(path).get("w")), IsCloseTo({weight_after(18)}));
 }
 
+TEST_CASE("a run that stopped early has its whole patience again when it is resumed", "[train]") {
+  const TemporaryFolder folder;
+  FitOptions options{.epochs = 50, .patience = 2, .checkpoint = folder.path / "run"};
+  CHECK(Run{}.go(options).end == FitEnd::no_improvement);
+  options.resumes = true;
+  Run resumed;
+  CHECK(resumed.go(options).best_epoch == 2);
+  CHECK(resumed.trainer.updates() == 18);
+}
+
+TEST_CASE("a run that was broken off goes on counting its patience", "[train]") {
+  const TemporaryFolder folder;
+  FitOptions options{.epochs = 50, .patience = 2, .checkpoint = folder.path / "run"};
+  options.on_update = [](const FitProgress& now) { return now.epochs_done != 3; };
+  CHECK(Run{}.go(options).end == FitEnd::stopped);
+  options.resumes = true;
+  Run resumed;
+  CHECK(resumed.go(options).end == FitEnd::no_improvement);
+  CHECK(resumed.trainer.updates() == 12);
+}
+
+TEST_CASE("layers that are unfrozen on resuming are trained, or the run is refused", "[train]") {
+  const TemporaryFolder folder;
+  Graph graph;
+  graph.output(graph.add(
+      "Add", {graph.parameter("w", {Floats{0}, {1}}), graph.parameter("v", {Floats{0}, {1}})}));
+  const auto v_after = [&](const TrainOptions& how, double epochs, bool resumes) {
+    Run run;
+    run.trainer = Trainer{run.context, graph, MeanSquaredError{}, Sgd{0.02F}, how};
+    run.go({.epochs = epochs,
+            .patience = 2,
+            .keeps_best = false,
+            .checkpoint = folder.path / "run",
+            .resumes = resumes});
+    return run.trainer.weights().get("v")[0];
+  };
+  CHECK(v_after({.frozen = {"v"}}, 9, false) == 0);
+  CHECK_REFUSED(v_after({}, 4, true), "4 epochs", "Raise the epochs");
+  CHECK(v_after({}, 9, true) > 0);
+}
+
+TEST_CASE("a run is not resumed with other fixed settings", "[train]") {
+  const TemporaryFolder folder;
+  FitOptions options{.checkpoint = folder.path / "run", .fixed_settings = {{"classes", "a b"}}};
+  Run{}.go(options);
+  options.resumes = true;
+  CHECK_NOTHROW(Run{}.go(options));
+  options.fixed_settings["classes"] = "b a";
+  CHECK_REFUSED(Run{}.go(options), "differs", "classes");
+}
+
+TEST_CASE("a data set's loss is that of one batch of it, whatever the batches' size", "[train]") {
+  Graph graph;
+  const Value x = graph.input("x");
+  graph.output(graph.add("Mul", {x, graph.parameter("w", {Floats{1}, {1}})}), "a");
+  graph.output(graph.add("Neg", {x}), "b");
+  const LossReduction reduction = GENERATE(LossReduction::mean, LossReduction::sum);
+  const Loss own = [](Graph& g, std::span<const Value> y) { return g.add("ReduceMean", {y[0]}); };
+  Context context;
+  Trainer trainer{context, graph,
+                  Heads{{{"a", Huber{.reduction = reduction, .masked = true}, 2},
+                         {"b", CrossEntropy{.reduction = reduction, .class_weights = {1, 3}}},
+                         {"b", own, 0.5F}}},
+                  Sgd{}};
+  const auto batch = [](std::span<const std::int64_t> items) {
+    Floats inputs;
+    Floats mask;
+    Ints labels;
+    for (const std::int64_t item : items) {
+      inputs.insert(inputs.end(), {static_cast<float>(item), 1});
+      mask.insert(mask.end(), {item > 0 ? 1.0F : 0, item > 3 ? 1.0F : 0});
+      labels.push_back(static_cast<std::int32_t>(item % 3) - 1);
+    }
+    const Shape shape{std::ssize(items), 2};
+    return Tensors{
+        {inputs, shape}, {Floats(inputs.size(), 7), shape}, {mask, shape}, {labels, {shape[0]}}};
+  };
+  const float whole = trainer.evaluate(batch(Shape{0, 1, 2, 3, 4}));
+  for (const std::int64_t size : {1, 2, 5})
+    CHECK_THAT(Floats{mean_loss(trainer, {Ints(5, 1), batch}, size)}, is_near({whole}, 1e-5));
+}
+
+TEST_CASE("a data set whose targets are all masked has no loss", "[train]") {
+  Context context;
+  Trainer trainer{context, Run::network(), MeanAbsoluteError{.masked = true}, Sgd{}};
+  const DataSet data{{1}, [](auto /*items*/) {
+                       return Tensors{{Floats{5}, {1}}, {Floats{0}, {1}}};
+                     }};
+  CHECK_REFUSED(mean_loss(trainer, data), "masked");
+}
+
 TEST_CASE("a callback can stop a run, and options that make no sense are refused", "[train]") {
   Run run;
   CHECK(run.go({.epochs = 9, .on_update = [](const FitProgress& now) { return !now.ends_epoch; }})

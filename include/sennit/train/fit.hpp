@@ -1,6 +1,6 @@
 #pragma once
 
-// The loop over epochs. It uses only the public calls of `Trainer`, so a program that needs another
+// The loop over epochs. It uses only public calls of the trainer, so a program that needs another
 // loop can start from a copy.
 
 #include <algorithm>
@@ -9,15 +9,18 @@
 #include <filesystem>
 #include <functional>
 #include <limits>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include <sennit/core/hash.hpp>
 #include <sennit/os/interrupts.hpp>
 #include <sennit/train/batches.hpp>
 #include <sennit/train/checkpoint.hpp>
 #include <sennit/train/data_set.hpp>
+#include <sennit/train/mean_loss.hpp>
 #include <sennit/train/schedules.hpp>
 #include <sennit/train/trainer.hpp>
 
@@ -40,7 +43,8 @@ struct FitOptions {
   /// Returns the learning rate after so many epochs. By default that rises to the trainer's own in
   /// the first twentieth of the run, and then falls as a cosine.
   std::function<float(double epochs_done)> learning_rate{};
-  /// Unless 0, the run ends after so many epochs in a row without a better validation loss.
+  /// Unless 0, the run ends after so many epochs in a row without a better validation loss. The
+  /// count starts again when a run that had ended is resumed, or trains other parameters.
   std::int64_t patience = 0;
   /// Whether the trainer ends with the weights that had the best validation loss, and not the last.
   bool keeps_best = true;
@@ -49,6 +53,9 @@ struct FitOptions {
   /// is stopped. A file that is there already is refused, unless the run `resumes` from it.
   std::filesystem::path checkpoint{};
   bool resumes = false;
+  /// What the weights mean beyond the network, by name: the classes, a vocabulary, a preprocessing.
+  /// The checkpoint holds a hash of each, and a run that resumes with another value is refused.
+  std::map<std::string, std::string> fixed_settings{};
   /// Whether Ctrl-C or a request to terminate ends the run in order, after the present update.
   bool catches_interrupts = false;
   /// Is called after each update, and returns whether to go on.
@@ -60,19 +67,6 @@ struct FitReport {
   std::optional<float> best_loss{};  ///< The lowest validation loss.
   double best_epoch = 0;
 };
-
-/// Returns the loss of a data set in inference mode: the mean over its batches, weighted by their
-/// items.
-[[nodiscard]] inline float mean_loss(Trainer& trainer, const DataSet& data,
-                                     std::int64_t batch = 32) {
-  double sum = 0;
-  for (Batches batches{data.lengths, {.size = batch}}; batches.epoch() == 0;) {
-    const std::vector<std::int64_t> items = batches.next();
-    sum += static_cast<double>(trainer.evaluate(data.batch(items))) *
-           static_cast<double>(items.size());
-  }
-  return static_cast<float>(sum / static_cast<double>(data.lengths.size()));
-}
 
 /// Returns the share of a data set's labels that have the highest logit in the network's first
 /// output. A batch's last tensor must be the labels of `CrossEntropy`; those of -1 do not count.
@@ -130,6 +124,57 @@ struct BestEpoch {
   static constexpr const char* prefix = "best_weights/";
 };
 
+/// A run's fixed settings and the parameters that it trains, as a part of a checkpoint.
+class RunSettings {
+ public:
+  RunSettings(const Trainer& trainer, const FitOptions& options) {
+    for (const auto& [name, value] : options.fixed_settings)
+      hashes_[name] = hex_digits(Digest{}.add(value).value);
+    Digest digest;
+    for (const ParameterInfo& one : trainer.parameters()) {
+      if (one.role == ParameterRole::trained) digest.add(one.name);
+    }
+    trained_ = hex_digits(digest.value);
+  }
+
+  void store(TensorDict& dict) const {
+    for (const auto& [name, hash] : hashes_) dict.metadata[prefix + name] = hash;
+    dict.metadata[trained_key] = trained_;
+  }
+
+  void load(const TensorDict& dict) {
+    for (const auto& [name, hash] : hashes_) {
+      const auto saved = dict.metadata.find(prefix + name);
+      if (saved == dict.metadata.end() || saved->second != hash)
+        fail({"its run differs from this one in the ", name,
+              ". Resume it with the same, or start a new run elsewhere."});
+    }
+    const auto saved = dict.metadata.find(trained_key);
+    trains_others_ = saved != dict.metadata.end() && saved->second != trained_;
+  }
+
+  /// True if the run that was loaded trained other parameters than this one does.
+  [[nodiscard]] bool trains_others() const { return trains_others_; }
+
+ private:
+  static constexpr const char* prefix = "fit.setting.";
+  static constexpr const char* trained_key = "fit.hash_of_trained";
+
+  std::map<std::string, std::string> hashes_;
+  std::string trained_;
+  bool trains_others_ = false;
+};
+
+inline void resume(Trainer& trainer, Batches& batches, const FitOptions& options, BestEpoch& best,
+                   RunSettings& settings) {
+  load_checkpoint(options.checkpoint, trainer, batches, best, settings);
+  if (settings.trains_others() && batches.epochs_done() >= options.epochs)
+    fail({options.checkpoint.string(), ": its run has done ", batches.epoch(),
+          " epochs, so none is left for the layers that are now trained. Raise the epochs."});
+  if (settings.trains_others() || best.epochs_since >= static_cast<double>(options.patience))
+    best.epochs_since = 0;
+}
+
 inline void require_valid(const FitOptions& options, const DataSet& validation) {
   require_positive("fit", "epochs", static_cast<float>(options.epochs));
   require_in_range({"fit", "accumulate"}, options.accumulate, 1);
@@ -175,7 +220,8 @@ inline FitReport fit(Trainer& trainer, Batches& batches, const DataSet& training
   const float highest_rate = trainer.learning_rate();
   const CosineSchedule cosine{options.epochs, options.epochs / 20};
   detail::BestEpoch best;
-  if (options.resumes) load_checkpoint(options.checkpoint, trainer, batches, best);
+  detail::RunSettings settings{trainer, options};
+  if (options.resumes) detail::resume(trainer, batches, options, best, settings);
   std::optional<detail::os::InterruptCatcher> catcher;
   if (options.catches_interrupts) catcher.emplace();
   const auto end_now = [&] {
@@ -201,8 +247,10 @@ inline FitReport fit(Trainer& trainer, Batches& batches, const DataSet& training
     end = progress.end = end_now();
     if (options.on_update && !options.on_update(progress) && end == FitEnd::not_yet)
       end = FitEnd::stopped;
+    // Only a run that was broken off goes on counting when it is resumed.
+    if (end == FitEnd::epochs_done || end == FitEnd::no_improvement) best.epochs_since = 0;
     if (!options.checkpoint.empty() && (progress.ends_epoch || end != FitEnd::not_yet))
-      save_checkpoint(options.checkpoint, trainer, batches, best);
+      save_checkpoint(options.checkpoint, trainer, batches, best, settings);
   }
   trainer.set_learning_rate(highest_rate);
   if (best.epoch == 0) return {end};

@@ -21,6 +21,7 @@
 #include <sennit/train/clipping.hpp>
 #include <sennit/train/flat_state.hpp>
 #include <sennit/train/graph_hash.hpp>
+#include <sennit/train/loss_terms.hpp>
 #include <sennit/train/losses.hpp>
 #include <sennit/train/plans.hpp>
 #include <sennit/train/progress.hpp>
@@ -72,9 +73,9 @@ class TrainingSession {
         evaluating_(build, objective_, state.table, options, *device, false),
         predicting_(build, network, state.table, options, *device, false),
         ports_(std::make_shared<const std::vector<Port>>(predicting_.outputs())),
-        make_plans_([this, build](Graph whole, StepQueue* queue) {
+        make_plans_([this, build](Graph whole, StepQueue* queue, bool trains) {
           return std::make_unique<TrainingPlans>(build, std::move(whole), state.table, options,
-                                                 *device, true, queue);
+                                                 *device, trains, queue);
         }) {
     // As in PyTorch, weight decay leaves alone what the loss does not depend on, such as a second
     // head.
@@ -105,7 +106,7 @@ class TrainingSession {
     if (!showing_) {
       Graph graph = objective_;
       for (const Value result : data_of(network).body.results) graph.output(result);
-      showing_ = make_plans_(std::move(graph), nullptr);
+      showing_ = make_plans_(std::move(graph), nullptr, /*trains=*/true);
     }
     float loss = 0;
     // The inputs may be the last step's outputs, so those are replaced only afterwards.
@@ -171,7 +172,7 @@ class TrainingSession {
       return;
     }
     if (queue->is_full()) settle();
-    if (!queued_) queued_ = make_plans_(objective_, queue);
+    if (!queued_) queued_ = make_plans_(objective_, queue, /*trains=*/true);
     Execution& execution = queued_->execution_for(tensors_of(given));
     queue->push(
         {execution, queued_->batch(), state, progress, options.clip_norm, has_bounded_rule()});
@@ -199,6 +200,21 @@ class TrainingSession {
     });
     if (loss.size() != 1) fail({"the loss has shape ", {loss.shape()}, ", but must be one value."});
     return loss.values()[0];
+  }
+
+  /// Adds a batch of so many `items` to `pooled`, which was made from `objective()`.
+  void evaluate(const Inputs& inputs, std::size_t items, PooledLoss& pooled) {
+    if (!pooling_) {
+      Graph graph = objective_;
+      data_of(graph).outputs.clear();
+      data_of(graph).body.results.clear();
+      for (const Value value : pooled.needed()) graph.output(value);
+      pooling_ = make_plans_(std::move(graph), nullptr, /*trains=*/false);
+    }
+    std::vector<Tensor> tensors(pooling_->outputs().size());
+    run(*pooling_, inputs,
+        [&](const Binding& plan, std::size_t i) { return shaped(tensors[i], plan.outputs()[i]); });
+    pooled.add(tensors, items);
   }
 
   Outputs predict(const Inputs& inputs) {
@@ -358,9 +374,12 @@ class TrainingSession {
   TrainingPlans evaluating_;
   TrainingPlans predicting_;
   std::shared_ptr<const std::vector<Port>> ports_;
-  std::function<std::unique_ptr<TrainingPlans>(Graph graph, StepQueue* queue)> make_plans_;
+  std::function<std::unique_ptr<TrainingPlans>(Graph graph, StepQueue* queue, bool trains)>
+      make_plans_;
   /// The plans that also give the network's outputs. Null until a step asks for those.
   std::unique_ptr<TrainingPlans> showing_;
+  /// The plans that give the terms of the loss. Null until a data set is evaluated.
+  std::unique_ptr<TrainingPlans> pooling_;
   std::unique_ptr<TrainingPlans> queued_;  ///< Null until a step is enqueued.
   Buffer arena_;
   int64_t arena_bytes_ = 0;
