@@ -125,7 +125,7 @@ std::vector<Target> file_targets() {
       {"safetensors", read_safetensors_bytes, [] { return samples("io/samples", ".safetensors"); }},
       {"wav", read_wav_bytes, [] { return samples("rnn/samples", ".wav"); }},
       {"table", read_table_text, table_seeds},
-      {"time_series", read_series_text, series_seeds},
+      {"time_series", read_series_text, series_seeds, true},
       {"json", read_json, json_seeds},
       {"protobuf", [](std::string_view input) { walk_message(input, 0); }, protobuf_seeds},
       {"prototxt", [](std::string_view input) { walk_fields(detail::parse_prototxt(input)); },

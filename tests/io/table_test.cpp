@@ -79,7 +79,7 @@ TEST_CASE("a table that is ambiguous or damaged is refused by its cause") {
   CHECK_REFUSED(sales_in("day,sales\nMon,1\nTue,2,5\n"), "line 3", "3 cells");
   CHECK_REFUSED(sales_in("day,sales\nMon,1\nTotal,1\n"), "line 3", "total");
   CHECK_REFUSED(sales_in("day,sales\nMon,1\n\"Tue,2\n"), "line 3", "quote");
-  CHECK_REFUSED(sales_in("sales\n1,5\n2,5\n3,5\n"), "decimal comma");
+  CHECK_REFUSED(sales_in("sales\n1,5\n2,5\n3,5\n"), "line 2", "decimal comma");
   CHECK_REFUSED(sales_in("1,2\n3,4\n"), "heading");
   CHECK_REFUSED(sales_in(""), "heading");
   CHECK_REFUSED(sales_in("day,cost\nMon,1\n"), "0 columns", "\"cost\"");

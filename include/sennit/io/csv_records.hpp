@@ -12,6 +12,7 @@
 #include <vector>
 
 #include <sennit/core/error.hpp>
+#include <sennit/io/sniff.hpp>
 
 namespace sennit::detail::csv {
 

@@ -214,11 +214,14 @@ class Table {
         const Record& record = records[index];
         if (width_of(record) < width_of(last)) continue;
         if (can_be_headings(record, last)) return index;
+        if (index > filled[0] && std::ranges::all_of(record.cells, detail::csv::is_number))
+          refuse({"line ", record.line, " has ", record.cells.size(),
+                  " numbers, but no line above has a heading for each. If a decimal comma or a "
+                  "comma for thousands has split them, put them in quotes."});
         if (const std::string* cell = data_in(record, last))
           refuse({"line ", record.line, " should have the headings, but \"",
                   detail::printable(cell->substr(0, 60)),
-                  "\" is a number or a date. Give each column a heading with a word in it. If a "
-                  "decimal comma has split the numbers, put them in quotes."});
+                  "\" is a number or a date. Give each column a heading with a word in it."});
       }
     }
     refuse(

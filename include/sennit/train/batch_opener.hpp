@@ -16,6 +16,7 @@
 #include <vector>
 
 #include <sennit/graph/graph.hpp>
+#include <sennit/ops/built_in.hpp>
 #include <sennit/run/model.hpp>
 #include <sennit/train/recurrent_inputs.hpp>
 #include <sennit/train/training_mode.hpp>

@@ -8,10 +8,13 @@
 #include <string>
 #include <vector>
 
+#include <sennit/core/convert.hpp>
+#include <sennit/core/float_class.hpp>
 #include <sennit/core/naming.hpp>
 #include <sennit/core/random.hpp>
 #include <sennit/graph/graph.hpp>
 #include <sennit/graph/liveness.hpp>
+#include <sennit/ops/built_in.hpp>
 #include <sennit/run/model.hpp>
 #include <sennit/train/batch_opener.hpp>
 #include <sennit/train/training_mode.hpp>
