@@ -14,14 +14,14 @@ def without_folders(files: Files) -> Files:
 
 
 def recordings(files: Files) -> Files:
-    """Packs the recordings as one archive, which train_speech reads as it is."""
+    """Gives the WAV files, which the template reads, and one archive of them for the benchmarks."""
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         for path in sorted(files):
             member = tarfile.TarInfo(path)
             member.size = len(files[path])
             archive.addfile(member, io.BytesIO(files[path]))
-    return {"fsdd.tar.gz": gzip.compress(packed.getvalue(), mtime=0)}
+    return {**without_folders(files), "fsdd.tar.gz": gzip.compress(packed.getvalue(), mtime=0)}
 
 
 def sentences(files: Files) -> Files:

@@ -149,6 +149,8 @@ class GetData(unittest.TestCase):
         self.serve_speech()
         self.expect(0, "Wrote", "speech")
         self.assertEqual((self.names(), self.names("data")), (["data"], ["speech"]))
+        self.assertEqual(self.names("data/speech"), ["1_a_0.wav", "fsdd.tar.gz"])
+        self.assertEqual((self.work / "data/speech/1_a_0.wav").read_bytes(), b"RIFF")
         with tarfile.open(self.work / "data/speech/fsdd.tar.gz") as archive:
             self.assertEqual(archive.getnames(), ["recordings/1_a_0.wav"])
 
