@@ -69,19 +69,17 @@ struct Images {
 /// Cuts the network at `cut`, or before its last layer, and adds a head. Returns what it keeps.
 static std::vector<std::string> replace_head(Graph& graph, const std::string& cut, int side,
                                              std::int64_t classes) {
-  Value x;
-  for (const NodeInfo& node : nodes_of(graph)) {
-    if (node.op == "Gemm" || node.op == "MatMul" || node.op == "Conv") x = node.inputs.at(0);
-  }
-  if (!cut.empty()) x = find_value(graph, cut);
-  cut_at(graph, {x});
-  graph.output(x, "features");
+  Value end = cut.empty() ? Value{} : find_value(graph, cut);  // The new head reads this value.
+  for (const auto& [name, op, inputs, outputs] : nodes_of(graph))
+    if (cut.empty() && (op == "Gemm" || op == "MatMul" || op == "Conv")) end = inputs.at(0);
+  cut_at(graph, {end});
+  graph.output(end);  // The next two calls need an output, to check it and to tell its shape.
   open_batch(graph);
   const Shape shape = Model{graph}.analyse({{1, 3, side, side}}).outputs[0].shape;
-  cut_at(graph, {x});
-  if (shape.size() == 4) x = graph.add("Flatten", {graph.add("GlobalAveragePool", {x})});
-  graph.output(Layers{graph}.dense("new_head", x, {shape.at(1), classes}), "logits");
-  return parameters_before(graph, x);
+  cut_at(graph, {end});  // This drops that output again.
+  if (shape.size() == 4) end = graph.add("Flatten", {graph.add("GlobalAveragePool", {end})});
+  graph.output(Layers{graph}.dense("new_head", end, {shape.at(1), classes}), "logits");
+  return parameters_before(graph, end);
 }
 
 int main(int argc, char** argv) try {
@@ -135,8 +133,10 @@ int main(int argc, char** argv) try {
   fs::create_directories(out);
   if (!options.resumes && !fs::is_empty(out)) throw Error(out + " is not empty; see --help.");
   options.checkpoint = fs::path{out} / "checkpoint.safetensors";
+  options.fixed_settings = {{"classes", names}, {"pixels", torch ? "torch" : "caffe"}};
   options.on_update = [](const FitProgress& now) {
     if (now.validation_loss) std::cerr << "validation loss: " << *now.validation_loss << '\n';
+    if (now.end == FitEnd::no_improvement) std::cerr << "stopped early: it no longer improves\n";
     return true;
   };
   const DataSet training = parts[0].data(side, torch), validation = parts[1].data(side, torch);

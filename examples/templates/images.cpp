@@ -82,11 +82,11 @@ static Graph network(std::int64_t height, std::int64_t width, std::int64_t class
 }
 
 int main(int argc, char** argv) try {
-  std::string folder, out = "images_out";
+  std::string folder = "data/fashion-mnist", out = "images_out";
   FitOptions options{.epochs = 6, .patience = 3, .catches_interrupts = true};
   CLI::App app{"Trains a CNN on grey images, such as those of scripts/get-data fashion-mnist."};
   app.option_defaults()->always_capture_default();
-  app.add_option("DATA", folder, "A folder with MNIST's four IDX files")->required();
+  app.add_option("DATA", folder, "A folder with MNIST's four IDX files");
   app.add_option("--out", out, "A new folder for model.onnx and the checkpoint");
   app.add_option("--epochs", options.epochs);
   app.add_flag("--resume", options.resumes, "Go on from the checkpoint in --out");
@@ -108,8 +108,10 @@ int main(int argc, char** argv) try {
   fs::create_directories(out);
   if (!options.resumes && !fs::is_empty(out)) throw Error(out + " is not empty; see --help.");
   options.checkpoint = fs::path{out} / "checkpoint.safetensors";
+  options.fixed_settings["labels"].assign(known.labels.begin(), known.labels.end());
   options.on_update = [](const FitProgress& now) {
     if (now.validation_loss) std::cerr << "validation loss: " << *now.validation_loss << '\n';
+    if (now.end == FitEnd::no_improvement) std::cerr << "stopped early: it no longer improves\n";
     return true;
   };
   if (fit(trainer, batches, training, validation, options).end == FitEnd::interrupted) return 130;

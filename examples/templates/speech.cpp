@@ -2,8 +2,7 @@
 // the features and the network as ONNX. It needs Sennit and CLI11.
 //
 //     scripts/get-data speech
-//     tar -xf data/speech/fsdd.tar.gz
-//     template_speech recordings
+//     template_speech data/speech
 
 #include <filesystem>
 #include <iostream>
@@ -83,7 +82,7 @@ static std::array<Recordings, 2> read(Context& context, const fs::path& in, std:
       part.labels.back().push_back(static_cast<std::int32_t>(place) + 1);
     }
   }
-  if (count < 2) throw Error(in.string() + " needs two WAV files or more; unpack any archive.");
+  if (count < 2) throw Error(in.string() + " needs two WAV files; see scripts/get-data speech.");
   return parts;
 }
 
@@ -100,11 +99,11 @@ static Graph network(std::int64_t hidden) {
 }
 
 int main(int argc, char** argv) try {
-  std::string folder, out = "speech_out";
+  std::string folder = "data/speech", out = "speech_out";
   FitOptions options{.epochs = 25, .catches_interrupts = true};
   CLI::App app{"Trains an LSTM to transcribe speech, such as that of scripts/get-data speech."};
   app.option_defaults()->always_capture_default();
-  app.add_option("DATA", folder, "A folder with files LABEL_ANYTHING.wav")->required();
+  app.add_option("DATA", folder, "A folder with files LABEL_ANYTHING.wav");
   app.add_option("--out", out, "A new folder for features.onnx, model.onnx and the checkpoint");
   app.add_option("--epochs", options.epochs);
   app.add_flag("--resume", options.resumes, "Go on from the checkpoint in --out");
@@ -123,6 +122,7 @@ int main(int argc, char** argv) try {
   fs::create_directories(out);
   if (!options.resumes && !fs::is_empty(out)) throw Error(out + " is not empty; see --help.");
   options.checkpoint = fs::path{out} / "checkpoint.safetensors";
+  options.fixed_settings = {{"alphabet", std::string{alphabet}}, {"rate", std::to_string(rate)}};
   options.on_update = [](const FitProgress& now) {
     if (now.validation_loss) std::cerr << "validation loss: " << *now.validation_loss << '\n';
     return true;

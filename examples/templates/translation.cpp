@@ -98,11 +98,11 @@ static std::string translate(Trainer& trainer, const std::vector<Tensor>& one, c
 }
 
 int main(int argc, char** argv) try {
-  std::string folder, source = "de", target = "en", out = "translation_out";
+  std::string folder = "data/translation", source = "de", target = "en", out = "translation_out";
   FitOptions options{.epochs = 4, .catches_interrupts = true};
   CLI::App app{"Trains a translator on sentences, such as those of scripts/get-data translation."};
   app.option_defaults()->always_capture_default();
-  app.add_option("DATA", folder, "A folder with train.de, train.en, val.de and val.en")->required();
+  app.add_option("DATA", folder, "A folder with train.de, train.en, val.de and val.en");
   app.add_option("--from", source, "The files' ending in the language to translate");
   app.add_option("--to", target, "And in the other");
   app.add_option("--out", out, "A new folder for model.onnx, the words and the checkpoint");
@@ -127,6 +127,7 @@ int main(int argc, char** argv) try {
   fs::create_directories(out);
   if (!options.resumes && !fs::is_empty(out)) throw Error(out + " is not empty; see --help.");
   options.checkpoint = fs::path{out} / "checkpoint.safetensors";
+  options.fixed_settings = {{"source words", from.listed}, {"target words", to.listed}};
   options.on_update = [](const FitProgress& now) {
     if (now.validation_loss) std::cerr << "validation loss: " << *now.validation_loss << '\n';
     return true;

@@ -71,12 +71,12 @@ static Graph network(const Normaliser& normaliser, std::int64_t classes, double 
 }
 
 int main(int argc, char** argv) try {
-  std::string folder, out = "video_out";
+  std::string folder = "data/video/50salads", out = "video_out";
   double kept_share = 0.125;
   FitOptions options{.epochs = 20, .catches_interrupts = true};
   CLI::App app{"Trains a D-LSTM to label frames, such as those of scripts/get-data video."};
   app.option_defaults()->always_capture_default();
-  app.add_option("DATA", folder, "A folder with three files each for train and test")->required();
+  app.add_option("DATA", folder, "A folder with three files each for train and test");
   app.add_option("--out", out, "A new folder for model.onnx and the checkpoint");
   app.add_option("--keep", kept_share, "The share of the frames that the gate is to keep");
   app.add_option("--epochs", options.epochs);
@@ -92,8 +92,10 @@ int main(int argc, char** argv) try {
   if (split == 0) throw Error(folder + ": it needs two training videos, since the last validate.");
   const DataSet training = known.data(0, split), validation = known.data(split, count);
   std::int64_t classes = 0;
-  for (const auto& labels : known.labels)
+  for (const auto& labels : known.labels) {
     classes = std::max(classes, std::int64_t{std::ranges::max(labels)} + 1);
+    for (const int label : labels) options.fixed_settings["labels"] += std::to_string(label) + ' ';
+  }
 
   Context context{OpenMp{}};
   const Normaliser normaliser{std::span{known.frames}.first(training.lengths.size())};

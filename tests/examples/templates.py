@@ -75,6 +75,17 @@ def check_finetune(program):
     expect(1, "tuned is not empty", *run, "--out", "tuned")
     expect(0, "accuracy: 1\n", *run, "--out", "head", "--kept-rate", 0, "--epochs", 5)
     expect(0, "accuracy: 1\n", *run, "--out", "head", "--resume", "--epochs", 8)
+    resume = [*run, "--out", "head", "--resume", "--epochs", 12]
+    good = Path("head/model.onnx").read_bytes()
+    expect(1, "in the pixels", *resume, "--caffe")
+    Path("photos/blue").rename("photos/navy")
+    expect(1, "in the classes", *resume)
+    Path("photos/navy").rename("photos/blue")
+    assert Path("head/model.onnx").read_bytes() == good
+    still = [*run[:-1], 0, "--kept-rate", 0, "--out", "still"]
+    for more in ([], ["--resume"]):
+        said = subprocess.run([*map(str, still), *more], capture_output=True, text=True).stderr
+        assert said.count("validation loss") >= 3 and "stopped early" in said, said
     expect(1, '"features"', *run, "--cut", "feat")
     Path("photos/blue/broken.png").write_text("no image")
     expect(1, "broken.png", *run)
@@ -96,9 +107,20 @@ def check_forecast(program):
     # A gap that was read as zero would be 500 times the wave's height.
     assert max(abs(value - level(300 + i)) for i, value in enumerate(clean)) < 1.5, clean
     assert len(ElementTree.parse("forecast_out/forecast.svg").findall("{*}path")) == 2
+    unpadded = [f"{day.replace('-0', '/')},{value}\n" for day, value in rows if value]
+    random.shuffle(unpadded)
+    assert forecast("day,level\n" + "".join(unpadded)) == clean
+    unfilled = [f"{day},{value * (i < 291)}\n" for i, (day, value) in enumerate(rows)]
+    late = forecast("day,level\n" + "".join(unfilled))
+    assert max(abs(value - level(300 + i)) for i, value in enumerate(late)) < 3, late
     saved = "".join(f'"{day}";{value.replace(".", ",")};x\r\n;;\r\n' for day, value in rows[::-1])
     assert forecast("\ufeffLevels;;\r\nDay;Level;Note\r\n" + saved, "--column", "level") == clean
     expect(1, "not empty", program, "series.csv")
+    expect(1, "scripts/get-data series", program)
+    Path("marks.csv").write_text("t;n\n" + "".join(f"{t};1.{t:03}\n" for t in range(100)))
+    marks = [program, "marks.csv", "--out", "marks", "--window", 4, "--epochs", 1]
+    expect(1, "thousands", *marks)
+    assert float(expect(0, "step,", *marks, "--decimal-mark", ",").split(",")[-1]) > 1000
     expect(1, '"x" under "Note" is no number', program, "series.csv", "--out", "new")
     expect(
         1, "too few", program, "series.csv", "--out", "new", "--column", "Level", "--window", 400
@@ -108,12 +130,14 @@ def check_forecast(program):
 def check_run(program, learnt, *arguments):
     """Checks what the templates of a task have in common."""
     expect(1, "scripts/get-data", program, "nowhere")
-    expect(2, "DATA", program)
+    expect(1, "scripts/get-data", program)
+    expect(2, "--help", program, "--unknown")
     run = [program, "data", "--out", "run", *arguments]
     said = expect(0, learnt, *run)
     assert Path("run/model.onnx").stat().st_size > 0
     expect(1, "run is not empty", *run)
     assert expect(0, learnt, *run, "--resume") == said
+    return said
 
 
 def check_images(program):
@@ -127,6 +151,10 @@ def check_images(program):
             struct.pack(">2i", 0x801, count) + labels
         )
     check_run(program, "accuracy: 1\n", "--epochs", 12)
+    known = Path("data/train-labels-idx1-ubyte")
+    old = known.read_bytes()
+    known.write_bytes(old[:8] + bytes(2 - label for label in old[8:]))
+    expect(1, "in the labels", program, "data", "--out", "run", "--resume")
     Path("data/t10k-images-idx3-ubyte.gz").write_bytes(gzip.compress(images)[:-9])
     expect(1, "no whole IDX file", program, "data")
 
@@ -153,6 +181,8 @@ def check_translation(program):
         english = "".join(" ".join(map(words.get, line)) + "\n" for line in lines)
         Path(f"data/{part}.en").write_text(english * copies)
     check_run(program, "one\ntwo\nthree\none one\none two\n", "--epochs", 40)
+    Path("data/train.en").write_text(Path("data/train.en").read_text().replace("one", "uno"))
+    expect(1, "in the target words", program, "data", "--out", "run", "--resume")
     Path("data/val.en").write_text("one\n")
     expect(1, "equal numbers of lines", program, "data")
 
@@ -173,7 +203,11 @@ def check_video(program):
         write_npy(f"data/{part}_labels.npy", "i", (480,), labels)
         rows = "".join(f"48;{48 * video}\n" for video in range(10))
         Path(f"data/{part}_videos.tsv").write_text("Frames;First_Row\n" + rows)
-    check_run(program, "accuracy: 1\n")
+    # The gate keeps an eighth of the frames, so it may notice a change a little late.
+    said = check_run(program, "accuracy: ", "--epochs", 100)
+    assert float(said.split()[-1]) > 0.97, said
+    write_npy("data/train_labels.npy", "i", (480,), labels)
+    expect(1, "in the labels", program, "data", "--out", "run", "--resume")
     Path("data/test_videos.tsv").write_text("frames,first_row\n48,470\n")
     expect(1, "video 1 is no range", program, "data")
 
