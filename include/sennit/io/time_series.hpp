@@ -110,7 +110,8 @@ inline bool are_monthly(const std::vector<dates::Moment>& moments) {
 
 /// Returns the days on a scale that skips the days of the week on which there is never a row.
 inline std::vector<double> working_days(const std::vector<std::chrono::sys_days>& days) {
-  const auto [first, last] = std::ranges::minmax(days);
+  const std::chrono::sys_days first = std::ranges::min(days);
+  const std::chrono::sys_days last = std::ranges::max(days);
   const auto days_in = [&](std::chrono::sys_days day) { return (day - first).count(); };
   std::array<bool, 7> is_used{};  // from Sunday on
   std::int64_t common_step = 0;
