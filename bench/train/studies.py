@@ -86,11 +86,6 @@ def low_bits(runner: Runner) -> None:
     runner.table("train_speech", rows, ["weight_bytes", "accuracy"])
 
 
-def video(runner: Runner) -> None:
-    rows = ["", "--cell lstm", "--cell lstm --every 4"]
-    runner.table("train_video", rows, ["seconds_per_epoch", "validation_accuracy", "accuracy"], 5)
-
-
 def sentences(runner: Runner) -> None:
     rows = ["--stop-after 100", "--batch 1 --stop-after 1000"]
     runner.table("train_translation", rows, ["frames_per_second"], 1)
