@@ -133,6 +133,11 @@ if(MPI_CXX_FOUND)
   target_link_libraries(launch PUBLIC MPI::MPI_CXX)
   target_compile_definitions(launch PRIVATE LAUNCH_WITH_MPI)
 endif()
+find_package(OpenSSL 3 QUIET)
+if(OpenSSL_FOUND)
+  target_link_libraries(launch PUBLIC OpenSSL::SSL)
+  target_compile_definitions(launch PRIVATE LAUNCH_WITH_TLS)
+endif()
 
 # The arguments after the name are the libraries that only this example needs.
 function(sennit_add_training_example name)

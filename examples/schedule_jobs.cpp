@@ -18,6 +18,7 @@
 
 #include <sennit/schedule.hpp>
 
+#include "distributed/dispatch.hpp"
 #include "distributed/replay.hpp"
 #include "standard_output.hpp"
 
@@ -30,6 +31,7 @@ struct Options {
   double weight = sennit::FifoT{}.weight;
   double real = 0;
   std::uint64_t seeds = 20;
+  bool dispatch = false;
   bool list = false;
   bool json = false;
 };
@@ -92,6 +94,7 @@ nlohmann::ordered_json measure(const JobTable& table, const Order& order, const 
 }
 
 void run(const Options& options) {
+  if (options.dispatch) return dispatch({options.weight}, std::cin, std::cout);
   const JobTable table = read_jobs(options.file);
   if (table.arrivals.empty())
     std::cerr << "There is no column \"arrival\", so arrivals are drawn at random.\n";
@@ -126,10 +129,13 @@ int main(int argc, char** argv) try {
   training::Options options;
   CLI::App app{"Replays a CSV of jobs in FIFO, shortest-first and FIFO-T order.", "schedule_jobs"};
   app.option_defaults()->always_capture_default();
-  app.add_option("FILE", options.file,
-                 "With the column duration, and perhaps arrival (or submit_time), estimate, and "
-                 "kind (or class, or model_name)")
-      ->required();
+  CLI::Option* file = app.add_option(
+      "FILE", options.file,
+      "With the column duration, and perhaps arrival (or submit_time), estimate, and "
+      "kind (or class, or model_name)");
+  app.add_flag("--dispatch", options.dispatch,
+               "In place of a replay, be a FIFO-T queue that obeys lines of JSON")
+      ->excludes(file);
   app.add_option("--servers", options.workload.servers)->check(CLI::Range(1, 4096));
   app.add_option("--weight", options.weight, "FIFO-T's")->check(CLI::Range(0.0, 1e12));
   app.add_option("--load", options.workload.load, "Of the Poisson arrivals, if the file has none")
@@ -147,6 +153,7 @@ int main(int argc, char** argv) try {
       ->needs(json);
   try {
     app.parse(argc, argv);
+    if (file->empty() && !options.dispatch) throw CLI::RequiredError{"FILE"};
   } catch (const CLI::ParseError& error) {
     return checked_exit("schedule_jobs", app.exit(error) == 0 ? 0 : 2);
   }

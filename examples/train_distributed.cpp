@@ -18,6 +18,7 @@
 
 #include <sennit/distributed.hpp>
 
+#include "distributed/choices.hpp"
 #include "distributed/handicaps.hpp"
 #include "distributed/launch.hpp"
 #include "distributed/race.hpp"
@@ -30,6 +31,10 @@ namespace {
 struct Options {
   std::string policy = "b-apu";
   std::string order = "fifo-t";
+  std::string codec = "none";
+  std::string outer = "none";
+  bool overlap = false;
+  double checkpoint_seconds = 60;
   std::string trace;
   double target = 0.88;
   bool stop_at_target = false;
@@ -39,29 +44,6 @@ struct Options {
   CnnSizes sizes{.filters = 8};
   Handicaps handicaps;
   Launch launch;
-};
-
-/// The policies are template parameters, so a choice at run time is a policy of its own.
-struct ChosenPolicy {
-  std::string name;
-  double max_staleness =
-      name == "b-apu" ? sennit::BApu{}.max_staleness : sennit::Asynchronous{}.max_staleness;
-
-  [[nodiscard]] std::vector<sennit::Level> levels(
-      std::span<const sennit::WorkerSpeed> workers) const {
-    if (name == "sync") return sennit::Synchronous::levels(workers);
-    if (name == "proportional") return sennit::Proportional::levels(workers);
-    return name == "async" ? sennit::Asynchronous::levels(workers) : sennit::BApu{}.levels(workers);
-  }
-};
-
-struct ChosenOrder {
-  std::string name;
-
-  [[nodiscard]] sennit::Seconds key(const sennit::Job& job) const {
-    if (name == "fifo") return sennit::Fifo::key(job);
-    return name == "shortest" ? sennit::ShortestFirst::key(job) : sennit::FifoT{}.key(job);
-  }
 };
 
 /// Names the file of --init by its contents, since its path may differ between hosts.
@@ -87,6 +69,9 @@ std::map<std::string, std::string> server_options(const Settings& settings,
           {"--stop-at-target", options.stop_at_target ? "true" : "false"},
           {"--policy", options.policy},
           {"--order", options.order},
+          {"--outer", options.outer},
+          {"--overlap", options.overlap ? "true" : "false"},
+          {"--checkpoint-seconds", exact_text(options.checkpoint_seconds)},
           {"--alike", options.alike ? "true" : "false"},
           {"--local-steps", std::to_string(options.local_steps)}};
 }
@@ -107,7 +92,11 @@ class Server {
                  .timeout = sennit::Seconds{options.launch.timeout},
                  .keeps_timeline = !options.trace.empty(),
                  .partitions_are_alike = options.alike,
-                 .settings = server_options(settings, options)},
+                 .settings = server_options(settings, options),
+                 .codec = chosen_codec(options.codec),
+                 .outer_optimiser = chosen_outer_optimiser(options.outer),
+                 .overlaps_transfers = options.overlap,
+                 .checkpoint_interval = sennit::Seconds{options.checkpoint_seconds}},
                 {options.policy}, {options.order}),
         race_(options.target),
         plan_(settings, data.training,
@@ -123,7 +112,7 @@ class Server {
   void run(Report& report) {
     const CatchSignals catcher;
     ProgressBar bar{server_.epochs_done(), settings_.epochs};
-    const double seconds_before = race_.seconds;
+    const double seconds_before = race_.spent.seconds;
     bool goes_on = true;
     while (goes_on) {
       goes_on = serve_epoch(bar) && !is_stopped();
@@ -138,23 +127,27 @@ class Server {
         note(*event);
       }
       require_finite(std::min<int64_t>(updates_ + 1, 50));
-      sennit::save_checkpoint(settings_.folder->to_write(checkpoint_name), server_, race_, plan_);
+      save();
       if (updates_ > 0) bar.show(server_.epochs_done(), loss_, "\n");
       goes_on = goes_on && server_.epochs_done() < settings_.epochs &&
                 !(options_.stop_at_target && race_.is_won());
     }
     std::cerr << to_string(server_.tree());
     if (!options_.trace.empty()) sennit::replace_file(options_.trace, to_trace(server_.profile()));
-    report = {
-        {"epochs", server_.epochs_done()},
-        {"updates", trainer_.updates()},
-        {"rebuilds", server_.rebuilds()},
-        {"largest_staleness", staleness_},
-        {"dropped_workers", dropped_},
-        {"rejections", rejections_},
-        {"training_seconds", race_.seconds},
-        {"samples_per_second", static_cast<double>(samples_) / (race_.seconds - seconds_before)},
-        {"seconds_to_target", race_.seconds_to_target()}};
+    report = {{"epochs", server_.epochs_done()},
+              {"updates", trainer_.updates()},
+              {"rebuilds", server_.rebuilds()},
+              {"largest_staleness", staleness_},
+              {"dropped_workers", dropped_},
+              {"joined_workers", joined_},
+              {"rejections", rejections_},
+              {"samples", samples_},
+              {"megabytes", race_.spent.megabytes},
+              {"training_seconds", race_.spent.seconds},
+              {"samples_per_second",
+               static_cast<double>(samples_) / (race_.spent.seconds - seconds_before)},
+              {"seconds_to_target", race_.cost_of_target().seconds},
+              {"megabytes_to_target", race_.cost_of_target().megabytes}};
   }
 
  private:
@@ -162,6 +155,10 @@ class Server {
 
   [[nodiscard]] bool is_stopped() const {
     return interrupted != 0 || (settings_.stop_after > 0 && updates_ >= settings_.stop_after);
+  }
+
+  void save() {
+    sennit::save_checkpoint(settings_.folder->to_write(checkpoint_name), server_, race_, plan_);
   }
 
   void require_finite(int64_t patience) const {
@@ -177,16 +174,20 @@ class Server {
          server_.epochs_done() < end && !is_stopped();) {
       const Clock::time_point start = Clock::now();
       const double before = server_.epochs_done();
+      const int64_t bytes_before = server_.bytes_sent();
       trainer_.set_learning_rate(static_cast<float>(settings_.learning_rate) *
                                  schedule(before + settings_.epochs / 1000));
       const std::optional<sennit::TrainingEvent> event = server_.next();
       if (!event) return false;
+      race_.spent.megabytes += 1e-6 * static_cast<double>(server_.bytes_sent() - bytes_before);
       if (std::floor(server_.epochs_done() * evaluations) > std::floor(before * evaluations) &&
           !race_.is_won())
-        snapshots_.emplace_back(race_.seconds + seconds_since(start), trainer_.weights());
+        snapshots_.emplace_back(
+            Race::Cost{race_.spent.seconds + seconds_since(start), race_.spent.megabytes},
+            trainer_.weights());
       note(*event);
       bar.show(server_.epochs_done(), loss_);
-      race_.seconds += seconds_since(start);
+      race_.spent.seconds += seconds_since(start);
     }
     return true;
   }
@@ -200,7 +201,11 @@ class Server {
       excess_rejections_ = std::max<int64_t>(excess_rejections_ - 1, 0);
       return;
     }
-    std::cerr << (event.kind == drop ? "Dropped: " : "Rejected: ") << event.message << '\n';
+    if (event.kind == checkpoint) return save();
+    const std::map<sennit::TrainingEvent::Kind, const char*> labels{
+        {rejection, "Rejected"}, {drop, "Dropped"}, {join, "Joined"}, {refusal, "Refused"}};
+    std::cerr << labels.at(event.kind) << ": " << event.message << '\n';
+    joined_ += event.kind == join ? 1 : 0;
     dropped_ += event.kind == drop ? 1 : 0;
     rejections_ += event.kind == rejection ? 1 : 0;
     excess_rejections_ += event.kind == rejection ? 1 : 0;
@@ -215,7 +220,7 @@ class Server {
   sennit::DataParallelTrainer<ChosenPolicy, ChosenOrder, SlowLink> server_;
   Race race_;
   Plan plan_;
-  std::vector<std::pair<double, sennit::TensorDict>> snapshots_;
+  std::vector<std::pair<Race::Cost, sennit::TensorDict>> snapshots_;
   float loss_ = 0;
   double staleness_ = 0;
   int64_t updates_ = 0;
@@ -226,6 +231,7 @@ class Server {
   /// still succeed, and one that is too short for the library's limit.
   int64_t excess_rejections_ = 0;
   int64_t dropped_ = 0;
+  int64_t joined_ = 0;
 };
 
 std::uint64_t fingerprint_of(const Images& images) {
@@ -249,7 +255,8 @@ int64_t count_threads(const Settings& settings, const Options& options) {
 
 sennit::WorkerOptions worker_options(const Settings& settings, const Options& options, int rank) {
   sennit::WorkerOptions own{.timeout = sennit::Seconds{10 * options.launch.timeout},
-                            .settings = server_options(settings, options)};
+                            .settings = server_options(settings, options),
+                            .codec = chosen_codec(options.codec)};
   std::erase_if(own.settings, [&](const auto& one) { return !settings.given.contains(one.first); });
   if (Handicaps::are_asked_for(settings))
     own.pace = options.handicaps.pace(rank, settings.batch, settings.seed);
@@ -312,6 +319,17 @@ int main(int argc, char** argv) {
        "Whether each --partition is a random sample of the same data, so that fast workers need "
        "not wait"},
       {"local-steps", &options.local_steps, "Between a pull and its push"},
+      {"codec",
+       &options.codec,
+       "What shortens the updates and the weights on the wire",
+       {"none", "bf16", "int8", "top-k"}},
+      {"outer",
+       &options.outer,
+       "The server's rule for the workers' changes",
+       {"none", "nesterov", "staleness"}},
+      {"overlap", &options.overlap, "Whether transfers overlap the next round's steps"},
+      {"checkpoint-seconds", &options.checkpoint_seconds,
+       "Unless 0, the longest time between checkpoints. Each epoch ends with one"},
       {"target", &options.target, "The validation accuracy for seconds_to_target"},
       {"stop-at-target", &options.stop_at_target, "Whether to end with the epoch that reaches it"},
       {"trace", &options.trace, "Write a timeline in Chrome's trace format"},
@@ -326,7 +344,7 @@ int main(int argc, char** argv) {
        "Unless 0, the slowdowns move on by one worker every so many seconds"},
       {"stalls", &options.handicaps.stalls, "The chance that a step stalls for 20 --step-ms"},
       {"link", &options.handicaps.link, "Unless 0, the MB/s at which each rank receives"}};
-  options.launch.add_options(list);
+  options.launch.add_options(list, true);
   return run(
       argc, argv,
       {"train_distributed",

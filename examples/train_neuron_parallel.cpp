@@ -268,7 +268,7 @@ int main(int argc, char** argv) {
                 {"cluster", "server"}},
                {"nodes", &options.nodes, "The threads that share the units, when it runs alone"},
                {"target", &options.target, "The validation accuracy for seconds_to_target"}});
-  options.launch.add_options(list);
+  options.launch.add_options(list, false);
   return run(argc, argv,
              {"train_neuron_parallel",
               "Trains a D-LSTM or an LSTM whose units are spread over threads or processes. "

@@ -44,7 +44,7 @@ CUDA_FOLDERS = ["core", "gemm", "conv", "rnn", "ops", "exec", "train"]
 # The C headers that are not the system's: the compilers' intrinsics, and the libraries that we use.
 # Any other name that ends in .h belongs in os/.
 LIBRARY_HEADER = re.compile(
-    r"(\w*intrin|arm_\w+|omp|mpi|cuda\w*|cublas\w*|library_types|thrust/.+)\.h"
+    r"(\w*intrin|arm_\w+|omp|mpi|openssl/\w+|cuda\w*|cublas\w*|library_types|thrust/.+)\.h"
 )
 NAMED_FILE = re.compile(r'#\s*(?:include|define SENNIT_KERNEL_TEXT)\s*([<"])(.+?)[>"]')
 OPERATOR_NAME = re.compile(r'\bOperator\s+\w+\s*(?:\{|=[^;"]*?[({])\s*(?:\.name =\s*)?"([\w.]+)"')

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <cstdio>
 #include <map>
+#include <random>
+#include <string>
 #include <vector>
 
 #include <sennit/distributed/coordinator.hpp>
@@ -19,32 +21,46 @@ struct Settings {
   std::vector<int> workers{4, 16, 64, 256, 1024};
   std::vector<double> slowdown{1, 1, 2, 4};
   double step_ms = 5;
+  double jitter = 0;
   double megabytes = 0.108;  ///< train_distributed's network.
   double link = 1250;
   double latency_us = 50;
   std::int64_t local_steps = 4;
+  double leaving = 0;
+  double away_seconds = 60;
+  std::string policy;
 };
 
 constexpr std::int64_t batch = 32;
-constexpr std::int64_t steps_per_worker = 200;
+constexpr std::int64_t rounds_per_worker = 50;
 
 class Simulation {
  public:
   Seconds now{};
   Seconds link_busy{};
   double staleness = 0;
+  double samples = 0;
+  double possible_samples = 0;  ///< What the workers could have done alone while they were there.
 
   Simulation(const Settings& settings, int workers, detail::Grouping grouping)
       : settings_(settings),
+        workers_(workers),
         hop_(settings.megabytes / settings.link + 2e-6 * settings.latency_us),
+        // A shard of one item stands for a batch, unless the policy sizes the batches.
+        unit_(grouping.is_synchronous ? batch : 1),
         coordinator_(workers, std::move(grouping),
-                     {{std::vector<std::int32_t>(detail::to_size(workers * batch * 50), 1)},
-                      {.size = batch},
-                      steps_per_worker / 50.0,
+                     {{std::vector<std::int32_t>(detail::to_size(workers * unit_ * 50), 1)},
+                      {.size = unit_},
+                      static_cast<double>(rounds_per_worker * settings.local_steps) / 50,
                       workers,
-                      detail::ordering_of(FifoT{})},
+                      detail::ordering_of(Fifo{})},
                      settings.local_steps, 4) {
-    while (!coordinator_.is_done()) {
+    for (int worker = 1; worker <= workers; ++worker)
+      possible_rate_ += batch / step(worker).count();
+    plan_departure();
+    // Where every round is cancelled, the run would never end.
+    const Seconds limit = 100.0 * rounds_per_worker * (step(1) * settings.local_steps + hop_);
+    while (!coordinator_.is_done() && now < limit) {
       while (coordinator_.start() != nullptr) {
       }
       if (coordinator_.start_transfer()) {
@@ -53,52 +69,86 @@ class Simulation {
         events_.emplace(now + hop_, Event{transfer.is_push ? pushed : pulled, transfer.round});
       }
       const auto next = events_.extract(events_.begin());
+      possible_samples += possible_rate_ * (next.key() - now).count();
       now = next.key();
       handle(next.mapped());
     }
   }
 
-  /// Of one that has a usual batch.
+ private:
+  enum Kind { pulled, averaged, pushed, left, returned };
+  struct Event {
+    Kind kind;
+    std::int64_t subject;  ///< The round, or the worker that leaves or returns.
+  };
+
+  /// The mean time of a worker's step on a usual batch.
   [[nodiscard]] Seconds step(int worker) const {
     return Seconds{settings_.step_ms / 1000 *
                    settings_.slowdown[detail::to_size(worker - 1) % settings_.slowdown.size()]};
   }
 
- private:
-  enum Kind { pulled, averaged, pushed };
-  struct Event {
-    Kind kind;
-    std::int64_t round;
-  };
+  void plan_departure() {
+    if (settings_.leaving == 0) return;
+    const Seconds wait{std::exponential_distribution{settings_.leaving * workers_ / 60}(random_)};
+    events_.emplace(now + wait, Event{left, std::uniform_int_distribution{1, workers_}(random_)});
+  }
 
   void handle(Event event) {
-    detail::Round& round = *coordinator_.find(event.round);
-    if (event.kind == pulled) {
-      coordinator_.end_pull();
+    const auto worker = static_cast<int>(event.subject);
+    if (event.kind == left) {
+      plan_departure();
+      if (!coordinator_.is_alive(worker)) return;
+      coordinator_.drop(worker);
+      possible_rate_ -= batch / step(worker).count();
+      events_.emplace(now + Seconds{settings_.away_seconds}, Event{returned, worker});
+    } else if (event.kind == returned) {
+      coordinator_.join(worker);
+      possible_rate_ += batch / step(worker).count();
+    } else if (detail::Round* round = coordinator_.find(event.subject)) {  // or it was cancelled
+      advance(*round, event.kind);
+    }
+  }
+
+  void advance(detail::Round& round, Kind kind) {
+    if (kind == pulled) {
+      coordinator_.free_link();
       events_.emplace(now + compute(round), Event{averaged, round.id});
-    } else if (event.kind == averaged) {
+    } else if (kind == averaged) {
       coordinator_.request_push(round);
     } else {
+      for (const auto& member : round.members) {
+        for (const detail::Shard& shard : member.shards) samples += batch * batches_in(shard);
+      }
       staleness = std::max(staleness, coordinator_.finish(round.id, true).staleness);
     }
   }
 
+  [[nodiscard]] double batches_in(const detail::Shard& shard) const {
+    return static_cast<double>(shard.items.size()) / static_cast<double>(unit_);
+  }
+
   /// The weights go down the level's tree and the sums come up, one hop for each of its tiers.
-  Seconds compute(detail::Round& round) const {
+  Seconds compute(detail::Round& round) {
+    std::uniform_real_distribution noise{1 - settings_.jitter, 1 + settings_.jitter};
     Seconds slowest{};
     for (auto& [worker, shards, times] : round.members) {
       Seconds all{};
       for (const detail::Shard& shard : shards)
-        all += times.emplace_back(step(worker) * static_cast<double>(shard.items.size()) / batch);
+        all += times.emplace_back(step(worker) * batches_in(shard) * noise(random_));
       slowest = std::max(slowest, all);
     }
     return slowest + 2.0 * static_cast<double>(std::bit_width(round.members.size() - 1)) * hop_;
   }
 
   const Settings& settings_;
+  int workers_;
   Seconds hop_;  ///< The weights over one link, with the answer.
+  std::int64_t unit_;
   detail::Coordinator coordinator_;
   std::multimap<Seconds, Event> events_;
+  double possible_rate_ = 0;
+  std::mt19937_64 random_{1};  // NOLINT(cert-msc*): runs are to repeat
 };
 
 void describe(CLI::App& app, Settings& settings) {
@@ -112,7 +162,15 @@ void describe(CLI::App& app, Settings& settings) {
   app.add_option("--megabytes", settings.megabytes, "Of the weights")->check(positive);
   app.add_option("--link", settings.link, "Every rank's, in MB/s")->check(positive);
   app.add_option("--latency-us", settings.latency_us, "One way")->check(positive);
-  app.add_option("--local-steps", settings.local_steps)->check(CLI::Range(1, 64));
+  app.add_option("--local-steps", settings.local_steps)->check(CLI::Range(1, 1024));
+  app.add_option("--jitter", settings.jitter, "The share by which a step's time varies, either way")
+      ->check(CLI::Range(0.0, 0.9));
+  app.add_option("--leaving", settings.leaving, "The share of the workers that leave in a minute")
+      ->check(CLI::Range(0.0, 1.0));
+  app.add_option("--away-seconds", settings.away_seconds, "Until one that has left returns")
+      ->check(positive);
+  app.add_option("--policy", settings.policy, "Only this one")
+      ->check(CLI::IsMember({"sync", "proportional", "async", "b-apu"}));
 }
 
 void run(const Settings& settings) {
@@ -126,13 +184,10 @@ void run(const Settings& settings) {
       "Server's link busy | Largest staleness |\n|--:|---|--:|--:|--:|--:|");
   for (const int workers : settings.workers) {
     for (const auto& [name, grouping] : policies) {
+      if (!settings.policy.empty() && settings.policy != name) continue;
       const Simulation done{settings, workers, grouping};
-      double possible = 0;
-      for (int worker = 1; worker <= workers; ++worker)
-        possible += batch / done.step(worker).count();
-      const double rate =
-          workers * static_cast<double>(batch * steps_per_worker) / done.now.count();
-      std::printf("| %d | %s | %.0f | %.2f | %.2f | %.1f |\n", workers, name, rate, rate / possible,
+      std::printf("| %d | %s | %.0f | %.2f | %.2f | %.1f |\n", workers, name,
+                  done.samples / done.now.count(), done.samples / done.possible_samples,
                   done.link_busy / done.now, done.staleness);
     }
   }

@@ -50,6 +50,22 @@ def link(runner: Races) -> None:
     race(runner, f"--link {125 / runner.step_ms:g} --stop-at-target", RACE)
 
 
+def overlap(runner: Races) -> None:
+    conditions = ["", f"--rotate {100 * runner.step_ms / 1000:g}", "--stalls 0.02"]
+    for condition in [*conditions, f"--link {125 / runner.step_ms:g}"]:
+        setting = f"--overlap {condition} --stop-at-target"
+        runner.race([f"--policy {name} {setting}" for name in ("async", "b-apu")], RACE)
+
+
+def traffic(runner: Races) -> None:
+    """No step is padded, since the bytes do not depend on the time."""
+    rows = ["--local-steps 1 --learning-rate 0.1", "--local-steps 48"]
+    rows += [f"--local-steps 48 --codec {codec}" for codec in ("bf16", "int8", "top-k")]
+    rows += ["--local-steps 48 --codec int8 --outer nesterov"]
+    columns = ["megabytes_to_target", "megabytes", "accuracy"]
+    runner.table("train_distributed", [f"--policy sync {row}" for row in rows], columns)
+
+
 def equal(runner: Races) -> None:
     rows = [f"--policy {name} --slowdown 2,2,2,2 --epochs 0.5" for name in ("sync", "b-apu")]
     runner.race(rows, ["samples_per_second"])
@@ -67,7 +83,8 @@ def neurons(runner: Races) -> None:
 
 
 def main() -> None:
-    studies = {one.__name__: one for one in (rates, steady, changing, stalls, link, equal, neurons)}
+    every = (rates, steady, changing, stalls, link, overlap, traffic, equal, neurons)
+    studies = {one.__name__: one for one in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", nargs="+", choices=studies)
     parser.add_argument("--seeds", type=int, default=5)

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <optional>
 #include <random>
@@ -70,7 +71,8 @@ struct Handicaps {
   }
 };
 
-/// A transport whose incoming messages take their time, one after the other.
+/// A transport whose incoming messages take their time, one after the other, while its rank goes on
+/// working.
 class SlowLink {
  public:
   SlowLink(sennit::TransportRef inner, double megabytes_a_second)
@@ -80,20 +82,37 @@ class SlowLink {
   [[nodiscard]] int rank() const { return inner_.rank(); }
   [[nodiscard]] int size() const { return inner_.size(); }
   [[nodiscard]] bool needs_all_peers() const { return inner_.needs_all_peers(); }
+  [[nodiscard]] bool reconnects() const { return inner_.reconnects(); }
+  [[nodiscard]] int quorum() const { return inner_.quorum(); }
   void send(int to, sennit::Bytes bytes) { inner_.send(to, std::move(bytes)); }
 
   std::optional<sennit::Message> receive(sennit::Seconds patience) {
-    std::optional<sennit::Message> message = inner_.receive(patience);
-    // Notes of a few bytes take less than the shortest sleep.
-    if (message && message->bytes.size() > 4096)
-      std::this_thread::sleep_for(
-          sennit::Seconds{static_cast<double>(message->bytes.size()) * seconds_a_byte_});
+    if (seconds_a_byte_ == 0) return inner_.receive(patience);
+    const double end = now() + patience.count();
+    while (on_the_way_.empty() || on_the_way_.front().first > now()) {
+      const double until = on_the_way_.empty() ? end : std::min(end, on_the_way_.front().first);
+      if (auto message = inner_.receive(sennit::Seconds{std::max(until - now(), 0.0)})) {
+        // Notes of a few bytes take less than the shortest sleep.
+        const std::size_t bytes = message->bytes.size() > 4096 ? message->bytes.size() : 0;
+        free_at_ = std::max(free_at_, now()) + static_cast<double>(bytes) * seconds_a_byte_;
+        on_the_way_.emplace_back(free_at_, std::move(*message));
+      } else if (now() >= end) {
+        return {};
+      }
+    }
+    sennit::Message message = std::move(on_the_way_.front().second);
+    on_the_way_.pop_front();
     return message;
   }
 
  private:
+  [[nodiscard]] double now() const { return seconds_since(start_); }
+
   sennit::TransportRef inner_;
   double seconds_a_byte_;
+  Clock::time_point start_ = Clock::now();
+  double free_at_ = 0;
+  std::deque<std::pair<double, sennit::Message>> on_the_way_;  ///< With their times of arrival.
 };
 
 }  // namespace training

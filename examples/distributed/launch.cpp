@@ -13,6 +13,9 @@
 #ifdef LAUNCH_WITH_MPI
 #include <sennit/distributed/mpi.hpp>
 #endif
+#ifdef LAUNCH_WITH_TLS
+#include <sennit/distributed/tls.hpp>
+#endif
 
 namespace training {
 namespace {
@@ -52,6 +55,13 @@ void run_together(std::vector<Transport> ends, const Body& body) {
       ends.size(), [&](std::size_t index) { return std::move(ends[index]); }, body);
 }
 
+sennit::Encryption encryption_for([[maybe_unused]] const Launch& launch) {
+#ifdef LAUNCH_WITH_TLS
+  if (!launch.trust_network) return sennit::tls();
+#endif
+  return {};
+}
+
 void run_on_tcp(const Launch& launch, int servers, const Body& body) {
   const char* token = variable("SENNIT_TOKEN");
   if (token == nullptr)
@@ -61,7 +71,11 @@ void run_on_tcp(const Launch& launch, int servers, const Body& body) {
   if (launch.process >= launch.processes || launch.processes > 4095 || launch.port > 65535)
     throw std::runtime_error(
         "--process must be below --processes, that below 4096, and --port below 65536.");
-  const bool is_first = launch.process == 0;
+  if (launch.quorum > launch.processes)
+    throw WrongArguments{"--quorum must be at most --processes."};
+  if (launch.role == "server" && launch.process > 0)
+    throw WrongArguments{"--role server is for --process 0."};
+  const bool is_first = launch.process == 0 && launch.role != "worker";
   std::promise<int> port;
   const auto open = [&, chosen = port.get_future().share()](std::size_t index) {
     sennit::TcpOptions options{
@@ -70,7 +84,10 @@ void run_on_tcp(const Launch& launch, int servers, const Body& body) {
         .host = launch.host,
         .port = index > 0 ? chosen.get() : static_cast<int>(launch.port),
         .token = token,
-        .timeout = sennit::Seconds{launch.timeout}};
+        .timeout = sennit::Seconds{launch.timeout},
+        .quorum = launch.quorum > 0 ? static_cast<int>(launch.quorum) + servers : 0,
+        .encryption = encryption_for(launch),
+        .trusts_network = launch.trust_network};
     // If rank 0 cannot listen, the promise breaks with these options.
     if (options.rank == 0) {
       options.on_listening =
@@ -81,7 +98,7 @@ void run_on_tcp(const Launch& launch, int servers, const Body& body) {
     }
     return sennit::TcpTransport{options};
   };
-  run_together(is_first && servers > 0 ? 2 : 1, open, body);
+  run_together(is_first && servers > 0 && launch.role == "both" ? 2 : 1, open, body);
 }
 
 void run_on_mpi([[maybe_unused]] bool has_server, [[maybe_unused]] const Body& body) {
@@ -97,22 +114,32 @@ void run_on_mpi([[maybe_unused]] bool has_server, [[maybe_unused]] const Body& b
 
 }  // namespace
 
-void Launch::add_options(std::vector<Option>& options) {
-  options.insert(options.end(),
-                 {{"processes", &processes,
-                   "Unless 0, so many processes meet over TCP, with a secret in SENNIT_TOKEN"},
-                  {"process", &process, "This one's number, from 0"},
-                  {"host", &host, "The address at which process 0 listens"},
-                  {"port", &port, "And its port. With 0 it picks one, and prints it"},
-                  {"timeout", &timeout, "The seconds after which a silent worker is lost"},
-                  {"partition", &partition, "Whether --data holds only this process's part"}});
+void Launch::add_options(std::vector<Option>& options, bool has_server) {
+  options.insert(
+      options.end(),
+      {{"processes", &processes,
+        "Unless 0, so many processes meet over TCP, with a secret in SENNIT_TOKEN"},
+       {"process", &process, "This one's number, from 0"},
+       {"host", &host, "The address at which process 0 listens"},
+       {"port", &port, "And its port. With 0 it picks one, and prints it"},
+       {"timeout", &timeout, "The seconds after which a silent worker is lost"},
+       {"trust-network", &trust_network, "Whether to send the weights over TCP without encryption"},
+       {"partition", &partition, "Whether --data holds only this process's part"}});
+  if (!has_server) return;
+  options.insert(
+      options.end(),
+      {{"role",
+        &role,
+        "What process 0 runs: the server and the first worker, or one of them",
+        {"both", "server", "worker"}},
+       {"quorum", &quorum, "Unless 0, the run starts with so many workers, and others may join"}});
 }
 
 void Launch::run(std::int64_t workers, bool has_server, const Body& body) const {
   const int servers = has_server ? 1 : 0;
   if (timeout == 0) throw WrongArguments{"--timeout must be above 0."};
-  if (processes == 0 && (port != 0 || host != Launch{}.host))
-    throw WrongArguments{"--host and --port need --processes."};
+  if (processes == 0 && (port != 0 || host != Launch{}.host || role != "both" || quorum != 0))
+    throw WrongArguments{"--host, --port, --role and --quorum need --processes."};
   if (processes > 0) return run_on_tcp(*this, servers, body);
   if (variable("OMPI_COMM_WORLD_SIZE") != nullptr || variable("PMI_SIZE") != nullptr)
     return run_on_mpi(has_server, body);

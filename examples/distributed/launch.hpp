@@ -20,8 +20,12 @@ struct Launch {
   std::int64_t port = 0;
   double timeout = 60;
   bool partition = false;
+  bool trust_network = false;
+  // Only a program that has a server has these two.
+  std::string role = "both";
+  std::int64_t quorum = 0;
 
-  void add_options(std::vector<Option>& options);
+  void add_options(std::vector<Option>& options, bool has_server);
 
   /// Calls `body` for each rank of this process, all at once. Each process is one worker, and the
   /// first also has the server, if there is one, as rank 0. Alone, it has `workers` threads.

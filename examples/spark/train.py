@@ -1,8 +1,8 @@
-"""Trains the CNN or the neuron-parallel D-LSTM in one barrier stage of Spark.
+"""Trains the CNN or the neuron-parallel D-LSTM on Spark.
 
 Each task writes its partition of the data to a folder, and starts a native worker on it. The
-workers then talk over TCP, so no gradient passes through Python or the driver. All arguments that
-are not listed here go to the workers.
+workers then talk over TCP, so no gradient passes through Python. A task that is lost is started
+again. All arguments that are not listed here go to the workers.
 
     spark-submit --master 'local[4]' examples/spark/train.py cnn --data DIR --out DIR --epochs 3
 """
@@ -11,191 +11,39 @@ import argparse
 import collections
 import csv
 import ctypes
-import gzip
-import json
+import functools
 import os
+import queue
 import secrets
 import signal
+import socket
 import struct
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-from pyspark import BarrierTaskContext, SparkConf, SparkContext
+import partitions
+from cluster import count_slots
+from partitions import Images, Record, Videos
+from pyspark import InheritableThread, SparkConf, SparkContext, TaskContext
+
+LOST = -1  # the status of a task whose executor has gone; a signal's is negative too
 
 
-class Record(NamedTuple):
-    """A block of images, or a video."""
+class Outcome(NamedTuple):
+    name: str
+    status: int
+    report: str = ""
+    last_lines: str = ""
 
-    part: str
-    number: int
-    values: Any
-    labels: Any
-
-
-def read_idx(path: Path) -> Any:
-    data = path.read_bytes() if path.exists() else gzip.decompress(Path(f"{path}.gz").read_bytes())
-    shape = struct.unpack_from(f">{data[3]}I", data, 4)
-    return np.frombuffer(data, np.uint8, offset=4 + 4 * len(shape)).reshape(shape)
-
-
-def write_idx(path: Path, array: Any) -> None:
-    header = struct.pack(f">4B{array.ndim}I", 0, 0, 8, array.ndim, *array.shape)
-    path.write_bytes(header + array.tobytes())
-
-
-# The headings that examples/training/video_table.hpp knows.
-FIRSTS = ["first_row", "first_frame", "start_frame", "first", "start", "offset"]
-COUNTS = ["frames", "num_frames", "frame_count", "length", "count"]
-
-
-def heading_of(text: str) -> str:
-    return text.lstrip("# ").lower().replace(" ", "_").replace("-", "_")
-
-
-def is_number(text: str) -> bool:
-    return text.replace(".", "", 1).isdecimal()
-
-
-def read_video_table(path: Path, rows: int) -> list[slice]:
-    """Each video's rows, by the rules of examples/training/video_table.hpp."""
-    lines = path.read_text("utf-8-sig").split("\n")
-    if videos := read_video_list(lines, rows):
-        return videos
-    for separator in "\t,;| ":
-        for top, line in enumerate(lines):
-            header = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            names = [heading_of(name.strip()) for name in header]
-            first, count = (
-                [names.index(n) for n in known if n in names] for known in (FIRSTS, COUNTS)
-            )
-            if first and count:
-                layout = (first[0], count[0], len(names))
-                table = read_rows(path, lines, top + 1, separator, layout)
-                return video_rows(path, table, layout, rows)
-    content = [line for line in lines if line.strip() and not line.startswith(("# ", "sep="))]
-    for separator in "\t,;| " if content else "":
-        if len(next(csv.reader(content, delimiter=separator, skipinitialspace=True))) == 3:
-            table = read_rows(path, lines, 0, separator, (1, 2, 3))
-            return video_rows(path, table, (1, 2, 3), rows)
-    raise ValueError(f"{path}: a line must name the columns first_row and frames.")
-
-
-def read_video_list(lines: list[str], rows: int) -> list[slice]:
-    """Perhaps a header, and then lines that end in a first row and a count. Or else nothing."""
-    table = [line.split() for line in lines if line.strip()]
-    header = heading_of(" ".join(table.pop(0))) if table and not is_number(table[0][-1]) else ""
-    videos = []
-    for words in table:
-        is_name = not words[0].startswith("#") and words[0].lower() != "total"
-        if len(words) < 3 or not is_name or not all(map(str.isdecimal, words[-2:])):
-            return []
-        first, count = map(int, words[-2:])
-        if not 0 < count <= rows - first:
-            return []
-        videos.append(slice(first, first + count))
-    has_third_number = any(len(words) > 3 and is_number(words[-3]) for words in table)
-    if header.endswith("first_row_frames") or not (header or has_third_number):
-        return videos
-    headings = set(header.replace('"', "").split("_"))
-    if headings & set(FIRSTS) and headings & set(COUNTS):
-        return []
-    starts, stops = sorted(v.start for v in videos), sorted(v.stop for v in videos)
-    return videos if [*starts, rows] == [0, *stops] else []
-
-
-def read_rows(
-    path: Path, lines: list[str], top: int, separator: str, layout: tuple[int, int, int]
-) -> list[list[str]]:
-    """From the line with the index `top` on, without empty rows, comments and Excel's `sep=`."""
-
-    def looks_like_row(line: str) -> bool:
-        fields = line.split(None if separator == " " else separator)
-        return len(fields) == layout[2] and is_number(fields[layout[0]].strip())
-
-    table = []
-    text = (line + "\n" for line in lines[top:])
-    records = csv.reader(text, delimiter=separator, skipinitialspace=True)
-    end = top
-    for record in records:
-        start, end = end, top + records.line_num
-        place = f"{path}: line {start + 1}"
-        if sum(map(looks_like_row, lines[start:end])) > 1:
-            raise ValueError(f"{place} opens a quote that runs over lines that look like rows.")
-        if lines[start].startswith("# "):
-            if looks_like_row(lines[start]) or end > start + 1:
-                raise ValueError(f"{place} may be a row or a comment; quote its name or delete it.")
-        elif any(map(str.strip, record)) and not record[0].startswith("sep="):
-            table.append([field.strip() for field in record])
-    return table
-
-
-def video_rows(
-    path: Path, table: list[list[str]], layout: tuple[int, int, int], rows: int
-) -> list[slice]:
-    """`layout` has the columns of the first row and of the count, and the number of columns."""
-    videos = []
-    for record in table:
-        fields = [record[i].removesuffix(".0") for i in layout[:2] if len(record) == layout[2]]
-        first, count = map(int, fields) if fields and all(map(str.isdecimal, fields)) else (0, 0)
-        if not 0 < count <= rows - first or record[0].lower() == "total":
-            raise ValueError(f"{path}: {record} must be a video within the arrays' {rows} rows.")
-        videos.append(slice(first, first + count))
-    return videos
-
-
-class Images:
-    """Every task gets all test images, since the first evaluates alone."""
-
-    program = "train_distributed"
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-
-    def records(self, tasks: int) -> Iterator[tuple[int, Record]]:
-        for part in ("train", "t10k"):
-            images = read_idx(self.folder / f"{part}-images-idx3-ubyte")
-            labels = read_idx(self.folder / f"{part}-labels-idx1-ubyte")
-            for task in range(tasks):
-                own = slice(task, None, tasks) if part == "train" else slice(None)
-                yield task, Record(part, task, images[own], labels[own])
-
-    def write(self, part: str, records: list[Record], to: Path) -> None:
-        write_idx(to / f"{part}-images-idx3-ubyte", np.concatenate([r.values for r in records]))
-        write_idx(to / f"{part}-labels-idx1-ubyte", np.concatenate([r.labels for r in records]))
-
-
-class Videos:
-    """The tasks get runs of neighbours, so the workers put them together in the files' order."""
-
-    program = "train_neuron_parallel"
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.classes = (folder / "classes.txt").read_bytes()
-
-    def records(self, tasks: int) -> Iterator[tuple[int, Record]]:
-        for part in ("train", "test"):
-            features = np.load(self.folder / f"{part}_features.npy")
-            labels = np.load(self.folder / f"{part}_labels.npy")
-            rows = read_video_table(self.folder / f"{part}_videos.tsv", len(features))
-            if len(rows) < tasks:
-                raise ValueError(f"{tasks} tasks cannot share {len(rows)} {part} videos.")
-            for number, own in enumerate(rows):
-                yield number * tasks // len(rows), Record(part, number, features[own], labels[own])
-
-    def write(self, part: str, records: list[Record], to: Path) -> None:
-        (to / "classes.txt").write_bytes(self.classes)
-        np.save(to / f"{part}_features.npy", np.concatenate([r.values for r in records]))
-        np.save(to / f"{part}_labels.npy", np.concatenate([r.labels for r in records]))
-        counts = [len(record.labels) for record in records]
-        lines = (f"{i}\t{sum(counts[:i])}\t{count}\n" for i, count in enumerate(counts))
-        (to / f"{part}_videos.tsv").write_text("video\tfirst_row\tframes\n" + "".join(lines))
+    def __str__(self) -> str:
+        return f"{self.name} ended with {self.status}: {self.last_lines}"
 
 
 def end_with_parent() -> None:
@@ -206,57 +54,184 @@ def end_with_parent() -> None:
 
 
 @dataclass
-class Task:
+class Launch:
+    """What every process of a run is started with."""
+
     data: Images | Videos
     command: list[str]
-    across_hosts: bool
+    token: str
+    timeout: float
+    driver: str  # an address of the driver's host, or loopback
 
-    def __call__(self, partition: Iterable[tuple[int, Record]]) -> list[str]:
-        records = sorted((record for _, record in partition), key=lambda record: record.number)
+    def run(
+        self,
+        name: str,
+        records: list[Record],
+        arguments: list[str],
+        on_port: Callable[[str], object] = print,
+    ) -> Outcome:
+        """Runs one process on a partition, and tells `on_port` if it starts to listen."""
+        last_lines = collections.deque[str](maxlen=5)
         with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as report:
             for part in {record.part for record in records}:
                 self.data.write(part, [r for r in records if r.part == part], Path(folder))
-            self.run(BarrierTaskContext.get(), folder, report)
-            report.seek(0)
-            return report.read().splitlines()
-
-    def run(self, context: Any, folder: str, report: Any) -> None:
-        number, tasks = context.partitionId(), context.getTaskInfos()
-        host = tasks[0].address.rpartition(":")[0] if self.across_hosts else "127.0.0.1"
-        command = [*self.command, "--data", folder, "--partition", "--json", "--host", host]
-        command += ["--processes", str(len(tasks)), "--process", str(number)]
-
-        def start(port: str, token: str) -> subprocess.Popen[str]:
-            return subprocess.Popen(
-                [*command, "--port", port],
-                env=os.environ | {"SENNIT_TOKEN": token},
+            process = subprocess.Popen(
+                [*self.command, "--data", folder, *arguments],
+                env=os.environ | {"SENNIT_TOKEN": self.token},
                 stdout=report,
                 stderr=subprocess.PIPE,
                 text=True,
                 preexec_fn=end_with_parent,
             )
+            try:
+                for line in process.stderr or ():
+                    last_lines.append(line)
+                    sys.stderr.write(line)
+                    if line.startswith("Listening on port"):
+                        on_port(line.split()[-1])
+                status = process.wait()
+            finally:
+                process.kill()
+            report.seek(0)
+            return Outcome(name, status, report.read(), "".join(last_lines))
 
-        token = secrets.token_hex(16)
-        worker = start("0", token) if number == 0 else None
-        last_lines = collections.deque[str](maxlen=5)
-        try:
-            invitation = ""
-            for line in (worker and worker.stderr) or ():
-                last_lines.append(line)
-                if line.startswith("Listening on port"):
-                    invitation = json.dumps([line.split()[-1], token])
-                    break
-            if invitation or not worker:
-                invitation = context.allGather(invitation)[0]
-                worker = worker or start(*json.loads(invitation))
-            for line in worker.stderr or ():
-                last_lines.append(line)
-                sys.stderr.write(line)
-            if status := worker.wait():
-                raise RuntimeError(f"Process {number} ended with {status}: {''.join(last_lines)}")
-        finally:
-            if worker:
-                worker.kill()
+    def run_worker(self, port: str, number: int, records: list[Record]) -> Outcome:
+        where = ["--host", self.driver, "--port", port, "--process", str(number)]
+        return self.run(f"Process {number}", records, [*where, "--role", "worker"])
+
+    def run_node(self, notice: Path, number: int, records: list[Record]) -> Outcome:
+        """Process 0 writes its address to `notice`, and empties that file when it ends."""
+        name = f"Process {number}"
+        if TaskContext.get().attemptNumber() > 0:  # the other nodes have ended without it
+            return Outcome(name, LOST)
+        if number == 0:
+            with socket.socket(type=socket.SOCK_DGRAM) as probe:
+                probe.connect((self.driver, 9))  # sends nothing, but picks the interface
+                host = probe.getsockname()[0]
+            try:
+                return self.run(
+                    name,
+                    records,
+                    ["--host", host],
+                    lambda port: notice.write_text(f"{host} {port}\n"),
+                )
+            finally:
+                notice.write_text("\n")
+        deadline = time.monotonic() + self.timeout
+        while not (text := notice.read_text() if notice.exists() else "").endswith("\n"):
+            if time.monotonic() > deadline:
+                return Outcome(name, 1, last_lines=f"process 0 has not written {notice}.")
+            time.sleep(0.05)
+        if not text.strip():
+            return Outcome(name, 1, last_lines="process 0 has ended.")
+        host, port = text.split()
+        return self.run(name, records, ["--host", host, "--port", port, "--process", str(number)])
+
+
+class Run:
+    """The driver's side. Each task is a job of its own, so that it can be replaced alone."""
+
+    def __init__(self, spark: Any, launch: Launch, given: argparse.Namespace, tasks: int) -> None:
+        self.spark, self.launch = spark, launch
+        self.out: Path = given.out.resolve()
+        self.restarts_left: int = given.restarts
+        self.partitions: list[list[Record]] = [[] for _ in range(tasks)]
+        for number, record in launch.data.records(tasks):
+            self.partitions[number].append(record)
+        self.ended: queue.Queue[tuple[int, Outcome]] = queue.Queue()
+        self.earlier_checkpoint = self.checkpoint_time()
+
+    def checkpoint_time(self) -> int:
+        path = self.out / "checkpoint.safetensors"
+        return path.stat().st_mtime_ns if path.exists() else 0
+
+    def resumed(self) -> Launch:
+        """A restart goes on from this run's checkpoint, and never from one that it found."""
+        if "--resume" in self.launch.command or self.checkpoint_time() == self.earlier_checkpoint:
+            return self.launch
+        return replace(self.launch, command=[*self.launch.command, "--resume"])
+
+    def start_task(self, number: int, body: Callable[[int, list[Record]], Outcome]) -> None:
+        def submit() -> None:
+            try:
+                own = self.spark.parallelize([self.partitions[number]], 1)
+                [outcome] = own.map(lambda records: body(number, records)).collect()
+            except Exception as error:  # Spark has given up on the task
+                outcome = Outcome(f"Process {number}", LOST, last_lines=str(error)[:2000])
+            self.ended.put((number, outcome))
+
+        InheritableThread(submit, daemon=True).start()
+
+    def allow_restart(self, outcome: Outcome) -> None:
+        """A process that was killed is replaced. One that failed would only fail again."""
+        self.restarts_left -= 1
+        if outcome.status > 0 or self.restarts_left < 0:
+            raise RuntimeError(outcome)
+        print(f"{outcome.name} was lost, and is started again.", file=sys.stderr)
+
+    def train_cnn(self) -> str:
+        """The server runs on the driver. It validates on a part of the first partition."""
+        server = -1
+        ports: queue.Queue[str] = queue.Queue()
+
+        def serve(port: str) -> None:
+            where = ["--role", "server", "--host", self.launch.driver, "--port", port]
+            outcome = Outcome("The server", 1, last_lines="it could not be started.")
+            try:
+                outcome = self.resumed().run("The server", self.partitions[0], where, ports.put)
+            finally:
+                ports.put("")
+                self.ended.put((server, outcome))
+
+        threading.Thread(target=serve, args=["0"], daemon=True).start()
+        port = ports.get()
+        worker = functools.partial(self.launch.run_worker, port)
+        for number in range(len(self.partitions) if port else 0):
+            self.start_task(number, worker)
+        while True:
+            number, outcome = self.ended.get()
+            if outcome.status == 0 and number == server:
+                return outcome.report
+            if outcome.status == 0:
+                continue
+            self.allow_restart(outcome)
+            if number == server:
+                threading.Thread(target=serve, args=[port], daemon=True).start()
+            else:
+                self.start_task(number, worker)
+
+    def train_d_lstm(self) -> str:
+        """Each node has units that no other has, so after a loss all go on from the checkpoint."""
+        self.out.parent.mkdir(parents=True, exist_ok=True)
+        while True:
+            notice = self.out.with_name(f".{self.out.name}.{secrets.token_hex(8)}.address")
+            try:
+                for number in range(len(self.partitions)):
+                    self.start_task(number, functools.partial(self.resumed().run_node, notice))
+                outcomes = [one for _, one in sorted(self.ended.get() for _ in self.partitions)]
+            finally:
+                notice.unlink(missing_ok=True)
+            failed = [one for one in outcomes if one.status != 0]
+            if not failed:
+                return outcomes[0].report
+            if all(one.status > 0 for one in failed):
+                raise RuntimeError("\n".join(map(str, failed)))
+            self.allow_restart(min(failed, key=lambda one: one.status))
+
+
+def train(given: argparse.Namespace, for_workers: list[str]) -> str:
+    data: Images | Videos = Images(given.data) if given.model == "cnn" else Videos(given.data)
+    # A speculative copy of a task would take its worker's place.
+    settings = SparkConf().setAppName("sennit").set("spark.speculation", "false")
+    with SparkContext(conf=settings, pyFiles=[partitions.__file__]) as spark:
+        tasks = count_slots(spark, given.tasks, given.timeout)
+        command = [str(given.examples.resolve() / data.program), "--out", str(given.out.resolve())]
+        command += ["--partition", "--json", "--processes", str(tasks)]
+        command += ["--timeout", str(given.timeout), *for_workers]
+        driver = spark.getConf().get("spark.driver.host") if given.across_hosts else "127.0.0.1"
+        launch = Launch(data, command, secrets.token_hex(16), given.timeout, driver)
+        run = Run(spark, launch, given, tasks)
+        return run.train_cnn() if given.model == "cnn" else run.train_d_lstm()
 
 
 def main() -> None:
@@ -270,29 +245,22 @@ def main() -> None:
     examples = Path(__file__).parent / "../../build/release/examples"
     parser.add_argument("--examples", type=Path, default=examples, help="the same on every host")
     parser.add_argument(
-        "--across-hosts", action="store_true", help="listen at the task's address, not on loopback"
+        "--across-hosts",
+        action="store_true",
+        help="listen at the hosts' addresses, not on loopback",
     )
+    parser.add_argument("--timeout", type=float, default=300, help="seconds to wait for a task")
+    parser.add_argument("--restarts", type=int, default=20, help="the most, of all tasks together")
     given, for_workers = parser.parse_known_args()
     if given.tasks is not None and given.tasks < 1:
         parser.error("--tasks must be at least 1")
-    # Spark's own retry would start a new run, and not go on from the checkpoint.
-    settings = SparkConf().setAppName("sennit").set("spark.stage.maxConsecutiveAttempts", "1")
-    with SparkContext(conf=settings) as spark:
-        tasks = given.tasks or spark.defaultParallelism
-        try:
-            data: Images | Videos = (
-                Images(given.data) if given.model == "cnn" else Videos(given.data)
-            )
-            records = spark.parallelize(list(data.records(tasks)), tasks)
-        except (OSError, ValueError, csv.Error, struct.error) as error:
-            sys.exit(f"train.py: {error}")
-        command = [str(given.examples.resolve() / data.program), "--out", str(given.out.resolve())]
-        task = Task(data, command + for_workers, given.across_hosts)
-        partitions = records.partitionBy(tasks, lambda number: number)
-        report = partitions.barrier().mapPartitions(task).collect()
+    try:
+        report = train(given, for_workers)
+    except (OSError, ValueError, RuntimeError, csv.Error, struct.error) as error:
+        sys.exit(f"train.py: {error}")
     try:
         with open(sys.stdout.fileno(), "w", closefd=False) as output:
-            print(*report, sep="\n", file=output)
+            output.write(report)
     except OSError as error:
         sys.exit(f"train.py: cannot write to standard output: {error.strerror}.")
 

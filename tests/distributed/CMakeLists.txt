@@ -1,10 +1,16 @@
 find_package(ZLIB QUIET)
-set(sources coordinator_test.cpp data_parallel_test.cpp neuron_test.cpp partitions_test.cpp
-            resume_test.cpp schedule_test.cpp transport_test.cpp)
+set(sources codec_test.cpp coordinator_test.cpp data_parallel_test.cpp membership_test.cpp
+            neuron_test.cpp partitions_test.cpp resume_test.cpp schedule_test.cpp
+            transport_test.cpp)
 set(libraries sennit::precompiled)
 if(ZLIB_FOUND AND TARGET sennit_libcsv)
   list(APPEND sources replay_test.cpp table_test.cpp)
   list(APPEND libraries ZLIB::ZLIB sennit_libcsv)
+endif()
+find_package(OpenSSL 3 QUIET)
+if(OpenSSL_FOUND)
+  list(APPEND sources tcp_test.cpp)
+  list(APPEND libraries OpenSSL::SSL)
 endif()
 sennit_add_test(distributed_tests SOURCES ${sources} LIBRARIES ${libraries})
 target_include_directories(distributed_tests PRIVATE ${PROJECT_SOURCE_DIR}/examples)

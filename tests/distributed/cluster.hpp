@@ -21,6 +21,7 @@ struct Cluster {
   Sgd sgd{.learning_rate = 0.1F, .momentum = 0.9F};
   std::optional<Adam> adam{};  ///< In place of `sgd`.
   bool has_norm = false;
+  std::int64_t units = 6;
   std::function<double(int worker)> slowdown = [](int /*worker*/) { return 1; };
   /// Each may change what a rank does.
   std::function<void(int rank, Graph& graph, DataSet& data)> set_up{};
@@ -35,10 +36,12 @@ struct Cluster {
   std::vector<TrainingEvent> events{};
   TensorDict weights{};
   TensorDict saved{};
+  std::int64_t bytes = 0;
   WorkerTree tree{};
   Profile profile{};
 
-  [[nodiscard]] Graph network(std::int64_t hidden = 6) const {
+  [[nodiscard]] Graph network(std::int64_t more_units = 0) const {
+    const std::int64_t hidden = units + more_units;
     Graph graph{"net"};
     Layers layers{graph, 5};
     Value x = layers.dense("hidden", graph.input("x"), {2, hidden});
@@ -75,7 +78,7 @@ struct Cluster {
         return Seconds{1e-3} * count * slowdown(rank);
       };
       TrainOptions training;
-      WorkerOptions worker{.pace = pace};
+      WorkerOptions worker{.pace = pace, .codec = options.codec};
       if (configure) configure(rank, training, worker);
       Trainer trainer = adam ? Trainer{context, graph, CrossEntropy{}, *adam, training}
                              : Trainer{context, graph, CrossEntropy{}, sgd, training};
@@ -90,6 +93,7 @@ struct Cluster {
       }
       weights = trainer.weights();
       server.store(saved);
+      bytes = server.bytes_sent();
       tree = server.tree();
       profile = server.profile();
     });
@@ -112,7 +116,8 @@ struct Cluster {
   /// One process, on the workers' batches joined.
   [[nodiscard]] TensorDict joined_weights() const {
     Context context;
-    Trainer trainer{context, network(), CrossEntropy{}, sgd};
+    Trainer trainer = adam ? Trainer{context, network(), CrossEntropy{}, *adam}
+                           : Trainer{context, network(), CrossEntropy{}, sgd};
     for (Batches batches{items, options.batches}; batches.epochs_done() < options.epochs;) {
       std::vector<std::int64_t> joined;
       for (int i = 0; i < workers; ++i)

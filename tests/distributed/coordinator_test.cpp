@@ -70,19 +70,22 @@ TEST_CASE("B-APU's tree has close siblings, the faster on the left, and faster l
         "`- level 2, weight 0.25: worker 1, 4 ms\n");
 }
 
-/// Rounds end in a random order, speeds jump, workers are lost, and the run is saved and restarted.
+/// Rounds end in a random order, speeds jump, workers come and go, and the run is saved and
+/// restarted.
 struct Chaos {
   Random random;
   int workers = static_cast<int>(random.between(1, 9));
   std::vector<std::int32_t> lengths = std::vector<std::int32_t>(random.between(1, 150));
   std::map<std::pair<std::int64_t, std::int64_t>, int> uses{};  ///< By epoch and item.
   double staleness = 0;
+  std::size_t rounds_at_once = random.pick<std::size_t>({1, 2});
 
   void play(const detail::Grouping& grouping, const detail::Ordering& ordering) {
     for (std::int32_t& length : lengths) length = static_cast<std::int32_t>(random.between(1, 30));
     const ShardQueue fresh{{lengths}, {.size = random.between(1, 7)}, 3, workers, ordering};
     for (ShardQueue shard_queue = fresh; !shard_queue.is_empty();) {
-      Coordinator coordinator{workers, grouping, shard_queue, random.between(1, 3), 2};
+      Coordinator coordinator{workers, grouping,      shard_queue, random.between(1, 3),
+                              2,       rounds_at_once};
       serve(coordinator);
       TensorDict saved;
       coordinator.shard_queue_at_rest().store(saved);
@@ -101,11 +104,13 @@ struct Chaos {
       if (coordinator.start_transfer())
         pulled_at.emplace(coordinator.transfer().value().round, applied);
       const std::optional<detail::LinkTurn> transfer = coordinator.transfer();
-      if (const auto lost = static_cast<int>(random.between(2, 900)); coordinator.is_alive(lost)) {
+      if (const auto lost = static_cast<int>(random.between(2, 200)); coordinator.is_alive(lost)) {
         coordinator.drop(lost);
+      } else if (lost <= workers) {
+        coordinator.join(lost);
       } else if (transfer && !transfer->is_push) {
         computing.insert(transfer->round);
-        coordinator.end_pull();
+        coordinator.free_link();
       } else if (transfer) {
         const Round round = finish(coordinator, *coordinator.find(transfer->round));
         REQUIRE(std::abs(round.staleness - (applied - pulled_at[round.id])) < 1e-9);
@@ -115,7 +120,7 @@ struct Chaos {
       // The youngest goes first most of the time, to keep the oldest out for long.
       if (computing.empty() || random.one_in(2)) continue;
       const auto next = random.one_in(9) ? computing.begin() : std::prev(computing.end());
-      if (const Round* round = coordinator.find(computing.extract(next).value()))
+      if (Round* round = coordinator.find(computing.extract(next).value()))
         coordinator.request_push(*round);
     }
   }
@@ -147,7 +152,8 @@ TEST_CASE("whatever happens, each sample counts once an epoch, and staleness kee
                                     detail::ordering_of(ShortestFirst{})}[seed % 3]);
     REQUIRE(chaos.uses.size() == 3 * chaos.lengths.size());
     for (const auto& [key, count] : chaos.uses) REQUIRE((key.first < 3 && count == 1));
-    if (seed % 5 < 4) REQUIRE(chaos.staleness <= (seed % 5 < 2 ? bound + 1e-9 : 0));
+    if (seed % 5 < 2) REQUIRE(chaos.staleness <= bound + 1e-9);
+    if (grouping.is_synchronous && chaos.rounds_at_once == 1) REQUIRE(chaos.staleness == 0);
     unbounded = std::max(unbounded, chaos.staleness);
   }
   CHECK(unbounded > 2);
@@ -181,7 +187,7 @@ TEST_CASE("the link serves the deepest level first, but a transfer ages", "[dist
     round.members[0].times = {Seconds{1}};
     coordinator.transfer().value().is_push ? void(coordinator.finish(round.id, true))
                                            : coordinator.request_push(round);
-    coordinator.end_pull();
+    coordinator.free_link();
     coordinator.start();
   }
   CHECK(overtakings == 7);
@@ -227,8 +233,52 @@ TEST_CASE("shards go out in the job order, by learned times", "[distributed]") {
   CHECK(items == std::vector<std::int64_t>{1, 2, 0, 0, 1, 2});
 }
 
-TEST_CASE("a policy that loses a worker, or makes no sense, is refused", "[distributed]") {
-  CHECK_REFUSED(coordinator_of(2, Fixed{{{{1}}}}), "worker 2 into 0 levels");
+TEST_CASE("a worker that the policy leaves out gets no round", "[distributed]") {
+  Coordinator coordinator = coordinator_of(2, Fixed{{{{2}}}});
+  CHECK(coordinator.start()->members.at(0).worker == 2);
+  CHECK(coordinator.start() == nullptr);
+  CHECK(coordinator.living() == 2);
+}
+
+TEST_CASE("B-APU gives the most unsteady workers levels of their own", "[distributed]") {
+  std::vector<WorkerSpeed> speeds = speeds_of({1, 1, 1, 1, 1});
+  speeds[1].delay = 0.2;
+  speeds[3].delay = 0.3;
+  const auto members = [&](const BApu& policy) {
+    std::set<std::vector<int>> all;
+    for (const Level& level : policy.levels(speeds)) all.insert(level.workers);
+    return all;
+  };
+  CHECK(members({}) == std::set<std::vector<int>>{{1, 3, 5}, {2}, {4}});
+  CHECK(members({.max_alone = 1}) == std::set<std::vector<int>>{{1, 2, 3, 5}, {4}});
+
+  detail::Speeds measured{2, 4};
+  for (int step = 0; step < 100; ++step) {
+    measured.observe(1, Seconds{step == 90 ? 21 : 1}, 1);
+    measured.observe(2, Seconds{1 + 0.1 * (step % 2)}, 1);
+  }
+  for (const WorkerSpeed& one : measured.ranking(1))
+    CHECK((one.delay > BApu{}.max_delay) == (one.worker == 1));
+}
+
+TEST_CASE("B-APU splits a large level in the same way whatever the order of its speeds",
+          "[distributed]") {
+  const auto parts = [](std::int64_t seed) {
+    std::vector<double> times;
+    for (const float value : Random{seed}.values(200)) times.push_back(1 + 0.1 * double{value});
+    std::set<std::set<int>> all;
+    for (const Level& level : BApu{}.levels(speeds_of(times))) {
+      CHECK(level.workers.size() <= 64);
+      all.emplace(level.workers.begin(), level.workers.end());
+    }
+    return all;
+  };
+  CHECK(parts(1).size() == 4);
+  CHECK(parts(1) == parts(2));
+}
+
+TEST_CASE("a policy that makes no sense is refused", "[distributed]") {
+  CHECK_REFUSED(coordinator_of(2, Fixed{}), "leaves out every worker");
   CHECK_REFUSED(coordinator_of(1, Fixed{{{{1}}, {{1}}}}), "worker 1 into 2 levels");
   CHECK_REFUSED(coordinator_of(1, Fixed{{{{1, 7}}}}), "worker 7");
   CHECK_REFUSED(coordinator_of(1, Fixed{{{{1}, 0}}}), "weight above 0");

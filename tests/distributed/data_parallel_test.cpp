@@ -21,9 +21,40 @@ TEST_CASE("with one local step and equal speeds, averaging and B-APU equal one p
       }
     }
   }
-  // Without momentum, which is each worker's own, that also holds for batches of unequal sizes.
-  Cluster uneven{.items = 22, .sgd = {0.5F}};
+}
+
+TEST_CASE("with one local step, 8 synchronous workers of 8 samples equal one of 64 under Adam",
+          "[distributed][threads]") {
+  Cluster eight{.workers = 8,
+                .items = 256,
+                .options = {.epochs = 5, .batches = {.size = 8}, .local_steps = 1},
+                .adam = Adam{0.05F}};
+  require_near(eight.run(Synchronous{}).weights, eight.joined_weights(), model_tolerance);
+  Cluster uneven{.items = 22, .adam = Adam{0.05F}};
   require_near(uneven.run(Synchronous{}).weights, uneven.joined_weights(), model_tolerance);
+}
+
+TEST_CASE("one worker whose transfers overlap its steps takes the steps of one process",
+          "[distributed][threads]") {
+  for (const Wire wire : {Wire::threads, Wire::tcp}) {
+    Cluster one{.wire = wire, .workers = 1, .items = 48};
+    one.options.local_steps = 3;
+    one.options.overlaps_transfers = true;
+    REQUIRE(one.run(BApu{}).errors == no_errors(2));
+    require_near(one.weights, one.joined_weights(), model_tolerance);
+    CHECK(one.events.back().staleness == 1);
+  }
+}
+
+TEST_CASE("when transfers overlap, a worker goes on while the server does nothing",
+          "[distributed][threads]") {
+  Cluster one{.workers = 1};
+  one.options.overlaps_transfers = true;
+  std::latch second_round{2};
+  std::atomic<int> steps = 0;
+  one.on_batch = [&](auto&&...) { second_round.count_down(++steps <= 2 ? 1 : 0); };
+  one.on_event = [&](const TrainingEvent& /*event*/) { second_round.wait(); };
+  CHECK(one.run(BApu{}).samples() == 100);
 }
 
 TEST_CASE("a level's update counts by its share of the workers", "[distributed][threads]") {
@@ -53,6 +84,7 @@ TEST_CASE("each policy learns with unequal workers, local steps and batch norm",
   plain.on_batch = [](int /*worker*/, Cluster::Items items, Tensors& batch) {
     if (items.size() == 1) batch = Cluster::batch_of(std::array{items[0], items[0] + 1});
   };
+  plain.options.overlaps_transfers = GENERATE(false, true);
   const std::array all{Cluster{plain}.run(Synchronous{}), Cluster{plain}.run(Proportional{}),
                        Cluster{plain}.run(Asynchronous{}), Cluster{plain}.run(BApu{})};
   for (const Cluster& done : all) {
@@ -90,31 +122,22 @@ TEST_CASE("partitions that are alike each go through their own items, at their o
   }
 }
 
-TEST_CASE("a worker that fails or stalls is named and dropped, and others take its data",
+TEST_CASE("a worker that fails is named and dropped, and others take its data",
           "[distributed][threads]") {
   for (const Wire wire : {Wire::threads, Wire::tcp}) {
     for (const int victim : {1, 3, 4}) {
       CAPTURE(wire, victim);
       Cluster cluster{.wire = wire, .workers = 4};
-      const bool stalls = victim == 3;
-      if (stalls) cluster.options.timeout = Seconds{2};
-      std::latch dropped{1};
+      cluster.options.overlaps_transfers = victim == 3;
       int steps = 0;
       cluster.on_batch = [&](int worker, auto&&...) {
-        if (worker != victim || ++steps != 2) return;
-        if (!stalls) throw std::runtime_error("the disk is gone");
-        dropped.wait();
-      };
-      cluster.on_event = [&](const TrainingEvent& event) {
-        dropped.count_down(event.kind == Kind::drop && !dropped.try_wait() ? 1 : 0);
+        if (worker == victim && ++steps == 2) throw std::runtime_error("the disk is gone");
       };
       cluster.run(BApu{});
       const Texts drops = cluster.messages(Kind::drop);
       REQUIRE(drops.size() == 1);
-      CHECK(mentions(drops[0], "worker " + std::to_string(victim) +
-                                   (stalls ? " has been silent for 2 s" : "")));
-      CHECK(mentions(std::exchange(cluster.errors[victim], ""),
-                     stalls ? "worker 3: the server" : "disk is gone"));
+      CHECK(mentions(drops[0], "worker " + std::to_string(victim)));
+      CHECK(mentions(std::exchange(cluster.errors[victim], ""), "disk is gone"));
       CHECK(cluster.errors == no_errors(5));
       CHECK(cluster.samples() == 100);
       CHECK(cluster.tree.nodes.size() == 5);
@@ -166,7 +189,8 @@ TEST_CASE("a worker that is told to wait for no time floods nobody", "[distribut
       Trainer trainer{context, Cluster{}.network(), CrossEntropy{}, Sgd{}};
       return run_worker(transport, trainer, {{1}, Cluster::batch_of}, {.timeout = Seconds{0.05}});
     }
-    transport.send(1, detail::encode(detail::MessageHeader{detail::Topic::welcome}, Seconds{0}));
+    transport.send(1, detail::encode(detail::MessageHeader{detail::Topic::welcome},
+                                     detail::Welcome{Seconds{0}}));
     while (!transport.receive(Seconds{60}).value().is_end) ++messages;
   });
   CHECK(messages >= 2);  // its greeting and its failure
@@ -184,7 +208,7 @@ TEST_CASE("workers with another model or other data are refused at the start",
     CHECK(mentions(cluster.errors[3], "the server has stopped it"));
     return cluster.errors[0];
   };
-  CHECK(mentions(refusal([](Graph& graph, DataSet& /*data*/) { graph = Cluster{}.network(7); }),
+  CHECK(mentions(refusal([](Graph& graph, DataSet& /*data*/) { graph = Cluster{}.network(1); }),
                  "worker 2 has another model: the shape of \"hidden.bias\" is [7] there, but [6]"));
   CHECK(mentions(refusal([](Graph& graph, DataSet& /*data*/) {
                    detail::data_of(graph).body.nodes.at(1).op = "Sum";
@@ -238,8 +262,11 @@ TEST_CASE("what is not finite is rejected and reported, and never reaches the we
 
   // Each step's gradient is finite here, but not the weights after it.
   Cluster overflowing{.items = 48, .sgd = {.learning_rate = 3e38F, .weight_decay = 10}};
-  CHECK(overflowing.run(Synchronous{}).samples() == 0);
-  CHECK(overflowing.weights == weights_of(overflowing.network()));
+  for (const std::int64_t steps : {1, 2}) {
+    overflowing.options.local_steps = steps;
+    CHECK(Cluster{overflowing}.run(Synchronous{}).samples() == 0);
+    CHECK(Cluster{overflowing}.run(Synchronous{}).weights == weights_of(overflowing.network()));
+  }
 
   // And here the workers' are, but not the server's.
   struct Heavy {

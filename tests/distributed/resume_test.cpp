@@ -13,6 +13,14 @@ fs::path sample_file(const char* name) {
 /// As the samples of version 1, and with `momentum` as those of version 2, were written.
 Cluster restartable(float momentum = 0) { return {.items = 48, .sgd = {0.5F, momentum}}; }
 
+/// As the sample of version 3 was written.
+Cluster with_codec_and_outer_optimiser() {
+  Cluster cluster = restartable(0.9F);
+  cluster.options.codec = TopKCodec{0.25};
+  cluster.options.outer_optimiser = OuterNesterov{};
+  return cluster;
+}
+
 TensorDict saved_after(std::int64_t events, Cluster cluster) {
   cluster.stop_after = events;
   REQUIRE(cluster.run(Synchronous{}).errors == no_errors(cluster.workers + 1));
@@ -72,7 +80,9 @@ TEST_CASE("a store does not wait for a worker that has failed, and a new one tak
   REQUIRE(cluster.run(Asynchronous{}).errors[0].empty());
   CHECK(cluster.samples() == 100);
 
-  Cluster three{.stop_after = 0};
+  Cluster three{.stop_after = 1};
+  three.options.local_steps = 2;
+  three.options.epochs = 2.08;  // one batch more, which the first worker takes
   const TensorDict again = resumed(cluster.saved, three).saved;
   const Array<float> momentum = cluster.saved.get("worker1/optimiser0/output.bias");
   CHECK(momentum[0] != 0);
@@ -91,6 +101,7 @@ TEST_CASE("a run goes on from a checkpoint of each format version", "[distribute
 
     Cluster other = restartable(momentum);
     other.stop_after = 0;
+    other.options.local_steps = 2;  // so that the workers keep their optimisers' states
     const TensorDict again = resumed(stored, other).saved;
     for (const std::string& tensor : stored.names())
       CHECK(again.get<double>(tensor) == stored.get<double>(tensor));
@@ -99,6 +110,32 @@ TEST_CASE("a run goes on from a checkpoint of each format version", "[distribute
     other.items = 47;
     CHECK(mentions(resumed(stored, other).errors[0], "batches.items = 48"));
   }
+}
+
+TEST_CASE("a checkpoint keeps the outer optimiser's state and the codec's residuals",
+          "[distributed][threads]") {
+  const TensorDict stored = read_safetensors(sample_file("data_parallel-3.safetensors"));
+  CHECK(stored.get("outer/output.bias")[0] != 0);
+  CHECK(std::ranges::max(stored.get("worker2/residual/hidden.weight")) > 0);
+  Cluster idle = with_codec_and_outer_optimiser();
+  idle.stop_after = 0;
+  const TensorDict again = resumed(stored, idle).saved;
+  for (const std::string& tensor : stored.names())
+    CHECK(again.get<double>(tensor) == stored.get<double>(tensor));
+  CHECK(resumed(stored, with_codec_and_outer_optimiser()).samples() == 96 - 36);
+
+  Cluster exact = restartable(0.9F);
+  exact.options.outer_optimiser = OuterNesterov{};
+  CHECK(resumed(saved_after(3, exact), exact).weights == Cluster{exact}.run(Synchronous{}).weights);
+}
+
+TEST_CASE("the optimiser's state moves to the workers when a run goes on with local steps",
+          "[distributed][threads]") {
+  const TensorDict saved = saved_after(3, restartable(0.9F));
+  Cluster cluster = restartable(0.9F);
+  cluster.start_from = &saved;
+  REQUIRE(cluster.run(BApu{}).errors == no_errors(4));
+  require_near(cluster.weights, cluster.joined_weights(), model_tolerance);
 }
 
 TEST_CASE("a checkpoint that is damaged, or of another graph, is refused",
@@ -117,8 +154,9 @@ TEST_CASE("a checkpoint that is damaged, or of another graph, is refused",
 }
 
 TEST_CASE("write the data-parallel sample of a new format version", "[.samples]") {
-  const fs::path path = sample_file("data_parallel-2.safetensors");
-  if (!std::filesystem::exists(path)) write_safetensors(path, saved_after(3, restartable(0.9F)));
+  const fs::path path = sample_file("data_parallel-3.safetensors");
+  if (!std::filesystem::exists(path))
+    write_safetensors(path, saved_after(3, with_codec_and_outer_optimiser()));
 }
 
 }  // namespace

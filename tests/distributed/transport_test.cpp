@@ -37,41 +37,6 @@ TEST_CASE("a peer that ends, is silent or makes another call is named", "[distri
   }
 }
 
-TEST_CASE("TCP admits only holders of the token, and no stranger holds them up",
-          "[distributed][threads]") {
-  const std::string token = make_token();
-  CHECK(token != make_token());
-  std::promise<int> promise;
-  auto server = std::async(std::launch::async, [&] {
-    TcpTransport end{
-        {.size = 2, .token = token, .max_message_bytes = 100, .on_listening = [&](int port) {
-           promise.set_value(port);
-         }}};
-    const sennit::Message first = end.receive(Seconds{60}).value();
-    return std::pair{first.bytes.size(), end.receive(Seconds{60}).value().is_end};
-  });
-  const int port = promise.get_future().get();
-  const auto call = [&] {
-    return detail::Connection{detail::connect_to({"127.0.0.1", port}, Seconds{60}), 0};
-  };
-  const detail::Connection silent = call();
-  REQUIRE(silent.is_open());
-  for (const std::size_t size : {0, 40, 5000}) call().send(pattern(0, 0, size));
-  CHECK_REFUSED((TcpTransport{{.rank = 1, .size = 2, .port = port, .token = make_token()}}),
-                "refused", "token");
-  CHECK_REFUSED((TcpTransport{{.rank = 1, .size = 3, .port = port, .token = token}}), "refused",
-                "size");
-  {
-    TcpTransport end{
-        {.rank = 1, .size = 2, .port = port, .token = token, .max_message_bytes = 200}};
-    CHECK_REFUSED(end.send(0, Bytes(201)), "201 bytes", "max_message_bytes is 200");
-    end.send(0, Bytes(100));
-    end.send(0, Bytes(101));
-    CHECK(end.receive(Seconds{60}).value().is_end);
-  }
-  CHECK(server.get() == std::pair<std::size_t, bool>{100, true});
-}
-
 TEST_CASE("TCP names the ranks that do not come, and refuses bad options", "[distributed]") {
   const std::string token = make_token();
   CHECK_REFUSED((TcpTransport{{.size = 3, .token = token, .timeout = Seconds{0.02}}}),
@@ -81,7 +46,9 @@ TEST_CASE("TCP names the ranks that do not come, and refuses bad options", "[dis
   CHECK_REFUSED((TcpTransport{{.size = 2, .token = "short"}}), "token has 5 characters");
   CHECK_REFUSED((TcpTransport{{.rank = 2, .size = 2, .token = token}}), "rank is 2");
   CHECK_REFUSED((TcpTransport{{.rank = 1, .size = 2, .token = token}}), "port is 0");
-  CHECK(detail::local_address(detail::listen_at({TcpOptions{}.host, 0})).host == "127.0.0.1");
+  CHECK_REFUSED((TcpTransport{{.size = 2, .token = token, .quorum = 3}}), "quorum is 3");
+  CHECK_REFUSED((TcpTransport{{.host = "0.0.0.0", .token = token}}), "beyond loopback", "tls()");
+  CHECK(TcpOptions{}.host == "127.0.0.1");
 }
 
 TEST_CASE("a message that is cut off or too long is refused", "[distributed]") {

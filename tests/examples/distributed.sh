@@ -39,27 +39,36 @@ meet() {
   done
 }
 
-# A worker dies, and another stalls. The one that is left does all that they had been given.
+# A worker dies and is started again, and another stalls and wakes. Both join again.
 long=("$1" "${cnn[@]}" --epochs 40 --slowdown 2 --timeout 3)
-meet 3 "${long[@]}" --out "$work/faults"
+meet 3 "${long[@]}" --out "$work/faults" --policy sync --codec int8 --overlap
 await 0 test -f "$work/faults/checkpoint.safetensors"
 kill -KILL "${pids[1]}"
 kill -STOP "${pids[2]}"
 ends 1 137
-ends 0 0 'worker 3 has been silent for 3 s'
-grep -q 'worker 2 is gone' "$work/0.err"
-within dropped_workers 2 2 "$work/0.out"
-within epochs 40 40 "$work/0.out"
-within accuracy 0.9 1 "$work/0.out"
+start 1 "${long[@]}" --codec int8 --processes 3 --process 1 --port "$port"
+await 0 grep -q 'worker 3 has been silent for 3 s' "$work/0.err"
 kill -CONT "${pids[2]}"
-ends 2 1 'worker 3: the server'
+ends 0 0 'worker 2 is gone'
+ends 1 0
+ends 2 0
+within dropped_workers 2 2 "$work/0.out"
+within joined_workers 2 2 "$work/0.out"
+within samples 3840 3840 "$work/0.out"
+within accuracy 0.9 1 "$work/0.out"
 
-# The server dies, and a restart with another number of workers goes on from its checkpoint.
-meet 2 "${long[@]}" --out "$work/restart"
-await 0 test -f "$work/restart/checkpoint.safetensors"
+# The server dies, and its worker waits for the next one, which goes on from the checkpoint.
+meet 2 "${long[@]}" --out "$work/waits"
+await 0 test -f "$work/waits/checkpoint.safetensors"
 kill -KILL "${pids[0]}"
 ends 0 137
-ends 1 1 'the server is gone'
+cp -r "$work/waits" "$work/restart"
+start 0 "${long[@]}" --out "$work/waits" --processes 2 --port "$port" --resume
+ends 0 0
+ends 1 0
+within epochs 40 40 "$work/0.out"
+
+# A restart may have another number of workers.
 program=$1
 expect 0 '"epochs":40' "${long[@]:1}" --out "$work/restart" --resume
 within accuracy 0.9 1
@@ -113,3 +122,15 @@ expect 1 'line 3: 1.008 may be thousands' "$work/jobs.csv"
 echo '2.5;1' >>"$work/jobs.csv"
 expect 0 '3 jobs' "$work/jobs.csv"
 expect 2 FILE
+expect 0 null --dispatch <<'END'
+{"do": "observe", "kind": "long", "seconds": 9}
+{"do": "observe", "kind": "short", "seconds": 1}
+{"do": "submit", "id": 0, "kind": "long", "arrival": 0}
+{"do": "submit", "id": 1, "kind": "short", "arrival": 7}
+{"do": "submit", "id": 2, "kind": "short", "arrival": 9}
+{"do": "next"}
+{"do": "next"}
+{"do": "next"}
+{"do": "next"}
+END
+[[ $(xargs <"$work/out") == '1 0 2 null' ]]

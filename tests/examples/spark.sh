@@ -1,61 +1,98 @@
 #!/usr/bin/env bash
-# The launchers of examples/spark on real Spark, whose spark-submit must be on PATH.
+# The launchers of examples/spark on real Spark, whose programs must be on PATH: first in one process,
+# and then on a standalone cluster whose workers have network namespaces of their own.
 # Usage: spark.sh TRAIN_DISTRIBUTED   The other examples lie beside it.
+# shellcheck disable=SC2086  # ${on[N]} is several words
 set -euo pipefail
 # shellcheck source=tests/examples/loopback.sh
 source "$(dirname "$0")/loopback.sh"
 # shellcheck source=tests/examples/processes.sh
 source "$(dirname "$0")/processes.sh"
+# shellcheck source=tests/examples/hosts.sh
+source "$(dirname "$0")/hosts.sh"
 need_data video/50salads
 launchers=$(dirname "$0")/../../examples/spark
 examples=$(realpath "$(dirname "$1")")
-export SPARK_LOCAL_IP=127.0.0.1
+export SPARK_LOCAL_IP=10.77.0.1 SPARK_LOCAL_HOSTNAME=10.77.0.1 SPARK_LOCAL_DIRS=$work
 program='spark-submit'
-spark=(--conf spark.driver.host=127.0.0.1 --conf spark.driver.bindAddress=127.0.0.1
-  --conf spark.ui.enabled=false)
+spark=(--conf spark.ui.enabled=false --conf spark.default.parallelism=9)
 
-# Stand-ins that note their process ids, and then become the real programs.
+# Stand-ins that note their process ids and arguments, and then become the real programs.
 mkdir "$work/noting"
-cat >"$work/noting/train_distributed" <<END
-#!/bin/sh
-echo \$\$ >>"$work/workers"
-exec "$examples/train_distributed" "\$@"
-END
-chmod +x "$work/noting/train_distributed"
+for name in train_distributed train_neuron_parallel; do
+  printf '#!/bin/sh\necho $$ "$@" >>"%s"\nexec "%s" "$@"\n' "$work/started" "$examples/$name" \
+    >"$work/noting/$name"
+  chmod +x "$work/noting/$name"
+done
+last_started() { grep -F -- "$1" "$work/started" | tail -n 1 | cut -d' ' -f1; }
+has_started() { (($(grep -cF -- "$1" "$work/started") == $2)); }
+none_is_left() {
+  while read -r id _; do
+    [[ $(ps -o state= -p "$id") =~ ^Z?$ ]] || give_up "The process $id is left."
+  done <"$work/started"
+  : >"$work/started"
+}
 
-# A worker dies, which ends the job and all other workers. A restart goes on from the checkpoint.
-cnn=("${spark[@]}" --master 'local[4]' "$launchers/train.py" cnn --examples "$work/noting"
-  --data /usr/share/datasets/fashion-mnist --out "$work/cnn" --epochs 2)
-start job spark-submit "${cnn[@]}"
-await job test -f "$work/cnn/checkpoint.safetensors"
-kill -KILL "$(tail -n 1 "$work/workers")"
-wait "${pids[job]}" && give_up "The job went on without a worker."
-grep -qE 'Process . ended with' "$work"/job.{out,err}
-while read -r worker; do
-  [[ $(ps -o state= -p "$worker") =~ ^Z?$ ]] || give_up "The worker $worker is left."
-done <"$work/workers"
-expect 0 '"epochs":2' "${cnn[@]}" --resume
-within accuracy 0.85 1
+cnn=("$launchers/train.py" cnn --examples "$work/noting" --data /usr/share/datasets/fashion-mnist
+  --epochs 2 --checkpoint-seconds 0.5 --slowdown 1 --step-ms 3)
+expect 1 'Spark has 2 slots' "${spark[@]}" --master 'local[2]' "${cnn[@]}" --out "$work/none" --tasks 3
 
-# On executors of their own, with the same result as on threads. The table has quotes, and its
-# columns in another order.
+# A worker is killed, and then the server. Both are replaced.
+start job spark-submit "${spark[@]}" --master 'local[2]' "${cnn[@]}" --out "$work/local"
+await job test -f "$work/local/checkpoint.safetensors"
+kill -KILL "$(last_started '--process 1')"
+await job grep -q 'worker 2 has joined' "$work"/job.{out,err}
+kill -KILL "$(last_started '--role server')"
+ends job 0
+has_started '--role server' 2
+within epochs 2 2 "$work/job.out"
+within accuracy 0.85 1 "$work/job.out"
+none_is_left
+
+master=spark://10.77.0.1:7077
+start master spark-class org.apache.spark.deploy.master.Master --host 10.77.0.1
+for host in 2 3; do
+  add_host $host
+  SPARK_LOCAL_IP=10.77.0.$host SPARK_LOCAL_HOSTNAME=10.77.0.$host start "worker$host" ${on[host]} \
+    spark-class org.apache.spark.deploy.worker.Worker --cores 1 --memory 1g --work-dir "$work/$host" $master
+done
+for host in 2 3; do await "worker$host" grep -q 'Successfully registered' "$work/worker$host".{out,err}; done
+spark+=(--master "$master" --executor-cores 1)
+
+# Under dynamic allocation an executor is killed, and the run ends as the first one did.
+start job spark-submit "${spark[@]}" --conf spark.dynamicAllocation.enabled=true \
+  --conf spark.dynamicAllocation.maxExecutors=2 "${cnn[@]}" --out "$work/dynamic" --across-hosts
+await job test -f "$work/dynamic/checkpoint.safetensors"
+kill -KILL "$(pgrep -P "${pids[worker3]}" java)"
+ends job 0
+within epochs 2 2 "$work/job.out"
+within joined_workers 1 9 "$work/job.out"
+cmp "$work"/{local,dynamic}/weights.safetensors
+none_is_left
+
+# A node is killed, with the same result as on threads. The table has quotes, and its columns in
+# another order.
 mkdir "$work/videos"
 ln -s "$(realpath "$SENNIT_DATA")"/video/50salads/{*.npy,classes.txt,test_videos.tsv} "$work/videos"
 awk -v OFS='\t' '{ print $3, $2, "\"" $1 "\"" }' "$SENNIT_DATA/video/50salads/train_videos.tsv" \
   >"$work/videos/train_videos.tsv"
 video=(--data "$work/videos" --epochs 5 --out)
-expect 0 '"accuracy":' "${spark[@]}" --master 'local-cluster[2,1,1024]' "$launchers/train.py" d-lstm \
-  --examples "$examples" --tasks 2 --across-hosts "${video[@]}" "$work/spark"
-within accuracy 0.5 1
+start job spark-submit "${spark[@]}" "$launchers/train.py" d-lstm --examples "$work/noting" \
+  --across-hosts "${video[@]}" "$work/spark"
+await job test -f "$work/spark/checkpoint.safetensors"
+kill -KILL "$(last_started '--process 1')"
+ends job 0
+has_started --resume 2
+within accuracy 0.5 1 "$work/job.out"
 "$examples/train_neuron_parallel" --nodes 2 "${video[@]}" "$work/threads" >/dev/null 2>&1
 cmp "$work"/{spark,threads}/weights.safetensors
 
-expect 0 '"fifo-t": {"mean_completion"' "${spark[@]}" --master 'local[2]' "$launchers/order_jobs.py" \
-  --examples "$examples"
+expect 0 '"fifo-t": {"mean_completion"' "${spark[@]}" "$launchers/order_jobs.py" --examples "$examples"
 cat "$work/out"
 python3 - "$work/out" <<'END'
 import json, sys
 runs = json.load(open(sys.argv[1]))
-assert runs["fifo"]["order"] == list(range(32)) == sorted(runs["fifo-t"]["order"])
-assert runs["fifo-t"]["order"] != runs["fifo"]["order"]
+assert all(sorted(run["order"]) == list(range(32)) for run in runs.values())
+moved = {name: max(abs(i - job) for i, job in enumerate(run["order"])) for name, run in runs.items()}
+assert moved["fifo"] < moved["fifo-t"]
 END

@@ -21,8 +21,13 @@ class ScriptedTransport {
 
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] static int size() { return ranks; }
-  void send(int to, const Bytes& /*bytes*/) const {
+  [[nodiscard]] static bool reconnects() { return true; }
+
+  void send(int to, const Bytes& bytes) {
     detail::require_peer("ScriptedTransport", to, rank_, ranks);
+    const Bytes welcome = detail::encode(detail::Topic::welcome);
+    if (bytes.size() >= header_bytes && std::equal(welcome.begin(), welcome.end(), bytes.begin()))
+      generation_.assign(bytes.begin() + header_bytes - 8, bytes.begin() + header_bytes);
   }
 
   std::optional<Message> receive(Seconds patience) {
@@ -32,12 +37,18 @@ class ScriptedTransport {
     const std::string_view text = rest_.substr(3, byte(1) + 256 * byte(2));
     Message message{(rank_ + 1 + byte(0) % (ranks - 1)) % ranks,
                     {bytes_of(text).begin(), bytes_of(text).end()},
-                    byte(0) == 255};
+                    byte(0) >= 250};
+    // A script cannot know the server's random generation, so most messages are given it.
+    if (byte(0) < 128 && message.bytes.size() >= header_bytes)
+      std::ranges::copy(generation_, message.bytes.begin() + header_bytes - 8);
     rest_.remove_prefix(3 + text.size());
     return message;
   }
 
  private:
+  static constexpr std::size_t header_bytes = 20;
+
+  Bytes generation_;
   int rank_;
   std::string_view rest_;
 };
@@ -61,6 +72,9 @@ inline const DataParallelOptions small_run{.batches = {.size = 2}, .local_steps 
 
 /// The server or a worker of `small_run`, by its rank.
 void train_in_parallel(TransportRef transport);
+
+/// The same with a codec, an outer optimiser, and rounds that overlap.
+void train_with_codec(TransportRef transport);
 
 /// The same for a neuron-parallel layer.
 void share_neurons(TransportRef transport);

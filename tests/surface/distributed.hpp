@@ -15,9 +15,26 @@ struct OwnPolicy {
 
   static std::vector<Level> levels(std::span<const WorkerSpeed> workers) {
     return {{.workers = {workers[0].worker},
-             .weight = workers[0].step.count(),
+             .weight = workers[0].step.count() + workers[0].delay,
              .priority = 0,
              .batch_shares = {1}}};
+  }
+};
+
+struct OwnCodec {
+  static std::string name() { return "own"; }
+  static Bytes encode(const UpdateTensor& tensor, std::span<const float> /*values*/) {
+    return Bytes(tensor.name.size() + tensor.shape.size());
+  }
+  static void decode(const UpdateTensor& /*tensor*/, const Bytes& /*bytes*/,
+                     std::span<float> /*values*/) {}
+};
+
+struct OwnOuterOptimiser {
+  static constexpr int states = 1;
+  static std::string name() { return "own"; }
+  static void apply(const OuterStep& step) {
+    use(step.tensor, step.weights, step.difference, step.state, step.weight, step.staleness);
   }
 };
 
@@ -34,6 +51,11 @@ struct OwnTransport {
 static_assert(JobOrder<OwnOrder> && JobOrder<Fifo> && JobOrder<ShortestFirst> && JobOrder<FifoT>);
 static_assert(UpdatePolicy<OwnPolicy> && UpdatePolicy<Synchronous> && UpdatePolicy<Proportional> &&
               UpdatePolicy<Asynchronous> && UpdatePolicy<BApu>);
+static_assert(Synchronous::is_synchronous && Proportional::is_synchronous);
+static_assert(UpdateCodec<OwnCodec> && UpdateCodec<Bf16Codec> && UpdateCodec<Int8Codec> &&
+              UpdateCodec<TopKCodec>);
+static_assert(OuterOptimiser<OwnOuterOptimiser> && OuterOptimiser<OuterSgd> &&
+              OuterOptimiser<OuterNesterov> && OuterOptimiser<StalenessCorrected<>>);
 static_assert(Transport<OwnTransport> && Transport<ThreadTransport> && Transport<TcpTransport> &&
               Transport<TransportRef>);
 static_assert(Checkpointed<DataParallelTrainer<>> && Checkpointed<NeuronParallel<LstmCell>>);
@@ -62,7 +84,12 @@ inline void data_parallel(Trainer& trainer) {
                               .token = make_token(),
                               .timeout = {},
                               .max_message_bytes = 1,
-                              .on_listening = [](int) {}}};
+                              .on_listening = [](int) {},
+                              .quorum = 1,
+                              .encryption = Encryption{},
+                              .trusts_network = false}};
+  are<int>(tcp.quorum(), TcpTransport::reconnects(), TransportRef{tcp}.quorum(),
+           TransportRef{tcp}.reconnects());
   const DataSet data{.lengths = {1},
                      .batch = [](std::span<const int64_t>) { return std::vector<Tensor>{}; },
                      .is_partition = false,
@@ -70,7 +97,8 @@ inline void data_parallel(Trainer& trainer) {
   run_worker(tcp, trainer, data,
              WorkerOptions{.timeout = {},
                            .pace = [](Seconds time, int64_t) { return time; },
-                           .settings = {{"name", "value"}}});
+                           .settings = {{"name", "value"}},
+                           .codec = AnyUpdateCodec{TopKCodec{.share = 1}}});
 
   ThreadGroup group{1, [](ThreadTransport&) {}};
   const DataParallelOptions options{.epochs = 1,
@@ -81,20 +109,28 @@ inline void data_parallel(Trainer& trainer) {
                                     .drops_workers = true,
                                     .keeps_timeline = true,
                                     .partitions_are_alike = false,
-                                    .settings = {{"name", "value"}}};
+                                    .settings = {{"name", "value"}},
+                                    .codec = OwnCodec{},
+                                    .outer_optimiser = AnyOuterOptimiser{OwnOuterOptimiser{}},
+                                    .overlaps_transfers = true,
+                                    .checkpoint_interval = {}};
   DataParallelTrainer server{group.transport(), trainer, options, OwnPolicy{}, OwnOrder{}};
   const TrainingEvent event = server.next().value();
   are<TrainingEvent::Kind>(event.kind, TrainingEvent::Kind::update, TrainingEvent::Kind::rejection,
-                           TrainingEvent::Kind::drop);
+                           TrainingEvent::Kind::drop, TrainingEvent::Kind::join,
+                           TrainingEvent::Kind::refusal, TrainingEvent::Kind::checkpoint);
   const WorkerTree tree = server.tree();
   const WorkerTree::Node node = tree.nodes[0];
-  are<double>(server.epochs_done(), server.rebuilds(), event.workers[0], event.samples, event.loss,
-              event.staleness, tree.levels[0].weight, node.left, node.right, node.level,
-              node.leaf.worker);
+  are<double>(server.epochs_done(), server.rebuilds(), server.bytes_sent(), event.workers[0],
+              event.samples, event.loss, event.staleness, tree.levels[0].weight, node.left,
+              node.right, node.level, node.leaf.worker);
   are<std::string>(event.message, to_string(tree), to_trace(server.profile()));
   group.join();
-  use(BApu{.spread = 1, .max_staleness = 1}, Asynchronous{.max_staleness = 1},
-      ThreadTransport::open(2));
+  use(BApu{.spread = 1, .max_staleness = 1, .max_delay = 1, .max_alone = 1, .max_level = 1},
+      OuterSgd{.learning_rate = 1},
+      StalenessCorrected<OuterNesterov>{.inner = {.learning_rate = 1, .momentum = 0},
+                                        .tolerated = 1},
+      Asynchronous{.max_staleness = 1}, ThreadTransport::open(2));
 }
 
 inline void neuron_parallel(Context& context, OwnTransport transport, std::vector<float> values) {

@@ -32,9 +32,13 @@ class Connection {
     return is_sending() ? socket_.watch_input_and_output() : socket_.watch_input();
   }
 
+  /// Appends a message to those that `write` sends.
+  void queue(Bytes bytes) {
+    if (is_open()) outgoing_.push_back(std::move(bytes));
+  }
+
   void send(Bytes bytes) {
-    if (!is_open()) return;
-    outgoing_.push_back(std::move(bytes));
+    queue(std::move(bytes));
     write();
   }
 

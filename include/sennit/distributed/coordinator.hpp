@@ -25,6 +25,7 @@ namespace sennit::detail {
 struct Grouping {
   std::function<std::vector<Level>(std::span<const WorkerSpeed>)> levels;
   double max_staleness = std::numeric_limits<double>::infinity();
+  bool is_synchronous = false;
 };
 
 template <UpdatePolicy Policy>
@@ -32,6 +33,8 @@ Grouping grouping_of(const Policy& policy) {
   Grouping grouping{[policy](auto workers) { return policy.levels(workers); }};
   if constexpr (requires { policy.max_staleness; })
     grouping.max_staleness = static_cast<double>(policy.max_staleness);
+  if constexpr (requires { policy.is_synchronous; })
+    grouping.is_synchronous = policy.is_synchronous;
   return grouping;
 }
 
@@ -52,6 +55,11 @@ struct Round {
   /// The total weight of all rounds that have overlapped this one, which bounds `staleness`.
   double exposure = 0;
   bool has_pulled = false;
+  bool wants_push = false;
+
+  [[nodiscard]] bool has_member(int worker) const {
+    return std::ranges::find(members, worker, &Member::worker) != members.end();
+  }
 };
 
 /// One transfer on the server's link: the pull or the push of a round.
@@ -64,13 +72,18 @@ class Coordinator {
  public:
   ShardQueue shard_queue;
 
+  /// Each worker is in up to `rounds_at_once` rounds, whose steps it takes in their order. The
+  /// `absent` ones may `join` later.
   Coordinator(int workers, Grouping grouping, ShardQueue shards, int64_t local_steps,
-              int64_t speed_memory)
+              int64_t speed_memory, std::size_t rounds_at_once = 1,
+              const std::vector<int>& absent = {})
       : shard_queue(std::move(shards)),
         grouping_(std::move(grouping)),
         local_steps_(local_steps),
+        rounds_at_once_(rounds_at_once),
         speeds_(workers, speed_memory),
         statuses_(to_size(workers + 1)) {
+    for (const int worker : absent) speeds_.erase(worker);
     if (!(grouping_.max_staleness >= 0))
       fail({"max_staleness is ", std::to_string(grouping_.max_staleness),
             ", but must be at least 0."});
@@ -80,6 +93,14 @@ class Coordinator {
   [[nodiscard]] bool is_done() const { return shard_queue.is_empty() && rounds_.empty(); }
   [[nodiscard]] bool is_alive(int worker) const { return speeds_.contains(worker); }
   [[nodiscard]] int living() const { return speeds_.count(); }
+  [[nodiscard]] bool is_in_a_round(int worker) const {
+    return !statuses_[to_size(worker)].rounds.empty();
+  }
+  /// True if no round can start until a worker joins.
+  [[nodiscard]] bool lacks_workers() const {
+    return living() < (shard_queue.is_in_lockstep() ? std::ssize(statuses_) - 1 : 1);
+  }
+  [[nodiscard]] const std::map<int64_t, Round>& rounds() const { return rounds_; }
   [[nodiscard]] WorkerTree tree() const { return make_tree(levels_, ranking_); }
   [[nodiscard]] int64_t regroupings() const { return regroupings_; }
 
@@ -96,7 +117,10 @@ class Coordinator {
     int64_t earliest = busy;
     for (const Level& level : levels_) {
       int64_t since = 0;
-      for (const int worker : level.workers) since = std::max(since, status_of(worker).idle_since);
+      for (const int worker : level.workers) {
+        const WorkerStatus& status = status_of(worker);
+        since = std::max(since, status.rounds.size() < rounds_at_once_ ? status.free_since : busy);
+      }
       if (since < earliest) std::tie(next, earliest) = std::pair{&level, since};
     }
     if (next == nullptr || shard_queue.is_empty()) return nullptr;
@@ -113,12 +137,14 @@ class Coordinator {
     return &rounds_.emplace(started_++, std::move(round)).first->second;
   }
 
-  void request_push(const Round& round) { request({round.id, true}, round.priority); }
+  void request_push(Round& round) {
+    if (!std::exchange(round.wants_push, true)) request({round.id, true}, round.priority);
+  }
 
   [[nodiscard]] const std::optional<LinkTurn>& transfer() const { return transfer_; }
 
-  /// Starts the next transfer if the link is free, and returns whether it did. A push holds the
-  /// link until `finish`.
+  /// Starts the next transfer if the link is free, and returns whether it did. The transfer holds
+  /// the link until `free_link`, or until its round ends.
   bool start_transfer() {
     while (!transfer_ && !link_.empty()) {
       const int64_t code = link_.pop().id;
@@ -130,7 +156,7 @@ class Coordinator {
     }
     return false;
   }
-  void end_pull() { transfer_.reset(); }
+  void free_link() { transfer_.reset(); }
 
   /// Ends the round `id`, updates the speeds, regroups the workers, and returns the round. Its
   /// members' `times` must have been set.
@@ -153,12 +179,26 @@ class Coordinator {
     return round;
   }
 
-  /// Removes a lost worker. Its round, if it has one, is cancelled, and all of that round's shards
-  /// are handed out again.
-  void drop(int worker) {
-    if (status_of(worker).idle_since == busy)
-      give_back(release(status_of(worker).round), shard_queue);
+  /// Ends the round `id` with no update, and returns it. All of its shards are handed out again.
+  Round cancel(int64_t id) {
+    Round round = release(id);
+    give_back(round, shard_queue);
+    return round;
+  }
+
+  /// Removes a worker. Cancels its rounds, and returns them.
+  std::vector<Round> drop(int worker) {
+    std::vector<Round> cancelled;
+    while (is_in_a_round(worker)) cancelled.push_back(cancel(status_of(worker).rounds.back()));
     speeds_.erase(worker);
+    regroup();
+    return cancelled;
+  }
+
+  /// Adds a worker, which counts as one of the mean speed until it has been measured.
+  void join(int worker) {
+    speeds_.insert(worker);
+    status_of(worker).free_since = ended_;
     regroup();
   }
 
@@ -175,9 +215,9 @@ class Coordinator {
 
   /// What the coordinator tracks for each worker.
   struct WorkerStatus {
-    int64_t idle_since = 0;  ///< The count of ended rounds when the worker became idle, or `busy`.
-    int64_t round = 0;
-    int group = 0;  ///< The lowest rank in the worker's level.
+    std::vector<int64_t> rounds;
+    int64_t free_since = 0;  ///< The count of ended rounds when one of the worker's last ended.
+    int group = 0;           ///< The lowest rank in the worker's level.
   };
 
   [[nodiscard]] WorkerStatus& status_of(int worker) { return statuses_[to_size(worker)]; }
@@ -201,17 +241,17 @@ class Coordinator {
       }
     }
     std::erase_if(round.members, [](const Round::Member& one) { return one.shards.empty(); });
-    for (const Round::Member& one : round.members) {
-      status_of(one.worker).idle_since = busy;
-      status_of(one.worker).round = round.id;
-    }
+    for (const Round::Member& one : round.members) status_of(one.worker).rounds.push_back(round.id);
   }
 
   Round release(int64_t id) {
     Round round = std::move(rounds_.extract(id).mapped());
     if (transfer_ && transfer_->round == id) transfer_.reset();
     ++ended_;
-    for (const Round::Member& one : round.members) status_of(one.worker).idle_since = ended_;
+    for (const Round::Member& one : round.members) {
+      std::erase(status_of(one.worker).rounds, id);
+      status_of(one.worker).free_since = ended_;
+    }
     return round;
   }
 
@@ -234,8 +274,8 @@ class Coordinator {
 
   void regroup() {
     ranking_ = speeds_.ranking(shard_queue.mean_frames());
-    std::vector<Level> levels =
-        ranking_.empty() ? std::vector<Level>{} : grouping_.levels(ranking_);
+    if (lacks_workers()) return levels_.clear();
+    std::vector<Level> levels = grouping_.levels(ranking_);
     require_valid(levels);
     if (shard_queue.is_in_lockstep()) levels = {merged(levels)};
     bool changed = false;
@@ -264,15 +304,20 @@ class Coordinator {
         ++counts[to_size(worker)];
       }
     }
+    if (levels.empty()) fail({"the policy leaves out every worker."});
     for (const WorkerSpeed& one : ranking_) {
-      if (const int count = counts[to_size(one.worker)]; count != 1)
-        fail({"the policy puts worker ", one.worker, " into ", count,
-              " levels, but must into one."});
+      const int count = counts[to_size(one.worker)];
+      if (count > 1)
+        fail(
+            {"the policy puts worker ", one.worker, " into ", count, " levels, but may into one."});
+      if (count == 0 && shard_queue.is_in_lockstep())
+        fail({"the policy leaves out worker ", one.worker, ", whose partition no other has."});
     }
   }
 
   Grouping grouping_;
   int64_t local_steps_;
+  std::size_t rounds_at_once_;
   Speeds speeds_;
   std::vector<WorkerStatus> statuses_;  ///< Indexed by rank.
   std::vector<WorkerSpeed> ranking_;

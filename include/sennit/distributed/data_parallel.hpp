@@ -19,19 +19,19 @@ namespace sennit {
 template <UpdatePolicy Policy = BApu, JobOrder Order = FifoT, Transport T = ThreadTransport>
 class DataParallelTrainer {
  public:
-  /// Returns once all workers have connected with the same model. The transport and the trainer
-  /// must outlive this object.
+  /// Returns once all workers, or the transport's quorum, have come with the same model. The
+  /// transport and the trainer must outlive this object.
   DataParallelTrainer(T& transport, Trainer& trainer, const DataParallelOptions& options = {},
                       Policy policy = {}, Order order = {})
       : server_(detail::naming(name, [&] {
           return std::make_unique<detail::ParameterServer>(
               transport, detail::session_of(trainer), detail::grouping_of(std::move(policy)),
-              detail::ordering_of(std::move(order)), options);
+              detail::ordering_of(std::move(order)), options, detail::random_word());
         })) {}
 
   /// Serves the workers until the next event, and returns it, or nothing once the epochs are done.
-  /// It throws if a lost worker cannot be dropped; the weights and `store` are then as after the
-  /// last update.
+  /// It throws if it needs a lost worker that does not come back; the weights and `store` are then
+  /// as after the last update.
   std::optional<TrainingEvent> next() {
     return detail::naming(name, [&] { return server().next(); });
   }
@@ -43,6 +43,10 @@ class DataParallelTrainer {
   /// changed their members.
   [[nodiscard]] WorkerTree tree() const { return server().coordinator().tree(); }
   [[nodiscard]] std::int64_t rebuilds() const { return server().coordinator().regroupings(); }
+
+  /// The bytes of all messages between any two ranks since the start, as far as the workers have
+  /// reported them. What a transport adds to a message is not counted.
+  [[nodiscard]] std::int64_t bytes_sent() const { return server().bytes_sent(); }
 
   /// The timeline for `to_trace`, if `keeps_timeline` is set. Row 0 is the server's link, and the
   /// others are the workers.

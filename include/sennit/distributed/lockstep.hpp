@@ -1,8 +1,8 @@
 #pragma once
 
-// The arithmetic of a round in lockstep. Each worker takes the gradient of one batch, and the
+// The arithmetic of a round of gradients. Each worker takes the gradient of one batch, and the
 // server clips their mean and runs the optimiser on it, as one trainer would on the batches
-// together. A worker that clipped or stepped on its own would pull the fit towards its partition.
+// together. A worker that clipped or stepped on its own would pull the fit towards its own data.
 
 #include <algorithm>
 #include <cmath>

@@ -1,67 +1,96 @@
 #pragma once
 
-// The start of data-parallel training: every worker must come, with the same model.
+// Who may work: every worker must have the server's model and settings, and the run's data.
 
+#include <algorithm>
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include <sennit/distributed/options.hpp>
 #include <sennit/distributed/protocol.hpp>
 
 namespace sennit::detail {
 
-struct Registration {
-  std::vector<std::vector<std::int32_t>> pools;  ///< The lengths of the items in each pool.
-  bool is_partitioned;
-};
+class Registration {
+ public:
+  /// The lengths of the items in each pool: one for all workers, or one for each partition.
+  std::vector<std::vector<std::int32_t>> pools;
+  bool is_partitioned = false;
+  std::vector<int> absent;  ///< The workers that were not there at the start.
 
-/// Waits for every worker's `Hello`, and returns them in the order of the ranks, from rank 1.
-inline std::vector<Hello> await_hellos(const TransportRef& transport, Seconds timeout) {
-  std::vector<Hello> hellos(to_size(transport.size() - 1));
-  const auto is_missing = [](const Hello& hello) { return hello.facts.empty(); };
-  for (const Stopwatch watch; std::ranges::any_of(hellos, is_missing);) {
-    const std::optional<Message> message =
-        transport.receive(std::max(timeout - watch(), Seconds{}));
-    if (!message) {
-      fail(ErrorCode::network,
-           {"worker ", std::ranges::find_if(hellos, is_missing) - hellos.begin() + 1,
-            " has not come within ", short_text(timeout.count()), " s."});
+  /// Waits for the transport's quorum of workers, or with partitions for all. Throws if any of them
+  /// does not fit.
+  Registration(const TransportRef& transport, std::vector<Fact> facts,
+               std::map<std::string, std::string> settings, Seconds timeout)
+      : facts_(std::move(facts)), settings_(std::move(settings)) {
+    std::map<int, Hello> hellos = await_hellos(transport, timeout);
+    first_ = hellos.begin()->first;
+    is_partitioned = hellos.begin()->second.is_partition != 0;
+    for (auto& [worker, hello] : hellos) {
+      if (is_partitioned || worker == first_) hashes_.push_back(hello.hash_of_data);
+      require_fit(worker, hello);
+      if (hello.lengths.empty()) fail({"the data set of worker ", worker, " is empty."});
+      if (is_partitioned || worker == first_) pools.push_back(std::move(hello.lengths));
     }
-    if (message->is_end)
-      fail(ErrorCode::network, {"worker ", message->from, " has ended before the start."});
-    WireReader reader{*message};
-    const Topic topic = reader.get<MessageHeader>().topic;
-    if (topic == Topic::failure)
-      fail(ErrorCode::network,
-           {"worker ", message->from, " has failed: ", reader.last<std::string>()});
-    if (topic == Topic::alive || topic == Topic::lost_peer) continue;
-    reader.require(topic == Topic::hello);
-    hellos.at(to_size(message->from - 1)) = reader.last<Hello>();
+    for (int worker = 1; worker < transport.size(); ++worker) {
+      if (!hellos.contains(worker)) absent.push_back(worker);
+    }
   }
-  return hellos;
-}
 
-inline Registration register_workers(const TransportRef& transport, const TrainingSession& session,
-                                     const DataParallelOptions& options) {
-  std::vector<Hello> hellos = await_hellos(transport, options.timeout);
-  const std::vector<Fact> facts = facts_of(session);
-  Registration registration{{}, hellos[0].is_partition != 0};
-  for (int worker = 1; worker < transport.size(); ++worker) {
-    Hello& hello = hellos[to_size(worker - 1)];
-    require_same_model(facts, hello.facts, worker);
-    require_same_settings(options.settings, hello.settings, worker);
-    if (hello.is_partition != hellos[0].is_partition)
-      fail({"of the workers 1 and ", worker, ", only one has a partition, but all or none must."});
-    if (!registration.is_partitioned && hello.hash_of_lengths != hellos[0].hash_of_lengths)
-      fail({"the workers 1 and ", worker,
-            " have different data sets; set is_partition if that is meant."});
-    if (!registration.is_partitioned && worker > 1) continue;
-    if (hello.lengths.empty()) fail({"the data set of worker ", worker, " is empty."});
-    registration.pools.push_back(std::move(hello.lengths));
+  /// The checks of a worker, at the start and whenever one joins.
+  void require_fit(int worker, const Hello& hello) const {
+    require_same_model(facts_, hello.facts, worker);
+    require_same_settings(settings_, hello.settings, worker);
+    if ((hello.is_partition != 0) != is_partitioned)
+      fail({"of the workers ", first_, " and ", worker,
+            ", only one has a partition, but all or none must."});
+    if (hello.hash_of_data == hashes_.at(is_partitioned ? to_size(worker - 1) : 0)) return;
+    if (is_partitioned) fail({"worker ", worker, " has come back with another partition."});
+    fail({"the workers ", first_, " and ", worker,
+          " have different data sets; set is_partition if that is meant."});
   }
-  return registration;
-}
+
+ private:
+  static std::map<int, Hello> await_hellos(const TransportRef& transport, Seconds timeout) {
+    std::map<int, Hello> hellos;
+    const auto are_enough = [&] {
+      if (hellos.empty()) return false;
+      const bool needs_all = hellos.begin()->second.is_partition != 0;
+      return std::ssize(hellos) + 1 >= (needs_all ? transport.size() : transport.quorum());
+    };
+    for (const Stopwatch watch; !are_enough();) {
+      const std::optional<Message> message =
+          transport.receive(std::max(timeout - watch(), Seconds{}));
+      if (!message) {
+        int missing = 1;
+        while (hellos.contains(missing)) ++missing;
+        fail(ErrorCode::network,
+             {"worker ", missing, " has not come within ", short_text(timeout.count()), " s."});
+      }
+      if (message->is_end) {
+        if (!transport.reconnects())
+          fail(ErrorCode::network, {"worker ", message->from, " has ended before the start."});
+        hellos.erase(message->from);
+        continue;
+      }
+      WireReader reader{*message};
+      const Topic topic = reader.get<MessageHeader>().topic;
+      reader.require(topic >= Topic::hello && topic <= Topic::stop);
+      if (topic == Topic::failure)
+        fail(ErrorCode::network,
+             {"worker ", message->from, " has failed: ", reader.last<std::string>()});
+      // Any other topic was meant for an earlier server.
+      if (topic == Topic::hello) hellos.insert_or_assign(message->from, reader.last<Hello>());
+    }
+    return hellos;
+  }
+
+  std::vector<Fact> facts_;
+  std::map<std::string, std::string> settings_;
+  int first_ = 0;                      ///< The worker whose data the others' is compared with.
+  std::vector<std::uint64_t> hashes_;  ///< Of each pool's data.
+};
 
 }  // namespace sennit::detail

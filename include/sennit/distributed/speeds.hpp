@@ -17,10 +17,15 @@ class Speeds {
 
   [[nodiscard]] int count() const { return static_cast<int>(entries_.size()); }
   [[nodiscard]] bool contains(int worker) const { return entries_.contains(worker); }
+  void insert(int worker) { entries_[worker]; }
   void erase(int worker) { entries_.erase(worker); }
 
   void observe(int worker, Seconds time, int64_t frames) {
     Entry& entry = entries_.at(worker);
+    if (entry.steps >= 2) {
+      const double excess = time / (entry.time / entry.frames * frames) - 1;
+      entry.delay += (std::max(excess, 0.0) - entry.delay) / delay_memory;
+    }
     // The second step discards the first, whose time included planning.
     const double kept = ++entry.steps == 2 ? 0 : kept_;
     entry.time = kept * entry.time + std::max(time, Seconds{1e-9});
@@ -52,16 +57,21 @@ class Speeds {
     std::vector<WorkerSpeed> all;
     all.reserve(entries_.size());
     for (const auto& [worker, entry] : entries_)
-      all.push_back({worker, frames * (entry.steps > 0 ? entry.time / entry.frames : usual)});
+      all.push_back(
+          {worker, frames * (entry.steps > 0 ? entry.time / entry.frames : usual), entry.delay});
     std::ranges::stable_sort(all, {}, &WorkerSpeed::step);
     return all;
   }
 
  private:
+  /// Stalls are rare, so the delay is averaged over many more steps than the speed.
+  static constexpr double delay_memory = 128;
+
   struct Entry {
     Seconds time{};
     double frames = 0;
     int64_t steps = 0;
+    double delay = 0;
   };
 
   double kept_;

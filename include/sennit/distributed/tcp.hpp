@@ -1,15 +1,13 @@
 #pragma once
 
-#include <algorithm>
-#include <deque>
+#include <memory>
 #include <optional>
 #include <random>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include <sennit/core/naming.hpp>
-#include <sennit/distributed/tcp_rendezvous.hpp>
+#include <sennit/distributed/tcp_mesh.hpp>
 
 namespace sennit {
 
@@ -22,77 +20,63 @@ namespace sennit {
 }
 
 /// A `Transport` with a connection between every two ranks. It admits only holders of the token,
-/// and stops listening once all have come. Nothing is encrypted, not even the token.
+/// which never crosses the network, and authenticates every message.
+///
+/// Ranks may come late, and may come back, rank 0 too if it has the same port again. A new process
+/// replaces the one that had its rank, whose `receive` then throws.
 class TcpTransport {
  public:
-  /// Returns once all ranks have come.
+  /// Returns once all ranks have come. With a quorum, or for a rank that comes to a run that has
+  /// started, rank 0 waits only for so many, and the others only for rank 0.
   explicit TcpTransport(const TcpOptions& options)
-      : rank_(options.rank),
-        most_bytes_(options.max_message_bytes),
-        peers_(
-            detail::naming("TcpTransport", [&] { return detail::TcpRendezvous{options}.peers; })) {}
+      : mesh_(detail::naming(name, [&] { return std::make_unique<detail::TcpMesh>(options); })) {}
 
-  // NOLINTNEXTLINE(performance-noexcept-move-constructor): moving a deque allocates
-  TcpTransport(TcpTransport&&) = default;
+  TcpTransport(TcpTransport&&) noexcept = default;
   TcpTransport& operator=(TcpTransport&&) = delete;
 
-  /// Waits a little for the peers to close too: a socket that is closed with bytes unread is reset,
-  /// and loses what it has yet to deliver.
+  /// Waits up to 5 seconds for its messages to leave.
   ~TcpTransport() {
-    const detail::Stopwatch watch;
-    while (std::ranges::any_of(peers_, &detail::Connection::is_open)) {
-      const bool sends = std::ranges::any_of(peers_, &detail::Connection::is_sending);
-      if (watch() > Seconds{sends ? 5 : 1}) return;
-      for (const detail::Connection& peer : peers_) {
-        if (peer.is_open() && !peer.is_sending()) peer.socket().end_writing();
-      }
-      exchange(Seconds{0.05});
-      arrived_.clear();
+    try {
+      if (mesh_) mesh_->close();
+    } catch (...) {  // the peers see the connections end all the same
     }
   }
 
-  [[nodiscard]] int rank() const { return rank_; }
-  [[nodiscard]] int size() const { return static_cast<int>(peers_.size()); }
+  [[nodiscard]] int rank() const { return mesh().options.rank; }
+  [[nodiscard]] int size() const { return mesh().options.size; }
+  [[nodiscard]] int quorum() const { return mesh().options.quorum; }
+  [[nodiscard]] static bool reconnects() { return true; }
 
   void send(int to, Bytes bytes) {
-    detail::require_peer("TcpTransport", to, rank_, size());
-    if (std::ssize(bytes) > most_bytes_)
-      detail::fail(ErrorCode::limit_exceeded,
-                   {"TcpTransport: a message has ", bytes.size(),
-                    " bytes, but max_message_bytes is ", most_bytes_, "."});
-    peers_[detail::to_size(to)].send(std::move(bytes));
+    detail::require_peer(name, to, rank(), size());
+    const std::int64_t limit = mesh().options.max_message_bytes;
+    if (std::ssize(bytes) > limit)
+      detail::fail(ErrorCode::limit_exceeded, {name, ": a message has ", bytes.size(),
+                                               " bytes, but max_message_bytes is ", limit, "."});
+    mesh().send(to, std::move(bytes));
   }
 
   std::optional<Message> receive(Seconds patience) {
-    patience = detail::checked_patience("TcpTransport", patience);
-    for (const detail::Stopwatch watch; arrived_.empty();) {
-      exchange(patience - watch());
-      if (arrived_.empty() && watch() >= patience) return {};
+    patience = detail::checked_patience(name, patience);
+    auto& arrived = mesh().arrived;
+    for (const detail::Stopwatch watch; arrived.empty();) {
+      mesh().exchange(patience - watch());
+      if (arrived.empty() && watch() >= patience) return {};
     }
-    Message message = std::move(arrived_.front());
-    arrived_.pop_front();
+    Message message = std::move(arrived.front());
+    arrived.pop_front();
     return message;
   }
 
  private:
-  void exchange(Seconds patience) {
-    watched_.clear();
-    for (const detail::Connection& peer : peers_) watched_.push_back(peer.watch());
-    detail::os::await_sockets(watched_, patience);
-    for (int rank = 0; rank < size(); ++rank) {
-      detail::Connection& peer = peers_[detail::to_size(rank)];
-      if (!detail::os::is_ready(watched_[detail::to_size(rank)])) continue;
-      peer.write();
-      if (std::optional<Bytes> bytes = peer.read()) arrived_.push_back({rank, std::move(*bytes)});
-      if (!peer.is_open()) arrived_.push_back({rank, {}, true});
-    }
+  static constexpr const char* name = "TcpTransport";
+
+  [[nodiscard]] detail::TcpMesh& mesh() const {
+    if (!mesh_) detail::fail({name, ": it has been moved from."});
+    return *mesh_;
   }
 
-  int rank_;
-  std::int64_t most_bytes_;
-  std::vector<detail::Connection> peers_;
-  std::vector<detail::os::SocketWatch> watched_;
-  std::deque<Message> arrived_;
+  std::unique_ptr<detail::TcpMesh> mesh_;
 };
 
 }  // namespace sennit

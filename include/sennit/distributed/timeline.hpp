@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <string>
 
@@ -14,17 +15,20 @@ class Timeline {
  public:
   Profile profile;
 
-  void start_transfer() { started_ = clock_(); }
+  void start_transfer(int64_t round) { started_[round] = clock_(); }
 
   void end_transfer(const Round& round, bool is_push) {
     const Seconds end = clock_();
-    add(round, is_push ? "push" : "pull", 0, started_, end);
+    add(round, is_push ? "push" : "pull", 0, started_.contains(round.id) ? started_[round.id] : end,
+        end);
+    started_.erase(round.id);
     if (!is_push) pulled_[round.id] = end;
   }
 
   void add_steps(const Round& round) {
     for (const Round::Member& member : round.members) {
-      Seconds start = pulled_[round.id];
+      Seconds& start = free_at_[member.worker];
+      start = std::max(start, pulled_[round.id]);
       for (const Seconds time : member.times) {
         add(round, "step", member.worker, start, start + time);
         start += time;
@@ -41,8 +45,9 @@ class Timeline {
   }
 
   Stopwatch clock_;
-  Seconds started_{};
+  std::map<int64_t, Seconds> started_;
   std::map<int64_t, Seconds> pulled_;
+  std::map<int, Seconds> free_at_;  ///< The end of each worker's last step.
 };
 
 }  // namespace sennit::detail

@@ -2,8 +2,10 @@
 
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <optional>
+#include <random>
 #include <utility>
 #include <vector>
 
@@ -16,7 +18,8 @@ using Bytes = std::vector<std::byte>;
 struct Message {
   int from = 0;
   Bytes bytes{};
-  /// If true, this is not a message, but the notice that `from` is gone. Nothing follows it.
+  /// If true, this is not a message, but the notice that `from` is gone. Whatever follows it is
+  /// from a new connection, which only a transport that `reconnects` makes.
   bool is_end = false;
 };
 
@@ -26,8 +29,14 @@ struct Message {
 /// arrive whole and in order, provided that it goes on calling `receive`, or is destroyed.
 /// `receive` gives the next one from anyone, or nothing once `patience` has passed.
 ///
-/// A transport that cannot go on without a lost peer also has a `needs_all_peers()` that returns
-/// true.
+/// Three more members are optional:
+///
+/// - `needs_all_peers()` is true if the transport cannot go on without a lost peer.
+/// - `reconnects()` is true if a rank that is gone may come back. Messages that were on their way
+///   when a connection ended may be lost, but both ends are then given the notice of its end.
+/// - `quorum()` is the number of ranks, rank 0 included, that must be there at the start. Without
+/// it
+///   all must.
 template <class T>
 concept Transport = requires(T transport, int to, Bytes bytes, Seconds patience) {
   { transport.rank() } -> std::convertible_to<int>;
@@ -44,16 +53,21 @@ class TransportRef {
   TransportRef(T& transport)
       : rank_(transport.rank()),
         size_(transport.size()),
+        quorum_(size_),
         // NOLINTNEXTLINE(performance-unnecessary-value-param): most transports keep the bytes
         send_([&transport](int to, Bytes bytes) { transport.send(to, std::move(bytes)); }),
         receive_([&transport](Seconds patience) { return transport.receive(patience); }) {
     if constexpr (requires { transport.needs_all_peers(); })
       needs_all_peers_ = transport.needs_all_peers();
+    if constexpr (requires { transport.reconnects(); }) reconnects_ = transport.reconnects();
+    if constexpr (requires { transport.quorum(); }) quorum_ = transport.quorum();
   }
 
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
   [[nodiscard]] bool needs_all_peers() const { return needs_all_peers_; }
+  [[nodiscard]] bool reconnects() const { return reconnects_; }
+  [[nodiscard]] int quorum() const { return quorum_; }
   void send(int to, Bytes bytes) const { send_(to, std::move(bytes)); }
   [[nodiscard]] std::optional<Message> receive(Seconds patience) const {
     return receive_(patience);
@@ -62,12 +76,20 @@ class TransportRef {
  private:
   int rank_;
   int size_;
+  int quorum_;
   bool needs_all_peers_ = false;
+  bool reconnects_ = false;
   std::function<void(int, Bytes)> send_;
   std::function<std::optional<Message>(Seconds)> receive_;
 };
 
 namespace detail {
+
+/// Returns 64 random bits from the system.
+inline std::uint64_t random_word() {
+  std::random_device source;
+  return std::uniform_int_distribution<std::uint64_t>{}(source);
+}
 
 inline void require_peer(const char* transport, int to, int rank, int size) {
   if (to >= 0 && to < size && to != rank) return;

@@ -1,11 +1,15 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <concepts>
 #include <cstddef>
+#include <functional>
+#include <iterator>
 #include <limits>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <sennit/core/seconds.hpp>
@@ -15,6 +19,8 @@ namespace sennit {
 struct WorkerSpeed {
   int worker = 1;  ///< The worker's rank.
   Seconds step{};  ///< The measured time of a batch of the mean size. Above 0.
+  /// The time that its recent steps took beyond what was expected, as a share of the expected time.
+  double delay = 0;
 };
 
 /// Workers that pull the same weights, take their local steps, and average before they push. The
@@ -28,19 +34,24 @@ struct Level {
   std::vector<double> batch_shares{};
 };
 
-/// Puts each worker into exactly one level. It is asked again after every update, with the workers
-/// from the fastest to the slowest.
+/// Puts the workers into levels. It is asked again after every update, and when workers come or go,
+/// with the workers from the fastest to the slowest. One that it leaves out waits meanwhile.
 ///
 /// An update's *staleness* is the sum of the weights of those that the server applied between its
 /// pull and its push. If the policy has a `max_staleness`, no round starts that could break it.
+///
+/// A policy whose `is_synchronous` is true has one level, which waits for a stalled worker until
+/// the time-out. With one local step its workers send gradients, and the server runs the optimiser.
 template <class P>
 concept UpdatePolicy =
     std::copyable<P> && requires(const P policy, std::span<const WorkerSpeed> workers) {
       { policy.levels(workers) } -> std::same_as<std::vector<Level>>;
     };
 
-/// Parameter averaging: one level, which waits for its slowest worker.
+/// Averaging: one level, which waits for its slowest worker.
 struct Synchronous {
+  static constexpr bool is_synchronous = true;
+
   [[nodiscard]] static std::vector<Level> levels(std::span<const WorkerSpeed> workers) {
     Level all;
     for (const WorkerSpeed& one : workers) all.workers.push_back(one.worker);
@@ -51,6 +62,8 @@ struct Synchronous {
 
 /// Like `Synchronous`, but with batch sizes in proportion to speed. The mean size is unchanged.
 struct Proportional {
+  static constexpr bool is_synchronous = true;
+
   [[nodiscard]] static std::vector<Level> levels(std::span<const WorkerSpeed> workers) {
     Level all;
     double mean = 0;
@@ -83,23 +96,69 @@ struct BApu {
   /// level.
   double spread = 1.25;
   double max_staleness = 8;
+  /// A worker whose `delay` is above this would keep its level waiting, so it gets one of its own.
+  double max_delay = 0.1;
+  /// The most workers that get such a level, since each adds to the load of the server's link.
+  std::size_t max_alone = 8;
+  /// A larger level is split. Its tree would be deep, and each lost worker would cost all of them a
+  /// round.
+  std::size_t max_level = 64;
 
   [[nodiscard]] std::vector<Level> levels(std::span<const WorkerSpeed> workers) const {
     if (!(spread >= 1))
       detail::fail({"BApu: spread is ", std::to_string(spread), ", but must be at least 1."});
+    if (max_level == 0) detail::fail({"BApu: max_level is 0, but must be at least 1."});
+    const double delay_limit = least_delay_alone(workers);
     std::vector<Level> all;
-    Seconds fastest{};
-    for (const WorkerSpeed& one : workers) {
-      if (all.empty() || one.step > spread * fastest) {
-        fastest = one.step;
-        all.push_back({.priority = static_cast<int>(all.size())});
+    for (int priority = 0; !workers.empty(); ++priority) {
+      const auto end = std::ranges::find_if(
+          workers, [&](const WorkerSpeed& one) { return one.step > spread * workers[0].step; });
+      Level steady{.priority = priority};
+      for (const WorkerSpeed& one : std::span{workers.begin(), end}) {
+        if (one.delay > delay_limit) {
+          all.push_back({.workers = {one.worker}, .priority = priority});
+        } else {
+          steady.workers.push_back(one.worker);
+        }
       }
-      all.back().workers.push_back(one.worker);
+      add_in_parts(std::move(steady), all);
+      workers = {end, workers.end()};
     }
-    for (Level& level : all)
-      level.weight =
-          static_cast<double>(level.workers.size()) / static_cast<double>(workers.size());
+    double count = 0;
+    for (const Level& level : all) count += static_cast<double>(level.workers.size());
+    for (Level& level : all) level.weight = static_cast<double>(level.workers.size()) / count;
     return all;
+  }
+
+ private:
+  /// Returns the delay above which a worker gets a level of its own.
+  [[nodiscard]] double least_delay_alone(std::span<const WorkerSpeed> workers) const {
+    if (workers.size() <= max_alone) return max_delay;
+    std::vector<double> delays;
+    delays.reserve(workers.size());
+    for (const WorkerSpeed& one : workers) delays.push_back(one.delay);
+    const auto first_not_alone = delays.begin() + static_cast<std::ptrdiff_t>(max_alone);
+    std::ranges::nth_element(delays, first_not_alone, std::greater{});
+    return std::max(max_delay, *first_not_alone);
+  }
+
+  /// Splits a large level at the highest bit in which its ranks differ. A split by speed would
+  /// shuffle the parts after each update, and their members would then wait for each other's
+  /// rounds.
+  // NOLINTNEXTLINE(misc-no-recursion): as deep as a rank has bits
+  void add_in_parts(Level level, std::vector<Level>& all) const {
+    if (level.workers.size() <= max_level) {
+      if (!level.workers.empty()) all.push_back(std::move(level));
+      return;
+    }
+    const auto [lowest, highest] = std::ranges::minmax(level.workers);
+    const unsigned bit = std::bit_floor(static_cast<unsigned>((lowest - 1) ^ (highest - 1)));
+    Level upper{.priority = level.priority};
+    const auto is_upper = [&](int rank) { return (static_cast<unsigned>(rank - 1) & bit) != 0; };
+    std::ranges::copy_if(level.workers, std::back_inserter(upper.workers), is_upper);
+    std::erase_if(level.workers, is_upper);
+    add_in_parts(std::move(level), all);
+    add_in_parts(std::move(upper), all);
   }
 };
 

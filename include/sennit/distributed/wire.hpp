@@ -51,6 +51,11 @@ class WireWriter {
   }
 };
 
+inline void require_intact(int from, bool holds) {
+  if (holds) return;
+  fail(ErrorCode::network, {"a message from rank ", from, " is damaged, or from another program."});
+}
+
 /// Decodes values from a message. It never allocates much more than the message holds.
 class WireReader {
  public:
@@ -83,11 +88,7 @@ class WireReader {
     return value;
   }
 
-  void require(bool holds) const {
-    if (!holds)
-      fail(ErrorCode::network,
-           {"a message from rank ", from_, " is damaged, or from another program."});
-  }
+  void require(bool holds) const { require_intact(from_, holds); }
 
  private:
   std::span<const std::byte> take(int64_t count, std::size_t size) {

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <iterator>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <tuple>
@@ -22,9 +24,12 @@ struct WorkerState {
   float loss_scale = 0;       ///< 0 if the worker does not scale its loss.
   /// The optimiser's flat buffers, one after the other. Empty if the server keeps them.
   std::vector<float> optimiser{};
+  /// What the worker's codec has left out so far, for the trained weights. Empty without a codec.
+  std::vector<float> residual{};
 
   static auto fields(auto& self) {
-    return std::tie(self.seed, self.updates, self.clean_updates, self.loss_scale, self.optimiser);
+    return std::tie(self.seed, self.updates, self.clean_updates, self.loss_scale, self.optimiser,
+                    self.residual);
   }
 };
 
@@ -71,12 +76,27 @@ using WorkerStates = std::map<int, WorkerState>;
 
 inline std::string worker_prefix(int64_t rank) { return "worker" + std::to_string(rank) + '/'; }
 
+/// Adds a flat buffer on the host to a checkpoint, as a tensor for each trained parameter.
+inline void store_trained(std::span<const float> buffer, const std::string& prefix,
+                          const TrainingSession& session, TensorDict& dict) {
+  const ParameterTable& table = session.state.table;
+  for (const Parameter& one : std::span{table.list}.first(table.count(Parameter::Role::trained)))
+    dict.set(prefix + one.name, FlatState::part(buffer, one), one.shape);
+}
+
+/// The reverse of `store_trained`. It returns no values if the checkpoint has no such tensors.
+inline std::vector<float> load_trained(const TensorDict& dict, const std::string& prefix,
+                                       const TrainingSession& session) {
+  const auto& entries = entries_of(dict);
+  const auto first = entries.lower_bound(prefix);
+  if (first == entries.end() || !first->first.starts_with(prefix)) return {};
+  return session.state.gather(dict, Parameter::Role::trained, prefix);
+}
+
 /// Adds the workers' states to a checkpoint. `session` is the server's, and gives the parameters'
 /// names and offsets.
 inline void store_workers(const WorkerStates& states, const TrainingSession& session,
                           TensorDict& dict) {
-  const ParameterTable& table = session.state.table;
-  const auto trained = std::span{table.list}.first(table.count(Parameter::Role::trained));
   std::vector<int64_t> ranks;
   for (const auto& [rank, state] : states) {
     ranks.push_back(rank);
@@ -85,42 +105,78 @@ inline void store_workers(const WorkerStates& states, const TrainingSession& ses
     dict.set(prefix + "counts", std::array{state.updates, state.clean_updates}, {2});
     dict.set(prefix + "loss_scale", std::array{state.loss_scale}, {1});
     for (int i = 0; i < session.optimiser.states && !state.optimiser.empty(); ++i) {
-      const auto buffer = std::span{state.optimiser}.subspan(to_size(i * session.state.trained));
-      for (const Parameter& one : trained)
-        dict.set(prefix + state_prefix(i) + one.name,
-                 buffer.subspan(to_size(one.offset), to_size(one.size())), one.shape);
+      store_trained(std::span{state.optimiser}.subspan(to_size(i * session.state.trained)),
+                    prefix + state_prefix(i), session, dict);
     }
+    if (!state.residual.empty()) store_trained(state.residual, prefix + "residual/", session, dict);
   }
   dict.set("workers", ranks, {std::ssize(ranks)});
 }
 
 inline WorkerState load_worker(const TensorDict& dict, const std::string& prefix,
-                               const TrainingSession& session, bool with_optimiser) {
+                               const TrainingSession& session) {
   const auto counts = stored_values<int64_t, 2>(dict, prefix + "counts");
   WorkerState state{stored_values<std::uint64_t, 1>(dict, prefix + "seed")[0], counts[0], counts[1],
                     stored_values<float, 1>(dict, prefix + "loss_scale")[0]};
   for (const int64_t count : counts) require_in_range({prefix, "a count"}, count, 0);
   require_positive(prefix.c_str(), "the loss scale", state.loss_scale, true);
-  for (int i = 0; i < session.optimiser.states && with_optimiser; ++i) {
-    const std::vector<float> buffer =
-        session.state.gather(dict, Parameter::Role::trained, prefix + state_prefix(i));
+  for (int i = 0; i < session.optimiser.states; ++i) {
+    const std::vector<float> buffer = load_trained(dict, prefix + state_prefix(i), session);
     state.optimiser.insert(state.optimiser.end(), buffer.begin(), buffer.end());
   }
+  if (!state.optimiser.empty() && state.optimiser.size() != optimiser_floats(session))
+    fail({"\"", prefix, "\" has only some of its optimiser's buffers."});
+  state.residual = load_trained(dict, prefix + "residual/", session);
   return state;
 }
 
-/// A state for each of the ranks 1 to `workers`, unless the checkpoint has none at all. A worker
-/// that it does not know takes a copy of another's, which is closer to right than zeros are.
+/// Returns the states that a checkpoint has for the ranks 1 to `workers`. If it has only others',
+/// the first of those goes to rank 1.
 inline WorkerStates load_workers(const TensorDict& dict, const TrainingSession& session,
-                                 int workers, bool with_optimiser) {
+                                 int workers) {
   const Array<int64_t> saved = dict.get<int64_t>("workers");
   WorkerStates states;
-  for (int rank = 1; rank <= workers && saved.size() > 0; ++rank) {
-    const bool is_saved = std::ranges::count(saved, rank) > 0;
-    const int64_t source = is_saved ? rank : saved[to_size(rank - 1) % saved.size()];
-    states[rank] = load_worker(dict, worker_prefix(source), session, with_optimiser);
+  for (const int64_t rank : saved) {
+    if (rank >= 1 && rank <= workers)
+      states[static_cast<int>(rank)] = load_worker(dict, worker_prefix(rank), session);
   }
+  if (states.empty() && saved.size() > 0)
+    states[1] = load_worker(dict, worker_prefix(saved[0]), session);
   return states;
+}
+
+/// Returns the state for a worker that joins, if any is known. One that has none of its own takes a
+/// copy of another's, which is closer to right than zeros are. A residual is handed out only once.
+inline std::optional<WorkerState> state_for(int worker, WorkerStates& states) {
+  if (states.empty()) return {};
+  const auto own = states.find(worker);
+  if (own != states.end()) {
+    WorkerState state = own->second;
+    own->second.residual.clear();
+    return state;
+  }
+  WorkerState state = std::next(states.begin(), (worker - 1) % std::ssize(states))->second;
+  state.residual.clear();
+  return state;
+}
+
+/// Moves the optimiser's state of a loaded run to where this one keeps it. The server takes the
+/// mean of the workers' states, and workers take a copy of the server's.
+inline void move_optimiser(bool to_server, WorkerStates& states, TrainingSession& session) {
+  std::vector<float> mean(optimiser_floats(session));
+  float count = 0;
+  for (auto& [rank, state] : states) {
+    if (!to_server && state.optimiser.empty()) {
+      state.optimiser.resize(mean.size());
+      read_optimiser(session, state.optimiser);
+    } else if (to_server && !state.optimiser.empty()) {
+      ++count;
+      for (std::size_t i = 0; i < mean.size(); ++i)
+        mean[i] += (state.optimiser[i] - mean[i]) / count;
+      state.optimiser.clear();
+    }
+  }
+  if (count > 0) write_optimiser(mean, session);
 }
 
 }  // namespace sennit::detail

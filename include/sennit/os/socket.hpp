@@ -21,8 +21,10 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 namespace sennit::detail::os {
 
@@ -31,6 +33,21 @@ struct Endpoint {
   std::string host;
   int port = 0;
 };
+
+/// True for a numeric host that only this machine can reach.
+inline bool is_loopback(std::string_view host) {
+  return host.starts_with("127.") || host == "::1" || host.starts_with("::ffff:127.");
+}
+
+/// Returns an address of the system's with a numeric host, or nothing if the system fails.
+inline std::optional<Endpoint> numeric_endpoint(const sockaddr* name, socklen_t size) {
+  std::array<char, 128> host{};
+  std::array<char, 8> port{};
+  if (::getnameinfo(name, size, host.data(), host.size(), port.data(), port.size(),
+                    NI_NUMERICHOST | NI_NUMERICSERV) != 0)
+    return {};
+  return Endpoint{host.data(), std::stoi(port.data())};
+}
 
 /// An endpoint in the form that the system's sockets take.
 class ResolvedEndpoint {
@@ -48,7 +65,18 @@ class ResolvedEndpoint {
   /// False if the host was not found. `failure` then tells why.
   explicit operator bool() const { return status_ == 0; }
   [[nodiscard]] const char* failure() const { return ::gai_strerror(status_); }
+  /// The first of the host's addresses.
   [[nodiscard]] const addrinfo& info() const { return *found_; }
+
+  /// Returns all of the host's addresses as numbers, each once.
+  [[nodiscard]] std::vector<std::string> hosts() const {
+    std::vector<std::string> all;
+    for (const addrinfo* one = found_.get(); one != nullptr; one = one->ai_next) {
+      const std::optional<Endpoint> numeric = numeric_endpoint(one->ai_addr, one->ai_addrlen);
+      if (numeric && std::ranges::count(all, numeric->host) == 0) all.push_back(numeric->host);
+    }
+    return all;
+  }
 
  private:
   std::unique_ptr<addrinfo, void (*)(addrinfo*)> found_{nullptr, ::freeaddrinfo};
@@ -104,15 +132,11 @@ class Socket {
     return {};
   }
 
-  /// Connects to `endpoint`. False if that fails, or takes longer than `patience`.
-  [[nodiscard]] bool connect(const ResolvedEndpoint& endpoint,
-                             std::chrono::duration<double> patience) const {
-    if (::connect(number_, endpoint.info().ai_addr, endpoint.info().ai_addrlen) != 0 &&
-        errno != EINPROGRESS)
-      return false;
-    SocketWatch watched{number_, POLLOUT, 0};
-    await_sockets({&watched, 1}, patience);
-    return watched.revents == POLLOUT;
+  /// Starts to connect to `endpoint`, and returns false if that fails at once. The socket has room
+  /// to write once it has connected or failed.
+  [[nodiscard]] bool connect(const ResolvedEndpoint& endpoint) const {
+    return ::connect(number_, endpoint.info().ai_addr, endpoint.info().ai_addrlen) == 0 ||
+           errno == EINPROGRESS;
   }
 
   /// Accepts a pending connection. Returns an empty socket if there is none.
@@ -132,13 +156,8 @@ class Socket {
     sockaddr_storage storage{};
     socklen_t size = sizeof(storage);
     auto* name = reinterpret_cast<sockaddr*>(&storage);
-    std::array<char, 128> host{};
-    std::array<char, 8> port{};
-    if (::getsockname(number_, name, &size) != 0 ||
-        ::getnameinfo(name, size, host.data(), host.size(), port.data(), port.size(),
-                      NI_NUMERICHOST | NI_NUMERICSERV) != 0)
-      return {};
-    return Endpoint{host.data(), std::stoi(port.data())};
+    if (::getsockname(number_, name, &size) != 0) return {};
+    return numeric_endpoint(name, size);
   }
 
   /// `read` and `write` return the number of bytes that they moved, or -1 if the connection has
