@@ -111,7 +111,7 @@ class Node {
   void run(Report& report) {
     const Part validation = part_of(task_.parts[1], task_.options.every);
     const double first = batches_.epochs_done();
-    const double seconds_before = race_.seconds;
+    const double seconds_before = race_.spent.seconds;
     ProgressBar bar{first, settings_.epochs};
     int64_t bytes = 0;
     bool stops = false;
@@ -121,13 +121,13 @@ class Node {
       bytes -= peers_.bytes_sent();
       step();
       bytes += peers_.bytes_sent();
-      race_.seconds += seconds_since(start);
+      race_.spent.seconds += seconds_since(start);
       stops = std::ranges::max(joined(peers_.gather(std::vector<int>{interrupted}))) != 0 ||
               updates == settings_.stop_after;
       if (batches_.epoch() == epoch && batches_.epochs_done() < settings_.epochs && !stops)
         continue;
       const FrameClassifier::Score score = evaluate(validation);
-      if (batches_.epoch() > epoch) race_.observe(race_.seconds, score.right / score.frames);
+      if (batches_.epoch() > epoch) race_.observe(race_.spent, score.right / score.frames);
       save_checkpoint();
       if (peers_.rank() == 0)
         bar.show(batches_.epochs_done(), static_cast<float>(score.loss / score.frames),
@@ -146,8 +146,8 @@ class Node {
         {"updates", classifier_.updates()},
         {"kept_share", task_.kept_share},
         {"megabytes_per_epoch", std::accumulate(sent.begin(), sent.end(), 0.0) / 1e6 / epochs},
-        {"seconds_per_epoch", (race_.seconds - seconds_before) / epochs},
-        {"seconds_to_target", race_.seconds_to_target()},
+        {"seconds_per_epoch", (race_.spent.seconds - seconds_before) / epochs},
+        {"seconds_to_target", race_.cost_of_target().seconds},
         {"validation_accuracy", known.right / known.frames},
         {"accuracy", test.right / test.frames}};
   }

@@ -43,7 +43,7 @@ class Race {
     if (all.size() != 6) throw sennit::Error("\"race\" must have six values.");
     spent = {all[0], never};
     won_at_ = {all[1], never};
-    if (dict.contains("traffic")) {  // version 2 of the server's checkpoint has none
+    if (dict.contains("traffic")) {  // earlier releases stored none
       const sennit::Array<double> traffic = dict.get<double>("traffic");
       if (traffic.size() != 2) throw sennit::Error("\"traffic\" must have two values.");
       spent.megabytes = traffic[0];

@@ -26,13 +26,14 @@ TEST_CASE("each codec keeps its size and its error bound", "[distributed]") {
     const Floats halved = through(Bf16Codec{}, values, &bytes[0]);
     const Floats quartered = through(Int8Codec{}, values, &bytes[1]);
     const Floats sparse = through(TopKCodec{0.25}, values, &bytes[2]);
-    CHECK(bytes == std::array{2 * count, count + (count + 255) / 256 * 4, (count + 3) / 4 * 6});
+    const std::size_t kept = scale > 0 ? (count + 3) / 4 : 0;
+    CHECK(bytes == std::array{2 * count, count + (count + 255) / 256 * 4, 4 + 2 * kept});
     float least_kept = scale;
     float largest_left = 0;
     for (std::size_t i = 0; i < count; ++i) {
       REQUIRE(std::abs(halved[i] - values[i]) <= std::abs(values[i]) / 256);
       REQUIRE(std::abs(quartered[i] - values[i]) <= scale / 253);
-      REQUIRE((sparse[i] == 0 || sparse[i] == halved[i]));
+      REQUIRE((sparse[i] == 0 || std::abs(sparse[i] - values[i]) <= scale / 253));
       if (sparse[i] != 0) least_kept = std::min(least_kept, std::abs(values[i]));
       if (sparse[i] == 0) largest_left = std::max(largest_left, std::abs(values[i]));
     }
@@ -45,7 +46,7 @@ TEST_CASE("a damaged code and a setting that makes no sense are refused", "[dist
   const UpdateTensor tensor{"w", {3}};
   CHECK_REFUSED(Bf16Codec::decode(tensor, Bytes(5), values), "\"w\" is damaged");
   CHECK_REFUSED(Int8Codec::decode(tensor, Bytes(6), values), "damaged");
-  CHECK_REFUSED(TopKCodec::decode(tensor, Bytes(6, std::byte{1}), values), "damaged");
+  CHECK_REFUSED(TopKCodec::decode(tensor, Bytes(6, std::byte{3}), values), "damaged");
   CHECK_REFUSED(AnyUpdateCodec{TopKCodec{0}}, "share is 0");
   CHECK_REFUSED(AnyOuterOptimiser{OuterNesterov{.momentum = 1}}, "momentum");
   CHECK_REFUSED(AnyOuterOptimiser{StalenessCorrected<>{.tolerated = 0}}, "tolerated");
@@ -143,7 +144,7 @@ TEST_CASE("training learns under each codec, with fewer bytes", "[distributed][t
   const Cluster exact = Cluster{plain}.run(Synchronous{});
   for (const auto& [codec, most] : {std::pair<AnyUpdateCodec, double>{Bf16Codec{}, 0.57},
                                     {Int8Codec{}, 0.35},
-                                    {TopKCodec{0.1}, 0.25},
+                                    {TopKCodec{0.1}, 0.15},
                                     {SignCodec{}, 0.15}}) {
     CAPTURE(most);
     Cluster coded = plain;

@@ -6,14 +6,13 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
-#include <numeric>
 #include <span>
 #include <string>
 #include <vector>
 
 #include <sennit/core/half.hpp>
 #include <sennit/core/tensor.hpp>
-#include <sennit/distributed/transport.hpp>
+#include <sennit/distributed/wire.hpp>
 
 namespace sennit {
 
@@ -55,6 +54,21 @@ T value_at(const Bytes& bytes, std::size_t offset) {
   return value;
 }
 
+/// Rounds `value` to the nearest of the 255 levels from -`largest` to `largest`.
+inline std::byte to_level(float value, float largest) {
+  return static_cast<std::byte>(static_cast<unsigned>(value / largest * 127 + 128.5F) ^ 128U);
+}
+
+inline float from_level(std::byte level, float largest) {
+  return largest / 127 * static_cast<float>(static_cast<std::int8_t>(level));
+}
+
+inline float largest_of(std::span<const float> values) {
+  float largest = 0;
+  for (const float value : values) largest = std::max(largest, std::abs(value));
+  return largest;
+}
+
 inline void require_code(bool holds, const UpdateTensor& tensor) {
   if (!holds) fail(ErrorCode::network, {"the code of \"", tensor.name, "\" is damaged."});
 }
@@ -89,12 +103,10 @@ struct Int8Codec {
     Bytes bytes(values.size());
     for (std::size_t first = 0; first < values.size(); first += block) {
       const std::size_t end = std::min(first + block, values.size());
-      float largest = 0;
-      for (std::size_t i = first; i < end; ++i) largest = std::max(largest, std::abs(values[i]));
+      const float largest = detail::largest_of(values.subspan(first, end - first));
       for (std::size_t i = first; i < end && largest > 0; ++i)
-        bytes[i] =
-            static_cast<std::byte>(static_cast<int>(values[i] / largest * 127 + 128.5F) ^ 128);
-      detail::append_bytes(bytes, largest / 127);
+        bytes[i] = detail::to_level(values[i], largest);
+      detail::append_bytes(bytes, largest);
     }
     return bytes;
   }
@@ -103,8 +115,8 @@ struct Int8Codec {
     const std::size_t count = values.size();
     detail::require_code(bytes.size() == count + (count + block - 1) / block * 4, tensor);
     for (std::size_t i = 0; i < count; ++i) {
-      values[i] = detail::value_at<float>(bytes, count + i / block * 4) *
-                  static_cast<float>(static_cast<std::int8_t>(bytes[i]));
+      values[i] =
+          detail::from_level(bytes[i], detail::value_at<float>(bytes, count + i / block * 4));
     }
   }
 
@@ -112,9 +124,10 @@ struct Int8Codec {
   static constexpr std::size_t block = 256;
 };
 
-/// Only the largest values of each tensor, in six bytes each.
+/// Only the largest values of each tensor, in about two bytes each: the gap since the last one,
+/// and one of 255 levels.
 struct TopKCodec {
-  double share = 0.05;  ///< The share of the values that are sent, of which there is at least one.
+  double share = 0.2;  ///< The share of the values that are sent, of which there is at least one.
 
   [[nodiscard]] std::string name() const {
     if (!(share > 0 && share <= 1))
@@ -124,27 +137,34 @@ struct TopKCodec {
   }
 
   [[nodiscard]] Bytes encode(const UpdateTensor& /*tensor*/, std::span<const float> values) const {
-    std::vector<std::uint32_t> places(values.size());
-    std::iota(places.begin(), places.end(), 0U);
-    const auto kept = std::lround(std::ceil(share * static_cast<double>(values.size())));
-    // The place breaks ties, so that every standard library keeps the same values.
-    std::ranges::nth_element(places, places.begin() + kept, {}, [&](std::uint32_t place) {
-      return std::pair{-std::abs(values[place]), place};
-    });
+    std::vector<float> sizes(values.size());
+    std::ranges::transform(values, sizes.begin(), [](float value) { return std::abs(value); });
+    const float largest = detail::largest_of(sizes);
     Bytes bytes;
-    for (const std::uint32_t place : std::span{places}.first(detail::to_size(kept))) {
-      detail::append_bytes(bytes, place);
-      detail::append_bytes(bytes, bf16{values[place]});
+    detail::append_bytes(bytes, largest);
+    if (largest == 0) return bytes;
+    const auto kept = std::lround(std::ceil(share * static_cast<double>(values.size())));
+    const auto last_kept = sizes.begin() + kept - 1;
+    std::ranges::nth_element(sizes, last_kept, std::greater{});
+    auto ties_left = 1 + std::count(sizes.begin(), last_kept, *last_kept);
+    for (std::size_t i = 0, next = 0; i < values.size(); ++i) {
+      const float size = std::abs(values[i]);
+      if (size == 0 || size < *last_kept || (size == *last_kept && ties_left-- <= 0)) continue;
+      detail::append_varint(bytes, i - next);
+      bytes.push_back(detail::to_level(values[i], largest));
+      next = i + 1;
     }
     return bytes;
   }
 
   static void decode(const UpdateTensor& tensor, const Bytes& bytes, std::span<float> values) {
-    detail::require_code(bytes.size() % 6 == 0, tensor);
-    for (std::size_t offset = 0; offset < bytes.size(); offset += 6) {
-      const auto place = detail::value_at<std::uint32_t>(bytes, offset);
-      detail::require_code(place < values.size(), tensor);
-      values[place] = detail::value_at<bf16>(bytes, offset + 4);
+    detail::require_code(bytes.size() >= 4, tensor);
+    const auto largest = detail::value_at<float>(bytes, 0);
+    for (auto rest = std::span{bytes}.subspan(4); !rest.empty(); rest = rest.subspan(1)) {
+      const std::uint64_t gap = detail::take_varint(rest).value_or(values.size());
+      detail::require_code(gap < values.size() && !rest.empty(), tensor);
+      values[gap] = detail::from_level(rest[0], largest);
+      values = values.subspan(gap + 1);
     }
   }
 };

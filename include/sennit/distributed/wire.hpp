@@ -6,6 +6,7 @@
 #include <concepts>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 #include <span>
 #include <string>
 #include <tuple>
@@ -25,6 +26,24 @@ concept WireScalar = (std::is_arithmetic_v<T> && !std::same_as<T, bool>) || std:
 template <class T>
 concept WireRecord = requires(T& record) { T::fields(record); };
 
+/// Appends `value` in groups of 7 bits, the lowest first. All but the last have the high bit set.
+inline void append_varint(Bytes& bytes, std::uint64_t value) {
+  for (; value >= 128; value >>= 7U) bytes.push_back(static_cast<std::byte>(value | 128U));
+  bytes.push_back(static_cast<std::byte>(value));
+}
+
+/// Takes a value of `append_varint` off the front of `bytes`, or nothing if it is cut or too long.
+inline std::optional<std::uint64_t> take_varint(std::span<const std::byte>& bytes) {
+  std::uint64_t value = 0;
+  for (unsigned shift = 0; shift < 64 && !bytes.empty(); shift += 7) {
+    const auto group = static_cast<std::uint64_t>(bytes[0]);
+    bytes = bytes.subspan(1);
+    value |= (group & 127U) << shift;
+    if (group < 128) return value;
+  }
+  return {};
+}
+
 class WireWriter {
  public:
   Bytes bytes;
@@ -35,6 +54,9 @@ class WireWriter {
       append(&value, sizeof(value));
     } else if constexpr (WireRecord<T>) {
       std::apply([&](const auto&... field) { (put(field), ...); }, T::fields(value));
+    } else if constexpr (std::same_as<T, std::vector<int64_t>>) {  // indices, which are small
+      put(std::ssize(value));
+      for (const int64_t item : value) append_varint(bytes, static_cast<std::uint64_t>(item));
     } else if constexpr (WireScalar<typename T::value_type>) {
       put(std::ssize(value));
       append(value.data(), value.size() * sizeof(typename T::value_type));
@@ -68,6 +90,12 @@ class WireReader {
       std::memcpy(static_cast<void*>(&value), take(1, sizeof(T)).data(), sizeof(T));
     } else if constexpr (WireRecord<T>) {
       std::apply([&]<class... F>(F&... field) { ((field = get<F>()), ...); }, T::fields(value));
+    } else if constexpr (std::same_as<T, std::vector<int64_t>>) {
+      for (auto left = get<std::uint64_t>(); left > 0; --left) {
+        const std::optional<std::uint64_t> item = take_varint(rest_);
+        require(item.has_value());
+        value.push_back(static_cast<int64_t>(item.value_or(0)));
+      }
     } else if constexpr (WireScalar<typename T::value_type>) {
       using Item = typename T::value_type;
       const auto items = take(get<int64_t>(), sizeof(Item));
