@@ -59,9 +59,9 @@ def overlap(runner: Races) -> None:
 
 def traffic(runner: Races) -> None:
     """No step is padded, since the bytes do not depend on the time."""
-    rows = ["--local-steps 1 --learning-rate 0.1", "--local-steps 48"]
-    rows += [f"--local-steps 48 --codec {codec}" for codec in ("bf16", "int8", "top-k")]
-    rows += ["--local-steps 48 --codec int8 --outer nesterov"]
+    rows = [f"--local-steps 1 --learning-rate 0.1 --epochs {epochs}" for epochs in (3, 6)]
+    codecs = ("none", "int8", "top-k", "top-k --outer nesterov")
+    rows += [f"--local-steps 24 --epochs 6 --codec {codec}" for codec in codecs]
     columns = ["megabytes_to_target", "megabytes", "accuracy"]
     runner.table("train_distributed", [f"--policy sync {row}" for row in rows], columns)
 

@@ -107,7 +107,7 @@ def translation(runner: Runner) -> None:
 
 def main() -> None:
     every: list[Callable[[Runner], None]] = [sweep, buckets, normalisations, bf16, low_bits]
-    studies = {study.__name__: study for study in [*every, video, sentences, translation]}
+    studies = {study.__name__: study for study in [*every, sentences, translation]}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", nargs="+", choices=studies)
     parser.add_argument("--seeds", type=int, default=3)

@@ -3,7 +3,7 @@
 /// \file
 /// Training on several workers: `sennit::DataParallelTrainer` with its update policies,
 /// `sennit::NeuronParallel`, and their transports. The MPI transport is in
-/// <sennit/distributed/mpi.hpp>.
+/// <sennit/distributed/mpi.hpp>, and TLS in <sennit/distributed/tls.hpp>.
 
 #include <sennit/core/hide_macros.inl>
 //

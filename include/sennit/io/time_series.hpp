@@ -288,7 +288,7 @@ class TimeColumn {
   const std::optional<std::string> heading =
       options.time_column.empty() ? find_times(table, column) : options.time_column;
   if (!heading) return values;
-  const Steps steps = TimeColumn{table, *heading}.steps(options.decimal_mark);
+  const auto steps = TimeColumn{table, *heading}.steps(options.decimal_mark);
   std::vector<double> series(std::ranges::max(steps) + 1, std::numeric_limits<double>::quiet_NaN());
   for (std::size_t row = 0; row < steps.size(); ++row) series[steps[row]] = values[row];
   return series;
