@@ -14,6 +14,10 @@ struct NodeAnalysis {
   struct Weights {
     std::size_t id;  ///< Equal for all nodes that read this constant, even transposed or reshaped.
     std::int64_t bytes;
+    /// The size in the model's file. It is less than `bytes` for values that were dequantised or
+    /// widened, and then includes their scales and zero points.
+    std::int64_t stored_bytes = bytes;
+    std::int64_t stored_floats = 0;  ///< The number of values, if the file has them as floats.
   };
 
   std::string name;
@@ -27,6 +31,9 @@ struct NodeAnalysis {
   /// Which of the node's outputs are outputs of the model.
   std::vector<std::size_t> model_outputs{};
   std::vector<Weights> weights{};
+  /// The extent of a convolution's or a pooling's window along its first spatial axis, with the
+  /// dilation. It is 0 for a node that has no window.
+  std::int64_t window_rows = 0;
 };
 
 /// A model's nodes for one set of input shapes, before any pass. The inputs come first, with the

@@ -2,8 +2,10 @@
 
 // From a whole graph and its inputs' shapes to one program.
 
+#include <algorithm>
 #include <memory>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include <sennit/graph/trace.hpp>
@@ -89,10 +91,24 @@ class GraphLowering final : Lowering {
     const std::size_t first_step = program().steps.size();
     const GraphBody* taken = add_node(node);
     if (!tracer_) return;
-    double flops = 0;
-    for (std::size_t i = first_step; taken == nullptr && i < program().steps.size(); ++i)
-      flops += program().steps[i].flops.current();
+    const double flops = taken == nullptr ? flops_behind(node, first_step) : 0;
     tracer_->note(node, flops, taken != nullptr ? taken->results : std::vector<Value>{});
+  }
+
+  /// Adds up the work of the steps from `first_step` on that lead to the node's outputs. A rule may
+  /// emit a step and then replace it, as those of the integer convolutions do.
+  double flops_behind(const GraphNode& node, std::size_t first_step) {
+    const std::size_t end = program().steps.size();
+    std::set<Id> needed;
+    for (const Value value : node.outputs) needed.insert(id_of(value, nullptr, true));
+    double flops = 0;
+    for (std::size_t i = program().steps.size(); i-- > first_step;) {
+      const Step& step = program().steps[i];
+      if (std::ranges::none_of(step.outputs, [&](Id id) { return needed.contains(id); })) continue;
+      needed.insert(step.inputs.begin(), step.inputs.end());
+      flops += i < end ? step.flops.current() : 0;
+    }
+    return flops;
   }
 
   void note_integers() {
