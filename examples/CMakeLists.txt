@@ -71,11 +71,17 @@ if(SENNIT_PRECOMPILE_MODELS)
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS partitioning/web/${file})
   endforeach()
   configure_file(partitioning/web_files.hpp.in partitioning/web_files.hpp @ONLY)
+  file(READ partitioning/policy.safetensors policy_digits HEX)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS partitioning/policy.safetensors)
+  string(REGEX REPLACE "(..)" "0x\\1," policy_bytes ${policy_digits})
+  configure_file(partitioning/policy_file.hpp.in partitioning/policy_file.hpp @ONLY)
   add_library(partitioning OBJECT partitioning/problem.cpp)
   target_link_libraries(partitioning PUBLIC sennit::precompiled nlohmann_json::nlohmann_json)
   target_include_directories(partitioning PUBLIC . ${CMAKE_CURRENT_BINARY_DIR})
   target_compile_options(partitioning PRIVATE ${sennit_strict_warnings})
   sennit_add_program(partition SOURCES partition.cpp LIBRARIES partitioning CLI11::CLI11)
+  sennit_add_program(train_partition_policy SOURCES train_partition_policy.cpp
+    LIBRARIES partitioning CLI11::CLI11)
 
   # Debian compiles it into a library, which pkg-config describes. Elsewhere it is one header.
   if(PKG_CONFIG_FOUND AND NOT CMAKE_CROSSCOMPILING)

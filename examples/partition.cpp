@@ -30,7 +30,9 @@ namespace {
 struct Options {
   std::string graph, chip, out, report, policy, save_policy, score;
   std::string solver = "rl";
+  std::string precision = "fp32";
   std::vector<std::string> inputs;
+  std::vector<sennit::Shape> shapes;
   sennit::PartitionOptions search;
   std::int64_t batch = 1;
   int cores = sennit::OpenMp{}.size();
@@ -51,6 +53,9 @@ void parse(CLI::App& app, int argc, char** argv, Options& options) {
   app.add_option("--evaluations", options.search.evaluations,
                  "Of rl and anneal, with those before a --resume")
       ->check(CLI::Range(std::int64_t{1}, std::int64_t{1} << 40));
+  app.add_option("--patience", options.search.patience,
+                 "rl stops after so many evaluations without a gain; with 0 it never does")
+      ->check(CLI::Range(std::int64_t{0}, std::int64_t{1} << 40));
   CLI::Option* out = app.add_option("--out", options.out,
                                     "A file for the best split, kept up to date during the search");
   CLI::Option* resume =
@@ -61,14 +66,24 @@ void parse(CLI::App& app, int argc, char** argv, Options& options) {
   CLI::Option* batch = app.add_option("--batch", options.batch,
                                       "Where the model leaves it open, as all of Caffe's do")
                            ->check(CLI::Range(1, 1 << 20));
-  app.add_option("--input", options.inputs, "A .npy file for each input, for its shape")
+  CLI::Option* input =
+      app.add_option("--input", options.inputs, "A .npy file for each input, for its shape")
+          ->allow_extra_args(false)
+          ->excludes(batch)
+          ->default_str("");
+  std::vector<std::string> shapes;
+  app.add_option("--shape", shapes, "The extents of each input in turn, as in 1,3,224,224")
       ->allow_extra_args(false)
-      ->excludes(batch)
+      ->excludes(batch, input)
       ->default_str("");
+  CLI::Option* precision =
+      app.add_option("--precision", options.precision, "Count a model's floats at this size")
+          ->check(CLI::IsMember(precision_names));
   CLI::Option* cores =
       app.add_option("--cores", options.cores, "Of --chip host")->check(CLI::Range(1, 256));
-  app.add_option("--load-policy", options.policy, "A saved policy for rl to start with");
-  app.add_option("--save-policy", options.save_policy, "A file for rl's policy afterwards");
+  app.add_option("--load-policy", options.policy, "A policy for rl, in place of the built-in one");
+  app.add_option("--save-policy", options.save_policy,
+                 "Train rl's policy during the search, and save it in this file");
   app.add_option("--score", options.score,
                  "Do not search, but score this split: one of --out, or an expert's")
       ->excludes(resume);
@@ -77,12 +92,22 @@ void parse(CLI::App& app, int argc, char** argv, Options& options) {
   const auto require = [](bool holds, const char* message) {
     if (!holds) throw CLI::ValidationError{message};
   };
+  for (const std::string& text : shapes) {
+    const Json list = Json::parse('[' + text + ']', nullptr, false);
+    const auto is_extent = [](const Json& one) {
+      return one.is_number_integer() && one >= 1 && one <= 1'000'000'000;
+    };
+    require(list.is_array() && std::all_of(list.begin(), list.end(), is_extent),
+            "--shape takes extents from 1 to 1e9 with commas between them, as in 1,3,224,224");
+    options.shapes.push_back(list.get<sennit::Shape>());
+  }
   require(extension_of(options.graph) != ".json" ||
-              (options.chip.empty() && !options.training && options.inputs.empty() && !*batch),
+              (options.chip.empty() && !options.training && !*input && !*batch && shapes.empty() &&
+               !*precision),
           "a profiled graph has its own devices and times, so it takes no --chip, --training, "
-          "--batch or --input");
-  require(options.chip == "host" ? !options.training : !*cores,
-          "--cores is only for --chip host, and --training is not");
+          "--batch, --input, --shape or --precision");
+  require(options.chip == "host" ? !options.training && !*precision : !*cores,
+          "--cores is only for --chip host, and --training and --precision are not");
   require((options.solver == "rl" && options.score.empty()) ||
               (options.policy + options.save_policy).empty(),
           "a policy is only for --solver rl");
@@ -93,8 +118,8 @@ void parse(CLI::App& app, int argc, char** argv, Options& options) {
     require(
         is_other(status(file, ignored)) || written.insert(weakly_canonical(absolute(file))).second,
         "--out, --report and --save-policy must be different files");
-    for (const std::string& input : {options.graph, options.chip})
-      require(!equivalent(file, input, ignored),
+    for (const std::string& read : {options.graph, options.chip})
+      require(!equivalent(file, read, ignored),
               "--out, --report and --save-policy must not be the graph's or the chip's file");
     if (file.has_parent_path() && !is_directory(file.parent_path()))
       throw std::runtime_error(file.string() + ": there is no such folder.");
@@ -119,9 +144,13 @@ Problem read_problem(const Options& options) {
     tensors.push_back(sennit::read_npy_tensor(
         file, has_port ? model.inputs()[tensors.size()].type : std::nullopt));
   }
-  const auto shapes = tensors.empty() ? input_shapes(model.inputs(), options.graph, options.batch)
-                                      : std::vector<sennit::Shape>{};
-  for (std::size_t i = 0; i < shapes.size(); ++i) {
+  const bool has_shapes = !tensors.empty() || !options.shapes.empty();
+  const auto shapes =
+      has_shapes ? options.shapes : input_shapes(model.inputs(), options.graph, options.batch);
+  if (tensors.empty() && shapes.size() != model.inputs().size())
+    throw std::runtime_error("give one --shape for each of the model's inputs, of which it has " +
+                             std::to_string(model.inputs().size()) + '.');
+  for (std::size_t i = 0; !has_shapes && i < shapes.size(); ++i) {
     const sennit::Port& port = model.inputs()[i];
     const sennit::Shape declared = port.shape.value_or(sennit::Shape{});
     const auto open = std::ranges::find(declared, -1);
@@ -136,7 +165,8 @@ Problem read_problem(const Options& options) {
   const std::vector<sennit::TensorRef> inputs(tensors.begin(), tensors.end());
   if (on_host) return measure_host(model, inputs, options.cores);
   return sennit::ChipCostModel{
-      layer_graph(inputs.empty() ? model.analyse(shapes) : model.analyse_for(inputs)),
+      layer_graph(inputs.empty() ? model.analyse(shapes) : model.analyse_for(inputs),
+                  precision_named(options.precision)),
       find_chip(options.chip),
       options.training ? sennit::ChipWorkload::training : sennit::ChipWorkload::inference};
 }
@@ -167,7 +197,7 @@ ResultFiles result_files(const Options& options) {
 }
 
 sennit::Partition search(const Problem& problem, Options options, ResultFiles& files) {
-  sennit::PolicyGradient policy{{options.search.seed}};
+  sennit::PolicyGradient policy = shipped_policy(!options.save_policy.empty());
   if (!options.policy.empty()) sennit::load_checkpoint(options.policy, policy);
   if (options.resume) options.search.resume = sennit::read_partition(options.out);
   const bool is_terminal = isatty(STDERR_FILENO) != 0;
@@ -197,14 +227,14 @@ sennit::Partition search(const Problem& problem, Options options, ResultFiles& f
 }
 
 void print(const sennit::Partition& result, bool is_modelled) {
-  std::puts("stage  cores  nodes  compute, ms  communication  memory  streamed, MB  from");
+  std::puts("stage  cores  nodes  compute, ms  communication  memory  streamed, MB  tiles  from");
   for (std::size_t i = 0; i < result.stages.size(); ++i) {
     const sennit::StageLoad& load = result.loads.stages[i];
     const std::string cores = result.cores[i] > 0 ? std::to_string(result.cores[i]) : "CPU";
-    std::printf("%5zu  %5s  %5zu  %11.4g  %13.4g  %5.0f%%  %12.1f  %s\n", i, cores.c_str(),
+    std::printf("%5zu  %5s  %5zu  %11.4g  %13.4g  %5.0f%%  %12.1f  %5.0f  %s\n", i, cores.c_str(),
                 result.stages[i].nodes.size(), load.compute, load.communication,
                 load.capacity > 0 ? 100 * load.bytes / load.capacity : 0, load.streamed_bytes / 1e6,
-                text_of(result.stages[i].nodes[0]).c_str());
+                load.tiles, text_of(result.stages[i].nodes[0]).c_str());
   }
   const char* limit = result.period == result.loads.off_chip_time ? "the off-chip bandwidth"
                       : result.period == result.loads.link_time   ? "a link"
@@ -231,8 +261,8 @@ int run(const Options& options) {
   if (!options.report.empty()) {
     Json view = view_of(problem, std::filesystem::path{options.graph}.filename().string());
     view["result"] = Json::parse(to_json(result));
-    view["baselines"] = baselines(problem, result.solver, options.search,
-                                  [] { return training::interrupted == 0; });
+    view["baselines"] =
+        baselines(problem, result, options.search, [] { return training::interrupted == 0; });
     sennit::replace_file(options.report, report_of(view));
   }
   options.json ? static_cast<void>(std::cout << to_json(result) << '\n')

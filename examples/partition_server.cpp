@@ -5,10 +5,12 @@
 #include <httplib.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cstdint>
 #include <exception>
 #include <iostream>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <CLI/CLI.hpp>
@@ -29,6 +31,7 @@ struct Options {
   std::vector<std::string> names;
   std::string store = "partition_server_data";
   std::size_t upload_mb = 256;
+  std::uint64_t store_mb = 4096;
   std::size_t jobs = 2;
 };
 
@@ -70,6 +73,24 @@ void admit(const Request& request, const std::vector<std::string>& hosts, std::s
     throw Refusal{413, "the body has more than the limit of " + std::to_string(most) + " bytes."};
 }
 
+/// Takes the files that follow the model off the end of `body`. The query lists them in order, each
+/// as `data=BYTES:NAME`.
+DataFiles take_data_files(const Request& request, std::string_view& body) {
+  DataFiles files;
+  for (std::size_t index = request.get_param_value_count("data"); index-- > 0;) {
+    const std::string entry = request.get_param_value("data", index);
+    const char* const end = entry.data() + entry.size();
+    std::size_t size = 0;
+    const auto [colon, error] = std::from_chars(entry.data(), end, size);
+    if (error != std::errc{} || colon == end || *colon != ':' || size > body.size())
+      throw Refusal{400, "each \"data\" must be BYTES:NAME, and the body must hold those bytes."};
+    if (!files.try_emplace({colon + 1, end}, body.substr(body.size() - size)).second)
+      throw Refusal{400, "two of the files have the same name."};
+    body.remove_suffix(size);
+  }
+  return files;
+}
+
 void add_routes(httplib::Server& server, Service& service, std::size_t most_bytes) {
   const auto file = [&](const char* path, const char* text, const char* type) {
     server.Get(path, [=](const Request& /*request*/, Response& response) {
@@ -91,14 +112,7 @@ void add_routes(httplib::Server& server, Service& service, std::size_t most_byte
   };
   const auto created = [](std::int64_t number) { return Json{{"id", number}}; };
   const std::string entry = "/api/entries/([0-9]{1,15})";
-  server.Get("/api/settings", json([=](const Request& /*request*/) {
-               Json settings{{"solvers", solver_names},
-                             {"upload_bytes", most_bytes},
-                             {"evaluations", sennit::PartitionOptions{}.evaluations}};
-               for (const sennit::Chip& chip : sennit::chip_presets())
-                 settings["chips"].push_back(chip.name);
-               return settings;
-             }));
+  server.Get("/api/settings", json([&](const Request& /*request*/) { return service.settings(); }));
   server.Post("/api/models", [=, &service](const Request& request, Response& response,
                                            const httplib::ContentReader& read) {
     guarded(response, [&] {
@@ -107,7 +121,9 @@ void add_routes(httplib::Server& server, Service& service, std::size_t most_byte
             return bytes.append(data, size).size() <= most_bytes;
           }))
         throw Refusal{400, "the upload was cut off."};
-      reply(response, created(service.upload(request.get_param_value("name"), bytes)));
+      std::string_view model = bytes;
+      const DataFiles files = take_data_files(request, model);
+      reply(response, created(service.upload(request.get_param_value("name"), model, files)));
     });
   });
   server.Post("/api/runs", json([=, &service](const Request& request) {
@@ -139,9 +155,11 @@ void add_routes(httplib::Server& server, Service& service, std::size_t most_byte
 }
 
 void serve(Options options) {
-  Service service{options.store, options.jobs};
-  httplib::Server server;
   const std::size_t most_bytes = options.upload_mb << 20U;
+  Service service{
+      options.store,
+      {.jobs = options.jobs, .upload_bytes = most_bytes, .store_bytes = options.store_mb << 20U}};
+  httplib::Server server;
   server.set_payload_max_length(most_bytes);
   // A refused request's body is not read, and must not be taken for the next request.
   server.set_keep_alive_max_count(1);
@@ -196,7 +214,10 @@ int main(int argc, char** argv) try {
                  "Other names or addresses by which browsers may ask for it")
       ->default_str("");
   app.add_option("--store", options.store, "The folder for uploads and results");
-  app.add_option("--upload-mb", options.upload_mb, "The largest upload, in MiB")
+  app.add_option("--store-mb", options.store_mb,
+                 "The store's limit, in MiB. A full store refuses new entries, and deletes none")
+      ->check(CLI::Range(1, 1 << 30));
+  app.add_option("--upload-mb", options.upload_mb, "The largest upload with its data files, in MiB")
       ->check(CLI::Range(1, 2047));
   app.add_option("--jobs", options.jobs, "The most searches at once")->check(CLI::Range(1, 256));
   try {

@@ -1,11 +1,29 @@
 #include "partitioning/problem.hpp"
 
+#include <algorithm>
+#include <span>
 #include <stdexcept>
 #include <utility>
 
+#include "partitioning/policy_file.hpp"
 #include "partitioning/web_files.hpp"
 
 namespace partitioning {
+
+sennit::Precision precision_named(const std::string& name) {
+  using sennit::Precision;
+  for (const Precision precision : {Precision::float32, Precision::bfloat16, Precision::float16,
+                                    Precision::int8, Precision::int4}) {
+    if (to_string(precision) == name) return precision;
+  }
+  throw std::runtime_error("the precision must be fp32, bf16, f16, int8 or int4.");
+}
+
+sennit::PolicyGradient shipped_policy(bool learns) {
+  sennit::PolicyGradient policy{{.learns = learns}};
+  policy.load(sennit::parse_safetensors(std::as_bytes(std::span{policy_file})));
+  return policy;
+}
 
 sennit::Partition solve(const Problem& problem, const std::string& solver,
                         const sennit::PartitionOptions& options, sennit::PolicyGradient* policy) {
@@ -17,16 +35,19 @@ sennit::Partition solve(const Problem& problem, const std::string& solver,
   if (solver == "dp") return with(sennit::DynamicProgramming{});
   if (solver == "anneal") return with(sennit::Annealing{});
   if (solver != "rl") throw std::runtime_error("the solver must be rl, dp, anneal or equal.");
-  return policy != nullptr ? with(*policy) : with(sennit::PolicyGradient{{options.seed}});
+  return policy != nullptr ? with(*policy) : with(shipped_policy());
 }
 
-Json baselines(const Problem& problem, const std::string& solver,
+Json baselines(const Problem& problem, const sennit::Partition& result,
                const sennit::PartitionOptions& options, const std::function<bool()>& goes_on) {
+  const std::int64_t most = std::max(result.evaluations, sennit::PartitionOptions{}.evaluations);
   const sennit::PartitionOptions plain{
-      options.evaluations, options.seed, {}, [&](const auto& /*best*/) { return goes_on(); }};
+      std::min(options.evaluations, most), options.seed, {}, [&](const auto& /*best*/) {
+        return goes_on();
+      }};
   Json all = Json::array();
   for (const char* other : {"equal", "dp", "anneal"}) {
-    if (other == solver || !goes_on()) continue;
+    if (other == result.solver || !goes_on()) continue;
     Json row{{"solver", other}, {"period", nullptr}};
     try {
       const sennit::Partition found = solve(problem, other, plain);

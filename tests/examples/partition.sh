@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The partition program on the published graphs and on real models, and run_model on its stages.
-# Usage: partition.sh PARTITION   run_model lies beside it.
+# Usage: partition.sh PARTITION   run_model and train_partition_policy lie beside it.
 set -euo pipefail
 # shellcheck source=tests/examples/processes.sh
 source "$(dirname "$0")/processes.sh"
@@ -12,6 +12,20 @@ expect 0 '"bytes": 5376,' "$net" --solver dp --json
 expect 0 '"bytes": 16128,' "$net" --solver dp --json --batch 3
 python3 -B "$(dirname "$0")/../partition/relu_model.py" -1 -1 7 >"$work/open.onnx"
 expect 1 'more than its batch open' "$work/open.onnx"
+expect 0 '"bytes": 1680,' "$work/open.onnx" --solver dp --json --shape 10,3,7
+expect 0 '"bytes": 420,' "$work/open.onnx" --solver dp --json --shape 10,3,7 --precision int8
+expect 1 '[10, 3, 8]' "$work/open.onnx" --shape 10,3,8
+expect 1 'one --shape for each' "$work/open.onnx" --shape 10,3,7 --shape 1
+expect 2 '--shape takes' "$work/open.onnx" --shape 10x3x7
+expect 2 --precision "$net" --precision int3
+expect 0 period "$net" --json --patience 100
+within evaluations 101 1000
+
+# The trainer's policy loads, and an earlier file of its name is kept.
+trainer=$(dirname "$1")/train_partition_policy
+for seed in 0 1; do "$trainer" "$work/trained" --problems 3 --evaluations 200 --seed $seed; done
+if cmp -s "$work"/trained{,.earlier-1}; then give_up "Two seeds gave one policy."; fi
+expect 0 period "$net" --load-policy "$work/trained.earlier-1" --evaluations 50
 
 # A new search keeps all files of the one before it, and one that goes on keeps what it does not read.
 mkdir "$work/kept"
@@ -37,8 +51,10 @@ expect 2 'its own devices' "$graphs/graphs/gnmt_training.json" --chip wormhole
 expect 1 'only wormhole' "$nets/lenet_deploy.prototxt" --chip other
 echo '{"columns": 2, "rows": "two"}' >"$work/chip.json"
 expect 1 'chip.json: "rows" is "two"' "$nets/lenet_deploy.prototxt" --chip "$work/chip.json"
-expect 1 'the layer "conv1_1" needs 13447168 bytes, but a stage has at most 2097152' \
-  "$nets/vgg16_deploy.prototxt" --chip epiphany
+# ResNet-50's first layers are larger than Epiphany, and its weights larger than Tianjic.
+expect 0 '"fits": true' "$nets/resnet50_deploy.prototxt" --chip epiphany --solver dp --json
+grep -qE '"tiles": ([2-9]|[0-9]{2})' "$work/out"
+expect 1 'and all cores hold 3514368' "$nets/resnet50_deploy.prototxt" --chip tianjic --precision int4 --solver equal
 expect 2 'must not be the graph' "$nets/lenet_deploy.prototxt" --chip "$work/chip.json" --out "$work/chip.json"
 expect 1 'no such folder' "$nets/lenet_deploy.prototxt" --report "$work/none/report.html"
 echo '{"fpgas": [3]}' >"$work/split.json"
@@ -53,6 +69,8 @@ while read -r name expert best; do
   within period "$(awk "BEGIN { print $expert - 0.005 }")" "$(awk "BEGIN { print $expert + 0.005 }")"
   expect 0 '"period"' "$graphs/graphs/$name.json" --solver dp --json
   within period "$(awk "BEGIN { print $best * 0.96 }")" "$(awk "BEGIN { print $best * 1.025 }")"
+  expect 0 '"solver": "rl"' "$graphs/graphs/$name.json" --json --evaluations 5000
+  within period "$(awk "BEGIN { print $best * 0.96 }")" "$(awk "BEGIN { print $expert * 0.95 }")"
 done <<'END'
 bert24_inference 20.08 17.79
 bert24_training 49.40 41.75
@@ -75,7 +93,8 @@ expect 1 chip.json "$nets/lenet_deploy.prototxt" --load-policy "$work/chip.json"
 # A search that is stopped or killed leaves its best, and goes on from it.
 for signal in TERM KILL; do
   rm -f "$work/best.json"
-  start search "$program" "$nets/googlenet_deploy.prototxt" --evaluations 1000000000 --out "$work/best.json"
+  start search "$program" "$nets/googlenet_deploy.prototxt" --evaluations 1000000000 --patience 0 \
+    --out "$work/best.json"
   await search grep -qsE '"evaluations": [0-9]{3,},$' "$work/best.json"
   kill -$signal "${pids[search]}"
   if [[ $signal == TERM ]]; then ends search 130 --resume; else ends search 137; fi

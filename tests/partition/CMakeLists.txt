@@ -1,5 +1,5 @@
 sennit_add_test(partition_tests SOURCES cost_test.cpp files_test.cpp layers_test.cpp solver_test.cpp
-                LIBRARIES sennit::precompiled)
+                tiles_test.cpp LIBRARIES sennit::precompiled)
 target_compile_definitions(partition_tests PRIVATE SENNIT_TEST_SOURCE_DIR="${PROJECT_SOURCE_DIR}/tests")
 # One file, since each would read the headers again.
 set_target_properties(partition_tests PROPERTIES UNITY_BUILD ON)

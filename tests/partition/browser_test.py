@@ -8,10 +8,12 @@ import shutil
 import unittest
 from pathlib import Path
 
+from onnx_models import exported_model, relu_model
 from running_server import MARKUP, ServerTest, caffe_chain
 from selenium import webdriver
 from selenium.webdriver.chrome.service import Service
 from selenium.webdriver.common.by import By
+from selenium.webdriver.support.select import Select
 
 DATA = Path(os.environ.get("SENNIT_DATA") or Path(__file__).parents[2] / "data").resolve()
 HAS_DATA = (DATA / "caffe/nets").is_dir() and (DATA / "partition").is_dir()
@@ -28,9 +30,12 @@ class Page(ServerTest):
             options=options, service=Service(shutil.which("chromedriver"))
         )
         self.addCleanup(self.browser.quit)
-        self.start()
+        self.open()
+
+    def open(self, *arguments):
+        self.start(*arguments)
         self.browser.get(self.address)
-        self.until(lambda: self.count("#solver option"))
+        self.shows("#room", "The store uses")
 
     def find(self, selector):
         return self.browser.find_element(By.CSS_SELECTOR, selector)
@@ -42,9 +47,19 @@ class Page(ServerTest):
         script = "return document.querySelector(arguments[0])?.textContent ?? ''"
         self.until(lambda: text in self.browser.execute_script(script, selector))
 
-    def choose(self, path):
-        self.find("#upload").send_keys(str(path))
+    def choose(self, path, *others):
+        self.find("#upload").send_keys("\n".join(map(str, (*others, path))))
         self.shows("h1", path.name)
+
+    def write(self, name, data):
+        (self.folder / name).write_bytes(data)
+        return self.folder / name
+
+    def extents(self):
+        return self.browser.find_elements(By.CSS_SELECTOR, "#extents input")
+
+    def open_view(self):
+        return self.ask("GET", "/api/entries/" + self.browser.current_url.split("#")[1])
 
     def search(self, evaluations, button="#start"):
         self.find("#evaluations").clear()
@@ -59,9 +74,8 @@ class Page(ServerTest):
     def assert_clean(self):
         self.assertEqual(self.count("img"), 0)
         log = [one["message"] for one in self.browser.get_log("browser")]
-        self.assertEqual(
-            [line for line in log if "favicon" not in line and " 400 " not in line], []
-        )
+        expected = ("favicon", " 400 ", " 507 ")
+        self.assertEqual([line for line in log if not any(one in line for one in expected)], [])
 
     @unittest.skipUnless(HAS_DATA or os.environ.get("SENNIT_REQUIRE_DATA"), "it needs SENNIT_DATA")
     def test_the_whole_flow(self):
@@ -70,6 +84,7 @@ class Page(ServerTest):
         self.shows("#error", "bad.onnx: ")
         self.choose(DATA / "caffe/nets/googlenet_deploy.prototxt")
         self.assertGreater(self.count(".layer"), 80)
+        self.find("#stops").click()
         self.search(10**9)
         self.shows("#headline", "modelled")
         first = self.find("#state").text
@@ -99,6 +114,65 @@ class Page(ServerTest):
         self.search(20000)
         self.shows("#state", "done")
         self.shoot("profiled")
+        self.assert_clean()
+
+    def test_an_export_with_its_data_file_gets_its_extents_and_a_precision(self):
+        onnx, data = exported_model("a&b.onnx.data", ["batch", MARKUP, 16])
+        path = self.write("a&b.onnx", onnx)
+        self.find("#upload").send_keys(str(path))
+        self.shows("#error", 'the file "a&b.onnx.data"; upload that together with the model')
+        self.choose(path, self.write("a&b.onnx.data", data))
+        self.shows("#view", "Fill in the extents")
+        self.shows("#extents", f"Axis 1 ({MARKUP}) of x [?, ?, 16]")
+        self.search(200)
+        self.assertEqual(len(self.ask("GET", "/api/entries")), 1)  # the empty fields hold it back
+        for field, extent in zip(self.extents(), ("2", "50000"), strict=True):
+            field.send_keys(extent)
+        Select(self.find("#precision")).select_by_visible_text("bf16")
+        Select(self.find("#chip")).select_by_visible_text("epiphany")
+        self.search(200)
+        self.shows("#state", "done")
+        self.shows("#view", "Floats count as bf16. The inputs are [2, 50000, 16].")
+        view = self.open_view()
+        self.assertEqual([one["weight_bytes"] for one in view["layers"]], [512, 512])
+        self.assertEqual(view["layers"][0]["work"], 2 * 100_000 * 16 * 16)
+        self.assertGreater(int(self.find("#stages tr:nth-child(2) td:last-child").text), 1)
+        self.browser.refresh()
+        self.shows("#state", "done")
+        self.assertEqual([one.get_property("value") for one in self.extents()], ["2", "50000"])
+        self.assertEqual(self.find("#precision").get_property("value"), "bf16")
+        self.shoot("export")
+        self.assert_clean()
+
+    def test_one_open_extent_starts_at_1_and_an_undeclared_shape_is_asked_for_whole(self):
+        for name, extents, usual, typed in (
+            ("series.onnx", [96, -1, 7], "1", "3"),
+            ("any.onnx", None, "", "96, 3, 7"),
+        ):
+            self.choose(self.write(name, relu_model(extents)))
+            (field,) = self.extents()
+            self.assertEqual(field.get_property("value"), usual)
+            field.clear()
+            field.send_keys(typed)
+            self.search(200)
+            self.shows("#state", "done")
+            self.assertEqual(self.open_view()["result"]["stages"][0]["bytes"], 8 * 96 * 3 * 7)
+        self.assert_clean()
+
+    def test_a_full_store_says_so_and_has_room_again_after_a_deletion(self):
+        self.stop(self.server)
+        self.open("--store-mb", "1")
+        large = caffe_chain(2) + b" " * 700_000
+        self.choose(self.write("first.prototxt", large))
+        self.shows("#room", "kB of 1.05 MB")
+        second = self.write("second.prototxt", large)
+        self.find("#upload").send_keys(str(second))
+        self.shows("#error", "the store has no room")
+        self.assertEqual(self.find("#entries").text, "first.prototxt")
+        self.find("#delete").click()
+        self.browser.switch_to.alert.accept()
+        self.shows("#room", "uses 0 B")
+        self.choose(second)
         self.assert_clean()
 
     def test_a_large_graph_zooms_and_names_stay_text_in_the_page_and_the_report(self):

@@ -164,7 +164,9 @@ TEST_CASE("what cannot fit gets its layer, the bytes needed and the bytes there 
   chip.core_bytes = 45;
   CHECK_THROWS_MATCHES(attempt(), Error, Mentions({"\"large\" needs 100 bytes", "at most 90"}));
   chip.core_bytes = 60;
-  CHECK_THROWS_MATCHES(attempt(), Error, Mentions({"\"large\" needs 150 bytes", "has 120"}));
+  CHECK_THROWS_MATCHES(
+      attempt(), Error,
+      Mentions({"\"large\" needs 150 bytes", "has 120", "weights alone take 130 bytes"}));
   chip.off_chip_bytes = chip.off_chip_bandwidth = 20;
   CHECK_THROWS_MATCHES(attempt(), Error, Mentions({"30 bytes off the chip", "there are 20"}));
   chip.off_chip_bytes = 30;

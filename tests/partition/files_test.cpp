@@ -82,16 +82,19 @@ TEST_CASE("a profiled graph's classes are layers, whichever way its gradients ru
   refuses("maxFPGAs", "fpgas", "\"maxFPGAs\" is missing");
 }
 
-TEST_CASE("a partition reads back whole, also one of format version 1", "[partition]") {
-  const std::string text = contents(stored_sample("partition-1.json"));
+TEST_CASE("a partition reads back whole, in each format version", "[partition]") {
+  const std::string text = contents(stored_sample("partition-2.json"));
+  const Partition tiled = parse_partition(text);
+  CHECK(to_json(tiled) + '\n' == text);
+  CHECK(std::ranges::max(tiled.loads.stages, {}, &StageLoad::tiles).tiles > 1);
   const Partition stored = read_partition(stored_sample("partition-1.json"));
-  CHECK(to_json(stored) + '\n' == text);
+  CHECK((stored.loads.stages[0].tiles == 1 && stored.loads.stages[0].tile_traffic == 0));
   CHECK(is_near(score_partition(sample_problem(), stored.stages, stored.cores).period,
                 stored.period));
   CHECK((!stored.curve.empty() && stored.loads.links.size() == 24 &&
          stored.loads.period() == stored.period));
-  CHECK_THROWS_MATCHES(parse_partition(replaced(text, "\"version\": 1", "\"version\": 2")), Error,
-                       Mentions({"\"version\" is 2"}));
+  CHECK_THROWS_MATCHES(parse_partition(replaced(text, "\"version\": 2", "\"version\": 3")), Error,
+                       Mentions({"\"version\" is 3"}));
   CHECK_THROWS_MATCHES(parse_partition(replaced(text, "accelerator", "gpu")), Error,
                        Mentions({"stages[0].device"}));
   CHECK_THROWS_MATCHES(parse_partition(text.substr(0, 200)), Error, Mentions({"not valid JSON"}));
@@ -115,9 +118,12 @@ TEST_CASE("a policy of each format version loads, and another file does not", "[
   for (const std::string& name : stored.names())
     CHECK(std::ranges::equal(again.get(name), stored.get(name)));
   // It must still mean the same: a change of the features would undo what it has learned.
-  const ChipCostModel model = long_problem(9);
-  CHECK(partition(model, policy, {.evaluations = 200}).period <
-        0.95 * partition(model, PolicyGradient{{.learns = false}}, {.evaluations = 200}).period);
+  PolicyGradient untrained{{.learns = false}};
+  double ratio = 0;
+  for (std::int64_t seed = 1; seed <= 16; ++seed)
+    ratio += partition(long_problem(seed), policy, {.evaluations = 200}).period /
+             partition(long_problem(seed), untrained, {.evaluations = 200}).period / 16;
+  CHECK(ratio < 0.95);
 
   stored.set("policy/hidden.bias", std::vector(32, not_a_number), {32});
   CHECK_THROWS_MATCHES(policy.load(stored), Error, Mentions({"hidden.bias"}));
@@ -145,10 +151,15 @@ TEST_CASE("write the policy's sample of a new format version", "[.samples]") {
 }
 
 TEST_CASE("write the partition samples of a new format version", "[.samples]") {
-  if (std::filesystem::exists(stored_sample("partition-1.json"))) return;
-  write_partition(stored_sample("partition-1.json"),
-                  partition(sample_problem(), Annealing{}, {.evaluations = 500}));
-  std::ofstream{stored_sample("chip-1.json")} << to_json(chip_preset("wormhole")) << '\n';
+  if (!std::filesystem::exists(stored_sample("chip-1.json")))
+    std::ofstream{stored_sample("chip-1.json")} << to_json(chip_preset("wormhole")) << '\n';
+  if (std::filesystem::exists(stored_sample("partition-2.json"))) return;
+  LayerGraph graph = sample_problem().graph();
+  graph.layers[0].activation_bytes = 400;
+  graph.layers[0].tiles = {LayerGraph::Tiling::rows, 40, 20, 10};
+  write_partition(
+      stored_sample("partition-2.json"),
+      partition(ChipCostModel{graph, sample_problem().chip()}, Annealing{}, {.evaluations = 500}));
 }
 
 }  // namespace

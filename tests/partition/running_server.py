@@ -49,8 +49,12 @@ class ServerTest(unittest.TestCase):
         self.assertEqual(response.status, status, text)
         return json.loads(text) if "json" in response.getheader("Content-Type", "") else text
 
-    def upload(self, name, body, status=200):
-        return self.ask("POST", f"/api/models?name={quote(name, safe='')}", body, status)
+    def upload(self, name, body, status=200, files=None):
+        path = f"/api/models?name={quote(name, safe='')}"
+        for other, data in (files or {}).items():
+            path += f"&data={len(data)}:{quote(other, safe='')}"
+            body += data
+        return self.ask("POST", path, body, status)
 
     def until(self, condition):
         deadline = time.monotonic() + 120

@@ -85,6 +85,57 @@ TEST_CASE("every move keeps the stages in order and within the machine", "[parti
   }
 }
 
+TEST_CASE("cutting any run of stages anew keeps the others, and gives a pipeline", "[partition]") {
+  for (std::int64_t seed = 0; seed < cases(30); ++seed) {
+    Random random{seed};
+    const LayerGraph graph = random_layers(random, static_cast<int>(random.between(1, 30)), false);
+    const auto wander = [&](const auto& model) {
+      detail::Scorer scorer{model};
+      detail::Random dice{static_cast<std::uint64_t>(seed)};
+      LayerAssignment split = assignment_of(graph, partition(model, Annealing{}, {100}));
+      for (int step = 0; step < 30; ++step) {
+        detail::Score score;
+        scorer.score(split, score);
+        const auto first = static_cast<int>(random.between(0, std::ssize(split.cores) - 1));
+        const auto end = static_cast<int>(random.between(first + 1, std::ssize(split.cores)));
+        const LayerAssignment next = detail::StageRun{scorer, split, score, first, end}.recut(
+            static_cast<int>(random.between(0, 15)), dice);
+        REQUIRE(is_pipeline(graph, next.stage_of));
+        REQUIRE_NOTHROW(scorer.require_valid(next, false));
+        const auto added = std::ssize(next.cores) - std::ssize(split.cores);
+        for (std::size_t layer = 0; layer < graph.layers.size(); ++layer) {
+          const int stage = split.stage_of[layer];
+          if (stage < first) REQUIRE(next.stage_of[layer] == stage);
+          if (stage >= end) REQUIRE(next.stage_of[layer] == stage + added);
+        }
+        split = next;
+      }
+    };
+    wander(ChipCostModel{graph, small_chip(3, 4)});
+    wander(ProfiledCostModel{graph, {.cores = 4, .hosts = 2}});
+  }
+}
+
+TEST_CASE("the learned search stops once it has stalled, and not before", "[partition]") {
+  const ChipCostModel model = long_problem(3);
+  const auto search = [&](const PartitionOptions& options) {
+    return partition(model, PolicyGradient{{.learns = false}}, options);
+  };
+  const Partition result = search({.evaluations = 1'000'000, .patience = 300});
+  Partition::Improvement gain = result.curve[0];
+  for (const Partition::Improvement& point : result.curve) {
+    if (point.period >= 0.999 * gain.period) continue;
+    CHECK(point.evaluations - gain.evaluations <= 300);
+    gain = point;
+  }
+  CHECK(result.evaluations == gain.evaluations + 300);
+  CHECK(search({.evaluations = 1'000'000, .resume = result, .patience = 300}).evaluations >=
+        result.evaluations + 300);
+  const std::int64_t more = result.evaluations + 500;
+  CHECK(search({.evaluations = more, .patience = 0}).evaluations == more);
+  CHECK_REFUSED(search({.patience = -1}), "patience");
+}
+
 TEST_CASE("a policy that was trained on one graph beats an untrained one on others",
           "[partition]") {
   PolicyGradient pupil;
@@ -95,9 +146,9 @@ TEST_CASE("a policy that was trained on one graph beats an untrained one on othe
   PolicyGradient untrained{{.learns = false}};
   trained.load(saved);
   double ratio = 0;
-  for (const std::int64_t seed : {1, 2, 3, 4})
+  for (std::int64_t seed = 1; seed <= 16; ++seed)
     ratio += partition(long_problem(seed), trained, {.evaluations = 100}).period /
-             partition(long_problem(seed), untrained, {.evaluations = 100}).period / 4;
+             partition(long_problem(seed), untrained, {.evaluations = 100}).period / 16;
   CHECK(ratio < 0.95);
   TensorDict after;
   trained.store(after);

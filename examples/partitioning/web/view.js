@@ -237,7 +237,12 @@ function stagesView({result}) {
            ]),
            scaled(stage.bytes, 'B') + (stage.capacity ? ` of ${scaled(stage.capacity, 'B')}` : ''),
            stage.streamed_bytes ? scaled(stage.streamed_bytes, 'B') : '',
+           stage.tiles > 1 ? String(stage.tiles) : '',
   ]);
+  const total = figure => result.stages.reduce((sum, stage) => sum + (stage[figure] ?? 0), 0);
+  const forTiles = total('tile_traffic') ?
+      `, and moves ${scaled(total('tile_traffic'), 'B')} more for its tiles` :
+      '';
   return section(
       'Stages',
       note(
@@ -248,12 +253,12 @@ function stagesView({result}) {
           table(
               [
                 'Stage', 'Cores', 'Nodes', 'Of the period', 'Compute', 'Communication',
-                'Of its memory', 'Memory', 'Streamed'
+                'Of its memory', 'Memory', 'Streamed', 'Tiles'
               ],
               rows)),
       result.off_chip_bytes > 0 &&
           note(`Each sample streams ${
-              scaled(result.off_chip_bytes, 'B')} of weights from off the chip, in ${
+              scaled(total('streamed_bytes'), 'B')} of weights from off the chip${forTiles}, in ${
               timeText(result.off_chip_time)}.`));
 }
 
@@ -318,7 +323,7 @@ function curveView({result, baselines = []}) {
       html('div', {id: 'baselines'}, table(['Solver', 'Period', 'Stages', 'Against this'], rows)));
 }
 
-function headline({name, chip, result}) {
+function headline({name, chip, result, request}) {
   if (!result) return html('section', {}, html('h1', {}, name));
   const slowest =
       result.stages.findIndex(stage => stage.compute + stage.communication >= result.period);
@@ -331,6 +336,12 @@ function headline({name, chip, result}) {
           'p', {id: 'headline'},
           html('b', {}, `${timeText(result.period)} a sample${chip ? ', modelled' : ''}`),
           `, in ${result.stages.length} stages on ${result.machine}. The limit is ${limit}.`),
+      chip && request?.precision &&
+          note(
+              `Floats count as ${request.precision}.`,
+              request.shapes.length > 0 &&
+                  ` The inputs are ${
+                      request.shapes.map(shape => `[${shape.join(', ')}]`).join(', ')}.`),
       !result.fits && html('p', {class: 'error'}, 'This split does not fit.'),
       chip?.assumed && note(`Assumed: ${chip.assumed}`));
 }
@@ -342,6 +353,15 @@ class View {
 
   /** The same graph keeps its zoom. */
   show(view, isSameGraph = false) {
+    if (view.layers.length === 0) {
+      this.root.replaceChildren(
+          headline(view),
+          section(
+              'Open extents',
+              note(
+                  'This model leaves the size of its inputs open. Fill in the extents, and press Start.')));
+      return;
+    }
     if (!isSameGraph) {
       [this.top, this.graph, this.rest] = [html('div', {}), new GraphView(view), html('div', {})];
       this.root.replaceChildren(this.top, this.graph.node, this.rest);

@@ -9,7 +9,8 @@
 namespace sennit {
 
 /// Simulated annealing: random moves under Metropolis's rule, cooled once over all the evaluations.
-/// The search has the same moves, starting point and cost as `PolicyGradient`.
+/// The search has the same moves, starting point and cost as `PolicyGradient`. It always uses its
+/// whole budget, since it is still hot, and not stalled, for most of it.
 struct Annealing {
   static constexpr const char* name = "anneal";
 

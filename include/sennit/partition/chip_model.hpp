@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <sennit/partition/chip.hpp>
+#include <sennit/partition/stage_memory.hpp>
 
 namespace sennit {
 
@@ -22,7 +23,8 @@ enum class ChipWorkload { inference, training };
 ///
 /// Inference holds one sample's largest layer. Training takes 3 times the FLOPs and 2 times the
 /// transfers, and holds 3 copies of the weights and all activations of a sample for each stage from
-/// its own on. Weights that find no room are streamed for each sample.
+/// its own on. Weights that find no room are streamed for each sample. In inference, a stage whose
+/// largest layer does not fit cuts its layers into `LayerGraph::Tiles`.
 class ChipCostModel {
  public:
   /// `graph` must be in FLOPs and bytes.
@@ -44,7 +46,10 @@ class ChipCostModel {
 
   [[nodiscard]] Machine machine() const {
     const int cores = chip_.columns * chip_.rows;
-    return {chip_.name + (trains() ? ", training" : ", inference"), cores, cores};
+    return {.name = chip_.name + (trains() ? ", training" : ", inference"),
+            .cores = cores,
+            .cores_per_stage = cores,
+            .tiles = !trains()};
   }
 
   [[nodiscard]] StageLoad load(const StageWork& stage, int cores) const {
@@ -53,17 +58,17 @@ class ChipCostModel {
         trains() ? stage.all_activations * (stage.later_stages + 1) : stage.largest_activations;
     const double weights = (trains() ? 3 : 1) * stage.weight_bytes;
     const double capacity = k * chip_.core_bytes;
-    const bool streams = chip_.off_chip_bytes > 0 && activations + weights > capacity;
-    const double bytes = streams ? std::max(activations, capacity) : activations + weights;
-    const double gathering =
-        (k - 1) * (stage.gathered / (k * chip_.link_bandwidth) + stage.gathers * chip_.hop_seconds);
-    return {.compute = (trains() ? 3e3 : 1e3) * std::max(stage.work / k, stage.least_work) /
-                       chip_.core_flops,
-            .communication =
-                (trains() ? 2e3 : 1e3) * (stage.at_cuts / chip_.port_bandwidth + gathering),
-            .bytes = bytes,
-            .capacity = capacity,
-            .streamed_bytes = streams ? weights - (bytes - activations) : 0};
+    const bool streams = chip_.off_chip_bytes > 0;
+    StageLoad load = detail::hold_in_memory(activations, weights, capacity, streams);
+    if (load.bytes > capacity && !trains() && stage.most_tiles > 1)
+      load = detail::hold_in_tiles(stage, capacity, streams);
+    const double gathering = (k - 1) * (stage.gathered / (k * chip_.link_bandwidth) +
+                                        load.tiles * stage.gathers * chip_.hop_seconds);
+    load.compute =
+        (trains() ? 3e3 : 1e3) * std::max(stage.work / k, stage.least_work) / chip_.core_flops;
+    load.communication = (trains() ? 2e3 : 1e3) *
+                         ((stage.at_cuts + load.tile_traffic) / chip_.port_bandwidth + gathering);
+    return load;
   }
 
   /// Adds the loads that the stages share: those of the links and of the off-chip memory. A tensor
@@ -82,6 +87,7 @@ class ChipCostModel {
     };
     std::vector<StagePlacement> placements;
     placements.reserve(work.size());
+    double off_chip_traffic = 0;
     for (std::size_t stage = 0, next = 0; stage < work.size(); ++stage) {
       const auto cores = detail::to_size(split.cores[stage]);
       placements.push_back({next, next + cores - 1});
@@ -92,7 +98,11 @@ class ChipCostModel {
         send(next + i, next + i - 1, work[stage].gathered - before, loads);
       }
       next += cores;
-      loads.off_chip_bytes += loads.stages[stage].streamed_bytes;
+      const StageLoad& load = loads.stages[stage];
+      off_chip_traffic += load.streamed_bytes + load.tile_traffic;
+      // A stage that moves tiles off the chip needs room there for its largest layer.
+      loads.off_chip_bytes +=
+          load.streamed_bytes + (load.tile_traffic > 0 ? work[stage].largest_activations : 0);
     }
     const auto placement_of = [&](int layer) {
       return &placements[detail::to_size(split.stage_of[detail::to_size(layer)])];
@@ -111,8 +121,8 @@ class ChipCostModel {
       loads.stages[stage].communication +=
           (trains() ? 2e3 : 1e3) * placements[stage].hops * chip_.hop_seconds;
     loads.link_time = std::ranges::max(loads.links);
-    if (loads.off_chip_bytes > 0)
-      loads.off_chip_time = 1e3 * loads.off_chip_bytes / chip_.off_chip_bandwidth;
+    if (off_chip_traffic > 0)
+      loads.off_chip_time = 1e3 * off_chip_traffic / chip_.off_chip_bandwidth;
   }
 
  private:

@@ -17,6 +17,7 @@ struct Machine {
   int cores_per_stage = 1;              ///< The most cores that one stage may have.
   int hosts = 0;                        ///< CPUs beside the chip. Each can take one stage.
   Device device = Device::accelerator;  ///< The kind of device that the cores are.
+  bool tiles = false;  ///< Whether a stage cuts layers into tiles when they are too large for it.
 };
 
 struct LayerAssignment {
@@ -43,6 +44,12 @@ struct StageWork {
   int gathers = 0;  ///< The number of flows that are all-gathered. `gathered` is their total size.
   int host_layers = 0;  ///< The number of layers that need a host.
   int later_stages = 0;
+  double layer_activations = 0;  ///< The sum of the layers' `activation_bytes`.
+  double all_tiles = 0;          ///< The sum of the layers' `least_bytes()`.
+  double largest_tile = 0;       ///< The largest `least_bytes()` of any one layer.
+  double most_tiles = 1;         ///< The largest count of tiles of any one layer.
+  double halo_bytes = 0;
+  double single_use_weights = 0;  ///< The bytes of weights of the layers that are not cut by rows.
 };
 
 /// The cost of one stage. Times are for one sample, in milliseconds.
@@ -53,6 +60,9 @@ struct StageLoad {
   double bytes = 0;
   double capacity = 0;        ///< The cores' memory in bytes, or 0 for no limit.
   double streamed_bytes = 0;  ///< The bytes of weights that lie off the chip.
+  double tiles = 1;           ///< The number of tiles that the stage cuts its layers into.
+  /// The bytes that tiling moves to and from the off-chip memory, besides `streamed_bytes`.
+  double tile_traffic = 0;
 
   [[nodiscard]] double time() const { return compute + communication; }
 };

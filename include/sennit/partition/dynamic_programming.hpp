@@ -17,8 +17,7 @@ namespace detail {
 class ChainTable {
  public:
   explicit ChainTable(SearchState& state)
-      : state_(state),
-        scorer_(state.scorer),
+      : scorer_(state.scorer),
         cores_(scorer_.machine.cores),
         hosts_(std::min(scorer_.machine.hosts, 8)),
         bound_(state.best_score().excess == 0 ? state.best_score().period : infinity) {
@@ -147,7 +146,6 @@ class ChainTable {
     return has_hope;
   }
 
-  SearchState& state_;
   const Scorer& scorer_;
   int cores_;
   int hosts_;

@@ -11,6 +11,17 @@ namespace sennit {
 
 /// What partitioning sees of a network. Its cost model gives the figures their units.
 struct LayerGraph {
+  enum class Tiling { none, rows, channels };
+
+  /// How a layer is cut if it is too large for its stage. Each band of rows needs all of the
+  /// layer's weights, and each group of channels only its own.
+  struct Tiles {
+    Tiling by = Tiling::none;
+    double count = 1;       ///< The most tiles that the layer can be cut into.
+    double bytes = 0;       ///< The bytes that the smallest tile reads and writes, with its halo.
+    double halo_bytes = 0;  ///< The bytes of input that two neighbouring tiles both read.
+  };
+
   /// Nodes that stay together.
   struct Layer {
     std::vector<std::string> nodes{};  ///< The nodes' ids. There must be at least one.
@@ -22,6 +33,12 @@ struct LayerGraph {
     double weight_bytes = 0;
     double activation_bytes = 0;  ///< The bytes that the layer reads and writes.
     bool needs_host = false;
+    Tiles tiles{};
+
+    /// The least bytes of activations that the layer can run in.
+    [[nodiscard]] double least_bytes() const {
+      return tiles.by == Tiling::none ? activation_bytes : tiles.bytes;
+    }
   };
 
   /// A tensor that passes between layers.
@@ -80,6 +97,11 @@ struct LayerLinks {
       if (layer.nodes.empty() || !std::ranges::all_of(figures, is_figure))
         fail({"the layer \"", layer.name,
               "\" needs a node, a useful core, and figures from 0 to 1e30."});
+      const auto tiles = {layer.tiles.count - 1, layer.tiles.bytes, layer.tiles.halo_bytes,
+                          layer.activation_bytes - layer.least_bytes()};
+      if (!std::ranges::all_of(tiles, is_figure))
+        fail({"the layer \"", layer.name,
+              "\" needs at least one tile, of 0 bytes up to its activation_bytes."});
     }
     for (std::size_t flow = 0; flow < graph.flows.size(); ++flow) add(flow, graph.flows[flow]);
   }

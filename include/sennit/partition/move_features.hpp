@@ -54,6 +54,7 @@ class MoveFeatures {
     double work = 0;
     double communication = 0;
     double size = 0;
+    off_chip_traffic_ = 0;
     for (std::size_t stage = 0; stage < score.work.size(); ++stage) {
       const StageLoad& load = score.loads.stages[stage];
       const int cores = walk_.split.cores[stage];
@@ -63,7 +64,8 @@ class MoveFeatures {
       compute += load.compute;
       work += std::max(score.work[stage].work / cores, score.work[stage].least_work);
       communication += load.communication;
-      size += traffic(stage) + gathered(score.work[stage].gathered, cores);
+      size += traffic(stage) + gathered(score.work[stage].gathered, cores) + load.tile_traffic;
+      off_chip_traffic_ += load.streamed_bytes + load.tile_traffic;
     }
     per_work_ = work > 0 ? compute / work : 0;
     per_size_ = size > 0 ? communication / size : 0;
@@ -90,12 +92,12 @@ class MoveFeatures {
     };
     const PartitionLoads& loads = walk_.score.loads;
     const double streamed =
-        loads.off_chip_bytes > 0
-            ? change([](const Guess& one) { return one.streamed; }) / loads.off_chip_bytes
+        off_chip_traffic_ > 0
+            ? change([](const Guess& one) { return one.streamed; }) / off_chip_traffic_
             : 0;
-    const double off_chip = loads.off_chip_bytes > 0 ? term(loads.off_chip_time * (1 + streamed)) -
-                                                           term(loads.off_chip_time)
-                                                     : 0;
+    const double off_chip = off_chip_traffic_ > 0 ? term(loads.off_chip_time * (1 + streamed)) -
+                                                        term(loads.off_chip_time)
+                                                  : 0;
     const double mass =
         (change([&](const Guess& one) { return term(one.time); }) + off_chip) / mass_;
     const double rise = (std::abs(mass) < 0.05 ? mass : std::log(std::max(1 + mass, 1e-9))) /
@@ -174,6 +176,10 @@ class MoveFeatures {
     double activations = 0;
     double host_layers = 0;
     double core_bytes = 0;
+    /// The figures of `StageWork` with these names, on a machine that tiles its layers.
+    double layer_activations = 0;
+    double all_tiles = 0;
+    double largest_tile = 0;
     double correction = 0;  ///< The evaluated time of the stage, less the estimated one.
   };
 
@@ -210,6 +216,12 @@ class MoveFeatures {
               std::max(load.bytes + load.streamed_bytes - work.weight_bytes, 0.0),
               static_cast<double>(work.host_layers),
               load.capacity / std::max(cores, 1)};
+    if (scorer_.machine.tiles) {
+      side.activations = work.largest_activations;
+      side.layer_activations = work.layer_activations;
+      side.all_tiles = work.all_tiles;
+      side.largest_tile = work.largest_tile;
+    }
     side.correction = load.time() - guess(side).time;
     return side;
   }
@@ -217,15 +229,22 @@ class MoveFeatures {
   /// Estimates a stage's load, at the average rates of the present split.
   [[nodiscard]] Guess guess(const Side& side) const {
     if (side.cores == 0) return {side.work, 0, 0};
-    const double time = per_work_ * std::max(side.work / side.cores, side.least_work) +
-                        per_size_ * (side.traffic + gathered(side.gathered, side.cores));
     const double capacity = side.core_bytes * side.cores;
     const bool streams = walk_.score.loads.off_chip_capacity > 0;
-    const double bytes = side.activations + (streams ? 0 : side.weights);
-    return {
-        std::max(time + side.correction, 0.0),
-        (capacity > 0 && bytes > capacity ? bytes / capacity - 1 : 0) + side.host_layers,
-        std::clamp(side.activations + side.weights - capacity, 0.0, std::max(side.weights, 0.0))};
+    const double resident = streams ? 0 : side.weights;
+    double held = side.activations;
+    double spilled = 0;
+    if (scorer_.machine.tiles && held + resident > capacity) {
+      const bool spills = streams && side.all_tiles > capacity;
+      held = spills ? side.largest_tile : std::min(held, side.all_tiles);
+      spilled = spills ? side.layer_activations : 0;
+    }
+    const double time = per_work_ * std::max(side.work / side.cores, side.least_work) +
+                        per_size_ * (side.traffic + gathered(side.gathered, side.cores) + spilled);
+    const double bytes = held + resident;
+    return {std::max(time + side.correction, 0.0),
+            (capacity > 0 && bytes > capacity ? bytes / capacity - 1 : 0) + side.host_layers,
+            std::clamp(held + side.weights - capacity, 0.0, std::max(side.weights, 0.0)) + spilled};
   }
 
   void shift_layer(const Move& move, Side& own, Side& other, int other_cores) const {
@@ -271,6 +290,13 @@ class MoveFeatures {
     own.weights -= layer.weight_bytes;
     other.weights += layer.weight_bytes;
     other.activations = std::max(other.activations, layer.activation_bytes);
+    if (scorer_.machine.tiles) {
+      own.layer_activations -= layer.activation_bytes;
+      other.layer_activations += layer.activation_bytes;
+      own.all_tiles -= layer.least_bytes();
+      other.all_tiles += layer.least_bytes();
+      other.largest_tile = std::max(other.largest_tile, layer.least_bytes());
+    }
     own.host_layers -= layer.needs_host ? 1 : 0;
     other.host_layers += layer.needs_host ? 1 : 0;
   }
@@ -284,6 +310,7 @@ class MoveFeatures {
   std::vector<double> masses_;
   double per_work_ = 0;
   double per_size_ = 0;
+  double off_chip_traffic_ = 0;
   std::vector<Memory> memories_;
   std::vector<int64_t> moved_at_;
   int64_t now_ = 0;

@@ -17,8 +17,9 @@ struct PolicyGradientOptions {
 };
 
 /// The learned solver. From a plain even split, a network picks move after move, and is trained by
-/// policy gradient as it goes. It keeps what it has learned for the next graph, and can be saved by
-/// `save_checkpoint`. One thread at a time may use it.
+/// policy gradient as it goes. Between its cycles of moves, a few stages are cut anew at random.
+/// The search ends early once it has stalled. The solver keeps what it has learned for the next
+/// graph, and can be saved by `save_checkpoint`. One thread at a time may use it.
 class PolicyGradient {
  public:
   static constexpr const char* name = "rl";

@@ -6,15 +6,22 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include <sennit/partition/policy_network.hpp>
+#include <sennit/partition/recut.hpp>
 
 namespace sennit::detail {
 
-/// Runs one search with the policy network. The constants were tuned on the eight profiled graphs
-/// and on five networks on Wormhole.
+/// Runs one search with the policy network. It keeps a home split, cuts a few of its stages anew,
+/// and lets the policy refine the result in a short cycle of cooling.
+///
+/// The temperatures and the episodes were tuned on the eight profiled graphs and on five networks
+/// on Wormhole. The other constants were tuned on the examples' random problems from number 10^9
+/// on.
 class PolicyWalk {
  public:
   PolicyWalk(PartitionSearch& search, PolicyNetwork& network, bool learns)
@@ -25,17 +32,14 @@ class PolicyWalk {
         walk_(state_, search.start()),
         features_(state_.scorer, walk_) {}
 
-  /// Runs cycles of cooling until the search ends. The first cycles are short, so that there is a
-  /// good result early.
+  /// Runs cycles of cooling until the search ends or stalls.
   void run() {
-    const double hottest = std::max(0.14, 3 / static_cast<double>(state_.scorer.layers()));
-    cool(500, 0, 3);
-    for (int64_t length = 600; state_.goes_on();
-         length = std::min<int64_t>(length + length / 4, 1600)) {
-      if (walk_.moves().empty()) return;
-      walk_.go_to(random_.uniform() < 0.25 ? state_.best() : fresh_split());
-      const double from = std::lerp(CoolingState::progress_at(hottest), 0.5, random_.uniform());
-      cool(length, from, 3 + static_cast<int>(random_.bits() % 4));
+    Found home = cool(200, 0, 3);
+    while (goes_on()) {
+      Found found = random_.uniform() < 0.03 ? start_afresh() : vary(home);
+      // A slightly worse split may become the home, so that the search can cross a plateau.
+      if (found.cost - home.cost <= -0.002 * std::log(1 - random_.uniform()))
+        home = std::move(found);
     }
   }
 
@@ -43,9 +47,72 @@ class PolicyWalk {
   static constexpr int episode_steps = 16;
   /// The size of the random sample of moves that the network sees. More would cost time, and gained
   /// nothing.
-  static constexpr std::size_t most_moves = 31;
+  static constexpr std::size_t most_moves = 15;
+  /// The number of ways in which a run of stages is cut anew. The policy refines the best of them.
+  static constexpr int recuts = 12;
 
-  [[nodiscard]] bool goes_on() { return state_.goes_on() && !walk_.moves().empty(); }
+  /// The best split of a cycle.
+  struct Found {
+    LayerAssignment split{};
+    Score score{};
+    double cost = std::numeric_limits<double>::infinity();
+
+    void offer(const LayerAssignment& other, const Score& its_score, const CoolingState& cooling) {
+      const double its_cost = cooling.cost(its_score);
+      if (its_cost >= cost) return;
+      split = other;
+      score = its_score;
+      cost = its_cost;
+    }
+  };
+
+  [[nodiscard]] bool goes_on() {
+    return state_.goes_on() && !state_.has_stalled() && !walk_.moves().empty();
+  }
+
+  int below(int count) { return static_cast<int>(random_.bits() % to_size(count)); }
+
+  /// Runs a long, hot cycle, from the best split or from a fresh one.
+  Found start_afresh() {
+    const double hottest = std::max(0.14, 3 / static_cast<double>(state_.scorer.layers()));
+    walk_.go_to(random_.uniform() < 0.25 ? state_.best() : fresh_split());
+    const double from = std::lerp(CoolingState::progress_at(hottest), 0.5, random_.uniform());
+    return cool(1000, from, 3 + below(4));
+  }
+
+  /// Returns the first stage and the length of a run in `score`. It is 2 to 7 stages long or else
+  /// the whole split, and at least every other run has the slowest stage.
+  std::pair<int, int> draw_run(const Score& score) {
+    const std::vector<StageLoad>& loads = score.loads.stages;
+    const auto stages = static_cast<int>(loads.size());
+    if (random_.uniform() < 0.15) return {0, stages};
+    const int length = std::min(stages, static_cast<int>(2 * std::pow(4, random_.uniform())));
+    if (below(2) == 0) return {below(stages - length + 1), length};
+    const auto slowest = std::ranges::max_element(loads, {}, &StageLoad::time) - loads.begin();
+    return {std::clamp(static_cast<int>(slowest) - below(length), 0, stages - length), length};
+  }
+
+  /// Cuts a run of the home's stages anew, and runs a short, cold cycle from there.
+  Found vary(const Found& home) {
+    const auto [first, length] = draw_run(home.score);
+    const Machine& machine = state_.scorer.machine;
+    const int stages = machine.cores_per_stage == 1
+                           ? machine.cores
+                           : static_cast<int>(std::lround(length * std::exp(random_.normal() / 2)));
+    StageRun run{state_.scorer, home.split, home.score, first, first + length};
+    Found best;
+    Score score;
+    for (int draw = 0; draw < recuts && goes_on(); ++draw) {
+      const LayerAssignment split = run.recut(stages, random_);
+      if (draw > 0 && (split == home.split || split == best.split)) continue;
+      state_.evaluate(split, score);
+      best.offer(split, score, CoolingState{0});
+    }
+    if (!goes_on() || best.split.cores.empty()) return {};
+    walk_.go_to(best.split);
+    const double from = std::lerp(0.7, 0.9, random_.uniform());
+    return cool(10 + 6 * length, from, 3 + below(4));
+  }
 
   /// An even split with any number of stages, and with its cuts shifted at random. Moves of one
   /// layer join stages easily, but seldom part them in the middle.
@@ -65,19 +132,21 @@ class PolicyWalk {
   /// Runs one cycle of `length` evaluations, cooling from the progress `from` to 1. A low p in the
   /// p-norm can favour a local minimum whose bottleneck is not the least, so cycles differ in their
   /// lowest p, which is 2 to the power of `least_squarings`.
-  void cool(int64_t length, double from, int least_squarings) {
+  Found cool(int64_t length, double from, int least_squarings) {
     const int64_t first = state_.evaluations;
     length = std::min(length, state_.options.evaluations - first);
+    Found best{walk_.split, walk_.score, coldest_.cost(walk_.score)};
     while (state_.evaluations < first + length && goes_on()) {
       CoolingState cooling{
           std::lerp(from, 1.0,
                     static_cast<double>(state_.evaluations - first) / static_cast<double>(length))};
       cooling.squarings = std::max(cooling.squarings, least_squarings);
-      play_episode(cooling);
+      play_episode(cooling, best);
     }
+    return best;
   }
 
-  void play_episode(const CoolingState& cooling) {
+  void play_episode(const CoolingState& cooling, Found& best) {
     // An update costs more than its steps, so a policy that has settled learns from fewer.
     const bool learns = learns_ && (steps_ < 20'000 || random_.bits() % 8 == 0);
     for (int step = 0; step < episode_steps && goes_on(); ++step, ++steps_) {
@@ -91,7 +160,9 @@ class PolicyWalk {
       const bool is_kept = cooling.allows(rise, random_);
       features_.note(moves_[choice], rows_[choice], rise, is_kept);
       if (learns) network_.remember(rows_, choice, -squash(rise / cooling.temperature));
-      if (is_kept) walk_.accept();
+      if (!is_kept) continue;
+      walk_.accept();
+      best.offer(walk_.split, walk_.score, coldest_);
     }
     if (learns) network_.end_episode();
   }
@@ -109,6 +180,7 @@ class PolicyWalk {
     if (may_stop) rows_.push_back(MoveFeatures::of_stopping());
   }
 
+  const CoolingState coldest_{1};  ///< Its cost compares the results of cycles.
   SearchState& state_;
   PolicyNetwork& network_;
   bool learns_;

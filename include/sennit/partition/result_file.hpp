@@ -16,12 +16,14 @@
 namespace sennit {
 namespace detail {
 
-inline constexpr std::array<std::pair<const char*, double StageLoad::*>, 5> stage_figures{
+inline constexpr std::array<std::pair<const char*, double StageLoad::*>, 7> stage_figures{
     {{"compute", &StageLoad::compute},
      {"communication", &StageLoad::communication},
      {"bytes", &StageLoad::bytes},
      {"capacity", &StageLoad::capacity},
-     {"streamed_bytes", &StageLoad::streamed_bytes}}};
+     {"streamed_bytes", &StageLoad::streamed_bytes},
+     {"tiles", &StageLoad::tiles},
+     {"tile_traffic", &StageLoad::tile_traffic}}};
 inline constexpr std::array<std::pair<const char*, double PartitionLoads::*>, 4> shared_figures{
     {{"link_time", &PartitionLoads::link_time},
      {"off_chip_time", &PartitionLoads::off_chip_time},
@@ -51,7 +53,8 @@ inline std::string stage_json(const Partition& result, std::size_t index) {
 inline Partition partition_from(const Json& json) {
   const JsonField root{json};
   if (root["format"].text() != "sennit.partition") root["format"].refuse("\"sennit.partition\"");
-  if (root["version"].number() != 1) root["version"].refuse("1 for this Sennit");
+  if (const double version = root["version"].number(); version != 1 && version != 2)
+    root["version"].refuse("1 or 2 for this Sennit");
   const auto figure = [](const JsonField& object, const char* name) {
     return object.has(name) ? object[name].number(0, 1e300) : 0;
   };
@@ -80,7 +83,9 @@ inline Partition partition_from(const Json& json) {
                            : device == "cpu" ? 0
                                              : 1);
     StageLoad& load = result.loads.stages.emplace_back();
-    for (const auto& [name, value] : stage_figures) load.*value = figure(field, name);
+    for (const auto& [name, value] : stage_figures) {
+      if (field.has(name)) load.*value = figure(field, name);
+    }
   }
   if (result.stages.empty()) fail({"\"stages\" is empty."});
   for (const auto& [name, value] : shared_figures) result.loads.*value = figure(root, name);
@@ -92,13 +97,13 @@ inline Partition partition_from(const Json& json) {
 
 }  // namespace detail
 
-/// Returns `result` as JSON, in the format `sennit.partition`, version 1.
+/// Returns `result` as JSON, in the format `sennit.partition`, version 2.
 [[nodiscard]] inline std::string to_json(const Partition& result) {
   using detail::json_list, detail::json_number;
   std::size_t index = 0;
   std::vector<std::pair<const char*, std::string>> fields{
       {"format", R"("sennit.partition")"},
-      {"version", "1"},
+      {"version", "2"},
       {"machine", detail::json_text(result.machine)},
       {"solver", detail::json_text(result.solver)},
       {"period", json_number(result.period)},

@@ -24,6 +24,9 @@ struct PartitionOptions {
   /// Called about ten times a second with the best so far. It may save that, and returns false to
   /// stop.
   std::function<bool(const Partition& best)> on_progress{};
+  /// The learned solver stops after so many evaluations that gained less than 0.1% together. With 0
+  /// it uses the whole budget.
+  std::int64_t patience = 25'000;
 };
 
 class PartitionSearch;
@@ -41,6 +44,7 @@ class SearchState {
   SearchState(const auto& model, const PartitionOptions& given, std::string solver)
       : scorer(model), options(given), solver_(std::move(solver)) {
     require_in_range({"PartitionOptions", "evaluations"}, options.evaluations, 1);
+    require_in_range({"PartitionOptions", "patience"}, options.patience, 0);
     require_room_for_each_layer();
     if (!options.resume) return;
     const Partition& earlier = *options.resume;
@@ -58,6 +62,10 @@ class SearchState {
   [[nodiscard]] const Score& best_score() const { return best_score_; }
   [[nodiscard]] bool goes_on() { return !is_stopped() && evaluations < options.evaluations; }
 
+  [[nodiscard]] bool has_stalled() const {
+    return options.patience > 0 && evaluations - last_gain_.evaluations >= options.patience;
+  }
+
   bool is_stopped() {
     if (options.on_progress && has_result() && !is_stopped_ && clock_() >= next_report_) {
       is_stopped_ = !options.on_progress(result());
@@ -70,6 +78,9 @@ class SearchState {
     scorer.score(split, score);
     ++evaluations;
     if (has_result() && !score.beats(best_score_)) return;
+    if (!has_result() || score.excess < (1 - least_gain) * last_gain_.excess ||
+        (score.excess == 0 && score.period < (1 - least_gain) * last_gain_.period))
+      last_gain_ = {evaluations, score.period, score.excess};
     best_ = split;
     best_score_ = score;
     if (score.excess == 0) curve_.push_back({evaluations, score.period});
@@ -97,8 +108,33 @@ class SearchState {
   }
 
  private:
+  static constexpr double least_gain = 1e-3;
+
+  /// The best split's figures when it last improved by `least_gain`.
+  struct Gain {
+    int64_t evaluations = 0;
+    double period = 0;
+    double excess = 0;
+  };
+
   static std::string bytes_text(double bytes) {
     return bytes < 1e18 ? std::to_string(std::llround(bytes)) : short_text(bytes);
+  }
+
+  /// Returns a sentence for an error if no split can hold the weights, and otherwise nothing.
+  [[nodiscard]] std::string note_on_weights() const {
+    StageWork all;
+    for (const LayerGraph::Layer& layer : scorer.graph.layers)
+      all.weight_bytes += layer.weight_bytes;
+    for (const LayerGraph::Flow& flow : scorer.graph.flows)
+      all.weight_bytes += flow.is_weights ? flow.size : 0;
+    const Machine& machine = scorer.machine;
+    const StageLoad load = scorer.load(all, machine.cores_per_stage);
+    const double capacity = load.capacity / machine.cores_per_stage * machine.cores;
+    if (machine.hosts > 0 || capacity == 0 || load.bytes <= capacity || load.streamed_bytes > 0)
+      return "";
+    return " The weights alone take " + bytes_text(load.bytes) + " bytes, and all cores hold " +
+           bytes_text(capacity) + ".";
   }
 
   void require_room_for_each_layer() const {
@@ -116,7 +152,8 @@ class SearchState {
       const StageLoad load = scorer.load(alone, scorer.machine.cores_per_stage);
       if (excess_of(load, alone, 1) > 0)
         fail({"the layer \"", layer.name, "\" needs ", bytes_text(load.bytes),
-              " bytes, but a stage has at most ", bytes_text(load.capacity), "."});
+              " bytes, but a stage has at most ", bytes_text(load.capacity), ".",
+              note_on_weights()});
     }
   }
 
@@ -140,13 +177,14 @@ class SearchState {
             " bytes off the chip, but there are ", bytes_text(loads.off_chip_capacity), "."});
     if (scorer.graph.layers[worst].needs_host) fail({opening, name, " is not on a CPU."});
     fail({opening, "the stage of ", name, " needs ", bytes_text(load.bytes), " bytes, but has ",
-          bytes_text(load.capacity), "."});
+          bytes_text(load.capacity), ".", note_on_weights()});
   }
 
   std::string solver_;
   LayerAssignment best_;
   Score best_score_;
   std::vector<Partition::Improvement> curve_;
+  Gain last_gain_;
   Stopwatch clock_;
   Seconds next_report_{};
   bool is_stopped_ = false;
@@ -197,6 +235,9 @@ class PartitionSearch {
 
   /// False once the evaluations are used up, or `on_progress` has stopped the search.
   [[nodiscard]] bool goes_on() { return data_.goes_on(); }
+
+  /// True once the best split has not improved for `PartitionOptions::patience` evaluations.
+  [[nodiscard]] bool has_stalled() const { return data_.has_stalled(); }
 
   /// Returns the period of `split`, or infinity if it does not fit. No layer may read a later
   /// stage.
