@@ -7,11 +7,13 @@
 #include <cstdlib>
 #include <filesystem>
 #include <limits>
+#include <set>
 #include <string>
 #include <vector>
 
 #include <sennit/partition.hpp>
 
+#include "partition/policy_trial.hpp"
 #include "partitioning/model_inputs.hpp"
 #include "support/program.hpp"
 
@@ -21,8 +23,10 @@ namespace {
 namespace fs = std::filesystem;
 
 struct Settings {
-  std::vector<std::string> suites{"profiled", "wormhole", "transfer", "growth"};
+  std::vector<std::string> suites{"profiled", "wormhole", "unseen", "growth"};
   fs::path data = "data";
+  fs::path networks;
+  fs::path policy = "examples/partitioning/policy.safetensors";
   std::string only;
   std::uint64_t seeds = 5;
   std::int64_t evaluations = PartitionOptions{}.evaluations;
@@ -45,14 +49,6 @@ constexpr const char* networks[] = {
     "caffe/nets/googlenet_deploy.prototxt",    "caffe/nets/inception_v3_deploy.prototxt",
     "caffe/nets/resnet50_deploy.prototxt",     "caffe/nets/vgg16_deploy.prototxt",
     "caffe/nets/mobilenet_v1_deploy.prototxt", "relay/yolov3.relay"};
-constexpr const char* other_networks[] = {
-    "caffe/nets/alexnet_deploy.prototxt", "caffe/nets/squeezenet_v1.1_deploy.prototxt",
-    "relay/resnet20_cifar.relay", "caffe/ultraface_rfb320/model.prototxt"};
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
 
 ChipCostModel on_wormhole(const fs::path& path) {
   const Model model{path};
@@ -71,9 +67,11 @@ ProfiledCostModel on_accelerators(LayerGraph graph, int count) {
 
 class Suites {
  public:
-  explicit Suites(const Settings& settings) : settings_(settings) {}
+  explicit Suites(const Settings& settings) : settings_(settings) {
+    load_checkpoint(settings.policy, policy_);
+  }
 
-  void profiled() const {
+  void profiled() {
     std::puts(
         "\n| Graph | Expert | Best contiguous | dp | anneal, worst | rl, worst | Over the best | "
         "rl's seconds, most |\n|---|--:|--:|--:|--:|--:|--:|--:|");
@@ -86,7 +84,7 @@ class Suites {
     });
   }
 
-  void wormhole() const {
+  void wormhole() {
     std::puts(
         "\n| Model, modelled | Equal FLOPs, us | dp | anneal, best | rl, worst | Stages | vs equal "
         "| Over the best baseline | Limit | Seconds |\n|---|--:|--:|--:|--:|--:|--:|--:|---|--:|");
@@ -109,59 +107,41 @@ class Suites {
                 std::exp(std::reduce(logs.begin(), logs.end()) / static_cast<double>(logs.size())));
   }
 
-  /// Neither policy learns during these searches.
-  void transfer() const {
-    PolicyGradient pupil;
-    for (int pass = 0; pass < 2; ++pass) {
-      for (const char* file : other_networks) {
-        const ChipCostModel model = on_wormhole(settings_.data / file);
-        static_cast<void>(partition(on_accelerators(model.graph(), 4 + 3 * pass), pupil,
-                                    {.evaluations = 10'000}));
-        static_cast<void>(partition(model, pupil, {.evaluations = 20'000}));
-      }
+  /// Judges the policy on the networks of export.py, each on three machines.
+  void unseen() {
+    if (settings_.networks.empty()) {
+      std::puts("\nThe suite \"unseen\" needs --networks, with the folder that export.py wrote.");
+      return;
     }
-    TensorDict saved;
-    pupil.store(saved);
-    PolicyGradient trained{{.learns = false}};
-    PolicyGradient untrained{{.learns = false}};
-    trained.load(saved);
-    std::puts(
-        "\n| Evaluations to reach annealing's result, median | Annealing | Trained | Share | "
-        "Untrained | Share |\n|---|--:|--:|--:|--:|--:|");
-    const auto row = [&](const std::string& name, const auto& model) {
-      std::vector<double> counts[5];
-      for (std::uint64_t seed = 0; seed < settings_.seeds; ++seed) {
-        const Partition::Improvement goal =
-            partition(model, Annealing{}, {settings_.evaluations, seed}).curve.back();
-        counts[0].push_back(static_cast<double>(goal.evaluations));
-        for (const int column : {1, 3}) {
-          counts[column].push_back(
-              evaluations_to(goal.period, model, column == 1 ? trained : untrained, seed));
-          counts[column + 1].push_back(counts[column].back() / counts[0].back());
-        }
-      }
-      std::printf("| %s | %.0f | %.0f | %.3f | %.0f | %.3f |\n", name.c_str(), median(counts[0]),
-                  median(counts[1]), median(counts[2]), median(counts[3]), median(counts[4]));
-    };
-    for_profiled([&](const Published& known, const auto& model) { row(known.name, model); });
-    for_networks(row);
+    PolicyTrial trial{policy_, settings_.evaluations, settings_.seeds};
+    const std::set<fs::path> files{fs::directory_iterator{settings_.networks}, {}};
+    for (const fs::path& file : files) {
+      const std::string name = file.stem().string();
+      if (file.extension() != ".onnx" || !wants(name)) continue;
+      const Analysis analysis = Model{file}.analyse();
+      const LayerGraph graph = layer_graph(analysis);
+      trial.run(name + ", Wormhole", ChipCostModel{graph, chip_preset("wormhole")});
+      trial.run(name + ", Epiphany, int8",
+                ChipCostModel{layer_graph(analysis, Precision::int8), chip_preset("epiphany")});
+      trial.run(name + ", 6 accelerators", on_accelerators(graph, 6));
+    }
+    trial.summarise();
   }
 
   /// Copies of GoogLeNet, one after the other.
-  void growth() const {
+  void growth() {
     std::puts("\n| Layers | Microseconds a move, anneal | rl |\n|--:|--:|--:|");
     const LayerGraph one = on_wormhole(settings_.data / networks[0]).graph();
     LayerGraph all = one;
     for (int copies = 1; copies <= 100; ++copies) {
       if (copies == 1 || copies == 10 || copies == 100) {
         const ChipCostModel model{all, chip_preset("wormhole")};
-        const auto time = [&](auto solver) {
-          const detail::Stopwatch watch;
+        const auto time = [&](auto&& solver) {
+          const CpuWatch watch;
           static_cast<void>(partition(model, solver, {.evaluations = 5000}));
-          return 1e6 * watch().count() / 5000;
+          return 1e6 * watch.seconds() / 5000;
         };
-        std::printf("| %zu | %.1f | %.1f |\n", all.layers.size(), time(Annealing{}),
-                    time(PolicyGradient{}));
+        std::printf("| %zu | %.1f | %.1f |\n", all.layers.size(), time(Annealing{}), time(policy_));
       }
       const auto first = static_cast<int>(all.layers.size());
       all.layers.insert(all.layers.end(), one.layers.begin(), one.layers.end());
@@ -183,31 +163,18 @@ class Suites {
     double best_annealed = std::numeric_limits<double>::infinity();
   };
 
-  [[nodiscard]] Runs run_seeds(const auto& model) const {
+  [[nodiscard]] Runs run_seeds(const auto& model) {
     Runs runs;
     for (std::uint64_t seed = 0; seed < settings_.seeds; ++seed) {
-      const detail::Stopwatch watch;
-      const Partition learned =
-          partition(model, PolicyGradient{{seed}}, {settings_.evaluations, seed});
-      runs.seconds = std::max(runs.seconds, watch().count());
+      const CpuWatch watch;
+      const Partition learned = partition(model, policy_, {settings_.evaluations, seed});
+      runs.seconds = std::max(runs.seconds, watch.seconds());
       if (learned.period > runs.learned.period) runs.learned = learned;
       const double annealed = partition(model, Annealing{}, {settings_.evaluations, seed}).period;
       runs.annealed = std::max(runs.annealed, annealed);
       runs.best_annealed = std::min(runs.best_annealed, annealed);
     }
     return runs;
-  }
-
-  /// Infinity if it does not get there in as many as annealing had.
-  double evaluations_to(double goal, const auto& model, PolicyGradient& policy,
-                        std::uint64_t seed) const {
-    const auto is_short = [&](double period) { return period > goal * (1 + 1e-9); };
-    const auto goes_on = [&](const Partition& best) { return !best.fits || is_short(best.period); };
-    for (const auto& [evaluations, period] :
-         partition(model, policy, {settings_.evaluations, seed, {}, goes_on}).curve) {
-      if (!is_short(period)) return static_cast<double>(evaluations);
-    }
-    return std::numeric_limits<double>::infinity();
   }
 
   [[nodiscard]] bool wants(const std::string& name) const {
@@ -230,6 +197,7 @@ class Suites {
   }
 
   const Settings& settings_;
+  PolicyGradient policy_{{.learns = false}};
 };
 
 void describe(CLI::App& app, Settings& settings) {
@@ -238,6 +206,9 @@ void describe(CLI::App& app, Settings& settings) {
       ->delimiter(',')
       ->check(CLI::IsMember(Settings{}.suites));
   app.add_option("--data", settings.data)->envname("SENNIT_DATA");
+  app.add_option("--networks", settings.networks, "The folder that export.py wrote")
+      ->check(CLI::ExistingDirectory);
+  app.add_option("--policy", settings.policy);
   app.add_option("--only", settings.only, "A part of the graphs' names");
   app.add_option("--seeds", settings.seeds)->check(CLI::Range(1, 1000));
   app.add_option("--evaluations", settings.evaluations)->check(CLI::PositiveNumber);
@@ -245,11 +216,11 @@ void describe(CLI::App& app, Settings& settings) {
 
 void run(const Settings& settings) {
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
-  const Suites suites{settings};
+  Suites suites{settings};
   for (const std::string& name : settings.suites) {
     if (name == "profiled") suites.profiled();
     if (name == "wormhole") suites.wormhole();
-    if (name == "transfer") suites.transfer();
+    if (name == "unseen") suites.unseen();
     if (name == "growth") suites.growth();
   }
 }
