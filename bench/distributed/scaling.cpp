@@ -26,13 +26,13 @@ struct Settings {
   double link = 1250;
   double latency_us = 50;
   std::int64_t local_steps = 4;
+  std::int64_t rounds = 50;
   double leaving = 0;
   double away_seconds = 60;
   std::string policy;
 };
 
 constexpr std::int64_t batch = 32;
-constexpr std::int64_t rounds_per_worker = 50;
 
 class Simulation {
  public:
@@ -51,7 +51,7 @@ class Simulation {
         coordinator_(workers, std::move(grouping),
                      {{std::vector<std::int32_t>(detail::to_size(workers * unit_ * 50), 1)},
                       {.size = unit_},
-                      static_cast<double>(rounds_per_worker * settings.local_steps) / 50,
+                      static_cast<double>(settings.rounds * settings.local_steps) / 50,
                       workers,
                       detail::ordering_of(Fifo{})},
                      settings.local_steps, 4) {
@@ -59,7 +59,10 @@ class Simulation {
       possible_rate_ += batch / step(worker).count();
     plan_departure();
     // Where every round is cancelled, the run would never end.
-    const Seconds limit = 100.0 * rounds_per_worker * (step(1) * settings.local_steps + hop_);
+    const double slowest_round = settings.step_ms / 1000 * std::ranges::max(settings.slowdown) *
+                                 static_cast<double>(settings.local_steps);
+    const double most_hops = unit_ > 1 ? 32 : 2 * workers;
+    const Seconds limit = 2 * settings.rounds * (Seconds{slowest_round} + most_hops * hop_);
     while (!coordinator_.is_done() && now < limit) {
       while (coordinator_.start() != nullptr) {
       }
@@ -163,6 +166,8 @@ void describe(CLI::App& app, Settings& settings) {
   app.add_option("--link", settings.link, "Every rank's, in MB/s")->check(positive);
   app.add_option("--latency-us", settings.latency_us, "One way")->check(positive);
   app.add_option("--local-steps", settings.local_steps)->check(CLI::Range(1, 1024));
+  app.add_option("--rounds", settings.rounds, "The run's length, in rounds for each worker")
+      ->check(CLI::Range(1, 10000));
   app.add_option("--jitter", settings.jitter, "The share by which a step's time varies, either way")
       ->check(CLI::Range(0.0, 0.9));
   app.add_option("--leaving", settings.leaving, "The share of the workers that leave in a minute")

@@ -68,7 +68,8 @@ class Launch:
         name: str,
         records: list[Record],
         arguments: list[str],
-        on_port: Callable[[str], object] = print,
+        on_port: Callable[[str], object] = lambda _: None,
+        log: Callable[[str], object] = lambda line: sys.stderr.write(line),
     ) -> Outcome:
         """Runs one process on a partition, and tells `on_port` if it starts to listen."""
         last_lines = collections.deque[str](maxlen=5)
@@ -86,7 +87,7 @@ class Launch:
             try:
                 for line in process.stderr or ():
                     last_lines.append(line)
-                    sys.stderr.write(line)
+                    log(line)
                     if line.startswith("Listening on port"):
                         on_port(line.split()[-1])
                 status = process.wait()
@@ -141,6 +142,10 @@ class Run:
         self.ended: queue.Queue[tuple[int, Outcome]] = queue.Queue()
         self.earlier_checkpoint = self.checkpoint_time()
 
+    def log(self, text: str) -> None:
+        """Writes to the JVM's standard error, since spark-submit sends Python's to its output."""
+        self.spark._jvm.System.err.print(text)
+
     def checkpoint_time(self) -> int:
         path = self.out / "checkpoint.safetensors"
         return path.stat().st_mtime_ns if path.exists() else 0
@@ -167,7 +172,7 @@ class Run:
         self.restarts_left -= 1
         if outcome.status > 0 or self.restarts_left < 0:
             raise RuntimeError(outcome)
-        print(f"{outcome.name} was lost, and is started again.", file=sys.stderr)
+        self.log(f"{outcome.name} was lost, and is started again.\n")
 
     def train_cnn(self) -> str:
         """The server runs on the driver. It validates on a part of the first partition."""
@@ -178,7 +183,9 @@ class Run:
             where = ["--role", "server", "--host", self.launch.driver, "--port", port]
             outcome = Outcome("The server", 1, last_lines="it could not be started.")
             try:
-                outcome = self.resumed().run("The server", self.partitions[0], where, ports.put)
+                outcome = self.resumed().run(
+                    "The server", self.partitions[0], where, ports.put, self.log
+                )
             finally:
                 ports.put("")
                 self.ended.put((server, outcome))

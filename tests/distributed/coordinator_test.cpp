@@ -28,7 +28,7 @@ TEST_CASE("B-APU's tree has close siblings, the faster on the left, and faster l
           "[distributed]") {
   for (std::int64_t seed = 0; seed < cases(200); ++seed) {
     Random random{seed};
-    std::vector<double> times(random.between(1, 40));
+    std::vector<double> times(random.between(1, 32));
     for (double& time : times) time = static_cast<double>(random.between(10, 10 + seed));
     const std::vector<WorkerSpeed> speeds = speeds_of(times);
     const WorkerTree tree = detail::make_tree(BApu{}.levels(speeds), speeds);
@@ -268,12 +268,12 @@ TEST_CASE("B-APU splits a large level in the same way whatever the order of its 
     for (const float value : Random{seed}.values(200)) times.push_back(1 + 0.1 * double{value});
     std::set<std::set<int>> all;
     for (const Level& level : BApu{}.levels(speeds_of(times))) {
-      CHECK(level.workers.size() <= 64);
+      CHECK(level.workers.size() <= 32);
       all.emplace(level.workers.begin(), level.workers.end());
     }
     return all;
   };
-  CHECK(parts(1).size() == 4);
+  CHECK(parts(1).size() == 7);
   CHECK(parts(1) == parts(2));
 }
 

@@ -35,16 +35,19 @@ none_is_left() {
 
 cnn=("$launchers/train.py" cnn --examples "$work/noting" --data /usr/share/datasets/fashion-mnist
   --epochs 2 --checkpoint-seconds 0.5 --slowdown 1 --step-ms 3)
-expect 1 'Spark has 2 slots' "${spark[@]}" --master 'local[2]' "${cnn[@]}" --out "$work/none" --tasks 3
+start job spark-submit "${spark[@]}" --master 'local[2]' "${cnn[@]}" --out "$work/none" --tasks 3
+ends job 1
+grep -q 'Spark has 2 slots' "$work/job.out"
 
 # A worker is killed, and then the server. Both are replaced.
 start job spark-submit "${spark[@]}" --master 'local[2]' "${cnn[@]}" --out "$work/local"
 await job test -f "$work/local/checkpoint.safetensors"
 kill -KILL "$(last_started '--process 1')"
-await job grep -q 'worker 2 has joined' "$work"/job.{out,err}
+await job grep -q 'worker 2 has joined' "$work/job.err"
 kill -KILL "$(last_started '--role server')"
 ends job 0
 has_started '--role server' 2
+python3 -m json.tool "$work/job.out" >/dev/null
 within epochs 2 2 "$work/job.out"
 within accuracy 0.85 1 "$work/job.out"
 none_is_left

@@ -81,7 +81,7 @@ class Coordinator {
         grouping_(std::move(grouping)),
         local_steps_(local_steps),
         rounds_at_once_(rounds_at_once),
-        speeds_(workers, speed_memory),
+        speeds_(workers, std::max(speed_memory, local_steps)),
         statuses_(to_size(workers + 1)) {
     for (const int worker : absent) speeds_.erase(worker);
     if (!(grouping_.max_staleness >= 0))

@@ -18,7 +18,8 @@ struct DataParallelOptions {
   /// The steps that a worker takes between a pull and its push. With partitioned data it takes only
   /// one, unless `partitions_are_alike` is set.
   std::int64_t local_steps = 4;
-  /// The approximate number of steps over which a worker's speed is averaged.
+  /// The approximate number of steps over which a worker's speed is averaged. It is never fewer
+  /// than those of a round.
   std::int64_t speed_memory = 4;
   /// A worker that is silent for this long counts as lost. The time must exceed any step, and any
   /// transfer. A server that cannot go on without a lost worker waits as long for it to come back.

@@ -102,7 +102,7 @@ struct BApu {
   std::size_t max_alone = 8;
   /// A larger level is split. Its tree would be deep, and each lost worker would cost all of them a
   /// round.
-  std::size_t max_level = 64;
+  std::size_t max_level = 32;
 
   [[nodiscard]] std::vector<Level> levels(std::span<const WorkerSpeed> workers) const {
     if (!(spread >= 1))
