@@ -157,10 +157,16 @@ class Run:
         return replace(self.launch, command=[*self.launch.command, "--resume"])
 
     def start_task(self, number: int, body: Callable[[int, list[Record]], Outcome]) -> None:
+        def task(records: list[Record]) -> Outcome:
+            try:
+                return body(number, records)
+            except (OSError, ValueError) as error:  # such as a program that this host lacks
+                return Outcome(f"Process {number}", 1, last_lines=str(error))
+
         def submit() -> None:
             try:
                 own = self.spark.parallelize([self.partitions[number]], 1)
-                [outcome] = own.map(lambda records: body(number, records)).collect()
+                [outcome] = own.map(task).collect()
             except Exception as error:  # Spark has given up on the task
                 outcome = Outcome(f"Process {number}", LOST, last_lines=str(error)[:2000])
             self.ended.put((number, outcome))
@@ -181,31 +187,36 @@ class Run:
 
         def serve(port: str) -> None:
             where = ["--role", "server", "--host", self.launch.driver, "--port", port]
-            outcome = Outcome("The server", 1, last_lines="it could not be started.")
             try:
                 outcome = self.resumed().run(
                     "The server", self.partitions[0], where, ports.put, self.log
                 )
-            finally:
-                ports.put("")
-                self.ended.put((server, outcome))
+            except (OSError, ValueError) as error:
+                outcome = Outcome("The server", 1, last_lines=str(error))
+            ports.put("")
+            self.ended.put((server, outcome))
 
-        threading.Thread(target=serve, args=["0"], daemon=True).start()
-        port = ports.get()
-        worker = functools.partial(self.launch.run_worker, port)
-        for number in range(len(self.partitions) if port else 0):
-            self.start_task(number, worker)
+        port = ""
+        idle = {server, *range(len(self.partitions))}
         while True:
+            if server in idle:
+                idle.remove(server)
+                ports = queue.Queue()
+                threading.Thread(target=serve, args=[port or "0"], daemon=True).start()
+                port = ports.get() or port
+                if port:
+                    # Workers that were told that the run is over are needed again too.
+                    while idle:
+                        self.start_task(idle.pop(), functools.partial(self.launch.run_worker, port))
             number, outcome = self.ended.get()
             if outcome.status == 0 and number == server:
                 return outcome.report
-            if outcome.status == 0:
-                continue
-            self.allow_restart(outcome)
-            if number == server:
-                threading.Thread(target=serve, args=[port], daemon=True).start()
+            if outcome.status != 0:
+                self.allow_restart(outcome)
+            if outcome.status == 0 or number == server:
+                idle.add(number)
             else:
-                self.start_task(number, worker)
+                self.start_task(number, functools.partial(self.launch.run_worker, port))
 
     def train_d_lstm(self) -> str:
         """Each node has units that no other has, so after a loss all go on from the checkpoint."""

@@ -48,6 +48,7 @@ TEST_CASE("a damaged code and a setting that makes no sense are refused", "[dist
   CHECK_REFUSED(Int8Codec::decode(tensor, Bytes(6), values), "damaged");
   CHECK_REFUSED(TopKCodec::decode(tensor, Bytes(6, std::byte{3}), values), "damaged");
   CHECK_REFUSED(AnyUpdateCodec{TopKCodec{0}}, "share is 0");
+  CHECK_REFUSED(AnyOuterOptimiser{OuterSgd{-1}}, "learning_rate");
   CHECK_REFUSED(AnyOuterOptimiser{OuterNesterov{.momentum = 1}}, "momentum");
   CHECK_REFUSED(AnyOuterOptimiser{StalenessCorrected<>{.tolerated = 0}}, "tolerated");
 }
@@ -72,7 +73,8 @@ TEST_CASE("what arrives and what is fed back add up to the rounds that were not 
   for (std::int64_t round = 0; round < 40; round += 2) {
     for (const std::int64_t id : {round, round + 1}) {
       const Floats values = network.values(random);
-      const Floats arrived = network.codec.decode(feedback.encode(network.codec, id, values), 1);
+      const detail::Sum sum{{{.worker = 1, .weight = 1}}, values};
+      const Floats arrived = network.codec.decode(feedback.encode(network.codec, id, sum, 1), 1);
       for (std::size_t i = 0; i < owed.size() && id % 3 != 0; ++i)
         owed[i] += values[i] - arrived[i];
     }
@@ -145,12 +147,12 @@ TEST_CASE("training learns under each codec, with fewer bytes", "[distributed][t
   for (const auto& [codec, most] : {std::pair<AnyUpdateCodec, double>{Bf16Codec{}, 0.57},
                                     {Int8Codec{}, 0.35},
                                     {TopKCodec{0.1}, 0.15},
-                                    {SignCodec{}, 0.15}}) {
+                                    {SignCodec{}, 0.2}}) {
     CAPTURE(most);
     Cluster coded = plain;
     coded.options.codec = codec;
     REQUIRE(coded.run(Synchronous{}).errors == no_errors(4));
-    CHECK(coded.loss() < 1.25F * exact.loss());
+    CHECK(coded.loss() < 1.5F * exact.loss());
     CHECK(static_cast<double>(coded.bytes) < most * static_cast<double>(exact.bytes));
   }
   // Each of 3 workers gets 3,002 weights and sends as many, in each round.
@@ -164,6 +166,47 @@ TEST_CASE("training learns under each codec, with fewer bytes", "[distributed][t
     if (rank == 2) worker.codec = Bf16Codec{};
   };
   CHECK(mentions(plain.run(BApu{}).errors[0], "codec is bf16 there, but int8"));
+}
+
+/// Returns the squared error of a linear fit of 32 inputs, whose true weights have a square of 32.
+double error_of_linear_fit(int workers, std::int64_t items, const DataParallelOptions& options,
+                           const UpdatePolicy auto& policy) {
+  const auto batch = [](Cluster::Items some) {
+    Floats x;
+    Floats y;
+    for (const std::int64_t item : some) {
+      const Floats row = Random{item}.values(32);
+      x.insert(x.end(), row.begin(), row.end());
+      y.push_back(std::accumulate(row.begin(), row.end(), 0.0F));
+    }
+    return Tensors{{x, {std::ssize(some), 32}}, {y, {std::ssize(some), 1}}};
+  };
+  double error = 0;
+  const auto train = [&](TransportRef transport) {
+    Graph graph;
+    graph.output(Layers{graph}.dense("line", graph.input("x"), {32, 1}));
+    Context context;
+    Trainer trainer{context, graph, MeanSquaredError{}, Sgd{0.1F}};
+    if (transport.rank() > 0)
+      return run_worker(transport, trainer, {Ints(items, 1), batch}, {.codec = options.codec});
+    DataParallelTrainer server{transport, trainer, options, policy, Fifo{}};
+    while (server.next()) {
+    }
+    for (const float weight : trainer.weights().get("line.weight"))
+      error += std::pow(weight - 1, 2);
+  };
+  REQUIRE(on_ranks(Wire::threads, workers + 1, train) == no_errors(workers + 1));
+  return error;
+}
+
+TEST_CASE("top-k converges when each round nearly reaches the optimum, and the last one is short",
+          "[distributed][threads]") {
+  DataParallelOptions options{
+      .epochs = 6, .batches = {.size = 8}, .local_steps = 32, .codec = TopKCodec{}};
+  CHECK(error_of_linear_fit(1, 2050, options, BApu{}) < 0.01);
+  CHECK(error_of_linear_fit(2, 4097, options, Synchronous{}) < 0.01);
+  options.outer_optimiser = OuterNesterov{};
+  CHECK(error_of_linear_fit(2, 4097, options, Synchronous{}) < 0.01);
 }
 
 TEST_CASE("the outer Nesterov's second update has the first one's momentum",

@@ -40,6 +40,7 @@ struct MortalRun {
   Cluster plan{};
   int quorum = 0;
   bool is_partitioned = false;
+  int failures_of_server = 0;  ///< The errors after which it is started again too.
   /// Returns the messages that a rank sends in its nth life.
   std::function<std::int64_t(int rank, int life)> lifetime = [](auto...) { return forever; };
   std::function<void(int rank, int life, Graph& graph, DataSet& data)> before_life{};
@@ -60,7 +61,8 @@ struct MortalRun {
         try {
           return live(thread.rank(), life, policy);
         } catch (const std::exception& error) {
-          if (!mentions(error.what(), "killed") && (thread.rank() == 0 || !is_over)) throw;
+          if (mentions(error.what(), "killed")) continue;
+          if (thread.rank() == 0 ? failures_of_server-- == 0 : !is_over) throw;
         }
       }
     });
@@ -191,9 +193,9 @@ TEST_CASE("a worker that stalls holds up neither its level nor the others",
   // Heartbeats come every second, and the time-out never.
   cluster.options.timeout = Seconds{1e6};
   std::latch done{1};
-  int steps = 0;
+  int steps_left = GENERATE(1, 3);
   cluster.on_batch = [&](int worker, auto&&...) {
-    if (worker == 3 && ++steps == 3) done.wait();
+    if (worker == 3 && --steps_left == 0) done.wait();
   };
   cluster.on_event = [&](const TrainingEvent& /*event*/) {
     if (cluster.samples() == 400) done.count_down();
@@ -218,6 +220,38 @@ TEST_CASE("a worker that was dropped for its silence joins again when it wakes",
   CHECK(cluster.messages(EventKind::drop).at(0) == "worker 3 has been silent for 2 s.");
   CHECK(cluster.messages(EventKind::join).at(0) == "worker 3 has joined.");
   CHECK(cluster.samples() == 800);
+}
+
+TEST_CASE("steps that outlast the time-out end the run with that advice",
+          "[distributed][threads]") {
+  Cluster cluster{.wire = Wire::tcp, .workers = 1, .items = 400};
+  cluster.options.timeout = Seconds{0.8};
+  std::atomic<int> drops = 0;
+  cluster.on_event = [&](const TrainingEvent& event) {
+    drops += event.kind == EventKind::drop ? 1 : 0;
+  };
+  cluster.on_batch = [&](auto&&...) {
+    const detail::Stopwatch watch;
+    for (const int before = drops; drops == before && (before < 2 || watch() < Seconds{2});)
+      std::this_thread::sleep_for(Seconds{0.01});
+  };
+  CHECK(mentions(cluster.run(BApu{}).errors[0], "The time-out must exceed any step"));
+}
+
+TEST_CASE("workers outlive a server that is restarted with the wrong model",
+          "[distributed][threads]") {
+  MortalRun run{.plan = {.workers = 2}, .quorum = GENERATE(0, 2)};
+  run.lifetime = [](int rank, int life) {
+    return rank == 0 && life == 0 ? 30 : MortalRun::forever;
+  };
+  run.before_life = [&](int rank, int life, Graph& graph, DataSet& /*data*/) {
+    if (rank == 0 && life == 1) graph = Cluster{}.network(1);
+  };
+  run.plan.options.timeout = Seconds{2};
+  run.failures_of_server = 1;
+  CHECK(run.run(Synchronous{}) == no_errors(3));
+  CHECK(run.failures_of_server == 0);
+  CHECK(run.samples == 100);
 }
 
 /// Before each message it sends a copy with other values, from another generation.

@@ -138,7 +138,7 @@ TEST_CASE("the optimiser's state moves to the workers when a run goes on with lo
   require_near(cluster.weights, cluster.joined_weights(), model_tolerance);
 }
 
-TEST_CASE("a checkpoint that is damaged, or of another graph, is refused",
+TEST_CASE("a checkpoint that is damaged, or of another graph or other data, is refused",
           "[distributed][threads]") {
   std::string bytes = contents(sample_file("data_parallel-2.safetensors"));
   bytes.back() ^= 1;
@@ -151,6 +151,8 @@ TEST_CASE("a checkpoint that is damaged, or of another graph, is refused",
     }
   };
   CHECK(mentions(resumed(saved_after(3, restartable()), other).errors[0], "its operators"));
+  other.set_up = [](int /*rank*/, Graph& /*graph*/, DataSet& data) { data.fingerprint = 1; };
+  CHECK(mentions(resumed(saved_after(3, restartable()), other).errors[0], "other data"));
 }
 
 TEST_CASE("write the data-parallel sample of a new format version", "[.samples]") {

@@ -34,7 +34,7 @@ none_is_left() {
 }
 
 cnn=("$launchers/train.py" cnn --examples "$work/noting" --data /usr/share/datasets/fashion-mnist
-  --epochs 2 --checkpoint-seconds 0.5 --slowdown 1 --step-ms 3)
+  --epochs 2 --order fifo --checkpoint-seconds 0.5 --slowdown 1 --step-ms 3)
 start job spark-submit "${spark[@]}" --master 'local[2]' "${cnn[@]}" --out "$work/none" --tasks 3
 ends job 1
 grep -q 'Spark has 2 slots' "$work/job.out"

@@ -54,7 +54,7 @@ struct Round {
   double staleness = 0;
   /// The total weight of all rounds that have overlapped this one, which bounds `staleness`.
   double exposure = 0;
-  bool has_pulled = false;
+  bool has_pulled = false;  ///< Set when its pull starts.
   bool wants_push = false;
 
   [[nodiscard]] bool has_member(int worker) const {

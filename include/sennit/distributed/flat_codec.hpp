@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <deque>
+#include <functional>
 #include <map>
+#include <numeric>
 #include <span>
 #include <string>
 #include <utility>
@@ -79,16 +81,26 @@ class FlatCodec {
 /// What a worker's codec has left out of its sums so far, which goes into its next one.
 class ErrorFeedback {
  public:
-  std::vector<float> residual;  ///< It covers the trained weights, or is empty for zeros.
+  /// It covers the trained weights, for a sum of weight 1, since rounds differ in their weights.
+  /// Empty stands for zeros.
+  std::vector<float> residual;
 
-  /// Encodes the worker's sum for `round`.
-  CodedValues encode(const FlatCodec& codec, int64_t round, std::vector<float> values) {
-    if (!codec.is_lossy()) return codec.encode(std::move(values));
+  /// Gradients are fed back whole. Of a change of the weights only a part is, in each round: the
+  /// next steps start from weights that lack it, and make much of it again. All those copies
+  /// together stay below twice the change, beyond which the weights would swing ever further.
+  static constexpr float share_of_changes = 0.4F;
+
+  /// Encodes the worker's `sum` for `round`, and keeps the share `kept` of what is left out.
+  CodedValues encode(const FlatCodec& codec, int64_t round, Sum sum, float kept) {
+    const auto weight = static_cast<float>(sum.weight());
+    if (!codec.is_lossy() || !(weight > 0)) return codec.encode(std::move(sum.values));
     residual.resize(codec.trained);
-    std::vector<float> change(values.begin(), values.begin() + std::ssize(residual));
-    blend(std::span{values}.first(codec.trained), 1, residual, 1);
-    CodedValues coded = codec.encode(std::move(values));
+    blend(std::span{sum.values}.first(codec.trained), 1, residual, weight);
+    CodedValues coded = codec.encode(sum.values);
+    std::vector<float> change = std::move(sum.values);
+    change.resize(codec.trained);
     blend(change, 1, codec.decode(coded, server_rank), -1);
+    blend(change, kept / weight, residual, -1);
     if (!all_finite(change)) return coded;
     blend(residual, 1, change, 1);
     changes_[round] = std::move(change);
@@ -112,7 +124,7 @@ class ErrorFeedback {
 };
 
 /// The weights as the workers know them. Under a codec the server sends only their coded changes,
-/// so that they follow its own a little behind. Each pull makes a new version.
+/// so that they follow its own a little behind. Each change makes a new version.
 struct PublishedWeights {
   std::vector<float> values{};
   int64_t version = -1;
@@ -152,10 +164,21 @@ class WeightPublisher {
       published_.values = weights;
       return {++published_.version, std::move(weights)};
     }
-    blend(std::span{weights}.first(codec.trained), 1, published_.values, -1);
-    log_.push_back(codec.encode(std::move(weights)));
-    published_.add(codec, log_.back(), server_rank);
-    logged_bytes_ += log_.back().bytes();
+    // Workers that started far from the server's weights would repeat what it already has. So a
+    // coarse codec is applied several times, until little of the gap is left.
+    double first_gap = 0;
+    for (int pass = 0; pass < most_passes; ++pass) {
+      std::vector<float> change = weights;
+      const std::span trained = std::span{change}.first(codec.trained);
+      blend(trained, 1, published_.values, -1);
+      const double gap = std::transform_reduce(trained.begin(), trained.end(), 0.0, std::plus{},
+                                               [](double value) { return value * value; });
+      if (pass == 0) first_gap = gap;
+      if (pass > 0 && gap <= first_gap / 10) break;
+      log_.push_back(codec.encode(std::move(change)));
+      published_.add(codec, log_.back(), server_rank);
+      logged_bytes_ += log_.back().bytes();
+    }
     for (; logged_bytes_ > codec.changing * sizeof(float); log_.pop_front())
       logged_bytes_ -= log_.front().bytes();
     const int64_t missing = published_.version - known;
@@ -164,6 +187,8 @@ class WeightPublisher {
   }
 
  private:
+  static constexpr int most_passes = 16;
+
   PublishedWeights published_;
   std::deque<CodedValues> log_;  ///< The latest changes.
   std::size_t logged_bytes_ = 0;

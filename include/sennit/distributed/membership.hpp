@@ -15,7 +15,7 @@
 
 namespace sennit::detail {
 
-/// One rank, as the server sees it.
+/// One rank, as the server sees it. The coordinator knows only the workers that are `working`.
 struct Seat {
   enum class State {
     empty,
@@ -25,8 +25,8 @@ struct Seat {
 
   State state = State::empty;
   Seconds heard{};
-  Seconds longest_silence{};
-  bool has_finished_a_round = false;
+  Seconds longest_silence{};  ///< It shrinks by a tenth with each round that the worker finishes.
+  int timeouts = 0;           ///< How often it was dropped for silence since it last finished one.
   int64_t weights_version = -1;  ///< The latest `PublishedWeights` that it is sure to have.
 };
 
@@ -63,12 +63,11 @@ class Membership {
     return listened_ - seats_[to_size(worker)].heard > timeout;
   }
 
-  /// True if the worker has been silent for much longer than ever before. A long step or transfer
+  /// True if the worker has been silent for much longer than lately. A long step or transfer
   /// that is mistaken for a stall thus raises the bar for the next.
   [[nodiscard]] bool seems_stalled(int worker) const {
     const Seat& seat = seats_[to_size(worker)];
-    return seat.has_finished_a_round &&
-           listened_ - seat.heard > 2 * (seat.longest_silence + interval);
+    return listened_ - seat.heard > 2 * (seat.longest_silence + interval);
   }
 
   void send(int worker, Topic topic, int64_t round, const auto&... values) const {
@@ -76,7 +75,8 @@ class Membership {
   }
 
   void welcome(int worker, const Welcome& terms) {
-    (*this)[worker] = {.state = Seat::State::working, .heard = listened_};
+    (*this)[worker] = {
+        .state = Seat::State::working, .heard = listened_, .timeouts = (*this)[worker].timeouts};
     send(worker, Topic::welcome, -1, terms);
   }
 
@@ -102,9 +102,10 @@ class Membership {
   }
 
   /// Asks the workers for their states, which they send between two steps. It waits for none that
-  /// is lost or stalled. All other messages stay in the backlog, so the run itself does not
+  /// is lost. All other messages stay in the backlog, so the run itself does not
   /// advance.
-  void collect_states(std::size_t optimiser_floats, std::size_t trained_floats) {
+  void collect_states(std::size_t optimiser_floats, std::size_t trained_floats,
+                      bool awaits_stalled) {
     const std::vector<int> all = workers();
     std::set<int> awaited{all.begin(), all.end()};
     ++state_requests_;
@@ -112,7 +113,9 @@ class Membership {
     for (const Message& message : backlog_) {
       if (ends_membership(message)) awaited.erase(message.from);
     }
-    const auto is_hopeless = [&](int worker) { return is_silent(worker) || seems_stalled(worker); };
+    const auto is_hopeless = [&](int worker) {
+      return is_silent(worker) || (!awaits_stalled && seems_stalled(worker));
+    };
     for (std::erase_if(awaited, is_hopeless); !awaited.empty();
          std::erase_if(awaited, is_hopeless)) {
       beat();

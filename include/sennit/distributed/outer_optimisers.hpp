@@ -24,7 +24,8 @@ struct OuterStep {
 };
 
 /// The rule by which the server applies the workers' changes. It keeps no state of its own. If any
-/// weight or state is not finite afterwards, the whole update is undone.
+/// weight or state is not finite afterwards, the whole update is undone. `name` marks its state in
+/// a checkpoint, and may refuse bad settings.
 template <class O>
 concept OuterOptimiser = std::copyable<O> && requires(const O optimiser, const OuterStep& step) {
   { optimiser.name() } -> std::convertible_to<std::string>;
@@ -32,12 +33,27 @@ concept OuterOptimiser = std::copyable<O> && requires(const O optimiser, const O
   optimiser.apply(step);
 };
 
+namespace detail {
+
+class ServerUpdate;
+
+inline void require_outer_rate(const char* optimiser, float rate) {
+  if (rate > 0 && rate <= 1e6F) return;
+  fail({optimiser, ": learning_rate is ", std::to_string(rate),
+        ", but must be above 0 and at most 1e6."});
+}
+
+}  // namespace detail
+
 /// weights += rate * weight * difference
 struct OuterSgd {
   static constexpr int states = 0;
   float learning_rate = 1;
 
-  [[nodiscard]] static std::string name() { return "sgd"; }
+  [[nodiscard]] std::string name() const {
+    detail::require_outer_rate("OuterSgd", learning_rate);
+    return "sgd";
+  }
 
   void apply(const OuterStep& step) const {
     const float rate = learning_rate * static_cast<float>(step.weight);
@@ -57,6 +73,7 @@ struct OuterNesterov {
   float momentum = 0.5F;
 
   [[nodiscard]] std::string name() const {
+    detail::require_outer_rate("OuterNesterov", learning_rate);
     if (!(momentum >= 0 && momentum < 1))
       detail::fail({"OuterNesterov: momentum is ", std::to_string(momentum),
                     ", but must be from 0 to below 1."});
@@ -92,10 +109,6 @@ struct StalenessCorrected {
     inner.apply(step);
   }
 };
-
-namespace detail {
-class ServerUpdate;
-}
 
 /// Any `OuterOptimiser`. By default there is none, and the server acts as under `OuterSgd{}`.
 class AnyOuterOptimiser {

@@ -43,14 +43,15 @@ enum class Topic : std::int32_t {
   state_request,  ///< The message's header has the request's number in place of a round.
   state,
   failure,
-  stop,  ///< Carries a reason, which is empty at the normal end of the run.
+  stop,
 };
 
 struct MessageHeader {
   Topic topic;
   int64_t round = -1;
   /// A random number that the server draws when it starts. Rounds are counted anew then, so a
-  /// message of another generation is dropped.
+  /// message of another generation is dropped. Only those that start or end a membership hold in
+  /// any.
   std::uint64_t generation = 0;
 
   static auto fields(auto& self) { return std::tie(self.topic, self.round, self.generation); }
@@ -66,6 +67,15 @@ struct Hello {
   static auto fields(auto& self) {
     return std::tie(self.facts, self.is_partition, self.hash_of_data, self.lengths, self.settings);
   }
+};
+
+struct Stop {
+  std::string reason;  ///< Empty at the normal end of the run.
+  /// Whether the server ends before it has trained. It may have been restarted wrongly, so the
+  /// workers of an earlier one wait for the next.
+  std::int32_t is_false_start = 0;
+
+  static auto fields(auto& self) { return std::tie(self.reason, self.is_false_start); }
 };
 
 /// What holds for a whole generation.
@@ -193,6 +203,8 @@ inline void blend(std::span<float> to, float a, std::span<const float> from, flo
     std::ranges::copy(values, &to[first]);
   }
 }
+
+inline void scale(std::span<float> values, float factor) { blend(values, factor, values, 0); }
 
 inline bool all_finite(std::span<const float> values) {
   std::uint32_t carries = 0;  // only the largest exponent carries into the sign

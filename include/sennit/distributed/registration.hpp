@@ -21,7 +21,7 @@ class Registration {
   std::vector<int> absent;  ///< The workers that were not there at the start.
 
   /// Waits for the transport's quorum of workers, or with partitions for all. Throws if any of them
-  /// does not fit.
+  /// does not fit. If the start does not need all, one with another model is only sent away.
   Registration(const TransportRef& transport, std::vector<Fact> facts,
                std::map<std::string, std::string> settings, Seconds timeout)
       : facts_(std::move(facts)), settings_(std::move(settings)) {
@@ -52,8 +52,36 @@ class Registration {
           " have different data sets; set is_partition if that is meant."});
   }
 
+  void store(TensorDict& dict) const { dict.set(hashes_key, hashes_, {std::ssize(hashes_)}); }
+
+  /// Refuses a checkpoint of a run on other data. Those before version 3 do not tell.
+  void require_same_data(const TensorDict& dict) const {
+    if (!dict.contains(hashes_key) ||
+        std::ranges::equal(dict.get<std::uint64_t>(hashes_key), hashes_))
+      return;
+    fail(
+        {"it was saved with other data than the workers have: their lengths or their fingerprints "
+         "differ. To start a new run from its weights, use read_weights and set_weights."});
+  }
+
  private:
-  static std::map<int, Hello> await_hellos(const TransportRef& transport, Seconds timeout) {
+  static constexpr const char* hashes_key = "hashes_of_data";
+
+  /// Returns false, and tells the worker, if it has another model and the start can do without it.
+  [[nodiscard]] bool may_stay(const TransportRef& transport, int worker, const Hello& hello) const {
+    if (transport.quorum() == transport.size() || hello.is_partition != 0) return true;
+    try {
+      require_same_model(facts_, hello.facts, worker);
+      require_same_settings(settings_, hello.settings, worker);
+    } catch (const Error& error) {
+      transport.send(worker, encode(MessageHeader{Topic::stop}, Stop{error.what(), 1}));
+      return false;
+    }
+    return true;
+  }
+
+  [[nodiscard]] std::map<int, Hello> await_hellos(const TransportRef& transport,
+                                                  Seconds timeout) const {
     std::map<int, Hello> hellos;
     const auto are_enough = [&] {
       if (hellos.empty()) return false;
@@ -78,11 +106,14 @@ class Registration {
       WireReader reader{*message};
       const Topic topic = reader.get<MessageHeader>().topic;
       reader.require(topic >= Topic::hello && topic <= Topic::stop);
-      if (topic == Topic::failure)
+      if (topic == Topic::failure && transport.quorum() == transport.size())
         fail(ErrorCode::network,
              {"worker ", message->from, " has failed: ", reader.last<std::string>()});
       // Any other topic was meant for an earlier server.
-      if (topic == Topic::hello) hellos.insert_or_assign(message->from, reader.last<Hello>());
+      if (topic != Topic::hello) continue;
+      auto hello = reader.last<Hello>();
+      if (may_stay(transport, message->from, hello))
+        hellos.insert_or_assign(message->from, std::move(hello));
     }
     return hellos;
   }

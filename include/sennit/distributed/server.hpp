@@ -80,6 +80,7 @@ class ParameterServer {
     store_session(session_, dict);
     store_workers(members_.states, session_, dict);
     update_.store(dict);
+    registration_.store(dict);
     coordinator_.shard_queue_at_rest().store(dict);
     since_checkpoint_ = {};
   }
@@ -90,6 +91,7 @@ class ParameterServer {
     if (version == 0) fail({"it is no DataParallelTrainer's."});
     ShardQueue shard_queue = coordinator_.shard_queue;
     shard_queue.load(dict);
+    registration_.require_same_data(dict);
     // Check the optimiser first, so that the error names it, and not a worker's state that does not
     // fit.
     for (const auto& [key, value] : settings_of(session_.optimiser))
@@ -109,6 +111,9 @@ class ParameterServer {
 
   static constexpr FileFormat format{
       .name = "sennit.data_parallel", .version = 3, .checksummed_since = 2};
+
+  /// A worker that times out so often, with no round finished in between, may not join again.
+  static constexpr int most_timeouts = 3;
 
   // The start.
 
@@ -185,7 +190,8 @@ class ParameterServer {
     if (std::exchange(has_stopped_, true) || transport_.rank() != server_rank) return;
     for (int worker = 1; worker < transport_.size(); ++worker) {
       try {
-        transport_.send(worker, encode(MessageHeader{Topic::stop}, reason));
+        transport_.send(worker,
+                        encode(MessageHeader{Topic::stop}, Stop{reason, has_begun_ ? 0 : 1}));
       } catch (...) {  // a worker that cannot be told will time out
       }
     }
@@ -194,7 +200,7 @@ class ParameterServer {
   void collect_states() {
     if (!has_begun_ || has_stopped_) return;
     members_.collect_states(update_.takes_gradients ? 0 : optimiser_floats(session_),
-                            codec_.trained);
+                            codec_.trained, is_synchronous_);
   }
 
   // The rounds.
@@ -278,7 +284,8 @@ class ParameterServer {
       require_intact(leader, report != sum.reports.end() && report->fits(member.shards));
       member.times = report->times;
       Seat& seat = members_[member.worker];
-      seat.has_finished_a_round = true;
+      seat.longest_silence *= 0.9;
+      seat.timeouts = 0;
       seat.weights_version = std::max(seat.weights_version, version);
       workers_bytes_ += report->bytes_received;
       if (report->skipped_steps > 0) {
@@ -332,7 +339,7 @@ class ParameterServer {
     try {
       registration_.require_fit(worker, hello.last<Hello>());
     } catch (const Error& error) {
-      members_.send(worker, Topic::stop, -1, std::string{error.what()});
+      members_.send(worker, Topic::stop, -1, Stop{error.what()});
       return tell(Kind::refusal, {worker}, error.what());
     }
     members_.welcome(worker, terms());
@@ -355,7 +362,13 @@ class ParameterServer {
   void check_on_workers() {
     const std::string timeout = short_text(options_.timeout.count()) + " s";
     for (const int worker : members_.workers()) {
-      if (members_.is_silent(worker)) {
+      if (members_.is_silent(worker) && ++members_[worker].timeouts == most_timeouts) {
+        lose(worker,
+             "has been silent for " + timeout +
+                 " in each of its last rounds. The time-out must exceed any step and any transfer.",
+             false);
+        members_.send(worker, Topic::stop, -1, Stop{last_loss_});
+      } else if (members_.is_silent(worker)) {
         lose(worker, "has been silent for " + timeout + ".", transport_.reconnects());
         members_.send(worker, Topic::dismissal, -1);
       } else if (!is_synchronous_ && options_.drops_workers && coordinator_.living() > 1 &&

@@ -6,6 +6,9 @@
 // which the newcomer then calls in the same way. When a connection breaks, the higher rank calls
 // again, until the other answers or a new process of that rank calls. So rank 0 never calls, and it
 // keeps nothing that a restart would lose.
+//
+// A new rank calls rank 0 twice. It first asks where rank 0 listens, which decides where it must
+// listen itself, and then greets with that address.
 
 #include <algorithm>
 #include <cstdint>

@@ -25,8 +25,8 @@ struct UpdateTensor {
 /// Shortens one tensor's part of an update, or of the change of the server's weights, for the wire.
 ///
 /// `encode` gets finite values. `decode` gets zeros to write to, must give the same bits on every
-/// rank, and throws if the bytes make no sense. A codec keeps no state: what it loses is added to
-/// the sender's next message (*error feedback*), so its error must be smaller than the values.
+/// rank, and throws if the bytes make no sense. A codec keeps no state: what it loses is fed back
+/// into the sender's next message (*error feedback*), so its error must be smaller than the values.
 /// `name` tells the codec and its settings, which all ranks must share.
 template <class C>
 concept UpdateCodec = std::copyable<C> && requires(const C codec, const UpdateTensor& tensor,

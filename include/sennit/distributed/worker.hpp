@@ -131,7 +131,7 @@ class RoundWorker {
     if (mode.overlaps != 0 && sum.weight() > 0) {
       last_round_ = round;
       last_change_ = sum.values;
-      blend(last_change_, static_cast<float>(orders.level_weight / sum.weight()), sum.values, 0);
+      scale(last_change_, static_cast<float>(orders.level_weight / sum.weight()));
     }
     parts_.at(round).sum = std::move(sum);
     advance();
@@ -189,8 +189,10 @@ class RoundWorker {
       if (!take(Topic::grant, round, server_rank)) return false;
     }
     sum.reports[0].bytes_received = std::exchange(bytes_received_, 0);
-    send(orders.parent, Topic::sum, round,
-         CodedSum{std::move(sum.reports), feedback_.encode(codec_, round, std::move(sum.values))});
+    const float kept = mode.sends_gradients != 0 ? 1 : ErrorFeedback::share_of_changes;
+    CodedSum coded{sum.reports, {}};
+    coded.values = feedback_.encode(codec_, round, std::move(sum), kept);
+    send(orders.parent, Topic::sum, round, coded);
     return true;
   }
 
@@ -257,8 +259,9 @@ class RoundWorker {
       return inbox_.push_back({header, std::move(message)});
     reader.require(message.from == server_rank);
     if (topic == Topic::stop) {
-      stopped_ = true;
-      if (const auto reason = reader.last<std::string>(); !reason.empty())
+      const auto [reason, is_false_start] = reader.last<Stop>();
+      stopped_ = is_false_start == 0 || !has_had_orders_ || !transport_.reconnects();
+      if (stopped_ && !reason.empty())
         fail(ErrorCode::network, {"the server has stopped it: ", reason});
     } else if (topic == Topic::welcome) {
       welcome_ = reader.last<Welcome>();
@@ -275,6 +278,7 @@ class RoundWorker {
     if (header.topic == Topic::orders) {
       reader.require(header.round > newest_round_);
       newest_round_ = header.round;
+      has_had_orders_ = true;
       parts_.emplace(header.round, Part{reader.last<Orders>()});
       progressed_ = clock_();
     } else if (header.topic == Topic::cancel) {
@@ -311,6 +315,7 @@ class RoundWorker {
   std::optional<Welcome> welcome_;  ///< Empty while the worker waits to join.
   std::uint64_t generation_ = 0;
   int64_t joins_ = 0;
+  bool has_had_orders_ = false;
   bool is_server_gone_ = false;
   bool stopped_ = false;
 
