@@ -38,30 +38,32 @@ def steady(runner: Races) -> None:
     race(runner, "", [*RACE, "accuracy", "largest_staleness"])
 
 
+def against_async(runner: Races, condition: str) -> None:
+    rows = [f"--policy {name} {condition} --stop-at-target" for name in ("async", "b-apu")]
+    runner.race(rows, RACE)
+
+
 def changing(runner: Races) -> None:
-    race(runner, f"--rotate {100 * runner.step_ms / 1000:g} --stop-at-target", RACE)
+    against_async(runner, f"--rotate {100 * runner.step_ms / 1000:g}")
 
 
 def stalls(runner: Races) -> None:
-    race(runner, "--stalls 0.02 --stop-at-target", RACE)
+    against_async(runner, "--stalls 0.02")
 
 
 def link(runner: Races) -> None:
-    race(runner, f"--link {125 / runner.step_ms:g} --stop-at-target", RACE)
+    against_async(runner, f"--link {125 / runner.step_ms:g}")
 
 
 def overlap(runner: Races) -> None:
-    conditions = ["", f"--rotate {100 * runner.step_ms / 1000:g}", "--stalls 0.02"]
-    for condition in [*conditions, f"--link {125 / runner.step_ms:g}"]:
-        setting = f"--overlap {condition} --stop-at-target"
-        runner.race([f"--policy {name} {setting}" for name in ("async", "b-apu")], RACE)
+    against_async(runner, f"--link {125 / runner.step_ms:g} --overlap")
 
 
 def traffic(runner: Races) -> None:
     """No step is padded, since the bytes do not depend on the time."""
     rows = [f"--local-steps 1 --learning-rate 0.1 --epochs {epochs}" for epochs in (3, 6)]
-    codecs = ("none", "int8", "top-k", "top-k --outer nesterov")
-    rows += [f"--local-steps 24 --epochs 6 --codec {codec}" for codec in codecs]
+    rows += [f"--local-steps 24 --epochs 6 --codec {codec}" for codec in ("int8", "top-k")]
+    rows += ["--local-steps 32 --epochs 6 --codec top-k"]
     columns = ["megabytes_to_target", "megabytes", "accuracy"]
     runner.table("train_distributed", [f"--policy sync {row}" for row in rows], columns)
 
