@@ -140,6 +140,7 @@ class Run:
         for number, record in launch.data.records(tasks):
             self.partitions[number].append(record)
         self.ended: queue.Queue[tuple[int, Outcome]] = queue.Queue()
+        self.threads: list[threading.Thread] = []
         self.earlier_checkpoint = self.checkpoint_time()
 
     def log(self, text: str) -> None:
@@ -171,7 +172,18 @@ class Run:
                 outcome = Outcome(f"Process {number}", LOST, last_lines=str(error)[:2000])
             self.ended.put((number, outcome))
 
-        InheritableThread(submit, daemon=True).start()
+        self.threads.append(InheritableThread(submit, daemon=True))
+        self.threads[-1].start()
+
+    def end_tasks(self, grace: float) -> None:
+        """Waits for the tasks, and then cancels them. One that outlived Spark would be noisy."""
+        start = time.monotonic()
+        while any(map(threading.Thread.is_alive, self.threads)):
+            if time.monotonic() - start > grace + 30:
+                return
+            if time.monotonic() - start >= grace:
+                self.spark.cancelAllJobs()
+            time.sleep(0.1)
 
     def allow_restart(self, outcome: Outcome) -> None:
         """A process that was killed is replaced. One that failed would only fail again."""
@@ -249,7 +261,12 @@ def train(given: argparse.Namespace, for_workers: list[str]) -> str:
         driver = spark.getConf().get("spark.driver.host") if given.across_hosts else "127.0.0.1"
         launch = Launch(data, command, secrets.token_hex(16), given.timeout, driver)
         run = Run(spark, launch, given, tasks)
-        return run.train_cnn() if given.model == "cnn" else run.train_d_lstm()
+        report = ""
+        try:
+            report = run.train_cnn() if given.model == "cnn" else run.train_d_lstm()
+        finally:
+            run.end_tasks(5 if report else 0)
+        return report
 
 
 def main() -> None:

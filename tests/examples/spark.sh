@@ -47,7 +47,7 @@ await job grep -q 'worker 2 has joined' "$work/job.err"
 kill -KILL "$(last_started '--role server')"
 ends job 0
 has_started '--role server' 2
-python3 -m json.tool "$work/job.out" >/dev/null
+python3 -m json.tool "$work/job.out" >/dev/null || give_up "The output is not one object."
 within epochs 2 2 "$work/job.out"
 within accuracy 0.85 1 "$work/job.out"
 none_is_left
