@@ -2,7 +2,6 @@
 // Every fifth image validates. It needs Sennit, CLI11 and stb.
 //
 //     finetune resnet18.onnx photos --out tuned
-//     classify tuned/model.onnx new.jpg --labels tuned/classes.txt --preprocess torch
 
 #include <filesystem>
 #include <iostream>
@@ -103,9 +102,9 @@ int main(int argc, char** argv) try {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
+    if (app.exit(error) != 0) return 2;
+    return std::cout.flush() ? 0 : throw Error("cannot write to standard output.");
   }
-
   std::array<Images, 2> parts;
   std::string names;
   std::int32_t classes = 0;
@@ -144,6 +143,7 @@ int main(int argc, char** argv) try {
   write_onnx(fs::path{out} / "model.onnx", trainer.network());
   replace_file(fs::path{out} / "classes.txt", names);
   std::cout << "validation accuracy: " << mean_accuracy(trainer, validation) << '\n';
+  if (!std::cout.flush()) throw Error("cannot write to standard output.");
 } catch (const std::exception& error) {
   std::cerr << "finetune: " << error.what() << '\n';
   return 1;

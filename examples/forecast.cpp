@@ -107,7 +107,8 @@ int main(int argc, char** argv) try {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
+    if (app.exit(error) != 0) return 2;
+    return std::cout.flush() ? 0 : throw Error("cannot write to standard output.");
   }
   if (!fs::exists(file)) throw Error(file + " is missing; scripts/get-data series fetches one.");
   if (fs::exists(out) && !fs::is_empty(out)) throw Error(out + " is not empty; see --help.");
@@ -140,9 +141,9 @@ int main(int argc, char** argv) try {
   fs::create_directories(out);
   replace_file(out + "/forecast.csv", text.str());
   replace_file(out + "/forecast.svg", plot(series.values, known));
-  std::cout << text.str();
   std::cerr << "Mean absolute error on the last fifth: "
             << static_cast<double>(report.best_loss.value_or(0)) * series.scale << '\n';
+  if (!(std::cout << text.str()).flush()) throw Error("cannot write to standard output.");
 } catch (const std::exception& error) {
   std::cerr << "forecast: " << error.what() << '\n';
   return 1;

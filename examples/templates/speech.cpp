@@ -110,7 +110,8 @@ int main(int argc, char** argv) try {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
+    if (app.exit(error) != 0) return 2;
+    return std::cout.flush() ? 0 : throw Error("cannot write to standard output.");
   }
 
   Context context{OpenMp{}};
@@ -137,6 +138,7 @@ int main(int argc, char** argv) try {
   }
   std::cout << "validation accuracy: " << right / static_cast<double>(parts[1].labels.size())
             << '\n';
+  if (!std::cout.flush()) throw Error("cannot write to standard output.");
 } catch (const std::exception& error) {
   std::cerr << "template_speech: " << error.what() << '\n';
   return 1;

@@ -111,7 +111,8 @@ int main(int argc, char** argv) try {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
+    if (app.exit(error) != 0) return 2;
+    return std::cout.flush() ? 0 : throw Error("cannot write to standard output.");
   }
 
   Language from, to;
@@ -139,6 +140,7 @@ int main(int argc, char** argv) try {
   for (std::int64_t item = 0; item < 5 && item < std::ssize(validation.lengths); ++item)
     std::cout << translate(trainer, validation.batch(std::array{item}), to) << '\n';
   std::cout << "accuracy of the next word: " << mean_accuracy(trainer, validation) << '\n';
+  if (!std::cout.flush()) throw Error("cannot write to standard output.");
 } catch (const std::exception& error) {
   std::cerr << "template_translation: " << error.what() << '\n';
   return 1;

@@ -84,7 +84,8 @@ int main(int argc, char** argv) try {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
+    if (app.exit(error) != 0) return 2;
+    return std::cout.flush() ? 0 : throw Error("cannot write to standard output.");
   }
 
   const Videos known{folder + "/train"}, test{folder + "/test"};
@@ -113,6 +114,7 @@ int main(int argc, char** argv) try {
   write_onnx(fs::path{out} / "model.onnx", trainer.network());
   const double accuracy = mean_accuracy(trainer, test.data(0, std::ssize(test.frames)));
   std::cout << "test accuracy: " << accuracy << '\n';
+  if (!std::cout.flush()) throw Error("cannot write to standard output.");
 } catch (const std::exception& error) {
   std::cerr << "template_video: " << error.what() << '\n';
   return 1;

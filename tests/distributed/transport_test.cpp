@@ -37,7 +37,8 @@ TEST_CASE("a peer that ends, is silent or makes another call is named", "[distri
   }
 }
 
-TEST_CASE("TCP names the ranks that do not come, and refuses bad options", "[distributed][threads]") {
+TEST_CASE("TCP names the ranks that do not come, and refuses bad options",
+          "[distributed][threads]") {
   const std::string token = make_token();
   CHECK_REFUSED((TcpTransport{{.size = 3, .token = token, .timeout = Seconds{0.02}}}),
                 "not come in time: 1, 2");

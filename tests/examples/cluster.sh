@@ -9,6 +9,7 @@ source "$(dirname "$0")/loopback.sh"
 source "$(dirname "$0")/processes.sh"
 # shellcheck source=tests/examples/hosts.sh
 source "$(dirname "$0")/hosts.sh"
+# shellcheck disable=SC2119  # it needs only Fashion-MNIST
 need_data
 export SENNIT_TOKEN=0123456789abcdef0123456789abcdef
 add_host 2
@@ -25,7 +26,7 @@ with_names=(unshare --mount bash -c 'for name in hosts host.conf nsswitch.conf; 
 for security in '' --trust-network; do
   rm -rf "$work/run"
   run=("$1" --items 256 --batch 4 --local-steps 2 --learning-rate 0.005 --epochs 60 --step-ms 3
-    --slowdown 1 --timeout 4 --policy sync --processes 3 --port 7000 --json $security)
+    --slowdown 1 --timeout 4 --policy sync --processes 3 --port 7000 --json ${security:+"$security"})
   server=("${run[@]}" --role server --host 0.0.0.0 --out "$work/run" --quorum 2 --checkpoint-seconds 0.2)
 
   # The first worker calls the server on loopback, and the others must still reach it. The second
