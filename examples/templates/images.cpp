@@ -15,10 +15,10 @@
 
 namespace fs = std::filesystem;
 using namespace sennit;
-using Bytes = Array<std::uint8_t>;
+using Octets = Array<std::uint8_t>;
 
 /// Reads an IDX file of bytes, gzipped or not: two zeros, a type, a rank, the extents, the values.
-static Bytes read_idx(std::string path, std::uint8_t rank) {
+static Octets read_idx(std::string path, std::uint8_t rank) {
   if (!fs::exists(path)) path += ".gz";
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> file{gzopen(path.c_str(), "rb"), gzclose};
   if (!file) throw Error(path + " is missing; scripts/get-data fashion-mnist fetches it.");
@@ -37,8 +37,8 @@ static Bytes read_idx(std::string path, std::uint8_t rank) {
 }
 
 struct Images {
-  Bytes pixels;  ///< [images, height, width]
-  Bytes labels;
+  Octets pixels;  ///< [images, height, width]
+  Octets labels;
 
   explicit Images(const std::string& stem)
       : pixels(read_idx(stem + "-images-idx3-ubyte", 3)),

@@ -71,7 +71,7 @@ FilterGradientProblem random_filter_gradient(Random& random) {
                           .groups = groups};
   FilterGradientProblem problem{shape, random.values(shape.input_size()),
                                 random.values(shape.output_size())};
-  const float offset = random.pick<float>({0, 1, 100});
+  const auto offset = random.pick<float>({0, 1, 100});
   for (float& value : problem.input) value += offset;
   return problem;
 }

@@ -19,7 +19,7 @@ TEST_CASE("each codec keeps its size and its error bound", "[distributed]") {
   for (std::int64_t seed = 0; seed < cases(30); ++seed) {
     Random random{seed};
     Floats values = random.values(seed == 0 ? 0 : random.between(1, 700));
-    const float scale = random.pick<float>({0, 1e-30F, 1, 1e30F});
+    const auto scale = random.pick<float>({0, 1e-30F, 1, 1e30F});
     for (float& value : values) value *= scale;
     const std::size_t count = values.size();
     std::array<std::size_t, 3> bytes{};

@@ -42,7 +42,7 @@ TEST_CASE("a learned gate meets its budget, and watches the input that matters",
   const Array<float> weights = trainer.weights().get("rnn.gate_weight_l0");
   CHECK(weights[0] > std::max({weights[1], weights[2], weights[3]}) + 0.1F);
   // Keeping every eighth frame would miss a fifth of the labels.
-  CHECK(mean_accuracy(trainer, {{1}, [&](auto /*items*/) { return batch; }}) > 0.95);
+  CHECK(mean_accuracy(trainer, {{1}, [&](auto /*items*/) { return Tensors{batch}; }}) > 0.95);
 
   CHECK_REFUSED(layers.recurrent("a", DLstmCell{}, {4, 8}, {states}, LearnedGate{}),
                 "first threshold");

@@ -215,7 +215,7 @@ class Table {
         if (width_of(record) < width_of(last)) continue;
         if (can_be_headings(record, last)) return index;
         if (index > filled[0] && std::ranges::all_of(record.cells, detail::csv::is_number))
-          refuse({"line ", record.line, " has ", record.cells.size(),
+          refuse({"line ", record.line, " has ", record.cells.size(),  // NOLINTNEXTLINE(*-comma)
                   " numbers, but no line above has a heading for each. If a decimal comma or a "
                   "comma for thousands has split them, put them in quotes."});
         if (const std::string* cell = data_in(record, last))
