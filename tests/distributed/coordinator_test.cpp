@@ -233,6 +233,16 @@ TEST_CASE("shards go out in the job order, by learned times", "[distributed]") {
   CHECK(items == std::vector<std::int64_t>{1, 2, 0, 0, 1, 2});
 }
 
+TEST_CASE("a cancelled round is dealt again with the same items and dropout", "[distributed]") {
+  Coordinator coordinator = coordinator_of(3, Synchronous{});
+  const Round first = coordinator.cancel(coordinator.start()->id);
+  const Round& again = *coordinator.start();
+  for (std::size_t i = 0; i < 3; ++i) {
+    CHECK(again.members.at(i).shards.at(0).items == first.members.at(i).shards.at(0).items);
+    CHECK(again.members.at(i).shards.at(0).number == first.members.at(i).shards.at(0).number);
+  }
+}
+
 TEST_CASE("a worker that the policy leaves out gets no round", "[distributed]") {
   Coordinator coordinator = coordinator_of(2, Fixed{{{{2}}}});
   CHECK(coordinator.start()->members.at(0).worker == 2);

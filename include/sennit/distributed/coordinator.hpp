@@ -255,10 +255,13 @@ class Coordinator {
     return round;
   }
 
+  /// Returns the round's shards, the last one first, so that they are dealt again as they were.
   static void give_back(const Round& round, ShardQueue& to) {
-    for (const Round::Member& one : round.members) {
-      for (const Shard& shard : one.shards) to.give_back(shard);
-    }
+    std::vector<Shard> shards;
+    for (const Round::Member& one : round.members)
+      shards.insert(shards.end(), one.shards.begin(), one.shards.end());
+    std::ranges::sort(shards, std::greater{}, &Shard::number);
+    for (Shard& shard : shards) to.give_back(std::move(shard));
   }
 
   /// Returns one level of all workers, whose weight is the sum of the levels' weights.

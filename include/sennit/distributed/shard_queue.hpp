@@ -131,6 +131,7 @@ class ShardQueue {
   void give_back(Shard shard) {
     Pool& pool = pools_[to_size(shard.pool)];
     handed_out_ -= work_of(shard);
+    if (shard.number + 1 == number_) --number_;  // so that it gets the same dropout again
     pool.taken = 0;
     pool.ready.push_front(std::move(shard));
   }
