@@ -7,6 +7,7 @@
 #include "distributed/ranks.hpp"
 #include "distributed/transport_laws.hpp"
 #include "support/matchers.hpp"
+#include "surface/tls.hpp"
 
 namespace sennit::test {
 namespace {

@@ -13,6 +13,7 @@
 
 #include <sennit/conv/plan.hpp>
 #include <sennit/core/carver.hpp>
+#include <sennit/gemm/cost.hpp>
 #include <sennit/gemm/staging.hpp>
 #include <sennit/simd/transpose.hpp>
 

@@ -18,6 +18,7 @@
 #include <sennit/conv/kernel_table.hpp>
 #include <sennit/conv/plan.hpp>
 #include <sennit/conv/winograd_axis.hpp>
+#include <sennit/gemm/cost.hpp>
 #include <sennit/gemm/staging.hpp>
 #include <sennit/simd/transpose.hpp>
 
