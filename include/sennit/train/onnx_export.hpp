@@ -13,6 +13,7 @@
 #include <sennit/formats/onnx_nodes.hpp>
 #include <sennit/formats/onnx_writer.hpp>
 #include <sennit/io/file.hpp>
+#include <sennit/ops/built_in.hpp>
 #include <sennit/run/model.hpp>
 #include <sennit/train/cell_export.hpp>
 
