@@ -10,6 +10,7 @@
 #include "train/cases.hpp"
 #include "train/long_sums.hpp"
 #include "train/overflow.hpp"
+#include "train/random_nets.hpp"
 #include "train/samples.hpp"
 
 namespace sennit::test {

@@ -11,6 +11,7 @@
 
 #include "support/rnn_cells.hpp"
 #include "train/cases.hpp"
+#include "train/random_nets.hpp"
 
 namespace sennit::test {
 namespace {

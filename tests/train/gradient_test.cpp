@@ -3,6 +3,7 @@
 
 #include "support/rnn_cells.hpp"
 #include "train/cases.hpp"
+#include "train/random_nets.hpp"
 
 namespace sennit::test {
 namespace {

@@ -2,6 +2,7 @@
 
 #include "train/cases.hpp"
 #include "train/overflow.hpp"
+#include "train/random_nets.hpp"
 #include "training/networks.hpp"
 
 namespace sennit::test {

@@ -120,7 +120,7 @@ class ErrorFeedback {
   }
 
  private:
-  std::map<int64_t, std::vector<float>> changes_;  ///< Of the residual, by the latest rounds.
+  std::map<int64_t, std::vector<float>> changes_;  ///< What each round added to `residual`.
 };
 
 /// The weights as the workers know them. Under a codec the server sends only their coded changes,

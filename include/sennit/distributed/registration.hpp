@@ -121,7 +121,7 @@ class Registration {
   std::vector<Fact> facts_;
   std::map<std::string, std::string> settings_;
   int first_ = 0;                      ///< The worker whose data the others' is compared with.
-  std::vector<std::uint64_t> hashes_;  ///< Of each pool's data.
+  std::vector<std::uint64_t> hashes_;  ///< The hash of each pool's data.
 };
 
 }  // namespace sennit::detail

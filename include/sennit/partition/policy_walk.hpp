@@ -180,7 +180,7 @@ class PolicyWalk {
     if (may_stop) rows_.push_back(MoveFeatures::of_stopping());
   }
 
-  const CoolingState coldest_{1};  ///< Its cost compares the results of cycles.
+  const CoolingState coldest_{1};  ///< The state at which all cycles' results are scored.
   SearchState& state_;
   PolicyNetwork& network_;
   bool learns_;
