@@ -30,6 +30,7 @@ namespace {
 
 struct Options {
   std::string policy = "b-apu";
+  double max_link_load = sennit::BApu{}.max_link_load;
   std::string order = "fifo-t";
   std::string codec = "none";
   std::string outer = "none";
@@ -68,6 +69,7 @@ std::map<std::string, std::string> server_options(const Settings& settings,
           {"--target", exact_text(options.target)},
           {"--stop-at-target", options.stop_at_target ? "true" : "false"},
           {"--policy", options.policy},
+          {"--max-link-load", exact_text(options.max_link_load)},
           {"--order", options.order},
           {"--outer", options.outer},
           {"--overlap", options.overlap ? "true" : "false"},
@@ -97,7 +99,7 @@ class Server {
                  .outer_optimiser = chosen_outer_optimiser(options.outer),
                  .overlaps_transfers = options.overlap,
                  .checkpoint_interval = sennit::Seconds{options.checkpoint_seconds}},
-                {options.policy}, {options.order}),
+                {options.policy, {.max_link_load = options.max_link_load}}, {options.order}),
         race_(options.target),
         plan_(settings, data.training,
               "--policy " + options.policy + " --local-steps " +
@@ -310,6 +312,9 @@ int main(int argc, char** argv) {
   Options options;
   std::vector<Option> list{
       {"policy", &options.policy, "Of the updates", {"sync", "proportional", "async", "b-apu"}},
+      {"max-link-load", &options.max_link_load,
+       "B-APU groups workers until the server's link is busy for less than this share of the time. "
+       "With 0 it groups all of one speed"},
       {"order",
        &options.order,
        "In which the batches are handed out",

@@ -69,6 +69,7 @@ class Simulation {
       if (coordinator_.start_transfer()) {
         const detail::LinkTurn transfer = coordinator_.transfer().value();
         link_busy += hop_;
+        coordinator_.observe_transfer(hop_);
         events_.emplace(now + hop_, Event{transfer.is_push ? pushed : pulled, transfer.round});
       }
       const auto next = events_.extract(events_.begin());

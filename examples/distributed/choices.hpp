@@ -13,15 +13,16 @@ namespace training {
 /// The policies are template parameters, so a choice at run time is a policy of its own.
 struct ChosenPolicy {
   std::string name;
+  sennit::BApu b_apu{};
   double max_staleness =
-      name == "b-apu" ? sennit::BApu{}.max_staleness : sennit::Asynchronous{}.max_staleness;
+      name == "b-apu" ? b_apu.max_staleness : sennit::Asynchronous{}.max_staleness;
   bool is_synchronous = name == "sync" || name == "proportional";
 
   [[nodiscard]] std::vector<sennit::Level> levels(
       std::span<const sennit::WorkerSpeed> workers) const {
     if (name == "sync") return sennit::Synchronous::levels(workers);
     if (name == "proportional") return sennit::Proportional::levels(workers);
-    return name == "async" ? sennit::Asynchronous::levels(workers) : sennit::BApu{}.levels(workers);
+    return name == "async" ? sennit::Asynchronous::levels(workers) : b_apu.levels(workers);
   }
 };
 

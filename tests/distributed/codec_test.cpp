@@ -203,7 +203,7 @@ TEST_CASE("top-k converges when each round nearly reaches the optimum, and the l
           "[distributed][threads]") {
   DataParallelOptions options{
       .epochs = 6, .batches = {.size = 8}, .local_steps = 32, .codec = TopKCodec{}};
-  CHECK(error_of_linear_fit(1, 2050, options, BApu{}) < 0.01);
+  CHECK(error_of_linear_fit(1, 2050, options, BApu{.max_link_load = 0}) < 0.01);
   CHECK(error_of_linear_fit(2, 4097, options, Synchronous{}) < 0.01);
   options.outer_optimiser = OuterNesterov{};
   CHECK(error_of_linear_fit(2, 4097, options, Synchronous{}) < 0.01);

@@ -287,7 +287,28 @@ TEST_CASE("B-APU splits a large level in the same way whatever the order of its 
   CHECK(parts(1) == parts(2));
 }
 
+TEST_CASE("B-APU's levels are just large enough for the server's link", "[distributed]") {
+  // Each of 16 equal workers takes a step of one second in a round.
+  const auto levels_after = [](const BApu& policy, double transfer_seconds) {
+    Coordinator coordinator = coordinator_of(16, policy);
+    Round& round = *coordinator.find(coordinator.start()->id);
+    REQUIRE(round.members.size() == 16);  // nothing is known of the link yet
+    for (Round::Member& member : round.members) member.times = {Seconds{1}};
+    coordinator.observe_transfer(Seconds{transfer_seconds});
+    coordinator.observe_transfer(Seconds{transfer_seconds < 0.02 ? 1000 : transfer_seconds});
+    coordinator.finish(round.id, true);
+    return coordinator.tree().levels.size();
+  };
+  CHECK(levels_after({}, 0.01) == 16);  // one stalled transfer does not count as a slow link
+  CHECK(levels_after({}, 0.05) == 8);   // alone, they would need 16 * 0.1 / 1.1 = 1.45 links
+  CHECK(levels_after({}, 0.25) == 2);   // 16 * 0.5 / 1.5 = 5.3
+  CHECK(levels_after({.max_link_load = 0.5}, 0.05) == 4);
+  CHECK(levels_after({.max_link_load = 0}, 0.01) == 1);
+  CHECK(levels_after({.max_level = 4, .max_link_load = 0}, 0.01) == 4);
+}
+
 TEST_CASE("a policy that makes no sense is refused", "[distributed]") {
+  CHECK_REFUSED(coordinator_of(1, BApu{.max_link_load = -1}), "max_link_load");
   CHECK_REFUSED(coordinator_of(2, Fixed{}), "leaves out every worker");
   CHECK_REFUSED(coordinator_of(1, Fixed{{{{1}}, {{1}}}}), "worker 1 into 2 levels");
   CHECK_REFUSED(coordinator_of(1, Fixed{{{{1, 7}}}}), "worker 7");

@@ -133,7 +133,7 @@ TEST_CASE("a worker that fails is named and dropped, and others take its data",
       cluster.on_batch = [&](int worker, auto&&...) {
         if (worker == victim && ++steps == 2) throw std::runtime_error("the disk is gone");
       };
-      cluster.run(BApu{});
+      cluster.run(BApu{.max_link_load = 0});
       const Texts drops = cluster.messages(Kind::drop);
       REQUIRE(drops.size() == 1);
       CHECK(mentions(drops[0], "worker " + std::to_string(victim)));

@@ -128,7 +128,8 @@ TEST_CASE("a run whose workers and server are killed again and again counts each
     return life < 3 ? Random{100 * variant + 10 * rank + life}.between(1, rank == 0 ? 300 : 40)
                     : MortalRun::forever;
   };
-  REQUIRE((variant == 2 ? run.run(Synchronous{}) : run.run(BApu{})) == no_errors(5));
+  REQUIRE((variant == 2 ? run.run(Synchronous{}) : run.run(BApu{.max_link_load = 0})) ==
+          no_errors(5));
   CHECK(run.samples == 4800);
   CHECK(run.told[EventKind::join].size() >= 3);
   CHECK(run.plan.loss() < 0.15F);
@@ -137,13 +138,13 @@ TEST_CASE("a run whose workers and server are killed again and again counts each
 TEST_CASE("partitions in lockstep wait for a lost one, and end as if nothing had happened",
           "[distributed][threads]") {
   MortalRun calm{.is_partitioned = true};
-  REQUIRE(calm.run(BApu{}) == no_errors(4));
+  REQUIRE(calm.run(BApu{.max_link_load = 0}) == no_errors(4));
   MortalRun rough{.is_partitioned = true};
   rough.plan.options.checkpoint_interval = Seconds{1e-9};
   rough.lifetime = [](int rank, int life) {
     return life < 2 ? (rank == 0 ? 120 : 11 + 6 * rank) : MortalRun::forever;
   };
-  REQUIRE(rough.run(BApu{}) == no_errors(4));
+  REQUIRE(rough.run(BApu{.max_link_load = 0}) == no_errors(4));
   CHECK(rough.told[EventKind::join].size() >= 2);
   CHECK(rough.samples == 300);
   CHECK(rough.plan.weights == calm.plan.weights);
@@ -159,7 +160,7 @@ TEST_CASE("a worker that joins with another model or partition is refused, and c
     if (life > 0 && has_other_model) graph = Cluster{}.network(1);
     if (life > 0 && !has_other_model) data.fingerprint = 1;
   };
-  const std::vector<std::string> errors = run.run(BApu{});
+  const std::vector<std::string> errors = run.run(BApu{.max_link_load = 0});
   const std::string reason = has_other_model ? "another model" : "another partition";
   CHECK(mentions(run.told[EventKind::refusal].at(0), reason));
   CHECK(mentions(errors[2], reason));
@@ -200,7 +201,7 @@ TEST_CASE("a worker that stalls holds up neither its level nor the others",
   cluster.on_event = [&](const TrainingEvent& /*event*/) {
     if (cluster.samples() == 400) done.count_down();
   };
-  CHECK(cluster.run(BApu{}).errors == no_errors(5));
+  CHECK(cluster.run(BApu{.max_link_load = 0}).errors == no_errors(5));
   CHECK(cluster.messages(EventKind::drop).empty());
 }
 
@@ -235,7 +236,8 @@ TEST_CASE("steps that outlast the time-out end the run with that advice",
     for (const int before = drops; drops == before && (before < 2 || watch() < Seconds{2});)
       std::this_thread::sleep_for(Seconds{0.01});
   };
-  CHECK(mentions(cluster.run(BApu{}).errors[0], "The time-out must exceed any step"));
+  CHECK(mentions(cluster.run(BApu{.max_link_load = 0}).errors[0],
+                 "The time-out must exceed any step"));
 }
 
 TEST_CASE("workers outlive a server that is restarted with the wrong model",

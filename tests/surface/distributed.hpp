@@ -15,7 +15,7 @@ struct OwnPolicy {
 
   static std::vector<Level> levels(std::span<const WorkerSpeed> workers) {
     return {{.workers = {workers[0].worker},
-             .weight = workers[0].step.count() + workers[0].delay,
+             .weight = workers[0].step.count() + workers[0].delay + workers[0].link_share,
              .priority = 0,
              .batch_shares = {1}}};
   }
@@ -126,7 +126,12 @@ inline void data_parallel(Trainer& trainer) {
               node.right, node.level, node.leaf.worker);
   are<std::string>(event.message, to_string(tree), to_trace(server.profile()));
   group.join();
-  use(BApu{.spread = 1, .max_staleness = 1, .max_delay = 1, .max_alone = 1, .max_level = 1},
+  use(BApu{.spread = 1,
+           .max_staleness = 1,
+           .max_delay = 1,
+           .max_alone = 1,
+           .max_level = 1,
+           .max_link_load = 1},
       OuterSgd{.learning_rate = 1},
       StalenessCorrected<OuterNesterov>{.inner = {.learning_rate = 1, .momentum = 0},
                                         .tolerated = 1},

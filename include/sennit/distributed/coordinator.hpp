@@ -158,6 +158,13 @@ class Coordinator {
   }
   void free_link() { transfer_.reset(); }
 
+  /// Takes the time of one transfer into a moving average. A sample counts as at most four times
+  /// that, since a worker that stalls says nothing of the link.
+  void observe_transfer(Seconds time) {
+    const Seconds usual = transfer_time_.value_or(time);
+    transfer_time_ = std::max(usual + (std::min(time, 4 * usual) - usual) / 16, Seconds{1e-9});
+  }
+
   /// Ends the round `id`, updates the speeds, regroups the workers, and returns the round. Its
   /// members' `times` must have been set.
   Round finish(int64_t id, bool was_applied) {
@@ -277,6 +284,11 @@ class Coordinator {
 
   void regroup() {
     ranking_ = speeds_.ranking(shard_queue.mean_frames());
+    if (transfer_time_) {
+      const Seconds transfers = 2 * *transfer_time_;
+      for (WorkerSpeed& one : ranking_)
+        one.link_share = transfers / (transfers + static_cast<double>(local_steps_) * one.step);
+    }
     if (lacks_workers()) return levels_.clear();
     std::vector<Level> levels = grouping_.levels(ranking_);
     require_valid(levels);
@@ -328,6 +340,7 @@ class Coordinator {
   std::map<int64_t, Round> rounds_;
   WaitingJobs<FifoT> link_;
   std::optional<LinkTurn> transfer_;
+  std::optional<Seconds> transfer_time_;
   int64_t requests_ = 0;
   int64_t started_ = 0;
   int64_t ended_ = 0;

@@ -267,9 +267,12 @@ class ParameterServer {
     if (topic == Topic::ready) return coordinator_.request_push(*round);
     reader.require(topic == Topic::sum || topic == Topic::receipt);
     if (options_.keeps_timeline) timeline_.end_transfer(*round, topic == Topic::sum);
-    if (topic == Topic::sum) return take_sum(*round, reader.last<CodedSum>());
-    if (const auto& turn = coordinator_.transfer(); turn && turn->round == id && !turn->is_push)
+    const std::optional<LinkTurn>& turn = coordinator_.transfer();
+    if (turn && turn->round == id && turn->is_push == (topic == Topic::sum)) {
+      coordinator_.observe_transfer(members_.now() - transfer_started_);
       coordinator_.free_link();
+    }
+    if (topic == Topic::sum) take_sum(*round, reader.last<CodedSum>());
   }
 
   void take_sum(Round& round, CodedSum coded) {

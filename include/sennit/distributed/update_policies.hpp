@@ -21,6 +21,9 @@ struct WorkerSpeed {
   Seconds step{};  ///< The measured time of a batch of the mean size. Above 0.
   /// The time that its recent steps took beyond what was expected, as a share of the expected time.
   double delay = 0;
+  /// The share of the server's link that it would take in a level of its own: the time of a pull
+  /// and a push, over that of its whole round. It is 1 until a transfer has been measured.
+  double link_share = 1;
 };
 
 /// Workers that pull the same weights, take their local steps, and average before they push. The
@@ -91,6 +94,9 @@ struct Asynchronous {
 
 /// Binary-tree asynchronous parameter updates. Workers of about one speed form a level, which
 /// counts by its share of the workers; and faster levels have the link first.
+///
+/// A level spares the server's link, since it sends one update. But its members wait for each
+/// other, and for the hops through its tree. So levels are no larger than the link needs.
 struct BApu {
   /// A worker whose step takes more than `spread` times that of its level's fastest starts the next
   /// level.
@@ -103,12 +109,19 @@ struct BApu {
   /// A larger level is split. Its tree would be deep, and each lost worker would cost all of them a
   /// round.
   std::size_t max_level = 32;
+  /// Levels are just large enough to keep the share of time in which the server's link is busy
+  /// below this. With 0 they are as large as `spread` and `max_level` allow.
+  double max_link_load = 1;
 
   [[nodiscard]] std::vector<Level> levels(std::span<const WorkerSpeed> workers) const {
     if (!(spread >= 1))
       detail::fail({"BApu: spread is ", std::to_string(spread), ", but must be at least 1."});
     if (max_level == 0) detail::fail({"BApu: max_level is 0, but must be at least 1."});
+    if (!(max_link_load >= 0))
+      detail::fail(
+          {"BApu: max_link_load is ", std::to_string(max_link_load), ", but must be at least 0."});
     const double delay_limit = least_delay_alone(workers);
+    const std::size_t size = level_size(workers);
     std::vector<Level> all;
     for (int priority = 0; !workers.empty(); ++priority) {
       const auto end = std::ranges::find_if(
@@ -121,7 +134,7 @@ struct BApu {
           steady.workers.push_back(one.worker);
         }
       }
-      add_in_parts(std::move(steady), all);
+      add_in_parts(std::move(steady), size, all);
       workers = {end, workers.end()};
     }
     double count = 0;
@@ -131,6 +144,17 @@ struct BApu {
   }
 
  private:
+  /// Returns the most workers in a level. It doubles until the link can carry the levels' updates.
+  [[nodiscard]] std::size_t level_size(std::span<const WorkerSpeed> workers) const {
+    double load = 0;
+    for (const WorkerSpeed& one : workers) load += one.link_share;
+    std::size_t size = 1;
+    while (size < std::min(max_level, workers.size()) &&
+           load >= max_link_load * static_cast<double>(size))
+      size *= 2;
+    return std::min(size, max_level);
+  }
+
   /// Returns the delay above which a worker gets a level of its own.
   [[nodiscard]] double least_delay_alone(std::span<const WorkerSpeed> workers) const {
     if (workers.size() <= max_alone) return max_delay;
@@ -146,8 +170,8 @@ struct BApu {
   /// shuffle the parts after each update, and their members would then wait for each other's
   /// rounds.
   // NOLINTNEXTLINE(misc-no-recursion): as deep as a rank has bits
-  void add_in_parts(Level level, std::vector<Level>& all) const {
-    if (level.workers.size() <= max_level) {
+  static void add_in_parts(Level level, std::size_t size, std::vector<Level>& all) {
+    if (level.workers.size() <= size) {
       if (!level.workers.empty()) all.push_back(std::move(level));
       return;
     }
@@ -157,8 +181,8 @@ struct BApu {
     const auto is_upper = [&](int rank) { return (static_cast<unsigned>(rank - 1) & bit) != 0; };
     std::ranges::copy_if(level.workers, std::back_inserter(upper.workers), is_upper);
     std::erase_if(level.workers, is_upper);
-    add_in_parts(std::move(level), all);
-    add_in_parts(std::move(upper), all);
+    add_in_parts(std::move(level), size, all);
+    add_in_parts(std::move(upper), size, all);
   }
 };
 
