@@ -136,19 +136,37 @@ def make_jobs(spark: Any, given: argparse.Namespace, slots: int, order: FifoT) -
     return [Job(number * gap, kind, commands[kind]) for number, kind in enumerate(kinds)]
 
 
+def job_from(row: Any, place: str) -> Job:
+    """Returns the job in one entry of a file. Errors start with `place`."""
+    if not isinstance(row, dict):
+        raise ValueError(f"{place} is {json.dumps(row)}, but must be an object.")
+    # A misspelt "arrival" would otherwise start the job at once.
+    for key in row:
+        if key not in Job._fields:
+            raise ValueError(f'{place} has "{key}", but takes only kind, command and arrival.')
+
+    def require(key: str, holds: object, wanted: str) -> None:
+        if not holds:
+            value = json.dumps(row[key]) if key in row else "missing"
+            raise ValueError(f'{place}: "{key}" is {value}, but must be {wanted}.')
+
+    arrival, kind, command = row.get("arrival", 0), row.get("kind"), row.get("command")
+    is_time = type(arrival) in (int, float) and 0 <= arrival < 1e9
+    require("arrival", is_time, "a number of seconds from 0 to 1e9")
+    require("kind", type(kind) in (str, int) and kind != "", "a name")
+    is_words = isinstance(command, list) and all(isinstance(word, str) for word in command)
+    require("command", is_words and command, 'a list of words, as in ["train", "--epochs", "3"]')
+    return Job(float(arrival), str(kind), row["command"])
+
+
 def read_jobs(path: Path) -> list[Job]:
     try:
-        rows = json.loads(path.read_text("utf-8-sig"))
-        jobs = [Job(float(row.get("arrival", 0)), str(row["kind"]), row["command"]) for row in rows]
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ValueError(f"{path} must be a JSON list of jobs: {error!r}") from error
-    for number, (arrival, _, command) in enumerate(jobs):
-        is_words = isinstance(command, list) and all(isinstance(word, str) for word in command)
-        if not (0 <= arrival < 1e9 and is_words and command):
-            raise ValueError(f"{path}: job {number} needs an arrival from 0, and a list of words.")
-    if not jobs:
-        raise ValueError(f"{path} has no job.")
-    return jobs
+        rows = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{path} is not valid JSON: {error}") from error
+    if not isinstance(rows, list) or not rows:
+        raise ValueError(f"{path} must be a JSON list of at least one job.")
+    return [job_from(row, f"{path}: job {number}") for number, row in enumerate(rows)]
 
 
 def compare(given: argparse.Namespace) -> dict[str, Any]:
