@@ -71,6 +71,21 @@ class MoveFeatures {
     per_size_ = size > 0 ? communication / size : 0;
   }
 
+  /// Returns a move's features. Its *own* stage is the one that it takes a layer or a core from,
+  /// and the *other* stage receives that. A *mass* is a sum of terms inside the cost's p-norm.
+  ///
+  ///      0-5   1 for the move's kind, or in the last place for stopping
+  ///      6-8   the estimated rise in cost over the temperature: in all, from time, from memory
+  ///      9     the same for the rise in the stages' squared times, which favours even stages
+  ///     10-13  the own and the other stage's time as shares of the period, before and after
+  ///     14     the share of the mass in the stages that the move leads away from
+  ///     15-16  1 / cores of the two stages afterwards, or -1 without cores
+  ///     17     1 if the move empties its stage
+  ///     18     +1 if it takes a spare core, and -1 if it frees one
+  ///     19     the busiest link's share of the mass
+  ///     20-21  how lately the move was tried, and that times the error of its estimate then
+  ///     22     how lately its layer has moved
+  ///     23     (log2(p) - 4) / 2
   [[nodiscard]] Row of(const Move& move) const {
     const std::size_t stage = walk_.stage_of(move);
     const auto [own_cores, other_cores] = walk_.cores_after(move);
@@ -160,8 +175,8 @@ class MoveFeatures {
   static constexpr int64_t barred_steps = 20;
 
   struct Memory {
-    int64_t at = -1'000'000;
-    float surprise = 0;
+    int64_t at = -1'000'000;  ///< The step at which the move was last tried.
+    float surprise = 0;  ///< Its real rise in cost then, less the estimated one, both squashed.
     int64_t barred_until = 0;
   };
 
@@ -183,10 +198,11 @@ class MoveFeatures {
     double correction = 0;  ///< The evaluated time of the stage, less the estimated one.
   };
 
+  /// A stage's estimated load.
   struct Guess {
     double time;
-    double excess;
-    double streamed;
+    double excess;    ///< As `excess_of` returns it.
+    double streamed;  ///< The bytes of weights and tiles that move to or from the off-chip memory.
   };
 
   [[nodiscard]] static std::size_t key(const Move& move) {
@@ -308,8 +324,8 @@ class MoveFeatures {
   double mass_ = 1;
   /// Prefix sums over the stages of their shares of the p-norm's sum, plus their excess.
   std::vector<double> masses_;
-  double per_work_ = 0;
-  double per_size_ = 0;
+  double per_work_ = 0;  ///< The split's mean milliseconds for a unit of one core's work.
+  double per_size_ = 0;  ///< The split's mean milliseconds for a unit of the flows' size.
   double off_chip_traffic_ = 0;
   std::vector<Memory> memories_;
   std::vector<int64_t> moved_at_;

@@ -16,8 +16,9 @@
 
 namespace sennit::detail {
 
-/// Runs one search with the policy network. It keeps a home split, cuts a few of its stages anew,
-/// and lets the policy refine the result in a short cycle of cooling.
+/// Runs one search with the policy network. It keeps a *home* split, which is about the best so
+/// far. Again and again it cuts a few of its stages anew, and lets the policy refine the result in
+/// a short cycle of cooling.
 ///
 /// The temperatures and the episodes were tuned on the eight profiled graphs and on five networks
 /// on Wormhole. The other constants were tuned on the examples' random problems from number 10^9

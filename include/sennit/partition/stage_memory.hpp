@@ -33,7 +33,8 @@ inline StageLoad hold_in_tiles(const StageWork& stage, double capacity, bool str
   StageLoad best = hold_in_memory(least, stage.weight_bytes, capacity, streams);
   bool has_way = false;
   // Tensors of `whole` bytes take `tile + (whole - tile) / n` in n tiles, which allows for the halo
-  // and for a last tile that is not full.
+  // and for a last tile that is not full. `room` is the memory that they may take, and `spills`
+  // says that they go off the chip between layers. With `tile == room` only the most tiles fit.
   const auto offer = [&](double whole, double tile, double room, bool spills) {
     if (tile > room) return;
     const double wanted = whole <= room ? 1 : tile < room ? (whole - tile) / (room - tile) : 1e30;
