@@ -72,6 +72,23 @@ TEST_CASE("a layer without rows is cut by channels, and holds its input whole", 
   CHECK((load.tiles == 4 && load.tile_traffic == 0));  // each weight serves one tile
 }
 
+TEST_CASE("a convolution is not tiled if a norm over its whole image joins it", "[partition]") {
+  const std::string norm = GENERATE("InstanceNormalization", "GroupNormalization");
+  Graph network;
+  const Value x = network.input("x", DataType::float32, Shape{1, 8, 32, 32});
+  const Value y = network.add("Conv", {x, zeros(network, {8, 8, 3, 3})});
+  const std::vector<Value> inputs{y, zeros(network, {8}), zeros(network, {8})};
+  network.output(norm == "GroupNormalization" ? network.add(norm, inputs, {{"num_groups", 2}})
+                                              : network.add(norm, inputs));
+  const LayerGraph graph = layer_graph(Model{network}.analyse());
+  REQUIRE(graph.layers.size() == 1);
+  CHECK(graph.layers[0].tiles.by == Tiling::none);
+  // The norm's statistics need all 28,800 bytes of the convolution's output.
+  Chip chip = small_chip(1, 1);
+  chip.core_bytes = 20'000;
+  CHECK_REFUSED(partition(ChipCostModel{graph, chip}, EqualWork{}), "cannot be cut into tiles");
+}
+
 TEST_CASE("a tiled stage's loads are those worked out on paper", "[partition]") {
   LayerGraph graph{.flows = {{-1, {0}, {}, 500}, {0, {1}, {}, 500}, {1, {}, {}, 500, true}}};
   for (const char* name : {"a", "b"}) {

@@ -27,6 +27,7 @@ struct TiledNodes {
   const NodeAnalysis* main = nullptr;  ///< The node with the most work.
   /// The rows of input that one row of output needs, through all of the layer's windows.
   double window_rows = 1;
+  bool needs_all_rows = false;  ///< True if any node `mixes_rows`. Such a layer has no tiles.
 };
 
 /// Returns the number of rows of a tensor that `node` reads or writes. They are those of an image
@@ -54,7 +55,7 @@ inline void choose_tiles(LayerGraph::Layer& layer, const TiledNodes& nodes,
                          std::span<const TiledInput> inputs) {
   using Tiling = LayerGraph::Tiling;
   const NodeAnalysis& node = *nodes.main;
-  if (node.outputs.empty()) return;
+  if (node.outputs.empty() || nodes.needs_all_rows) return;
   double output_bytes = layer.activation_bytes;
   for (const TiledInput& input : inputs) output_bytes -= input.bytes;
   double smallest = layer.activation_bytes;

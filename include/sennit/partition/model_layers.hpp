@@ -97,7 +97,8 @@ class LayerGraphBuilder {
   }
 
   /// Returns the layer that the nodes from `first` to `end` can join, or -1. They join a layer if
-  /// they are the only readers of its last tensor, and only transform it element by element.
+  /// they are the only readers of its last tensor, do not mix its channels, and either keep its
+  /// size or convert it to or from codes.
   [[nodiscard]] int host_layer(std::size_t first, std::size_t end) const {
     std::size_t only = first;
     for (std::size_t i = first; i < end; ++i) {
@@ -139,6 +140,7 @@ class LayerGraphBuilder {
       }
       layer.work += node.flops;
       tiled.window_rows += std::max(static_cast<double>(node.window_rows) - 1, 0.0);
+      tiled.needs_all_rows = tiled.needs_all_rows || mixes_rows(node);
       for (const NodeAnalysis::Weights& weights : node.weights) {
         const LayerGraph::Flow fresh{.size = held_bytes(weights), .is_weights = true};
         LayerGraph::Flow& flow = weights_.try_emplace(weights.id, fresh).first->second;

@@ -43,6 +43,13 @@ inline bool mixes_channels(const NodeAnalysis& node) {
                       "Recurrent", "RNN"});
 }
 
+/// True if an output of the node can depend on all rows of its input, as it does in a norm that
+/// takes its statistics from the whole image.
+inline bool mixes_rows(const NodeAnalysis& node) {
+  return op_is(node, {"CumProd", "CumSum", "GroupNormalization", "InstanceNormalization",
+                      "MeanVarianceNormalization"});
+}
+
 inline bool converts_codes(const NodeAnalysis& node) {
   return op_is(node, {"DequantizeLinear", "QuantizeLinear"});
 }

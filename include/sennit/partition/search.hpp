@@ -137,6 +137,13 @@ class SearchState {
            bytes_text(capacity) + ".";
   }
 
+  /// Returns a sentence for an error if the stage can tile layers, but not this one.
+  [[nodiscard]] std::string note_on_tiles(const LayerGraph::Layer& layer, double capacity) const {
+    const bool is_whole = layer.tiles.by == LayerGraph::Tiling::none;
+    if (!scorer.machine.tiles || !is_whole || layer.activation_bytes <= capacity) return "";
+    return " This layer cannot be cut into tiles, so it needs smaller inputs or a lower precision.";
+  }
+
   void require_room_for_each_layer() const {
     if (scorer.machine.hosts > 0) return;
     for (std::size_t index = 0; index < scorer.layers(); ++index) {
@@ -153,7 +160,7 @@ class SearchState {
       if (excess_of(load, alone, 1) > 0)
         fail({"the layer \"", layer.name, "\" needs ", bytes_text(load.bytes),
               " bytes, but a stage has at most ", bytes_text(load.capacity), ".",
-              note_on_weights()});
+              note_on_tiles(layer, load.capacity), note_on_weights()});
     }
   }
 
