@@ -111,7 +111,10 @@ def sanitize(session: Session) -> None:
         raise NotRunError("there is no compute-sanitizer")
     # Some tests make calls that fail on purpose, and cuBLAS's kernels are not ours to check.
     tool = f"compute-sanitizer --tool {session.part.name} --error-exitcode 1"
-    tool += " --report-api-errors no --kernel-name kns=sennit"
+    tool += " --report-api-errors no"
+    # Under racecheck, cuBLAS's kernels for the H100 fault if the filter leaves them out.
+    if session.part.name != "racecheck":
+        tool += " --kernel-name kns=sennit"
     environment = {"SENNIT_TEST_EFFORT": "10", "OMP_NUM_THREADS": "2"}
     jobs = [
         Job(name, [*tool.split(), *command], float("inf"), environment)

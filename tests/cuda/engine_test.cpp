@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -54,6 +56,38 @@ TEST_CASE("each kernel matches the reference on a small layer whose blocks take 
     CAPTURE(index);
     expected.require(kind.run(problem, {Path::persistent, policies[index % 3]}));
     expected.require(kind.run(problem, {Path::stepwise, policies[index % 3], true}));
+  }
+}
+
+TEST_CASE("a large batch of equal lengths, whose steps cuBLAS multiplies, matches the reference",
+          "[rnn][small]") {
+  // With integer weights only the backward sweep takes cuBLAS.
+  for (const auto& [index, projection] : {std::pair{7, 0}, {7, 37}, {9, 0}}) {
+    for (const MemoryReuse reuse : {MemoryReuse::keep_all, MemoryReuse::checkpoints}) {
+      const Scene scene{index};
+      Random random{3};
+      const GpuCase& kind = gpu_cases[index];
+      const RnnProblem problem = random_rnn(
+          kind.cell, {.inputs = 3, .hidden = 19, .projection = projection}, {3, 33}, random);
+      CAPTURE(index, projection, reuse);
+      expect(kind, problem, random)
+          .require(kind.run(problem, {Path::stepwise, reuse, false, 0, projection > 0}));
+    }
+  }
+}
+
+TEST_CASE("a NaN with all bits set is a value, which no block waits to see replaced",
+          "[rnn][small]") {
+  for (const std::size_t index : {0, 7, 8}) {
+    const Scene scene;
+    Random random{5};
+    const GpuCase& kind = gpu_cases[index];
+    if (!device_has(kind.format)) continue;
+    RnnProblem problem = random_rnn(kind.cell, {.inputs = 2, .hidden = 19}, {3, 2}, random);
+    problem.state[0] = std::bit_cast<float>(~0U);
+    const Floats output = kind.run(problem, {.training = MemoryReuse::keep_all}).output;
+    for (std::size_t i = 0; i < output.size(); ++i)
+      REQUIRE(std::isnan(output[i]) == (i / 19 % 2 == 0));
   }
 }
 

@@ -19,11 +19,8 @@ using Variants = std::vector<cuda::RecurrentVariant>;
 auto nearest_to(const cuda::RecurrentVariant& wanted) {
   return [wanted](const Variants& all) {
     return std::ranges::max(all, {}, [&](const cuda::RecurrentVariant& variant) {
-      return std::tuple{variant.path == wanted.path,
-                        variant.passes == wanted.passes,
-                        -std::abs(variant.depth_splits - wanted.depth_splits),
-                        variant.units == wanted.units,
-                        variant.sequences == wanted.sequences,
+      return std::tuple{variant.path == wanted.path, variant.passes == wanted.passes,
+                        variant.units == wanted.units, variant.sequences == wanted.sequences,
                         variant.weights_in_registers == wanted.weights_in_registers};
     });
   };
@@ -87,34 +84,27 @@ TEST_CASE("every tile matches the reference with its weights in registers and in
     const auto pick = [&](const Variants& /*all*/) { return variant; };
     expected.require(kind.run(problem, {.training = policies[++count % 3], .pick = pick}));
   }
-  CHECK(count == 9);
+  CHECK(count == 7);
 }
 
-TEST_CASE("a split depth matches the reference, with one tile in a group and with several",
+TEST_CASE("a depth of several rounds matches the reference, with one tile in a group or several",
           "[rnn][variants][small]") {
   Random random{7};
   // Only a projection gives the forward product of few units a long depth.
-  for (const auto& [index, hidden, projection, splits] :
-       {std::array{0, 33, 0, 2}, {0, 3, 130, 2}, {7, 97, 0, 2}, {5, 70, 0, 4}, {6, 130, 0, 2}}) {
+  for (const auto& [index, hidden, projection] :
+       {std::array{0, 33, 0}, {0, 3, 130}, {7, 97, 0}, {5, 70, 0}, {6, 130, 0}}) {
     const Scene scene{7 * index};
-    enlarge_device(static_cast<int>(detail::round_up(std::max(hidden, projection), 32)) / 16 *
-                   splits);
+    enlarge_device(static_cast<int>(detail::round_up(std::max(hidden, projection), 32)) / 16);
     const GpuCase& kind = gpu_cases[index];
     const std::vector<std::int32_t> lengths{1, 3, 1, 1, 1, 1, 2, 1, 1};
     const int batch = hidden < 50 ? 9 : 2;
     const RnnProblem problem =
         random_rnn(kind.cell, {.inputs = 2, .hidden = hidden, .projection = projection},
                    {3, batch, std::span{lengths}.first(batch)}, random);
-    int most_splits = 0;
-    const auto pick = [&, wanted = splits](const Variants& all) {
-      const auto variant = nearest_to({.sequences = 8, .depth_splits = wanted})(all);
-      most_splits = std::max(most_splits, variant.depth_splits);
-      return variant;
-    };
     CAPTURE(index, hidden);
     expect(kind, problem, random)
-        .require(kind.run(problem, {.training = MemoryReuse::keep_all, .pick = pick}));
-    CHECK(most_splits == splits);
+        .require(kind.run(
+            problem, {.training = MemoryReuse::keep_all, .pick = nearest_to({.sequences = 8})}));
   }
 }
 
@@ -226,18 +216,23 @@ TEST_CASE("the rule spreads a layer over most of an H100, and keeps its weights 
 }
 #else
 struct WaitInVain {
-  unsigned* counter;
+  const std::uint32_t* piece;
 
-  SENNIT_DEVICE void operator()(std::int64_t /*index*/, int lane) const {
-    if (lane == 0) gpu::await(*counter, 1, 1000);
+  SENNIT_DEVICE void operator()(std::int64_t /*index*/, int /*lane*/) const {
+    gpu::Piece values[1];
+    for (int polls = 1;; ++polls) {
+      gpu::poll<std::uint32_t>(values[0].words, piece);
+      if (!gpu::lacks_operands<float>(values)) return;
+      gpu::keep_waiting(polls, 1000);
+    }
   }
 };
 
 // The error outlasts the test, so this one is hidden, and scripts/gpu-check runs it alone.
 TEST_CASE("a wait for blocks that never come ends with an error", "[.][alone]") {
   const Rig rig;
-  const OnDevice counter{std::vector<unsigned>(1)};
-  gpu::for_each_warp(rig.stream.get(), 1, WaitInVain{counter.data()});
+  const OnDevice piece{std::vector<std::uint32_t>{0, 0, ~0U, 0}};
+  gpu::for_each_warp(rig.stream.get(), 1, WaitInVain{piece.data()});
   CHECK_REFUSED(rig.context.synchronize(), "gave up waiting");
 }
 #endif

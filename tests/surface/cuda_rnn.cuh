@@ -53,7 +53,6 @@ inline void cuda_recurrent(sennit::cuda::Context& context, sennit::cuda::Span<fl
   const RecurrentVariant variant{.path = RecurrentPath::persistent,
                                  .units = 16,
                                  .sequences = 8,
-                                 .depth_splits = 1,
                                  .weights_in_registers = true,
                                  .passes = 1};
   layer.set_variant(variant, Sweep::forward);

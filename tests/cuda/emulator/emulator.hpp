@@ -93,6 +93,12 @@ struct AsyncCopy {
   int group;
 };
 
+/// A value that a thread has polled in vain.
+struct Awaited {
+  const void* address;
+  std::size_t bytes;
+};
+
 struct Thread {
   int index;
   int block;
@@ -102,12 +108,13 @@ struct Thread {
   int open_group;
   int copy_count;
   AsyncCopy copies[64];
+  Awaited awaited;
 };
 
 Thread& this_thread();
 void sync_block();
-/// Returns once `*counter` is at least `arrivals`.
-void sleep_until(const unsigned* counter, unsigned arrivals);
+/// Returns once this thread's `awaited` value no longer has all bits set.
+void sleep_until_published();
 
 /// `meet` waits for the whole warp, and calls `combine` once with all lanes' `mine`. Like the
 /// hardware's shuffles and products, it orders no memory.

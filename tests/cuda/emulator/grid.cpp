@@ -28,11 +28,11 @@ struct Lane {
   Thread thread{};
   State state = State::done;
   Warp* warp = nullptr;
-  const unsigned* counter = nullptr;
-  unsigned arrivals = 0;
 
   [[nodiscard]] bool can_run() const {
-    return state == State::ready || (state == State::sleeping && *counter >= arrivals);
+    if (state != State::sleeping) return state == State::ready;
+    const auto& [address, bytes] = thread.awaited;
+    return std::memcmp(address, "\xff\xff\xff\xff", bytes) != 0;
   }
 };
 
@@ -112,6 +112,7 @@ void run_blocks(const int* indices, std::size_t count, const std::vector<std::by
       thread.shared = shared[indices[b]];
       thread.shared_bytes = launch.shared_bytes;
       thread.open_group = thread.copy_count = 0;
+      thread.awaited = {};
       lane.state = State::ready;
       lane.warp = &blocks[b].warps[index / 32];
       lane.warp->lanes[index % 32] = &lane;
@@ -194,11 +195,11 @@ void sync_block() {
   acquire(order);
 }
 
-void sleep_until(const unsigned* counter, unsigned arrivals) {
+void sleep_until_published() {
   if (!launch_now->cooperative) fault("blocks wait for each other outside a cooperative launch");
-  lane_now->counter = counter;
-  lane_now->arrivals = arrivals;
+  if (lane_now->thread.awaited.address == nullptr) fault("a thread waits, but misses no value");
   pause(State::sleeping);
+  lane_now->thread.awaited = {};
 }
 
 void meet(Combine combine, void* mine) {

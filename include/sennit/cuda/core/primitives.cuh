@@ -9,7 +9,6 @@
 #include <cstdint>
 #include <initializer_list>
 
-#include <cuda/atomic>
 #include <thrust/execution_policy.h>
 
 #define SENNIT_DEVICE __device__ __forceinline__
@@ -127,24 +126,39 @@ SENNIT_DEVICE void mma_f16_k8(float (&c)[4], std::uint32_t a0, std::uint32_t a1,
       : "r"(a0), "r"(a1), "r"(b));
 }
 
-/// Counts one arrival, and publishes all that this thread has written or seen written.
-SENNIT_DEVICE void arrive(unsigned& counter) {
-  ::cuda::atomic_ref<unsigned, ::cuda::thread_scope_device>{counter}.fetch_add(
-      1, ::cuda::memory_order_release);
+// Blocks of a cooperative launch pass values on through memory that starts with all bits set. A
+// reader polls the values themselves, so there is no flag to order them with, and no fence.
+
+/// Stores a value that other blocks may be polling. It must not have all bits set.
+SENNIT_DEVICE void publish(void* address, std::uint16_t bits) {
+  asm volatile("st.relaxed.gpu.global.b16 [%0], %1;" ::"l"(__cvta_generic_to_global(address)),
+               "h"(bits));
+}
+SENNIT_DEVICE void publish(void* address, std::uint32_t bits) {
+  asm volatile("st.relaxed.gpu.global.b32 [%0], %1;" ::"l"(__cvta_generic_to_global(address)),
+               "r"(bits));
 }
 
-/// Spins until `counter` reaches `arrivals`. Only the blocks of a cooperative launch may wait for
-/// each other.
+/// Loads 16 bytes of values of the type `Bits`, which other blocks may be publishing.
+template <class Bits>
+SENNIT_DEVICE void poll(std::uint32_t (&words)[4], const void* address) {
+  asm volatile("ld.relaxed.gpu.global.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "l"(__cvta_generic_to_global(address)));
+}
+
+/// Must be called before a thread polls again, with the number of times that it has polled in vain.
 ///
-/// If the arrivals never come, the kernel ends with `cudaErrorLaunchFailure`. `most_polls` counts
+/// If the values never come, the kernel ends with `cudaErrorLaunchFailure`. `most_polls` counts
 /// trips to L2, of which the default is ten seconds' worth or more, so a pause in a debugger does
 /// not count.
-SENNIT_DEVICE void await(unsigned& counter, unsigned arrivals, int most_polls = 1 << 26) {
-  const ::cuda::atomic_ref<unsigned, ::cuda::thread_scope_device> count{counter};
-  SENNIT_DEVICE_ROLLED
-  for (int polls = 1; count.load(::cuda::memory_order_acquire) < arrivals; ++polls) {
-    if (polls == most_polls) __trap();
-  }
+SENNIT_DEVICE void keep_waiting(int polls, int most_polls = 1 << 26) {
+  if (polls == most_polls) __trap();
+}
+
+/// Starts to bring the bytes at `address` into L2. Any address will do.
+SENNIT_DEVICE void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
 }
 
 /// `total += value`, without waiting for the old value.

@@ -162,6 +162,32 @@ struct Rows {
   SENNIT_DEVICE void set(int index, int column, float value) const {
     store(row(index) + wide(column, int{sizeof(T)}), narrow<T>(value));
   }
+  /// Sets an operand that other blocks may be polling. No NaN that it stores has all bits set.
+  template <class T>
+  SENNIT_DEVICE void publish(int index, int column, float value) const {
+    const bool keeps_payload = std::same_as<T, float> && std::isnan(value);
+    gpu::publish(row(index) + wide(column, int{sizeof(T)}),
+                 narrow<T>(keeps_payload ? not_a_number() : value));
+  }
 };
+
+/// The piece that stands for operands which have not been published yet.
+SENNIT_DEVICE Piece unpublished_piece() { return {{~0U, ~0U, ~0U, ~0U}}; }
+
+/// Whether any operand of precision `T` in `pieces` has not been published yet.
+template <class T, int Count>
+SENNIT_DEVICE bool lacks_operands(const Piece (&pieces)[Count]) {
+  // Adding 1 to a value clears its top bit only if all its bits are set. A carry out of the lower
+  // value of a word can mislead only if that one is lacking anyway.
+  constexpr std::uint32_t ones = sizeof(T) == 2 ? 0x00010001U : 1U;
+  constexpr std::uint32_t top_bits = sizeof(T) == 2 ? 0x80008000U : 0x80000000U;
+  std::uint32_t cleared = 0;
+  SENNIT_DEVICE_UNROLL
+  for (int i = 0; i < 4 * Count; ++i) {
+    const std::uint32_t word = pieces[i / 4].words[i % 4];
+    cleared |= word & ~(word + ones);
+  }
+  return (cleared & top_bits) != 0;
+}
 
 }  // namespace sennit::detail::gpu

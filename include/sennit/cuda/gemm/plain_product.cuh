@@ -76,6 +76,22 @@ struct TiledKernel<P, Columns, PlainProblem> : TiledProduct<P, Columns> {
   }
 };
 
+/// Enqueues the product of all `problem.count` rows by cuBLAS, which cannot read integer weights.
+inline void multiply_with_blas(Resources& resources, WeightFormat format,
+                               const PlainProblem& problem) {
+  const Matrix& matrix = problem.matrix;
+  const int bytes = operand_bytes(format);
+  resources.blas().multiply(
+      {.form = Gemm::Form::a_bt,
+       .type = blas_type(format),
+       .rows = problem.count,
+       .columns = matrix.rows,
+       .depth = matrix.depth,
+       .a = {problem.operands.data, to_int(problem.operands.row_bytes / bytes)},
+       .b = {matrix.values.data, to_int(matrix.values.row_bytes / bytes)},
+       .c = {problem.sums, problem.sums_step}});
+}
+
 /// Plain products with weights of one precision.
 struct PlainProduct {
   WeightFormat format;
@@ -97,16 +113,7 @@ struct PlainProduct {
                      problem);
       return;
     }
-    const int bytes = operand_bytes(format);
-    resources.blas().multiply(
-        {.form = Gemm::Form::a_bt,
-         .type = blas_type(format),
-         .rows = problem.count,
-         .columns = matrix.rows,
-         .depth = matrix.depth,
-         .a = {problem.operands.data, to_int(problem.operands.row_bytes / bytes)},
-         .b = {matrix.values.data, to_int(matrix.values.row_bytes / bytes)},
-         .c = {problem.sums, problem.sums_step}});
+    multiply_with_blas(resources, format, problem);
   }
 };
 

@@ -140,8 +140,8 @@ inline void run_backward(Resources& resources, const RecurrentPlan& plan, const 
         pass(member).restore(chunks - 1 - from_last, again);
         wave.add(pass(member).steps(chunks - 1 - from_last));
       });
-      plan.forward.run(resources, steps_again, again.steps());
-      plan.backward.run(resources, steps, wave.steps());
+      plan.forward.run(resources, steps_again, extent, again.steps());
+      plan.backward.run(resources, steps, extent, wave.steps());
       band.for_each_chunk(number, chunks, [&](int member, int from_last) {
         pass(member).multiply_deltas(chunks - 1 - from_last);
       });

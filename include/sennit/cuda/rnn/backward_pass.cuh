@@ -100,9 +100,9 @@ class BackwardPass {
     if (input_gradient_.data != nullptr) {
       const Matrix& weights = pass_.packed().backward.input;
       pass_.multiply(pass_.plan.kernels.transposed_product, work, scratch_.deltas, weights,
-                     scratch_.sums, weights.rows);
+                     scratch_.input_gradient, weights.rows);
       for_each(pass_.stream(), work.rows, warp_lanes,
-               Scatter{work.chunk, scratch_.sums, weights.rows, input_gradient_,
+               Scatter{work.chunk, scratch_.input_gradient, weights.rows, input_gradient_,
                        pass_.packed().inputs, pass_.geometry().is_bidirectional()});
     }
     order(side.stream.get(), pass_.stream(), side.event);

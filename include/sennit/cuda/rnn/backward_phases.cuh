@@ -97,11 +97,11 @@ struct UnitGradient {
     values.take(mine.weights);
   }
 
-  /// Writes the deltas of the gates from `First` to `End`. They may overwrite those gates' sums.
+  /// Writes the deltas of the gates from `First` to `End`.
   template <int First, int End>
   SENNIT_DEVICE void exchange(const Steps& steps, int row, int unit) {
     gradients.template for_each_sum<First, End>(steps.widths, unit, [&](float delta, int column) {
-      steps.deltas.set<T>(row, column, unless_padded(delta, unit, steps.widths.hidden));
+      steps.deltas.publish<T>(row, column, unless_padded(delta, unit, steps.widths.hidden));
     });
   }
 
@@ -119,30 +119,50 @@ class CellGradientPhase {
   static constexpr int gates = 1;
   static constexpr bool is_extra = false;
 
-  /// Recomputes the cell's forward values. They need nothing from other threads, so this overlaps
-  /// with their work.
   SENNIT_DEVICE CellGradientPhase(const Steps& steps, const Turn& turn, const Unit& mine)
       : duty_(turn, mine) {
     if (duty_.row < 0) return;
-    const Segment segment = mine.template segment<C::segmented>(steps.chunk, turn.step);
-    const auto load_gradient = [&](int elapsed) {
-      from_output_.load(steps, segment.frame(elapsed, steps.chunk.reverse), segment.sequence,
-                        mine.unit);
-    };
-    if (!projects(steps)) load_gradient(1);  // first, so that it overlaps the loads from the tape
+    segment_ = mine.template segment<C::segmented>(steps.chunk, turn.step);
+    if (!projects(steps)) load_gradient(steps, mine, 1);
     step_.template load<C::gates>(steps, duty_.row, mine);
-    step_.values.previous_duration = static_cast<float>(segment.previous_duration);
+  }
+
+  /// Recomputes the cell's forward values.
+  SENNIT_DEVICE void prepare(const Steps& steps, const Unit& mine) {
+    if (duty_.row < 0) return;
+    step_.values.previous_duration = static_cast<float>(segment_.previous_duration);
     nodes_.begin(step_.values);
     nodes_.clear();
     // The gradient is linear in the incoming gradients, so a segment's earlier frames need not wait
     // for the recurrent product.
-    for (int elapsed = 1; elapsed < segment.frames; ++elapsed) {
+    for (int elapsed = 1; elapsed < segment_.frames; ++elapsed) {
       const float gradient[1] = {from_output_.value(steps)};
-      load_gradient(elapsed + 1);
+      load_gradient(steps, mine, elapsed + 1);
       nodes_.go_to(step_.values, elapsed);
       nodes_.pass_back_frame(gradient, step_.gradients);
     }
-    nodes_.go_to(step_.values, segment.frames);
+    nodes_.go_to(step_.values, segment_.frames);
+  }
+
+  /// Brings into L2 what the next turn will load, supposing that it has as many rows as this one.
+  /// Neighbouring units share lines, so each asks for the sums of one gate.
+  SENNIT_DEVICE static void prefetch_next(const Steps& steps, const Turn& turn, const Unit& mine) {
+    const int row = mine.row_in(turn.rows) - turn.rows.count;
+    if (row < 0) return;
+    const Widths& widths = steps.widths;
+    constexpr unsigned sums = C::sums_apart ? 2 * C::gates : C::gates;
+    const int column =
+        static_cast<int>(static_cast<unsigned>(mine.unit) % sums) * widths.width + mine.unit;
+    prefetch(steps.record.sums.row(row) + column * int{sizeof(T)});
+    prefetch(steps.deltas.row(row) + column * int{sizeof(T)});
+    UnitValues<Cell> places;
+    places.for_each_state(widths, mine.unit, [&](float /*state*/, int place) {
+      prefetch(steps.states_of(row) + place);
+    });
+    if (C::segmented || steps.output_gradient.data == nullptr) return;
+    const Segment segment = mine.template segment<false>(steps.chunk, turn.step - 1);
+    const ConstFrame frame = steps.output_gradient.at(segment.anchor, segment.sequence);
+    prefetch(frame.data + mine.unit * (frame.has_floats<T>() ? 4 : 2));
   }
 
   SENNIT_DEVICE void exchange(const Steps& steps, Unit& mine, const float (&products)[1]) {
@@ -172,7 +192,13 @@ class CellGradientPhase {
     return C::may_project && steps.widths.projects;
   }
 
+  SENNIT_DEVICE void load_gradient(const Steps& steps, const Unit& mine, int elapsed) {
+    from_output_.load(steps, segment_.frame(elapsed, steps.chunk.reverse), segment_.sequence,
+                      mine.unit);
+  }
+
   Duty duty_;
+  Segment segment_{.sequence = 0, .anchor = 0, .frames = 1, .previous_duration = 1};
   UnitGradient<Cell, T> step_;
   Evaluation<step_formula<Cell>> nodes_{};
   OutputGradient<T> from_output_;
@@ -239,8 +265,8 @@ class ProjectionGradientPhase {
     if (duty_.settles) mine.carry[0] += products[0];
     if (duty_.row < 0) return;
     const float gradient = mine.carry[0] + from_output_.value(steps) + products[0];
-    steps.projected.set<T>(duty_.row, mine.unit,
-                           unless_padded(gradient, mine.unit, steps.widths.state_size));
+    steps.projected.publish<T>(duty_.row, mine.unit,
+                               unless_padded(gradient, mine.unit, steps.widths.state_size));
     mine.carry[0] = 0;
   }
 
@@ -259,7 +285,7 @@ struct BackwardLoop {
   using Unit = BackwardUnit<Cell>;
   using Main = CellGradientPhase<Cell, T>;
   static constexpr bool backward = true;
-  static constexpr int weight_registers = spare_registers<Cell, T>;
+  static constexpr int weight_registers = spare_registers<T>;
   static constexpr bool needs_extra = Counts<Cell>::late_gates > 0;
   static constexpr bool extra_first = Counts<Cell>::may_project;
   static constexpr bool may_have_extra = extra_first || needs_extra;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include <sennit/cuda/gemm/tiled_product.cuh>
@@ -9,8 +10,8 @@ namespace sennit::detail::gpu {
 
 /// Estimates the cycles of a run under each plan, to rank them.
 ///
-/// The constants are round figures for an A100 or an H100, and none was measured with these
-/// kernels. `scripts/gpu-check` shows what the rule's choice loses against the fastest variant.
+/// The constants are round figures that were fitted to LSTMs in f16 on an H100.
+/// `scripts/gpu-check` shows what the rule's choice loses against the fastest variant.
 class CostRule {
  public:
   CostRule(const Device& device, const PersistentKernel& kernel, const Geometry& geometry)
@@ -37,19 +38,25 @@ class CostRule {
     return band * static_cast<double>(ceil_div(geometry_.passes(), passes));
   }
 
-  /// The cycles of a run on the stepwise path with the tiled product, which reads the weights once
-  /// for 128 sequences. `main` and `extra` are the phases' weights.
-  [[nodiscard]] double tiled_run_cycles(const Matrix& main, const Matrix& extra, int batch,
-                                        int steps, int chunk_steps) const {
-    const auto phase = [&](const Matrix& weights) {
+  /// The cycles of a run on the stepwise path, with the products of cuBLAS or the tiled ones.
+  /// `main` and `extra` are the phases' weights.
+  [[nodiscard]] double stepwise_run_cycles(const Matrix& main, const Matrix& extra, bool uses_blas,
+                                           int batch, int steps, int chunk_steps) const {
+    const double bytes_per_cycle = device_.multiprocessors * memory_bytes_per_cycle;
+    const auto phase = [&, this](const Matrix& weights) {
+      if (weights.rows == 0) return 0.0;
+      const double cell = static_cast<double>(batch) * geometry_.widths.slot * cell_bytes;
+      const double cycles = 2 * kernel_cycles + cell / bytes_per_cycle;
+      const double count = static_cast<double>(weights.rows) * weights.depth;
+      if (uses_blas) {
+        return std::max(blas_host_cycles,
+                        cycles + count * kernel_.operand_bytes / bytes_per_cycle +
+                            count * batch / (device_.multiprocessors * blas_products_per_cycle));
+      }
+      // A tile of 128 by 64 takes about 20 cycles for each value of the depth, and 100 in fp32.
       const int64_t tiles = TiledProduct<float, 64>::tiles(batch, weights.rows, 1);
-      // A tile of 128 by 64 takes about 10 cycles for each value of the depth, and 100 in fp32. The
-      // cell then moves about 64 bytes for each unit.
-      const double product = static_cast<double>(ceil_div(tiles, device_.multiprocessors)) *
-                             weights.depth * (kernel_.operand_bytes == 4 ? 100 : 10);
-      const double cell = static_cast<double>(batch) * geometry_.widths.slot * 64 /
-                          (device_.multiprocessors * memory_bytes_per_cycle);
-      return weights.rows > 0 ? 2 * graph_node_cycles + product + cell : 0;
+      return cycles + static_cast<double>(ceil_div(tiles, device_.multiprocessors)) *
+                          weights.depth * (kernel_.operand_bytes == 4 ? 100 : 20);
     };
     return static_cast<double>(geometry_.passes()) *
            (steps * (phase(main) + phase(extra)) +
@@ -58,13 +65,18 @@ class CostRule {
 
  private:
   static constexpr double memory_bytes_per_cycle = 16;  ///< To each multiprocessor at once.
-  static constexpr double graph_node_cycles = 4000;
+  static constexpr double cell_bytes = 128;      ///< What a stepwise phase moves for each unit.
+  static constexpr double kernel_cycles = 7000;  ///< The least that a step's kernel takes.
+  static constexpr double blas_products_per_cycle = 2048;  ///< In one multiprocessor.
+  /// The time in which the host enqueues a product of cuBLAS and a kernel.
+  static constexpr double blas_host_cycles = 24'000;
   static constexpr double l2_latency = 400;
-  static constexpr double l2_bytes_per_cycle = 48;       ///< Bandwidth to one multiprocessor.
+  static constexpr double l2_bytes_per_cycle = 20;       ///< To each multiprocessor at once.
   static constexpr double shared_bytes_per_cycle = 128;  ///< Bandwidth in one multiprocessor.
-  static constexpr double cell_cycles = 700;       ///< Includes the three barriers of a phase.
-  static constexpr double exchange_cycles = 1200;  ///< From a store until another block sees it.
-  static constexpr double arrival_cycles = 4;      ///< Arrivals at one counter are serialised.
+  static constexpr double cell_cycles = 700;             ///< Includes the two barriers of a phase.
+  static constexpr double exchange_cycles = 600;  ///< From a store until another block sees it.
+  /// What each block adds to that for each of its sequences, since polls delay the stores.
+  static constexpr double poll_cycles = 0.8;
   static constexpr double launch_cycles = 15'000;
   static constexpr double products_cycles = 20'000;  ///< The small kernels before a pass's chunk.
 
@@ -73,16 +85,15 @@ class CostRule {
   [[nodiscard]] double step_cycles(const StepPlan& plan, const BlockLayout& layout,
                                    int batch) const {
     const int sequences = least(batch, plan.variant.sequences);
-    const double exchange = exchange_cycles + arrival_cycles * layout.unit_blocks;
-    const auto phase = [&](int gates, int rounds, int held_rounds, int splits) {
+    const double exchange = exchange_cycles + poll_cycles * layout.pass_blocks() * sequences;
+    const auto phase = [&, this](int gates, int rounds, int held_rounds) {
       const double work =
-          tile_cycles(row_tiles(plan.variant.units, gates), sequences, gates, rounds, held_rounds) +
-          (splits > 1 ? exchange_cycles + 2 * l2_latency : 0);
+          tile_cycles(row_tiles(plan.variant.units, gates), sequences, gates, rounds, held_rounds);
       const int tiles = parts(plan.tiles(batch), layout.groups);
       return tiles == 1 ? work + exchange : tiles * (work + 2 * l2_latency);
     };
-    return phase(kernel_.main_gates, layout.main_rounds, layout.held_rounds, layout.splits) +
-           (kernel_.extra_gates > 0 ? phase(kernel_.extra_gates, layout.extra_rounds, 0, 1) : 0);
+    return phase(kernel_.main_gates, layout.main_rounds, layout.held_rounds) +
+           (kernel_.extra_gates > 0 ? phase(kernel_.extra_gates, layout.extra_rounds, 0) : 0);
   }
 
   /// Estimates the cycles of one block's work on one tile in one phase.
@@ -90,9 +101,7 @@ class CostRule {
                                    int held_rounds) const {
     const int columns = parts(sequences, mma_columns);
     const int passes_over_weights = gates == 1 ? columns : 1;
-    const int trips =
-        1 + passes_over_weights * (parts(held_rounds, kernel_.rounds_in_flight) +
-                                   parts(rounds - held_rounds, kernel_.rounds_in_flight));
+    const int trips = 1 + passes_over_weights * parts(rounds, kernel_.rounds_in_flight);
     // fp32 takes three products, and the instructions that split its operands.
     const double mma_cycles = kernel_.operand_bytes == 4 ? 12 : 2;
     const double operand_bytes = 16.0 * round_pieces * rounds * sequences;

@@ -177,7 +177,7 @@ inline void run_forward(Resources& resources, const RecurrentPlan& plan, const S
       band.for_each_chunk(number, chunks, [&](int member, int chunk) {
         wave.add(pass(member).before_steps(chunk));
       });
-      plan.forward.run(resources, steps, wave.steps());
+      plan.forward.run(resources, steps, extent, wave.steps());
       band.for_each_chunk(number, chunks,
                           [&](int member, int chunk) { pass(member).after_steps(chunk); });
     }

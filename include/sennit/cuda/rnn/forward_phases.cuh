@@ -16,28 +16,21 @@ struct ForwardUnit : CarriedUnit<Cell> {
   }
 };
 
-/// Where a thread's new h goes.
-template <class T, bool Segmented>
-struct Outlet {
-  /// The sequence's row in the next step; negative if it has no more steps in the chunk.
-  int next_row = -1;
-  Segment segment{};
+/// Publishes a thread's new h, unless its sequence has no more steps in the chunk.
+template <class T>
+SENNIT_DEVICE void publish_output(const Steps& steps, const Turn& turn, const Place& place,
+                                  float h) {
+  if (const int row = place.row_in(turn.next); row >= 0)
+    steps.record.outputs.publish<T>(row, place.unit, h);
+}
 
-  SENNIT_DEVICE void find(const Steps& steps, const Turn& turn, const Place& place) {
-    next_row = place.row_in(turn.next);
-    segment = place.segment<Segmented>(steps.chunk, turn.step);
-  }
-
-  SENNIT_DEVICE void exchange(const Steps& steps, int unit, float h) const {
-    if (next_row >= 0) steps.record.outputs.set<T>(next_row, unit, h);
-  }
-
-  /// Writes h to the layer's output, except behind a mask gate, where `ExpandFrames` does so.
-  SENNIT_DEVICE void finish(const Steps& steps, int unit, float h) const {
-    if (Segmented || steps.output.data == nullptr || unit >= steps.widths.state_size) return;
-    steps.output.at(segment.anchor, segment.sequence).template set<T>(unit, h);
-  }
-};
+/// Writes a thread's new h to the output of a layer without a mask gate.
+template <class T>
+SENNIT_DEVICE void write_output(const Steps& steps, const Turn& turn, const Place& place, float h) {
+  if (steps.output.data == nullptr || place.unit >= steps.widths.state_size) return;
+  const Segment segment = place.segment<false>(steps.chunk, turn.step);
+  steps.output.at(segment.anchor, segment.sequence).set<T>(place.unit, h);
+}
 
 /// The main phase, which evaluates the cell. Behind a mask gate it goes straight to the segment's
 /// last frame, and leaves its sums for `ExpandFrames`.
@@ -51,11 +44,21 @@ class CellPhase {
   static constexpr bool is_extra = false;
 
   SENNIT_DEVICE CellPhase(const Steps& steps, const Turn& turn, const Unit& mine)
-      : row_(mine.row_in(turn.rows)) {
+      : turn_(turn), row_(mine.row_in(turn.rows)) {
     if (row_ < 0) return;
+    if constexpr (C::segmented) segment_ = mine.template segment<true>(steps.chunk, turn.step);
     pending_.load(steps, row_, mine.unit);
     values_.template load_sums<0, C::main_gate>(steps.widths, mine.unit, steps.sums_of(row_));
-    outlet_.find(steps, turn, mine);
+  }
+
+  SENNIT_DEVICE static void prepare(const Steps& /*steps*/, const Unit& /*mine*/) {}
+
+  /// Brings the next turn's sums into L2. Neighbouring units share lines, so each asks for one
+  /// gate.
+  SENNIT_DEVICE static void prefetch_next(const Steps& steps, const Turn& turn, const Unit& mine) {
+    const int gate = static_cast<int>(static_cast<unsigned>(mine.unit) % C::gates);
+    if (const int row = mine.row_in(turn.next); row >= 0)
+      prefetch(steps.sums_of(row) + (gate * steps.widths.width + mine.unit));
   }
 
   SENNIT_DEVICE void exchange(const Steps& steps, Unit& mine, const float (&products)[gates]) {
@@ -63,23 +66,23 @@ class CellPhase {
     values_.take(mine.weights);
     values_.take(mine.carry);
     pending_.complete(products, mine.biases, values_);
-    values_.previous_duration = static_cast<float>(outlet_.segment.previous_duration);
+    values_.previous_duration = static_cast<float>(segment_.previous_duration);
     float next[C::states];
-    compute<step_formula<Cell>>(values_, outlet_.segment.frames, next);
+    compute<step_formula<Cell>>(values_, segment_.frames, next);
     SENNIT_DEVICE_UNROLL
     for (int i = 0; i < C::states; ++i) {
       next[i] = unless_padded(next[i], mine.unit, steps.widths.hidden);
       if (i > 0 || !projects(steps)) mine.carry[i] = next[i];
     }
-    if (projects(steps)) return steps.record.extras.set<T>(row_, mine.unit, next[0]);
-    outlet_.exchange(steps, mine.unit, next[0]);
+    if (projects(steps)) return steps.record.extras.publish<T>(row_, mine.unit, next[0]);
+    publish_output<T>(steps, turn_, mine, next[0]);
   }
 
   SENNIT_DEVICE void finish(const Steps& steps, const Unit& mine) {
     if (row_ < 0) return;
     const Record& record = steps.record;
     const int unit = mine.unit;
-    if (!projects(steps)) outlet_.finish(steps, unit, mine.carry[0]);
+    if (!C::segmented && !projects(steps)) write_output<T>(steps, turn_, mine, mine.carry[0]);
     if (C::segmented) values_.store_sums(steps.widths, unit, steps.sums_of(row_));
     if (record.states != nullptr) values_.store_states(steps.widths, unit, steps.states_of(row_));
     if (record.sums.data != nullptr)
@@ -91,10 +94,11 @@ class CellPhase {
     return C::may_project && steps.widths.projects;
   }
 
+  const Turn& turn_;
   int row_;  ///< The thread's row; negative if its sequence does not take this step.
   PendingSums<Cell, C::main_gate, C::gates> pending_{};
   UnitValues<Cell> values_;
-  Outlet<T, C::segmented> outlet_;
+  Segment segment_{.sequence = 0, .anchor = 0, .frames = 1, .previous_duration = 1};
 };
 
 /// The phase before the cell's: computes the early gates, and from them the *relay*, which is the
@@ -120,8 +124,8 @@ class RelayPhase {
     pending_.complete(products, mine.biases, values_);
     float relay[1];
     compute<relay_formula<Cell>>(values_, 1, relay);
-    steps.record.extras.set<T>(row_, mine.unit,
-                               unless_padded(relay[0], mine.unit, steps.widths.hidden));
+    steps.record.extras.publish<T>(row_, mine.unit,
+                                   unless_padded(relay[0], mine.unit, steps.widths.hidden));
   }
 
   SENNIT_DEVICE void finish(const Steps& steps, const Unit& mine) {
@@ -144,24 +148,22 @@ class ProjectionPhase {
   static constexpr int gates = 1;
   static constexpr bool is_extra = true;
 
-  SENNIT_DEVICE ProjectionPhase(const Steps& steps, const Turn& turn, const Unit& mine)
-      : live_(mine.row_in(turn.rows) >= 0) {
-    if (live_) outlet_.find(steps, turn, mine);
-  }
+  SENNIT_DEVICE ProjectionPhase(const Steps& /*steps*/, const Turn& turn, const Unit& mine)
+      : turn_(turn), live_(mine.row_in(turn.rows) >= 0) {}
 
   SENNIT_DEVICE void exchange(const Steps& steps, Unit& mine, const float (&products)[1]) const {
     if (!live_) return;
     mine.carry[0] = unless_padded(products[0], mine.unit, steps.widths.state_size);
-    outlet_.exchange(steps, mine.unit, mine.carry[0]);
+    publish_output<T>(steps, turn_, mine, mine.carry[0]);
   }
 
   SENNIT_DEVICE void finish(const Steps& steps, const Unit& mine) const {
-    if (live_) outlet_.finish(steps, mine.unit, mine.carry[0]);
+    if (live_) write_output<T>(steps, turn_, mine, mine.carry[0]);
   }
 
  private:
+  const Turn& turn_;
   bool live_;
-  Outlet<T, false> outlet_;
 };
 
 template <class Cell, class P>
@@ -170,7 +172,7 @@ struct ForwardLoop {
   using Unit = ForwardUnit<Cell>;
   using Main = CellPhase<Cell, OperandOf<P>>;
   static constexpr bool backward = false;
-  static constexpr int weight_registers = spare_registers<Cell, P>;
+  static constexpr int weight_registers = spare_registers<P>;
   static constexpr bool needs_extra = Counts<Cell>::late_gates > 0;
   static constexpr bool extra_first = needs_extra;
   static constexpr bool may_have_extra = needs_extra || Counts<Cell>::may_project;

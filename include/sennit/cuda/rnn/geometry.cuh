@@ -14,9 +14,6 @@ namespace sennit::detail::gpu {
 
 /// A block takes up to 16 units of up to 16 sequences at a time, one for each of its threads.
 inline constexpr int tile_size = 16;
-inline constexpr int least_tile_units = 4;
-inline constexpr int least_tile_sequences = 8;
-inline constexpr int most_depth_splits = 4;
 
 /// The most layers or directions that advance together. Their arguments must fit one launch.
 inline constexpr int most_passes_in_flight = 4;

@@ -37,6 +37,14 @@ struct BasicFrame {
     return has_f16<T>() ? widen<f16>(half) : widen<bf16>(half);
   }
 
+  /// Calls `body` with a pointer to the features in their own type, for a loop with no test in it.
+  template <class Body>
+  SENNIT_DEVICE void with_type(const Body& body) const {
+    if (format == WeightFormat::f32) return body(reinterpret_cast<const float*>(data));
+    if (format == WeightFormat::f16) return body(reinterpret_cast<const __half*>(data));
+    body(reinterpret_cast<const __nv_bfloat16*>(data));
+  }
+
   template <class T = void>
   SENNIT_DEVICE void set(int feature, float value) const {
     if (has_floats<T>()) return store(data + wide(feature, 4), value);

@@ -49,7 +49,6 @@ struct Gate {
   /// CPU cut the same segments.
   [[nodiscard]] SENNIT_DEVICE int first_far(const ConstFrame& anchor, int sequence, int begin,
                                             int end, int lane) const {
-    constexpr int ways = 16;
     const int whole = inputs / ways * ways;
     for (int t = begin; t < end; t += 2) {
       const ConstFrame frame = input.at(least(t + lane / ways, end - 1), sequence);
@@ -58,7 +57,10 @@ struct Gate {
         return rounded_product(difference, difference);
       };
       float part = 0;
-      for (int i = lane % ways; i < whole; i += ways) part += square(i);
+      anchor.with_type([&](const auto* from) {
+        frame.with_type(
+            [&](const auto* to) { part = sum_of_squares(from, to, lane % ways, whole); });
+      });
       float sum = 0;
       for (int i = whole; i < inputs; ++i) sum += square(i);
       for (int way = 0; whole > 0 && way < ways; ++way)
@@ -68,6 +70,27 @@ struct Gate {
       if (shuffle(near, ways) == 0) return t + 1;
     }
     return end;
+  }
+
+ private:
+  static constexpr int ways = 16;
+
+  /// Adds up the squared differences of every `ways`th feature from `first` on, in that order.
+  template <class From, class To>
+  SENNIT_DEVICE static float sum_of_squares(const From* from, const To* to, int first, int end) {
+    constexpr int in_flight = 8;
+    float sum = 0;
+    const auto add = [&](float difference) { sum += rounded_product(difference, difference); };
+    SENNIT_DEVICE_ROLLED
+    for (; first + (in_flight - 1) * ways < end; first += in_flight * ways) {
+      SENNIT_DEVICE_UNROLL
+      for (int i = 0; i < in_flight * ways; i += ways)
+        add(static_cast<float>(to[first + i]) - static_cast<float>(from[first + i]));
+    }
+    SENNIT_DEVICE_ROLLED
+    for (; first < end; first += ways)
+      add(static_cast<float>(to[first]) - static_cast<float>(from[first]));
+    return sum;
   }
 };
 

@@ -120,7 +120,6 @@ struct Pass {
             .record = record,
             .carry = scratch.carry,
             .products = scratch.products,
-            .counters = scratch.counters,
             .sums = scratch.sums,
             .output = output};
   }

@@ -94,7 +94,11 @@ struct Chunk {
 
   /// The first row of any step: 0 before the chunk, and `rows()` after it.
   [[nodiscard]] SENNIT_DEVICE int first_row(int step) const {
-    return schedule.first_rows[least(most(step, begin), end)] - schedule.first_rows[begin];
+    return first_row_in_run(step) - schedule.first_rows[begin];
+  }
+  /// The same, counted from the run's first row.
+  [[nodiscard]] SENNIT_DEVICE int first_row_in_run(int step) const {
+    return schedule.first_rows[least(most(step, begin), end)];
   }
 
   /// Returns the rows of `step`, which are none if the step lies outside the chunk.

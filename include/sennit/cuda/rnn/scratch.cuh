@@ -8,7 +8,7 @@
 #include <optional>
 
 #include <sennit/cuda/core/algorithms.cuh>
-#include <sennit/cuda/rnn/persistent.cuh>
+#include <sennit/cuda/rnn/steps.cuh>
 
 namespace sennit::detail::gpu {
 
@@ -49,20 +49,19 @@ inline RecordParts kept_parts(std::optional<MemoryReuse> reuse) {
 
 /// The memory of one of the passes in flight.
 struct PassScratch {
-  unsigned* counters = nullptr;
   float* carry = nullptr;  ///< The current states of each rank.
   Rows inputs{};
-  /// The input's products. Going backward they are dead once the deltas exist, and the input's
-  /// gradient takes their place.
+  /// The input's products. Going backward they are dead once the record is whole, and the deltas
+  /// take their place.
   float* sums = nullptr;
   float* products = nullptr;
-  /// The parts of the record that the tape does not keep. Going backward its sums share memory with
-  /// `deltas`: each sum is read just before its gradient is written.
-  Record record{};
+  Record record{};  ///< The parts of the record that the tape does not keep.
 
   // The remaining buffers serve only the backward sweep.
   float* gradient_carry = nullptr;
   Rows deltas{};
+  /// The input's gradient. It takes the place of the record's sums, if those are not on the tape.
+  float* input_gradient = nullptr;
   Rows projected{};
   float* totals = nullptr;
   float* partials = nullptr;
@@ -75,14 +74,11 @@ struct PassScratch {
     const bool steps_forward = !backward || reuse == MemoryReuse::checkpoints;
     const bool replays = backward && reuse == MemoryReuse::recompute;
 
-    counters = memory.take<unsigned>(ceil_div(batch, least_tile_sequences) *
-                                     TileCounters::count(widths.slot / least_tile_units));
     if (steps_forward) carry = memory.take(batch * widths.carry_step);
     inputs = geometry.take_rows(memory, rows, geometry.widest_input());
-    sums = memory.take(rows * std::max<int64_t>(steps_forward || replays ? widths.sums_step : 0,
-                                                backward ? geometry.widest_input() : 0));
-    products = memory.take(std::max(replays ? rows : 0, batch * (most_depth_splits - 1)) *
-                           std::max(widths.columns, widths.slot));
+    const int64_t delta_bytes = geometry.bytes_of_operands(widths.sums_step);
+    sums = memory.take(rows * (steps_forward || replays ? widths.sums_step : delta_bytes / 4));
+    products = memory.take((replays ? rows : batch) * std::max(widths.columns, widths.slot));
     const RecordParts kept = kept_parts(reuse);
     const bool needs_states = backward || geometry.cell.segmented;
     record = take_record(memory, geometry, rows,
@@ -90,8 +86,10 @@ struct PassScratch {
     if (!backward) return;
 
     gradient_carry = memory.take(batch * widths.carry_step);
-    deltas = geometry.take_rows(memory, rows, widths.sums_step);
-    if (!kept.sums) record.sums = deltas;
+    deltas = {reinterpret_cast<std::byte*>(sums), delta_bytes};
+    input_gradient =
+        memory.take(rows * std::max(geometry.widest_input(), kept.sums ? 0 : delta_bytes / 4));
+    if (!kept.sums) record.sums = {reinterpret_cast<std::byte*>(input_gradient), delta_bytes};
     if (widths.projects) projected = geometry.take_rows(memory, rows, widths.state_width);
     totals = memory.take(batch * widths.totals_step);
     if (geometry.cell.late_gates > 0) partials = memory.take(batch * widths.sums_step);

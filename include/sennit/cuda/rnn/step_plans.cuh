@@ -30,7 +30,7 @@ struct PersistentKernel {
             Loop::Main::gates,
             HasExtra ? Loop::Extra::gates : 0,
             Persistent<Loop, HasExtra>::most_held_rounds,
-            StepProduct<P, Loop::Main::gates>::rounds_in_flight,
+            StepProduct<P, Loop::Main::gates, true>::rounds_in_flight,
             gpu::round_bytes<P>,
             int{sizeof(OperandOf<P>)}};
   }
@@ -57,7 +57,7 @@ struct StepPlan {
   /// group is added that would not spare the busiest one a tile.
   [[nodiscard]] BlockLayout launch_layout(const Device& device, int batch, int passes) const {
     BlockLayout result = layout;
-    const int most_groups = device.multiprocessors / (passes * layout.unit_blocks * layout.splits);
+    const int most_groups = device.multiprocessors / (passes * layout.unit_blocks);
     result.groups = parts(tiles(batch), parts(tiles(batch), most_groups));
     return result;
   }
@@ -68,9 +68,8 @@ inline StepPlan lay_out_variant(const PersistentKernel& kernel, const Geometry& 
                                 const cuda::RecurrentVariant& variant) {
   BlockLayout layout{};
   layout.tiling = {std::countr_zero(static_cast<unsigned>(variant.units)), variant.sequences};
-  layout.splits = variant.depth_splits;
   layout.unit_blocks = geometry.widths.slot / variant.units;
-  layout.main_rounds = parts(rounds_of(matrices.main.depth, kernel.operand_bytes), layout.splits);
+  layout.main_rounds = rounds_of(matrices.main.depth, kernel.operand_bytes);
   layout.held_rounds =
       variant.weights_in_registers ? least(layout.main_rounds, kernel.most_held_rounds) : 0;
   layout.extra_rounds = rounds_of(matrices.extra.depth, kernel.operand_bytes);
@@ -92,26 +91,23 @@ inline std::vector<StepPlan> persistent_plans(const Device& device, const Persis
                                               const PhaseMatrices& matrices) {
   // Tiles as {units, sequences}. Fewer units by 16 sequences would need as many blocks as one of
   // these, and each block would load more operands.
-  constexpr std::array<std::array<int, 2>, 4> tiles{{{16, 8}, {16, 16}, {8, 8}, {4, 8}}};
-  const int rounds = rounds_of(matrices.main.depth, kernel.operand_bytes);
+  constexpr std::array<std::array<int, 2>, 3> tiles{{{16, 8}, {16, 16}, {8, 8}}};
   std::vector<StepPlan> plans;
   if (!device.cooperates) return plans;
   const auto add_if_it_fits = [&](const cuda::RecurrentVariant& variant) {
     const StepPlan plan = lay_out_variant(kernel, geometry, matrices, variant);
-    const int64_t blocks = wide(plan.layout.unit_blocks, variant.depth_splits) * variant.passes;
+    const int64_t blocks = wide(plan.layout.unit_blocks, variant.passes);
     if (blocks > device.multiprocessors || plan.shared_bytes > device.block_shared_bytes) return;
     Kernel<PersistentArguments> sized = kernel.kernel;
     sized.shared_bytes = to_int(plan.shared_bytes);
     if (sized.resident_blocks(device) >= blocks) plans.push_back(plan);
   };
   for (int passes = 1; passes <= geometry.passes_in_flight(1); ++passes) {
-    for (int splits = 1; splits <= least(most_depth_splits, rounds); splits *= 2) {
-      for (const auto& [units, sequences] : tiles) {
-        constexpr auto path = cuda::RecurrentPath::persistent;
-        if (kernel.most_held_rounds > 0 && runs_sm80_code(device.capability))
-          add_if_it_fits({path, units, sequences, splits, true, passes});
-        add_if_it_fits({path, units, sequences, splits, false, passes});
-      }
+    for (const auto& [units, sequences] : tiles) {
+      constexpr auto path = cuda::RecurrentPath::persistent;
+      if (kernel.most_held_rounds > 0 && runs_sm80_code(device.capability))
+        add_if_it_fits({path, units, sequences, true, passes});
+      add_if_it_fits({path, units, sequences, false, passes});
     }
   }
   return plans;

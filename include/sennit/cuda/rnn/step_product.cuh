@@ -30,7 +30,8 @@ SENNIT_HOST_DEVICE constexpr int meeting_bytes(int gates, int sequences) {
   return sequences * meeting_floats(gates) * 4;
 }
 
-template <class P, int Gates>
+/// If `Polls`, the operands may not have been published yet, and each lane waits for its own.
+template <class P, int Gates, bool Polls>
 class StepProduct {
   using T = OperandOf<P>;
 
@@ -43,12 +44,16 @@ class StepProduct {
                                                         : 2) /
                                           (int{sizeof(T)} / 2);
 
-  /// Where a tile's operands are, for one pass over the weights. It can be worked out before the
-  /// operands have been written.
+  /// The most `mma` columns of a pass over the weights. With one gate the depth is long, and the
+  /// registers serve best to have 8 sequences' operands in flight.
+  static constexpr int most_columns = Gates == 1 ? 1 : 2;
+
+  /// Where a tile's operands are, and this lane's pieces of the trip that is under way.
   struct Operands {
     const std::byte* first;  ///< This lane's first piece, in the row of its first sequence.
     int count;               ///< The number of the tile's sequences that have operands.
     int rounds;  ///< The number of rounds in which this lane's piece lies inside the rows.
+    Piece pieces[most_columns][rounds_in_flight];
   };
 
   /// Works out all that is the same in every step.
@@ -65,25 +70,28 @@ class StepProduct {
     return {product_, tiling_, share_};
   }
 
-  /// Locates the operands of the tile that starts at `first_rank`, among a turn's operand `rows`.
-  [[nodiscard]] SENNIT_DEVICE Operands locate(const StepRows& rows, int first_rank) const {
-    return {product_.operands.row(rows.first + first_rank + lane_index() / 4) +
-                wide(share_.my_piece(0), 16),
-            least(rows.count - first_rank, tiling_.sequences),
-            share_.my_rounds<T>(product_.weights)};
+  /// Locates the operands of the tile that starts at `first_rank`, among a turn's operand `rows`,
+  /// and starts the first trip for them.
+  [[nodiscard]] SENNIT_DEVICE Operands request(const StepRows& rows, int first_rank) const {
+    Operands operands{product_.operands.row(rows.first + first_rank + lane_index() / 4) +
+                          wide(WeightShare::my_piece(0), 16),
+                      least(rows.count - first_rank, tiling_.sequences),
+                      WeightShare::my_rounds<T>(product_.weights),
+                      {}};
+    if (!has_sm80()) return operands;
+    load_column(operands, 0, 0, operands.pieces[0]);
+    if (most_columns > 1 && operands.count > mma_columns)
+      load_column(operands, mma_columns, 0, operands.pieces[most_columns - 1]);
+    return operands;
   }
 
   /// Multiplies, and leaves each warp's sums in shared memory. `rest` has the weights that `held`
   /// does not.
   template <class Held, class Weights>
-  SENNIT_DEVICE void multiply(const Operands& operands, const Held& held,
-                              const Weights& rest) const {
-    constexpr int half = row_tiles(8, Gates);
-    constexpr int quarter = row_tiles(4, Gates);
+  SENNIT_DEVICE void multiply(Operands& operands, const Held& held, const Weights& rest) const {
     if (!has_sm80()) {
       multiply_compactly(operands, held.rounds, rest);
     } else if constexpr (Gates == 1) {
-      // The depth is long, and the registers serve best to have 8 sequences' operands in flight.
       SENNIT_DEVICE_ROLLED
       for (int first = 0; first < operands.count; first += mma_columns)
         multiply_tiles<1, 1>(operands, first, held, rest);
@@ -91,10 +99,8 @@ class StepProduct {
       multiply_tiles<Gates, 2>(operands, 0, held, rest);
     } else if (tiling_.units() == tile_size) {
       multiply_tiles<Gates, 1>(operands, 0, held, rest);
-    } else if (half == quarter || tiling_.units() == 8) {
-      multiply_tiles<half, 1>(operands, 0, held, rest);
     } else {
-      multiply_tiles<quarter, 1>(operands, 0, held, rest);
+      multiply_tiles<row_tiles(8, Gates), 1>(operands, 0, held, rest);
     }
   }
 
@@ -145,27 +151,42 @@ class StepProduct {
       };
       float sums[1][1][chains][4] = {};
       SENNIT_DEVICE_ROLLED
-      for (int round = 0; round < share_.rounds; ++round)
-        add_rounds<1>(operands, first, weights, round, share_.rounds, sums);
+      for (int round = 0; round < share_.rounds; ++round) {
+        Piece pieces[1][1];
+        receive<1>(operands, first, round, false, pieces);
+        add_rounds(pieces, weights, round, sums);
+      }
       deposit(first, row, sums);
     }
   }
 
   /// Multiplies `Rows` by `Columns` `mma` tiles, from the sequence `first` on.
   template <int Rows, int Columns, class Held, class Weights>
-  SENNIT_DEVICE void multiply_tiles(const Operands& operands, int first, const Held& held,
+  SENNIT_DEVICE void multiply_tiles(Operands& operands, int first, const Held& held,
                                     const Weights& rest) const {
     float sums[Rows][Columns][chains][4] = {};
+    const auto take_trip = [&, this](const auto& weights, int begin) {
+      receive<Columns>(operands, first, begin, first == 0 && begin == 0, operands.pieces);
+      add_rounds(operands.pieces, weights, begin, sums);
+    };
+    int round = 0;
     if constexpr (Held::capacity > 0) {
+      // A trip may end in weights that are not held. A round past the end has zeros for operands,
+      // and takes any weights that are finite.
+      const auto either = [&, this](int index, int tile) {
+        if (index < Held::capacity) return held(index, tile);
+        if (Gates > 1 || index < share_.rounds) return expanded(rest(index, tile));
+        return held(0, tile);
+      };
       SENNIT_DEVICE_UNROLL
-      for (int round = 0; round < Held::capacity; round += rounds_in_flight) {
-        if (round >= held.rounds) break;
-        add_rounds<rounds_in_flight>(operands, first, held, round, held.rounds, sums);
+      for (int begin = 0; begin < Held::capacity; begin += rounds_in_flight) {
+        if (begin >= held.rounds) break;
+        take_trip(either, begin);
+        round = begin + rounds_in_flight;
       }
     }
     SENNIT_DEVICE_ROLLED
-    for (int round = held.rounds; round < share_.rounds; round += rounds_in_flight)
-      add_rounds<rounds_in_flight>(operands, first, rest, round, share_.rounds, sums);
+    for (; round < share_.rounds; round += rounds_in_flight) take_trip(rest, round);
     deposit(first, 0, sums);
   }
 
@@ -189,28 +210,56 @@ class StepProduct {
     }
   }
 
-  /// Adds `Count` rounds from `begin` on, and loads all their operands first. Rounds from `end` on
-  /// have zeros for operands.
-  template <int Count, int Rows, int Columns, class Weights>
-  SENNIT_DEVICE void add_rounds(const Operands& operands, int first, const Weights& weights,
-                                int begin, int end, float (&sums)[Rows][Columns][chains][4]) const {
-    const int rounds = least(end, operands.rounds) - begin;
-    Piece pieces[Count][Columns] = {};
+  /// Starts to load this lane's operands for the 8 sequences from `first` on, and for the rounds
+  /// from `begin` on. Rounds past the rows' end have zeros for operands.
+  template <int Count>
+  SENNIT_DEVICE void load_column(const Operands& operands, int first, int begin,
+                                 Piece (&pieces)[Count]) const {
+    const std::byte* row =
+        operands.first + first * product_.operands.row_bytes + begin * round_pieces * 16;
+    const int wanted = first + lane_index() / 4 < operands.count ? operands.rounds - begin : 0;
     SENNIT_DEVICE_UNROLL
-    for (int column = 0; column < Columns; ++column) {
-      const int sequence = first + column * mma_columns;
-      const std::byte* row =
-          operands.first + sequence * product_.operands.row_bytes + begin * round_pieces * 16;
-      const int wanted = sequence + lane_index() / 4 < operands.count ? rounds : 0;
-      SENNIT_DEVICE_UNROLL
-      for (int i = 0; i < Count; ++i) {
-        if (i < wanted) pieces[i][column] = load<Piece>(row + i * round_pieces * 16);
+    for (int i = 0; i < Count; ++i) {
+      pieces[i] = {};
+      if (i >= wanted) continue;
+      if constexpr (Polls) {
+        poll<Bits<T>>(pieces[i].words, row + i * round_pieces * 16);
+      } else {
+        pieces[i] = load<Piece>(row + i * round_pieces * 16);
       }
     }
+  }
+
+  /// Loads `Columns` columns of a trip's operands unless they are `requested` already, and again
+  /// until all have come.
+  template <int Columns, int Capacity, int Count>
+  SENNIT_DEVICE void receive(const Operands& operands, int first, int begin, bool requested,
+                             Piece (&pieces)[Capacity][Count]) const {
+    const auto load_all = [&, this] {
+      SENNIT_DEVICE_UNROLL
+      for (int column = 0; column < Columns; ++column)
+        load_column(operands, first + column * mma_columns, begin, pieces[column]);
+    };
+    if (!requested) load_all();
+    if constexpr (Polls) {
+      SENNIT_DEVICE_ROLLED
+      for (int polls = 1;
+           lacks_operands<T>(pieces[0]) || (Columns > 1 && lacks_operands<T>(pieces[Columns - 1]));
+           ++polls) {
+        keep_waiting(polls);
+        load_all();
+      }
+    }
+  }
+
+  /// Adds the products of `Count` rounds from `begin` on.
+  template <int Capacity, int Count, int Rows, int Columns, class Weights>
+  SENNIT_DEVICE void add_rounds(const Piece (&pieces)[Capacity][Count], const Weights& weights,
+                                int begin, float (&sums)[Rows][Columns][chains][4]) const {
     SENNIT_DEVICE_UNROLL
     for (int i = 0; i < Count; ++i) {
       // The compiler schedules all that lies between two of these tests together.
-      if (i > 0 && i % chains == 0 && begin + i >= end) break;
+      if (i > 0 && i % chains == 0 && begin + i >= share_.rounds) break;
       Fragments<Piece> left[Rows];
       SENNIT_DEVICE_UNROLL
       for (int row = 0; row < Rows; ++row) left[row] = expanded(weights(begin + i, row));
@@ -219,7 +268,7 @@ class StepProduct {
         const int half = at / (Rows * Columns);
         const int row = at / Columns % Rows;
         const int column = at % Columns;
-        const std::uint32_t(&right)[4] = pieces[i][column].words;
+        const std::uint32_t(&right)[4] = pieces[column][i].words;
         multiply_add<T>(sums[row][column][(2 * i + half) % chains], left[row].halves[half].words,
                         {right[2 * half], right[2 * half + 1]});
       }

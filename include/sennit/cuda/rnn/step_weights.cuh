@@ -27,7 +27,7 @@ SENNIT_HOST_DEVICE int rounds_of(int depth, int value_bytes) {
 SENNIT_DEVICE int lane_index() { return thread_index() % warp_lanes; }
 SENNIT_DEVICE int warp_index() { return thread_index() / warp_lanes; }
 
-/// The size of a block's tile: 16 units by 16 sequences, or 16, 8 or 4 by 8. Each unit of each
+/// The size of a block's tile: 16 units by 16 sequences, or 16 or 8 by 8. Each unit of each
 /// sequence has one thread.
 struct Tiling {
   int unit_bits = 4;  ///< The base-2 logarithm of the number of units.
@@ -44,19 +44,18 @@ SENNIT_HOST_DEVICE constexpr int row_tiles(int units, int gates) {
   return (units * gates + mma_rows - 1) / mma_rows;
 }
 
-/// A block's share of a phase's weights: its units, and some rounds of their depth.
+/// A block's share of a phase's weights: its units, and the rounds that cover their depth.
 struct WeightShare {
   int first_unit;
-  int first_round;
   int rounds;
 
-  [[nodiscard]] SENNIT_DEVICE int my_piece(int round) const {
-    return (first_round + round) * round_pieces + warp_index() * slice_pieces + lane_index() % 4;
+  [[nodiscard]] SENNIT_DEVICE static int my_piece(int round) {
+    return round * round_pieces + warp_index() * slice_pieces + lane_index() % 4;
   }
 
-  /// The rounds, from this share's first on, in which this lane's piece lies inside the matrix.
+  /// The rounds in which this lane's piece lies inside the matrix.
   template <class T>
-  [[nodiscard]] SENNIT_DEVICE int my_rounds(const Matrix& weights) const {
+  [[nodiscard]] SENNIT_DEVICE static int my_rounds(const Matrix& weights) {
     return parts(most(weights.depth / piece_values<T> - my_piece(0), 0), round_pieces);
   }
 };
@@ -104,9 +103,9 @@ struct StreamedWeights {
  private:
   [[nodiscard]] SENNIT_DEVICE Stored<P> piece(int round, int row) const {
     const int unit = row / Gates;
-    if (unit < tiling.units() && round < share.my_rounds<OperandOf<P>>(product.weights)) {
+    if (unit < tiling.units() && round < WeightShare::my_rounds<OperandOf<P>>(product.weights)) {
       return load_weights<P>(product.weights, row % Gates * product.units + share.first_unit + unit,
-                             share.my_piece(round));
+                             WeightShare::my_piece(round));
     }
     if constexpr (has_integers<P>) return {{0x80808080U, 0x80808080U}};
     return {};
@@ -162,10 +161,8 @@ struct HeldWeights {
   int rounds = 0;
   Fragments<Piece> fragments[Capacity > 0 ? Capacity : 1][Gates]{};
 
-  /// Returns this lane's weights. A round past the capacity, whose operands are zeros, gets the
-  /// last round's weights.
   SENNIT_DEVICE Fragments<Piece> operator()(int round, int tile) const {
-    return fragments[least(round, Capacity - 1)][tile];
+    return fragments[round][tile];
   }
 
   template <class P>

@@ -32,6 +32,7 @@ struct LoopKernels {
   Kernel<StepwiseArguments> product;
   bool extra_first;
   PhaseKernels main;
+  WeightFormat format;  ///< The precision of the weights.
   PhaseKernels extra{};
   PersistentKernel one_phase{};
   PersistentKernel two_phases{};
@@ -39,7 +40,8 @@ struct LoopKernels {
   template <class Loop>
   static LoopKernels of() {
     LoopKernels kernels{kernel_of<StepwiseProduct<typename Loop::Weights>>(), Loop::extra_first,
-                        PhaseKernels::of<Loop, typename Loop::Main>()};
+                        PhaseKernels::of<Loop, typename Loop::Main>(),
+                        format_of<typename Loop::Weights>};
     if constexpr (!Loop::needs_extra) kernels.one_phase = PersistentKernel::of<Loop, false>();
     if constexpr (Loop::may_have_extra) {
       kernels.extra = PhaseKernels::of<Loop, typename Loop::Extra>();
@@ -98,11 +100,13 @@ class Stepper {
     const CostRule rule{device, persistent(), geometry};
     const int steps = most(extent.longest(), 1);
     const StepPlan* best = &plans_.back();
-    // Without the tiled product, the stepwise path only adds launches and loads of the weights.
-    double least_cycles =
-        plans_.size() > 1 && is_tiled(device, extent.batch)
-            ? rule.tiled_run_cycles(main_, extra_, extent.batch, steps, chunk_steps(*best))
-            : std::numeric_limits<double>::infinity();
+    // With neither cuBLAS nor the tiled product, the stepwise path only adds launches and loads of
+    // the weights.
+    double least_cycles = std::numeric_limits<double>::infinity();
+    if (plans_.size() > 1 && (uses_blas(extent) || is_tiled(device, extent.batch))) {
+      least_cycles = rule.stepwise_run_cycles(main_, extra_, uses_blas(extent), extent.batch, steps,
+                                              chunk_steps(*best));
+    }
     for (const StepPlan& plan : plans_) {
       if (!plan.is_persistent() || plan.variant.passes > most_passes) continue;
       const double cycles = rule.run_cycles(plan, extent.batch, steps, chunk_steps(plan));
@@ -123,12 +127,13 @@ class Stepper {
   }
 
   /// Enqueues the steps of `chunks`, which belong to different passes. None may depend on another.
-  void run(Resources& resources, const StepPlan& plan, std::span<const Steps> chunks) const {
+  void run(Resources& resources, const StepPlan& plan, const Extent& extent,
+           std::span<const Steps> chunks) const {
     while (!chunks.empty()) {
       const auto together = chunks.first(std::min(chunks.size(), to_size(plan.variant.passes)));
       chunks = chunks.subspan(together.size());
       if (plan.is_persistent() && run_persistent(resources, plan, together)) continue;
-      for (const Steps& steps : together) run_stepwise(resources, steps);
+      for (const Steps& steps : together) run_stepwise(resources, extent, steps);
     }
   }
 
@@ -139,26 +144,29 @@ class Stepper {
     return has_extra_ ? kernels_.two_phases : kernels_.one_phase;
   }
 
-  /// Launches the persistent kernel, and returns false if the device refuses. A chunk has too few
-  /// turns for a counter to wrap.
+  /// Launches the persistent kernel, and returns false if the device refuses.
   bool run_persistent(Resources& resources, const StepPlan& plan,
                       std::span<const Steps> chunks) const {
     const int batch = chunks[0].chunk.schedule.batch;
     const int passes = to_int(std::ssize(chunks));
     PersistentArguments arguments{plan.launch_layout(resources.device(), batch, passes), {}};
     std::ranges::copy(chunks, arguments.passes);
-    const int tiles = plan.tiles(batch);
-    for_each_warp(resources.stream(), wide(passes, tiles), ResetCounters{arguments, tiles});
+    int most_rows = 0;
+    for (const Steps& steps : chunks)
+      most_rows = most(most_rows, (steps.chunk.end - steps.chunk.begin) * batch);
+    for_each_warp(resources.stream(), wide(passes, most_rows),
+                  MarkOperands{arguments, most_rows, persistent().operand_bytes});
     Kernel<PersistentArguments> kernel = persistent().kernel;
     kernel.shared_bytes = to_int(plan.shared_bytes);
     return resources.launch_together(kernel, passes * arguments.layout.pass_blocks(), arguments);
   }
 
-  void run_stepwise(Resources& resources, const Steps& steps) const {
+  void run_stepwise(Resources& resources, const Extent& extent, const Steps& steps) const {
     cudaStream_t stream = resources.stream();
     const int batch = steps.chunk.schedule.batch;
     const bool tiled = is_tiled(resources.device(), batch);
     for_each_warp(stream, 1, BeginStepwise{steps, resources.slot<StepwiseState>()});
+    if (uses_blas(extent)) return run_with_blas(resources, steps);
     int left = steps.turns();
     // A graph cannot be launched into a capture, which makes a graph of these kernels anyway.
     for (const int turns : graph_turns) {
@@ -168,6 +176,38 @@ class Stepper {
     }
     enqueue(resources, stream, left, tiled);
   }
+
+  /// Takes the steps of a run in which every step has `batch` rows, with products by cuBLAS.
+  void run_with_blas(Resources& resources, const Steps& steps) const {
+    const Chunk& chunk = steps.chunk;
+    const int batch = chunk.schedule.batch;
+    for (int turn = 0; turn < steps.turns(); ++turn) {
+      for (const bool extra : {kernels_.extra_first, !kernels_.extra_first}) {
+        if (extra && !has_extra_) continue;
+        const PhaseProduct& product = extra ? steps.extra : steps.main;
+        if (const int step = steps.step_at(turn) + product.lag;
+            step >= chunk.begin && step < chunk.end) {
+          const Rows operands{product.operands.row(wide(step - chunk.begin, batch)),
+                              product.operands.row_bytes};
+          multiply_with_blas(
+              resources, kernels_.format,
+              {operands, product.weights, steps.products, product.weights.rows, batch});
+        }
+        (extra ? kernels_.extra : kernels_.main)
+            .after_product.launch(resources.stream(), phase_blocks(resources.device()),
+                                  {resources.slot<StepwiseState>(), turn, extra});
+      }
+    }
+  }
+
+  /// Whether cuBLAS computes the stepwise path's products. It is the faster for a large batch in 16
+  /// bits, but the host must know where each step's rows are.
+  [[nodiscard]] bool uses_blas(const Extent& extent) const {
+    return extent.batch > most_streamed_batch && extent.exact && !extent.ragged &&
+           (kernels_.format == WeightFormat::f16 || kernels_.format == WeightFormat::bf16);
+  }
+
+  [[nodiscard]] static int phase_blocks(const Device& device) { return 8 * device.multiprocessors; }
 
   /// Whether the stepwise path uses the tiled product. That needs a large batch, and enough tiles
   /// that not too much of the device is idle.
@@ -194,7 +234,7 @@ class Stepper {
         const PhaseKernels& phase = extra ? kernels_.extra : kernels_.main;
         if (tiled) kernels_.product.launch(stream, blocks, arguments);
         (tiled ? phase.after_product : phase.fused)
-            .launch(stream, tiled ? 2 * blocks : blocks, arguments);
+            .launch(stream, tiled ? phase_blocks(resources.device()) : blocks, arguments);
       }
     }
   }

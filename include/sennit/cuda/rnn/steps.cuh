@@ -7,7 +7,9 @@
 // hand:
 //
 //     Phase(steps, turn, unit)           loads what does not depend on other threads
-//     exchange(steps, unit, products)    writes the operands of the next phase
+//     prefetch_next(steps, turn, unit)   brings the next turn's loads into L2; main phase only
+//     prepare(steps, unit)               computes what needs no product; main phase only
+//     exchange(steps, unit, products)    publishes the operands of the next phase
 //     finish(steps, unit)                writes the rest, while the others already go on
 //
 // The *main* phase is the cell's. The *extra* one is a projection's, or a relay's. A *loop* names
@@ -57,9 +59,8 @@ struct Steps {
   PhaseProduct extra;
   UnitParameters parameters;
   Record record;
-  float* carry;        ///< The current states of each rank, or their gradients.
-  float* products;     ///< Scratch for products that one block computes and another uses.
-  unsigned* counters;  ///< The persistent kernel's arrival counters.
+  float* carry;     ///< The current states of each rank, or their gradients.
+  float* products;  ///< Scratch for products that one kernel computes and another uses.
 
   // The forward sweep's buffers:
   /// The input's products. A gate that is read again later leaves its totals here.
@@ -68,7 +69,7 @@ struct Steps {
 
   // The backward sweep's buffers:
   ConstGrid output_gradient{};
-  Rows deltas{};  ///< The gradients of the gates' sums. They may share memory with `record.sums`.
+  Rows deltas{};     ///< The gradients of the gates' sums.
   Rows projected{};  ///< The gradients of h, if the layer has a projection.
   /// For each rank, the gradients of the biases and unit weights, summed over its steps.
   float* totals = nullptr;
@@ -79,13 +80,12 @@ struct Steps {
   [[nodiscard]] SENNIT_HOST_DEVICE int turns() const {
     return chunk.end - chunk.begin + (backward ? 1 : 0);
   }
-  [[nodiscard]] SENNIT_HOST_DEVICE int phases() const { return has_extra ? 2 : 1; }
   /// The number of turns in which a rank has no work: the last ones going forward, the first going
   /// backward.
   [[nodiscard]] SENNIT_DEVICE int idle_turns(int rank) const {
     return least(most(chunk.end - chunk.schedule.steps[rank], 0), turns());
   }
-  [[nodiscard]] SENNIT_DEVICE int step_at(int turn) const {
+  [[nodiscard]] SENNIT_HOST_DEVICE int step_at(int turn) const {
     return backward ? chunk.end - 1 - turn : chunk.begin + turn;
   }
   /// The number of ranks that have work in `step`.
@@ -123,29 +123,31 @@ struct Turn {
   }
 };
 
-/// Gives a chunk's turns in their order. Each lane of a warp holds the first row of one step, so
-/// the schedule is read from memory only once in 30 turns. The whole warp must ask together.
+/// Walks through a chunk's turns. It loads each step's first row a turn before it needs it.
 template <bool Backward>
-class TurnWindow {
+class TurnCursor {
  public:
-  SENNIT_DEVICE Turn at(const Chunk& chunk, int index) {
-    const int step = Backward ? chunk.end - 1 - index : chunk.begin + index;
-    if (step < first_step_ || step > first_step_ + last_offset) {
-      first_step_ = Backward ? step - last_offset : step;
-      first_row_ = chunk.first_row(first_step_ + thread_index() % warp_lanes);
-    }
-    const int first = shuffle(first_row_, step - first_step_);
-    const int second = shuffle(first_row_, step - first_step_ + 1);
-    const int third = shuffle(first_row_, step - first_step_ + 2);
-    return {step, {first, second - first}, {second, third - second}};
+  SENNIT_DEVICE TurnCursor(const Chunk& chunk, int step)
+      : turn_(Turn::at(chunk, step)),
+        edge_(chunk.first_row_in_run(step + (Backward ? 0 : 2))),
+        ahead_(chunk.first_row_in_run(step + (Backward ? -1 : 3))) {}
+
+  [[nodiscard]] SENNIT_DEVICE const Turn& turn() const { return turn_; }
+
+  SENNIT_DEVICE void advance(const Chunk& chunk) {
+    const auto [step, rows, next] = turn_;
+    const int count = Backward ? edge_ - ahead_ : ahead_ - edge_;
+    turn_ = Backward ? Turn{step - 1, {rows.first - count, count}, rows}
+                     : Turn{step + 1, next, {next.first + next.count, count}};
+    edge_ = ahead_;
+    ahead_ = chunk.first_row_in_run(turn_.step + (Backward ? -1 : 3));
   }
 
  private:
-  /// The last lane at which a turn can start, since it reads three lanes.
-  static constexpr int last_offset = warp_lanes - 3;
-
-  int first_step_ = -2 * warp_lanes;
-  int first_row_ = 0;
+  Turn turn_;
+  /// The rows of the step that the next turn adds lie between these two rows of the run.
+  int edge_;
+  int ahead_;
 };
 
 /// A thread's unit and sequence.

@@ -78,6 +78,7 @@ SENNIT_DEVICE void run_tiles(const StepwiseArguments& arguments, const Multiply&
     unit.load_parameters(steps, static_cast<int>(index % across) * tile_size + Tiling{}.my_unit());
     unit.load(steps, first_rank + Tiling{}.my_sequence());
     Phase phase{steps, turn, unit};
+    if constexpr (!Phase::is_extra) phase.prepare(steps, unit);
     float products[Phase::gates];
     multiply(turn, unit, first_rank, products);
     phase.exchange(steps, unit, products);
@@ -122,9 +123,9 @@ struct StepwiseFused {
     const int rounds = rounds_of(source.weights.depth, int{sizeof(OperandOf<P>)});
     run_tiles<Loop, Phase>(arguments, [&](const Turn& turn, const Place& place, int first_rank,
                                           float(&products)[Phase::gates]) {
-      const StepProduct<P, Phase::gates> product{
-          source, {}, {place.unit / tile_size * tile_size, 0, rounds}};
-      const auto operands = product.locate(turn.operand_rows(source), first_rank);
+      const StepProduct<P, Phase::gates, false> product{
+          source, {}, {place.unit / tile_size * tile_size, rounds}};
+      auto operands = product.request(turn.operand_rows(source), first_rank);
       product.multiply(operands, HeldWeights<Phase::gates, 0>{}, product.streamed());
       sync_block();  // the warps' sums have met
       product.collect(operands, products);

@@ -50,7 +50,7 @@ struct StartChunk {
 
   SENNIT_DEVICE void operator()(int rank, int unit) const {
     if (rank >= steps.ranks_at(steps.chunk.begin)) return;
-    steps.record.outputs.set<T>(rank, unit, steps.carried(rank, 0, unit));
+    steps.record.outputs.publish<T>(rank, unit, steps.carried(rank, 0, unit));
   }
 };
 

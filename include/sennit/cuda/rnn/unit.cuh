@@ -185,12 +185,11 @@ struct CarriedUnit : Place {
 };
 
 /// The registers, of a thread's 255, that a loop over weights of precision `P` can spare to hold
-/// weights. fp32's three products for each weight cost more than its load does, so an fp32 loop
-/// keeps no weights in registers.
-template <class Cell, class P>
-inline constexpr int spare_registers = sizeof(OperandOf<P>) == 4                       ? 0
-                                       : Counts<Cell>::nodes <= 24 && Cell::gates <= 4 ? 128
-                                                                                       : 96;
+/// weights. With 128 an LSTM spills others, and its step is a tenth slower on an H100. fp32's three
+/// products for each weight cost more than its load does, so an fp32 loop keeps no weights in
+/// registers.
+template <class P>
+inline constexpr int spare_registers = sizeof(OperandOf<P>) == 4 ? 0 : 96;
 
 /// Returns `value`, or zero for a unit in the padding. Such a unit computes like any other, on
 /// zeros, and its results are dropped here.

@@ -143,14 +143,27 @@ inline void mma_f16_k8(float (&c)[4], std::uint32_t a0, std::uint32_t a1, std::u
   emulator::mma(emulator::combine_f16_k8, c, {a0, a1}, {b});
 }
 
-inline void arrive(unsigned& counter) {
-  std::atomic_ref{counter}.fetch_add(1, std::memory_order_release);
+template <class Bits>
+void publish(void* address, Bits bits) {
+  if (bits == static_cast<Bits>(~0U)) emulator::fault("a published value has all bits set");
+  std::atomic_ref{*static_cast<Bits*>(address)}.store(bits, std::memory_order_relaxed);
 }
 
-inline void await(unsigned& counter, unsigned arrivals) {
-  while (std::atomic_ref{counter}.load(std::memory_order_acquire) < arrivals)
-    emulator::sleep_until(&counter, arrivals);
+template <class Bits>
+void poll(std::uint32_t (&words)[4], const void* address) {
+  auto* from = static_cast<Bits*>(const_cast<void*>(address));
+  Bits values[16 / sizeof(Bits)];
+  for (Bits& value : values) {
+    value = std::atomic_ref{*from}.load(std::memory_order_relaxed);
+    if (value == static_cast<Bits>(~0U)) emulator::this_thread().awaited = {from, sizeof(Bits)};
+    ++from;
+  }
+  std::memcpy(words, values, sizeof values);
 }
+
+inline void keep_waiting(int /*polls*/) { emulator::sleep_until_published(); }
+
+inline void prefetch(const void* /*address*/) {}
 
 /// Adds without an atomic, so that ThreadSanitizer objects if two threads share a total, whose
 /// order of additions would then vary.
