@@ -64,7 +64,7 @@ class FilterGradientPlan {
     runner.run(TwoPhaseJob{{parts_ * blocks_, blocks_},
                            cost(),
                            workspace,
-                           [&](int64_t phase, int64_t tile, Worker& worker) {
+                           [&, this](int64_t phase, int64_t tile, Worker& worker) {
                              auto* partials = reinterpret_cast<float*>(worker.shared);
                              if (phase == 1) return finish(block_of(tile), partials, gradient);
                              add_part(tile / blocks_, block_of(tile % blocks_), input,

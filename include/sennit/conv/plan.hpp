@@ -114,7 +114,8 @@ class ConvPlan {
   void run(Runner& runner, const PackedWeights& packed, const LayerOperands<4>& operands) const {
     runner.run(SinglePhaseJob{
         tiles(), cost(), workspace(),
-        [&](int64_t tile, Worker& worker) { run_tile(tile, packed, operands, worker); }, order()});
+        [&, this](int64_t tile, Worker& worker) { run_tile(tile, packed, operands, worker); },
+        order()});
   }
 
   /// Computes a band of the operands' first image, for a layer that `streams_rows`. A result does

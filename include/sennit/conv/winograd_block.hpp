@@ -44,7 +44,7 @@ class WinogradBlock {
     const int64_t y_phases = scheme_.y.phases();
     const int64_t x_phases = scheme_.x.phases();
     const int64_t v_row = scheme_.v_row_floats();
-    for_each_tile([&](int64_t index, int64_t image, int64_t y, int64_t x) {
+    for_each_tile([&, this](int64_t index, int64_t image, int64_t y, int64_t x) {
       const float* source = &input(image, 0, 0, group * channels);
       float* v = v_ + index * v_row;
       float energy = 0;
@@ -108,7 +108,7 @@ class WinogradBlock {
     const bool clamps = in_registers && activation.kind == ActivationRule::Kind::clamp;
     float* whole = half_ + scheme_.pass_floats();
 
-    for_each_tile([&](int64_t index, int64_t image, int64_t y, int64_t x) {
+    for_each_tile([&, this](int64_t index, int64_t image, int64_t y, int64_t x) {
       const int64_t rows = y_axis.outputs_from(y);
       const int64_t columns = x_axis.outputs_from(x);
       if (rows == 0 || columns == 0) return;

@@ -71,7 +71,7 @@ class WinogradFilterGradient {
     const int64_t finishes = parts_ > 1 ? blocks_ : 0;
     const Workspace workspace{finishes * parts_ * part_floats * int64_t{sizeof(float)},
                               Scratch::floats * int64_t{sizeof(float)}};
-    const auto run_tile = [&](int64_t phase, int64_t tile, Worker& worker) {
+    const auto run_tile = [&, this](int64_t phase, int64_t tile, Worker& worker) {
       auto* partials = reinterpret_cast<float*>(worker.shared);
       if (phase == 1) {
         float* sums = partials + tile * parts_ * part_floats;

@@ -89,13 +89,13 @@ class OutlierGuard {
     }
     const auto taps = static_cast<float>(geometry_.y.taps * geometry_.x.taps);
     // Whatever cancels, a pixel of twice the others' size does little more harm than they do.
-    const auto allowed = [&](float window) {
+    const auto allowed = [&, this](float window) {
       return std::max(
           largest_ratio_ * image.kept * (window + OutputScale::bias_energy(table(packed))),
           4 * window / taps);
     };
     // Beside a background of zeros, the scale is that of the image's foreground.
-    const auto or_foreground = [&](float window) {
+    const auto or_foreground = [&, this](float window) {
       if (window > 0 || energy == 0) return window;
       if (image.foreground < 0)
         image.foreground = scale_.foreground_energy(table(packed), input, tile.image, group);
@@ -123,7 +123,7 @@ class OutlierGuard {
           image.kept < 1 ? pixel * static_cast<float>(rows.live.size() * columns.live.size()) : 0;
       if (energy - others <= allowed(or_foreground(taps * pixel))) return false;
     }
-    const auto energies = [&](const CellAxis& y, const CellAxis& x) {
+    const auto energies = [&, this](const CellAxis& y, const CellAxis& x) {
       return kernels_.winograd.cell_energies({pixels, y, x, channels, importance(packed, group)});
     };
     return energies(rows.pixels(), columns.pixels()).most >

@@ -79,7 +79,8 @@ class TileScheduler {
       first += tiles;
       if (phase + 1 == phases) break;  // the team's own return waits for the last tiles
       if (count > 0) finished_.fetch_add(count, std::memory_order_release);
-      wait_until([&] { return finished_.load(std::memory_order_acquire) >= first || failed(); });
+      wait_until(
+          [&, this] { return finished_.load(std::memory_order_acquire) >= first || failed(); });
     }
   }
 

@@ -167,7 +167,8 @@ class WorkerGroup final : public RunnerExtension {
       } else if (Lane* other = neediest(worker)) {
         lanes_[worker]->help(*other);
       } else {
-        wait_until([&] { return source.has_work() || neediest(worker) != nullptr || is_over(); });
+        wait_until(
+            [&, this] { return source.has_work() || neediest(worker) != nullptr || is_over(); });
       }
     }
   } catch (...) {

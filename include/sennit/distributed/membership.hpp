@@ -113,7 +113,7 @@ class Membership {
     for (const Message& message : backlog_) {
       if (ends_membership(message)) awaited.erase(message.from);
     }
-    const auto is_hopeless = [&](int worker) {
+    const auto is_hopeless = [&, this](int worker) {
       return is_silent(worker) || (!awaits_stalled && seems_stalled(worker));
     };
     for (std::erase_if(awaited, is_hopeless); !awaited.empty();

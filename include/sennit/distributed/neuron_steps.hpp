@@ -47,7 +47,7 @@ struct ClusterNode : NeuronPass {
         const RowBlock<float> own = cells.outputs_before(part);
         for_others([&](const UnitShare& peer) { peers.send(peer.rank, tag, own); });
         combine(own, products.outputs.host(rows(part), mine().units), false);
-        for_others([&](const UnitShare& peer) {
+        for_others([&, this](const UnitShare& peer) {
           peers.receive(peer.rank, tag, products.outputs.host(rows(part), peer.units));
         });
         products.add_recurrent_sums(rows(part));
@@ -94,7 +94,7 @@ struct ClusterNode : NeuronPass {
 struct ProductServer : NeuronPass {
   void forward() const {
     for (int64_t step = 0; step < schedule.steps(); ++step) {
-      for_halves(step, [&](StepPart part) {
+      for_halves(step, [&, this](StepPart part) {
         if (step > 0) {
           for (const UnitShare& client : shares)
             peers.receive(client.rank, tag, products.outputs.host(rows(part), client.units));
@@ -108,7 +108,7 @@ struct ProductServer : NeuronPass {
 
   void backward() const {
     for (int64_t step = schedule.steps() - 1; step >= 0; --step) {
-      for_halves(step, [&](StepPart part) {
+      for_halves(step, [&, this](StepPart part) {
         for (const UnitShare& client : shares)
           peers.receive(client.rank, tag, products.deltas.host(rows(part), columns(client)));
         products.deltas.upload(rows(part));
@@ -133,7 +133,7 @@ struct CellClient : NeuronPass {
 
   void forward() const {
     for (int64_t step = 0; step < schedule.steps(); ++step) {
-      for_halves(step, [&](StepPart part) {
+      for_halves(step, [&, this](StepPart part) {
         peers.receive(0, tag, products.sums.host(rows(part)));
         cells.step(part, products.sums.host(rows(part)));
         if (!after(part).empty()) peers.send(0, tag, cells.outputs_before(after(part)));
@@ -143,7 +143,7 @@ struct CellClient : NeuronPass {
 
   void backward() const {
     for (int64_t step = schedule.steps() - 1; step >= 0; --step) {
-      for_halves(step, [&](StepPart part) {
+      for_halves(step, [&, this](StepPart part) {
         if (!after(part).empty()) peers.receive(0, tag, cells.output_gradients(after(part)), true);
         cells.differentiate(part, products.sums.host(rows(part)), products.deltas.host(rows(part)));
         peers.send(0, tag, products.deltas.host(rows(part)));

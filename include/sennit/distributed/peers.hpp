@@ -127,13 +127,13 @@ class Peers {
     detail::require_in_range({"Peers", "first"}, first, 0);
     if (rank() < first) return;
     const std::uint64_t tag = 2 * values.size() + 1;
-    const auto part = [&](int owner) {
+    const auto part = [&, this](int owner) {
       const detail::Range range = detail::share(std::ssize(values), size() - first, owner - first);
       return detail::RowBlock<float>{values.data() + range.begin, 1, range.size()};
     };
     for_others(first, [&](int peer) { data_.send(peer, tag, part(peer)); });
-    for_others(first, [&](int peer) { data_.receive(peer, tag, part(rank()), true); });
-    for_others(first, [&](int peer) { data_.send(peer, tag, part(rank())); });
+    for_others(first, [&, this](int peer) { data_.receive(peer, tag, part(rank()), true); });
+    for_others(first, [&, this](int peer) { data_.send(peer, tag, part(rank())); });
     for_others(first, [&](int peer) { data_.receive(peer, tag, part(peer)); });
   }
 
@@ -143,7 +143,7 @@ class Peers {
   [[nodiscard]] std::vector<std::vector<T>> gather(const std::vector<T>& values) {
     std::vector<std::vector<T>> all(detail::to_size(size()));
     all[detail::to_size(rank())] = values;
-    for_others(0, [&](int peer) {
+    for_others(0, [&, this](int peer) {
       data_.send(peer, 2 * sizeof(T),
                  detail::RowBlock<const T>{values.data(), 1, std::ssize(values)});
     });

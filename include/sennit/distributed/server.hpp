@@ -33,12 +33,13 @@ class ParameterServer {
         session_(session),
         options_(std::move(options)),
         codec_(options_.codec, session),
-        registration_(or_stop_all([&] { return register_workers(); })),
+        registration_(or_stop_all([&, this] { return register_workers(); })),
         is_in_lockstep_(registration_.pools.size() > 1 && !options_.partitions_are_alike),
         is_synchronous_(is_in_lockstep_ || grouping.is_synchronous),
-        update_(or_stop_all([&] { return make_update(); })),
+        update_(or_stop_all([&, this] { return make_update(); })),
         overlaps_(options_.overlaps_transfers && !update_.takes_gradients),
-        coordinator_(or_stop_all([&] { return make_coordinator(grouping, std::move(ordering)); })),
+        coordinator_(
+            or_stop_all([&, this] { return make_coordinator(grouping, std::move(ordering)); })),
         members_(transport_, options_.timeout, generation) {
     for (int worker = 1; worker < transport_.size(); ++worker) {
       if (coordinator_.is_alive(worker)) members_.welcome(worker, terms());
@@ -55,7 +56,7 @@ class ParameterServer {
 
   std::optional<TrainingEvent> next() {
     if (failure_) fail(failure_->code(), {failure_->what()});
-    or_stop_all([&] {
+    or_stop_all([&, this] {
       if (!std::exchange(has_begun_, true)) {
         for (const int worker : members_.workers()) members_.send_state(worker);
       }

@@ -193,11 +193,11 @@ class TcpMesh {
 
   void host() {
     std::vector<std::string> hosts;
-    if (!await([&] { return !(hosts = look_up()).empty(); })) fail_lookup();
+    if (!await([&, this] { return !(hosts = look_up()).empty(); })) fail_lookup();
     listen(hosts, options.port);
     if (options.on_listening) options.on_listening(port_);
     // A rank that has come and gone counts: whoever uses the transport is told of its end.
-    if (await([&] {
+    if (await([&, this] {
           return std::ranges::count_if(peers_, &Peer::was_linked) + 1 >= options.quorum &&
                  !is_sending();
         }))
@@ -216,7 +216,7 @@ class TcpMesh {
       fail(ErrorCode::network,
            {"rank 0 does not answer at ", SocketAddress{options.host, options.port}.text(), "."});
     }
-    const auto have_all_come = [&] { return missing_ranks(&Peer::was_linked).empty(); };
+    const auto have_all_come = [&, this] { return missing_ranks(&Peer::was_linked).empty(); };
     if (!await([&] { return !awaits_all_ || have_all_come(); }))
       fail(ErrorCode::network,
            {"these ranks have not come in time: ", missing_ranks(&Peer::was_linked), "."});

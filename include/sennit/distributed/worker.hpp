@@ -119,7 +119,7 @@ class RoundWorker {
     const Orders orders = parts_.at(round).orders;
     const Welcome mode = welcome_.value();
     const int64_t joins = joins_;
-    const auto goes_on = [&] {
+    const auto goes_on = [&, this] {
       heard_ = progressed_ = clock_();  // the time of a step does not count as anyone's silence
       while (listen({})) {
       }

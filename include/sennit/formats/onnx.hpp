@@ -318,7 +318,7 @@ class Importer {
 
   std::vector<Value> add_loop(const GraphMessage& body, std::size_t outputs,
                               const GraphNode& node) {
-    const auto build = [&](const std::vector<Value>& arguments) {
+    const auto build = [&, this](const std::vector<Value>& arguments) {
       return add_graph(body, &arguments);
     };
     std::vector<Value> results = graph_.add_with_body(
@@ -337,7 +337,7 @@ class Importer {
       node.attributes.set({"scan_input_directions", node.attributes.get<Shape>("directions")});
     node.attributes.erase("directions");
     const std::vector<Value> batches(node.inputs.begin() + 1, node.inputs.end());
-    const auto build = [&](const std::vector<Value>& items) {
+    const auto build = [&, this](const std::vector<Value>& items) {
       node.inputs = items;
       return add_loop(body, outputs, node);
     };
@@ -354,7 +354,7 @@ class Importer {
     if (node.op == "Scan" && frame_.opset == 8)
       return add_batched_scan(message.branches[0], count, node);
     const Value first = node.inputs.empty() ? Value{} : node.inputs[0];
-    const auto branch = [&](std::size_t index) {
+    const auto branch = [&, this](std::size_t index) {
       return [this, &body = message.branches[index]] {
         const std::vector<Value> none;
         return add_graph(body, &none);

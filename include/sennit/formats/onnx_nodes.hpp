@@ -173,7 +173,7 @@ class NodeExporter {
     if (!node_.attributes.contains("hidden_size") && weights && !weights->shape().empty())
       node_.attributes.set({"hidden_size", weights->shape().back()});
     const bool batch_first = take<int64_t>("layout", 0) != 0;
-    const auto permuted = [&](Value x, const Shape& axes) {
+    const auto permuted = [&, this](Value x, const Shape& axes) {
       return batch_first && x ? add("Transpose", {x}, {{"perm", axes}}) : x;
     };
     for (const std::size_t i : {0U, 5U, 6U}) {
@@ -220,7 +220,7 @@ class NodeExporter {
     const Shape order = cell == "lstm"          ? Shape{0, 3, 1, 2}
                         : cell.ends_with("gru") ? Shape{1, 0, 2}
                                                 : Shape{0};
-    const auto reordered = [&](std::size_t input, const Shape& shape) {
+    const auto reordered = [&, this](std::size_t input, const Shape& shape) {
       const Value apart = add("Reshape", {in(input), list(Shape{passes, std::ssize(order), -1})});
       return add("Reshape", {add("Gather", {apart, list(order)}, {{"axis", 1}}), list(shape)});
     };
@@ -273,7 +273,7 @@ class GraphExporter {
     if (needs_formulas(node)) return by_formulas_(graph_, node);
     if (node.branches.empty()) return NodeExporter{graph_, node}.outputs();
     if (node.branches.size() == 1) return add_loop(node);
-    const auto branch = [&](std::size_t index) {
+    const auto branch = [&, this](std::size_t index) {
       return [this, &body = node.branches[index]] { return add_body(body); };
     };
     return graph_.branch(node.inputs.at(0), branch(0), branch(1), node.name);
@@ -281,7 +281,7 @@ class GraphExporter {
 
   std::vector<Value> add_loop(const GraphNode& node) {
     const GraphBody& body = node.branches[0];
-    const auto build = [&](const std::vector<Value>& arguments) {
+    const auto build = [&, this](const std::vector<Value>& arguments) {
       for (std::size_t i = 0; i < arguments.size(); ++i)
         values_[to_size(body.arguments[i].id())] = arguments[i];
       return add_body(body);

@@ -183,7 +183,7 @@ class TensorReader {
  private:
   /// Returns the dense tensor. The indices are places in it, or have a column for each axis.
   [[gnu::cold]] Tensor read_sparse(std::string_view message, bool widen_halves) {
-    const auto part = [&](int number) {
+    const auto part = [&, this](int number) {
       const TensorHeader header{find_field(message, number).value_or("")};
       if (!type_from_onnx(header.code)) fail({"its values or its indices are missing."});
       return read(header, widen_halves).tensor;

@@ -136,7 +136,7 @@ class Importer {
     const TensorType type = tensor_type();
     const int64_t rank = std::ssize(type.shape);
     if (const std::optional<std::string> key = stored_name(name))
-      return {.value = on_line(line, name, [&] { return stored(*key, type); }), .rank = rank};
+      return {.value = on_line(line, name, [&, this] { return stored(*key, type); }), .rank = rank};
     const bool is_input = is_data || weights_ != nullptr;
     const Value input = is_input ? graph_.input(name, type.type, type.shape) : Value{};
     return {.parameter = std::make_shared<Parameter>(Parameter{name, type, is_input, input}),

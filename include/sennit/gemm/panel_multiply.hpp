@@ -98,7 +98,7 @@ class RowBlockProduct {
     const int64_t row_step = size * width + 16;
     for (int64_t r = 0; r < rows_; ++r) offsets[to_size(r)] = r * row_step;
 
-    for_each_batch(panels, size, backwards, [&](Range piece, int64_t next) {
+    for_each_batch(panels, size, backwards, [&, this](Range piece, int64_t next) {
       multiply(piece, {{scratch_, offsets.data()}, piece.size() * width}, 0, next, false);
       finish(ProductPiece{piece, next, scratch_, row_step});
     });
@@ -147,7 +147,7 @@ class RowBlockProduct {
     const int64_t batch = at_once             ? panels.size()
                           : rows_ > tile_rows ? deep_piece_panels
                                               : fitting_panels(1);
-    for_each_batch(panels, batch, backwards, [&](Range some, int64_t next) {
+    for_each_batch(panels, batch, backwards, [&, this](Range some, int64_t next) {
       multiply(some, whole, some.begin * b_.layout.panel_columns, next, true);
     });
   }

@@ -40,9 +40,10 @@ class OperatorSetup {
     using Packed = std::invoke_result_t<const Pack&, const TensorRef&>;
     if (!is_constant(input))
       detail::fail({"input ", input, " is not constant, so it cannot be packed in advance."});
-    return std::static_pointer_cast<const Packed>(remember(input, form, &type_tag<Packed>, [&] {
-      return std::shared_ptr<const void>{std::make_shared<const Packed>(pack(values(input)))};
-    }));
+    return std::static_pointer_cast<const Packed>(
+        remember(input, form, &type_tag<Packed>, [&, this] {
+          return std::shared_ptr<const void>{std::make_shared<const Packed>(pack(values(input)))};
+        }));
   }
 
  protected:

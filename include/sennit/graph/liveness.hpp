@@ -64,7 +64,7 @@ class Liveness {
       for (const Value output : node.outputs) at(output) = {&body, depth};
     }
     std::vector<Value> outer;
-    const auto note_reads = [&](const std::vector<Value>& read, std::vector<Value>* last) {
+    const auto note_reads = [&, this](const std::vector<Value>& read, std::vector<Value>* last) {
       for (const Value value : read) {
         if (!value || at(value).end > 0 || at(value).depth > depth) continue;
         at(value).end = places_[at(value).depth] + 1;

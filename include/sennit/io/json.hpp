@@ -140,7 +140,7 @@ class JsonParser {
   }
 
   std::string number() {
-    const auto digits = [&](std::string_view otherwise) {
+    const auto digits = [&, this](std::string_view otherwise) {
       if (!accept_one_of("0123456789")) expected(otherwise);
       while (accept_one_of("0123456789")) {
       }

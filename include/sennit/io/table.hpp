@@ -26,7 +26,7 @@ class Table {
  public:
   /// Reads a CSV file's text. Error messages start with `name`.
   explicit Table(std::string_view text, std::string name = "Table") : name_(std::move(name)) {
-    detail::naming(name_, [&] { parse(with_plain_line_ends(text)); });
+    detail::naming(name_, [&, this] { parse(with_plain_line_ends(text)); });
   }
 
   [[nodiscard]] const std::string& name() const { return name_; }

@@ -236,7 +236,7 @@ class AttentionJob final : public Job {
     const AttentionProblem& p = problem_;
     const int64_t lanes = tables_.fitted->lanes;
     std::fill_n(tile.state.totals, tile.rows * lanes, 0.0F);
-    for_each_row(tile, [&](int64_t r, int64_t item, int64_t head, int64_t token) {
+    for_each_row(tile, [&, this](int64_t r, int64_t item, int64_t head, int64_t token) {
       QueryRow& row = tile.state.queries[r];
       row = p.query_row(item, head, token);
       if (takes_sinks && p.sinks.data != nullptr) {
@@ -405,7 +405,7 @@ class AttentionJob final : public Job {
   void finish(const Tile& tile) const {
     const int64_t lanes = tables_.fitted->lanes;
     const int64_t width = problem_.value_width;
-    for_each_row(tile, [&](int64_t r, int64_t item, int64_t head, int64_t token) {
+    for_each_row(tile, [&, this](int64_t r, int64_t item, int64_t head, int64_t token) {
       float* to = problem_.output.at(item, head, token);
       prefetch_rows(to, problem_.output.token_step, width, {8, 9});
       if (problem_.undefined_rows == UndefinedRows::zero_if_masked &&

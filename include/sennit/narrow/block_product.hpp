@@ -79,7 +79,7 @@ class BlockProductPlan {
     const int64_t panel_cost =
         panel_words() / 16 * (1 + std::min(rows, block_rows) * 4 / kernels_.staged_per_word);
     const int64_t batches = ceil_div(panels_, ceil_div(4000, panel_cost));
-    const auto multiply = [&](int64_t tile, Worker& worker) {
+    const auto multiply = [&, this](int64_t tile, Worker& worker) {
       const int64_t block = tile / batches;
       const Range own{block * block_rows, std::min((block + 1) * block_rows, rows)};
       auto* staged = reinterpret_cast<Word*>(worker.scratch);

@@ -58,7 +58,7 @@ class NarrowDepthwise final : public NarrowPlan {
                                     4 * geometry_.x.taps * planes() + 16);
     runner.run(SinglePhaseJob{
         geometry_.batch * down_ * across_ * batches_, cost, workspace(),
-        [&](int64_t tile, Worker& worker) { convolve(tile, packed, operands, worker); }});
+        [&, this](int64_t tile, Worker& worker) { convolve(tile, packed, operands, worker); }});
   }
 
  private:

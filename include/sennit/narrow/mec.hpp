@@ -38,7 +38,7 @@ class NarrowMec final : public NarrowPlan {
 
   void pack(Runner& runner, const GroupedWeights& weights, Word* packed) const override {
     std::fill(packed + geometry_.groups * group_words(), packed + packed_words(), Word{});
-    const auto pack_strip = [&](int64_t index, Worker& /*worker*/) {
+    const auto pack_strip = [&, this](int64_t index, Worker& /*worker*/) {
       const Strip strip = strip_at(index);
       NarrowWeights codes = weights.first;
       codes.data += strip.group * weights.group_step + strip.first * codes.filter_step;
@@ -60,14 +60,14 @@ class NarrowMec final : public NarrowPlan {
       const Input input{reinterpret_cast<const Word*>(operands.input),
                         {bytes.image / 4, bytes.row / 4, bytes.pixel / 4, bytes.group / 4}};
       return runner.run(SinglePhaseJob{
-          tiles, cost(), {0, workspace().worker_bytes}, [&](int64_t tile, Worker& worker) {
+          tiles, cost(), {0, workspace().worker_bytes}, [&, this](int64_t tile, Worker& worker) {
             multiply(tile, input, packed, operands, worker);
           }});
     }
     const int64_t pieces = ceil_div(geometry_.x.inputs * staged_steps().pixel, 4096);
     const std::array phases{geometry_.batch * geometry_.y.inputs * pieces, tiles};
     runner.run(TwoPhaseJob{
-        phases, cost(), workspace(), [&](int64_t phase, int64_t tile, Worker& worker) {
+        phases, cost(), workspace(), [&, this](int64_t phase, int64_t tile, Worker& worker) {
           auto* staged = reinterpret_cast<Word*>(worker.shared);
           if (phase == 0)
             return stage(tile / pieces, share(geometry_.x.inputs, pieces, tile % pieces), operands,

@@ -88,7 +88,7 @@ class IntegerWinograd final : public NarrowPlan {
   /// A job's tile is a block of Winograd's tiles by one strip. A worker transforms a block's input
   /// once for all its strips.
   void run(Runner& runner, const Word* packed, const NarrowOperands& operands) const override {
-    const auto convolve = [&](int64_t tile, Worker& worker) {
+    const auto convolve = [&, this](int64_t tile, Worker& worker) {
       const int64_t block = tile / strips_;
       const Range tiles = tiles_of(block);
       auto* inputs = reinterpret_cast<Word*>(worker.scratch);

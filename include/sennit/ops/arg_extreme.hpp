@@ -25,7 +25,7 @@ class FindExtreme {
   }
 
   void run(Context& context, const Operands& operands) const {
-    run_tiles(context, kept_.blocks(), 4 * kept_.size() * extent_, [&](int64_t tile) {
+    run_tiles(context, kept_.blocks(), 4 * kept_.size() * extent_, [&, this](int64_t tile) {
       const Block<2> block = kept_.block(tile);
       for (int64_t i = 0; i < block.rows * block.columns; ++i) {
         const auto offset = [&](std::size_t t) {

@@ -48,7 +48,7 @@ class ChainOperation {
 
   void run(Context& context, const Operands& operands) const {
     const int64_t tiles = ceil_div(walk_.blocks(), blocks_per_tile);
-    run_tiles(context, tiles, cost_ * walk_.size(), [&](int64_t tile) {
+    run_tiles(context, tiles, cost_ * walk_.size(), [&, this](int64_t tile) {
       Buffers buffers;  // NOLINT(*-member-init): the values are written first
       const Range blocks = share(walk_.blocks(), tiles, tile);
       for (int64_t index = blocks.begin; index < blocks.end; ++index)

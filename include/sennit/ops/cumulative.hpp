@@ -42,7 +42,7 @@ class RunningTotals {
     const int64_t across = ceil_div(inner_, strip);
     const int64_t values = outer_ * extent_ * inner_;
     const int64_t tiles = std::min(outer_ * across, ceil_div(values, 8192));
-    run_tiles(context, tiles, 4 * values, [&](int64_t tile) {
+    run_tiles(context, tiles, 4 * values, [&, this](int64_t tile) {
       const Range mine = share(outer_ * across, tiles, tile);
       for (int64_t index = mine.begin; index < mine.end; ++index) {
         const int64_t column = index % across * strip;

@@ -63,9 +63,10 @@ struct Determinant final : Primitive {
       const int64_t tiles = std::clamp<int64_t>(matrices * n * n / 1024, 1, matrices);
       // The cost only decides whether the team joins in, so a bound on it does no harm.
       const int64_t work = matrices * n * n * std::min<int64_t>(2 * n + 20, 1024);
-      run_tiles_with_scratch(context, tiles, work, workspace(), [&](int64_t tile, std::byte* own) {
-        find(share(matrices, tiles, tile), operands, reinterpret_cast<double*>(own));
-      });
+      run_tiles_with_scratch(
+          context, tiles, work, workspace(), [&, this](int64_t tile, std::byte* own) {
+            find(share(matrices, tiles, tile), operands, reinterpret_cast<double*>(own));
+          });
     }
 
     void find(Range mine, const Operands& operands, double* matrix) const {

@@ -181,7 +181,7 @@ class EinsumRule {
                                          axes_from(batch.size(), site_.rank(left)));
     } else {
       const Extents count = batch.empty() ? Extents{} : Extents{size_of(shape_of(batch))};
-      const auto matrices = [&](Id x, const std::string& down, const std::string& across) {
+      const auto matrices = [&, this](Id x, const std::string& down, const std::string& across) {
         return site_.reshape(x,
                              joined(count, {size_of(shape_of(down)), size_of(shape_of(across))}));
       };

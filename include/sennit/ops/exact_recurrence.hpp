@@ -80,10 +80,13 @@ struct ExactRecurrence final : Primitive {
       const double cost = static_cast<double>(sequences * steps) *
                           static_cast<double>(gates.count * shape.hidden) *
                           static_cast<double>(shape.inputs + shape.hidden);
-      runner_of(context).run(TwoPhaseJob{
-          {sequences, 0}, cost, workspace(), [&](int64_t /*phase*/, int64_t tile, Worker& worker) {
-            run_sequence(operands, tile, reinterpret_cast<double*>(worker.scratch));
-          }});
+      runner_of(context).run(
+          TwoPhaseJob{{sequences, 0},
+                      cost,
+                      workspace(),
+                      [&, this](int64_t /*phase*/, int64_t tile, Worker& worker) {
+                        run_sequence(operands, tile, reinterpret_cast<double*>(worker.scratch));
+                      }});
     }
 
     /// Runs one sequence in one direction. `index` counts the pairs [direction, sequence].

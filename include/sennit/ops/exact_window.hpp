@@ -63,7 +63,7 @@ class ExactWindowOperation final : public Operation {
     const auto& state = static_cast<const State&>(*operands.state);
     const int64_t rows = state.outer * state.taps.outputs();
     const int64_t tiles = std::min(rows, ceil_div(rows * state.inner, 4096));
-    run_tiles(context, tiles, 8 * rows * state.inner, [&](int64_t tile) {
+    run_tiles(context, tiles, 8 * rows * state.inner, [&, this](int64_t tile) {
       const Range mine = share(rows, tiles, tile);
       for (int64_t row = mine.begin; row < mine.end; ++row) {
         if (state.type == DataType::float64) {

@@ -83,7 +83,7 @@ class FourierOperation final : public Operation {
     const auto run_one =
         is_double_ ? &FourierOperation::run_group<double> : &FourierOperation::run_group<float>;
     run_tiles_with_scratch(context, tiles, 16 * state.transforms * rule_.length, workspace(&state),
-                           [&](int64_t tile, std::byte* scratch) {
+                           [&, this](int64_t tile, std::byte* scratch) {
                              const Range mine = share(groups, tiles, tile);
                              for (int64_t group = mine.begin; group < mine.end; ++group)
                                (this->*run_one)(state, operands, group,

@@ -40,9 +40,9 @@ class GatherRows {
     if (!is_checked_) indices_.require_in_range(operands.addresses[1]);
     const int64_t rows = outer_ * count_;
     const int64_t tiles = std::min(rows, ceil_div(rows * row_bytes_, 32768));
-    run_tiles(context, tiles, rows * (row_bytes_ / 2 + 2), [&](int64_t tile) {
-      indices_.with_values(operands.addresses[1], [&](const auto* indices) {
-        with_fixed_size(row_bytes_, [&](auto size) {
+    run_tiles(context, tiles, rows * (row_bytes_ / 2 + 2), [&, this](int64_t tile) {
+      indices_.with_values(operands.addresses[1], [&, this](const auto* indices) {
+        with_fixed_size(row_bytes_, [&, this](auto size) {
           copy<decltype(size)::value>(share(rows, tiles, tile), indices, operands);
         });
       });
@@ -158,9 +158,9 @@ struct GatherValues final : Primitive {
 
     void run(Context& context, const Operands& operands) const {
       std::atomic<bool> has_bad_index{false};
-      run_tiles(context, walk.blocks(), 6 * walk.size(), [&](int64_t tile) {
-        indices.with_values(operands.addresses[1], [&](const auto* values) {
-          with_fixed_size(bytes, [&](auto size) {
+      run_tiles(context, walk.blocks(), 6 * walk.size(), [&, this](int64_t tile) {
+        indices.with_values(operands.addresses[1], [&, this](const auto* values) {
+          with_fixed_size(bytes, [&, this](auto size) {
             if (!copy<decltype(size)::value>(walk.block(tile), values, operands))
               has_bad_index.store(true, std::memory_order_relaxed);
           });

@@ -40,7 +40,10 @@ class GroupedProductKernel {
     const double cost = static_cast<double>(selections_ * columns_) * static_cast<double>(depth_) /
                         static_cast<double>(kernels_->lanes);
     runner_of(context).run(TwoPhaseJob{
-        {1, groups_ * strips}, cost, workspace(), [&](int64_t phase, int64_t tile, Worker& worker) {
+        {1, groups_ * strips},
+        cost,
+        workspace(),
+        [&, this](int64_t phase, int64_t tile, Worker& worker) {
           auto* starts = reinterpret_cast<int64_t*>(worker.shared);
           int64_t* order = starts + groups_ + 2;
           if (phase == 0) return sort_by_group(operands.at<int64_t>(2), starts, order);

@@ -116,8 +116,8 @@ struct RowNumbers final : Primitive {
 
     void run(Context& context, const Operands& operands) const {
       std::atomic<bool> has_bad_index{false};
-      run_tiles(context, walk.blocks(), 6 * walk.size(), [&](int64_t tile) {
-        indices.with_values(operands.addresses[0], [&](const auto* values) {
+      run_tiles(context, walk.blocks(), 6 * walk.size(), [&, this](int64_t tile) {
+        indices.with_values(operands.addresses[0], [&, this](const auto* values) {
           if (!number(walk.block(tile), values, operands.at<int64_t>(1)))
             has_bad_index.store(true, std::memory_order_relaxed);
         });

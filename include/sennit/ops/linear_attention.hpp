@@ -42,7 +42,7 @@ class LinearRecurrenceKernel {
     const int64_t tiles = batch_ * heads_ * strips;
     const double cost = 16 * static_cast<double>(tiles * rows_) * static_cast<double>(tokens_ + 1);
     runner_of(context).run(
-        SinglePhaseJob{tiles, cost, workspace(), [&](int64_t tile, Worker& worker) {
+        SinglePhaseJob{tiles, cost, workspace(), [&, this](int64_t tile, Worker& worker) {
                          run_strip(operands, tile / strips, tile % strips * kernels_->columns,
                                    reinterpret_cast<float*>(worker.scratch));
                        }});

@@ -60,7 +60,7 @@ class VectorMap {
 
   void run(Context& context, const Operands& operands) const {
     const int64_t cost = has_trait(map_.function, Trait::elementary) ? 6 : 2;
-    run_tiles(context, walk_.blocks(), cost * walk_.size(), [&](int64_t tile) {
+    run_tiles(context, walk_.blocks(), cost * walk_.size(), [&, this](int64_t tile) {
       const Block<4> block = walk_.block(tile);
       if (!direct_) return run_staged(block, operands);
       const auto input = [&](std::size_t i) {

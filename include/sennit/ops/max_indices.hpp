@@ -53,7 +53,7 @@ class MaxIndicesKernel {
   void run(Context& context, const Operands& operands) const {
     const int64_t tiles = std::min(windows_, ceil_div(windows_ * channels_, 4096));
     run_tiles_with_scratch(context, tiles, 8 * windows_ * channels_, workspace(),
-                           [&](int64_t tile, std::byte* scratch) {
+                           [&, this](int64_t tile, std::byte* scratch) {
                              const Range mine = share(windows_, tiles, tile);
                              if (is_double_) return find<double>(mine, operands, scratch);
                              find<float>(mine, operands, scratch);

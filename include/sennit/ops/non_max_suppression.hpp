@@ -104,9 +104,10 @@ struct SuppressBoxes final : Primitive {
       if (!(limit >= 0 && limit <= 1)) fail({"iou_threshold must be from 0 to 1."});
       auto* rows = operands.at<int64_t>(inputs);
       Shape counts(to_size(boxes > 0 ? images * classes : 0));
-      run_tiles(context, std::ssize(counts), 16 * std::ssize(counts) * boxes, [&](int64_t list) {
-        counts[to_size(list)] = select(operands, list, rows + 3 * list * boxes);
-      });
+      run_tiles(context, std::ssize(counts), 16 * std::ssize(counts) * boxes,
+                [&, this](int64_t list) {
+                  counts[to_size(list)] = select(operands, list, rows + 3 * list * boxes);
+                });
       int64_t total = 0;
       for (int64_t list = 0; list < std::ssize(counts); total += counts[to_size(list++)])
         std::memmove(rows + 3 * total, rows + 3 * list * boxes,

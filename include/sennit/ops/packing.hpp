@@ -129,7 +129,7 @@ struct CodePacking final : Primitive {
     void run(Context& context, const Operands& operands) const {
       const int64_t lines = size_of(shape) / codes;
       const int64_t tiles = std::min(lines, ceil_div(lines * codes, 8192));
-      run_tiles(context, tiles, 20 * lines * codes, [&](int64_t tile) {
+      run_tiles(context, tiles, 20 * lines * codes, [&, this](int64_t tile) {
         const Range mine = share(lines, tiles, tile);
         for (int64_t line = mine.begin; line < mine.end; ++line) {
           const auto first = [&](int64_t extent) {

@@ -79,7 +79,7 @@ struct Interpolation {
                 1);
         continue;
       }
-      const auto part_of = [&](int64_t i) {
+      const auto part_of = [&, this](int64_t i) {
         const bool is_excluded = excludes_outside && (i < 0 || i >= axis.inputs);
         return is_excluded ? 0 : weight(std::abs(static_cast<double>(i) - x) * shrink);
       };

@@ -50,7 +50,7 @@ class RegionKernel {
     for (int64_t region = 0; region < outputs_[0]; ++region) check(operands, region);
     run_tiles_with_scratch(
         context, outputs_[0] * outputs_[1], 16 * size_of(outputs_), workspace(),
-        [&](int64_t tile, std::byte* scratch) { run_row(operands, tile, scratch); });
+        [&, this](int64_t tile, std::byte* scratch) { run_row(operands, tile, scratch); });
   }
 
  private:

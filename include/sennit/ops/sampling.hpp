@@ -59,7 +59,7 @@ struct SamplingKernel : SamplingSizes<Real> {
 
   void run(Context& context, const Operands& operands) const {
     const int64_t pieces = ceil_div(this->points, taps_per_tile / this->taps_per_point);
-    run_tiles(context, this->batch * pieces, this->work(), [&](int64_t tile) {
+    run_tiles(context, this->batch * pieces, this->work(), [&, this](int64_t tile) {
       run_tile(operands, tile / pieces, share(this->points, pieces, tile % pieces));
     });
   }
@@ -94,10 +94,10 @@ struct SamplingGradientKernel : SamplingSizes<float> {
     if (!of_points) {
       // Any point may reach any pixel, so a plane is one tile.
       return run_tiles(context, batch * planes, work(),
-                       [&](int64_t plane) { spread_over_plane(operands, plane); });
+                       [&, this](int64_t plane) { spread_over_plane(operands, plane); });
     }
     const int64_t pieces = ceil_div(points, 256);
-    run_tiles(context, batch * pieces, work(), [&](int64_t tile) {
+    run_tiles(context, batch * pieces, work(), [&, this](int64_t tile) {
       const Range mine = share(points, pieces, tile % pieces);
       for (int64_t i = mine.begin; i < mine.end; ++i)
         differentiate_point(operands, tile / pieces, i);

@@ -43,8 +43,8 @@ class ScalarReduce {
   }
 
   void run(Context& context, const Operands& operands) const {
-    run_tiles(context, kept_.blocks(), 4 * kept_.size() * reduced_.size(), [&](int64_t tile) {
-      const auto reduce = [&](Wide start, const auto& combine) {
+    run_tiles(context, kept_.blocks(), 4 * kept_.size() * reduced_.size(), [&, this](int64_t tile) {
+      const auto reduce = [&, this](Wide start, const auto& combine) {
         reduce_block(kept_.block(tile), operands, start, combine);
       };
       constexpr Wide top = std::is_floating_point_v<T>

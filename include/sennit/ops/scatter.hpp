@@ -37,7 +37,7 @@ class RowUpdates {
     if (width_ < long_row) return update_short_rows(operands);
     const int64_t tiles = std::clamp<int64_t>(count_ * width_ / 16384, 1, context.workers());
     run_tiles(context, tiles, 3 * count_ * width_,
-              [&](int64_t tile) { update(share(size_, tiles, tile), operands); });
+              [&, this](int64_t tile) { update(share(size_, tiles, tile), operands); });
   }
 
  private:
@@ -57,7 +57,7 @@ class RowUpdates {
         std::memcpy(to, from, to_size(part.size() * bytes));
         continue;
       }
-      with_wide_type(type_, [&]<class T>(T) {
+      with_wide_type(type_, [&, this]<class T>(T) {
         combine(reinterpret_cast<T*>(to), reinterpret_cast<const T*>(from), part.size());
       });
     }

@@ -45,7 +45,7 @@ class VectorSum {
   void run(Context& context, const Operands& operands) const {
     const int64_t values = kept_.size() * reduced_.size() * (by_rows_ || by_columns_ ? 1 : 8);
     if (parts_ == 1) {
-      return run_tiles(context, kept_.blocks(), values, [&](int64_t tile) {
+      return run_tiles(context, kept_.blocks(), values, [&, this](int64_t tile) {
         write(kept_.block(tile), add_part(kept_.block(tile), 0, operands), operands);
       });
     }
@@ -54,7 +54,7 @@ class VectorSum {
         {tiles, kept_.blocks()},
         static_cast<double>(values) / 2,
         workspace(),
-        [&](int64_t phase, int64_t tile, Worker& worker) {
+        [&, this](int64_t phase, int64_t tile, Worker& worker) {
           auto* partials = reinterpret_cast<Totals*>(worker.shared);
           if (phase == 0) {
             partials[tile] =

@@ -67,7 +67,7 @@ struct CacheWrite final : Primitive {
       const int64_t bytes = sequences * capacity * token_bytes;
       if (bytes == 0) return;
       const int64_t tiles = std::min(sequences, ceil_div(bytes, 32768));
-      run_tiles(context, tiles, bytes / 2, [&](int64_t tile) {
+      run_tiles(context, tiles, bytes / 2, [&, this](int64_t tile) {
         const Range mine = share(sequences, tiles, tile);
         for (int64_t i = mine.begin; i < mine.end; ++i)
           write(operands, i, starts[i / (sequences / batch)]);

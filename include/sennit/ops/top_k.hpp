@@ -40,7 +40,7 @@ class SelectBest {
 
   void run(Context& context, const Operands& operands) const {
     const int64_t tiles = std::min(lines_, ceil_div(lines_ * extent_, 4096));
-    const auto run_tile = [&](int64_t tile, std::byte* scratch) {
+    const auto run_tile = [&, this](int64_t tile, std::byte* scratch) {
       auto* kept = reinterpret_cast<Candidate*>(scratch);
       const Range mine = share(lines_, tiles, tile);
       for (int64_t line = mine.begin; line < mine.end; ++line) {

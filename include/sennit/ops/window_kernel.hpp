@@ -93,7 +93,9 @@ class WindowOperation : public Operation {
     const auto& state = static_cast<const State&>(*operands.state);
     run_tiles(
         context, state.others.blocks() * state.down.outputs() * state.pieces, state.values / 2,
-        [&](int64_t tile) { run_tile(state, tile / state.pieces, tile % state.pieces, operands); },
+        [&, this](int64_t tile) {
+          run_tile(state, tile / state.pieces, tile % state.pieces, operands);
+        },
         state.order);
   }
 

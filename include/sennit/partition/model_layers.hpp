@@ -151,7 +151,7 @@ class LayerGraphBuilder {
 
   void add_flows() {
     Flows flows;
-    const auto flow_of = [&](std::size_t node, std::size_t output) -> LayerGraph::Flow& {
+    const auto flow_of = [&, this](std::size_t node, std::size_t output) -> LayerGraph::Flow& {
       const LayerGraph::Flow fresh{.from = layer_of_[node], .size = held_bytes(node, output)};
       return flows.try_emplace({node, output}, fresh).first->second;
     };

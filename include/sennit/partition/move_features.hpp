@@ -114,7 +114,7 @@ class MoveFeatures {
                                                         term(loads.off_chip_time)
                                                   : 0;
     const double mass =
-        (change([&](const Guess& one) { return term(one.time); }) + off_chip) / mass_;
+        (change([&, this](const Guess& one) { return term(one.time); }) + off_chip) / mass_;
     const double rise = (std::abs(mass) < 0.05 ? mass : std::log(std::max(1 + mass, 1e-9))) /
                         (1 << cooling_.squarings);
     const double excess = change([](const Guess& one) { return one.excess; });

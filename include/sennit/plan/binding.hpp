@@ -100,8 +100,9 @@ class Binding {
   /// Runs one of the CPU's steps. The thread must be in the kernels' floating-point mode.
   void run_step(Context& context, std::size_t step) const {
     const Plan::Call& call = plan_.calls[step];
-    blaming(call.origin,
-            [&] { static_cast<const Operation&>(*call.kernel).run(context, operands(step)); });
+    blaming(call.origin, [&, this] {
+      static_cast<const Operation&>(*call.kernel).run(context, operands(step));
+    });
   }
 
  private:

@@ -129,7 +129,7 @@ class Compilation {
       mine.erase(std::unique(mine.begin(), mine.end()), mine.end());
       bool has_values = false;
       for (const Id id : step.outputs) has_values = has_values || program_.slots[id].size() > 0;
-      if (has_values && !step.is_view()) blaming(step.origin, [&] { add(step); });
+      if (has_values && !step.is_view()) blaming(step.origin, [&, this] { add(step); });
       // A long list of dependencies would be copied to each later step, so an empty call stands for
       // it.
       if (plan_.calls.size() == nodes.size() && mine.size() > 64) add_empty_call(step);

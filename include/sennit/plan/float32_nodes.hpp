@@ -104,7 +104,7 @@ class Float32Nodes {
                             });
       for (GraphBody& branch : node->branches) mark_named(branch, is_named);
       const auto computed = std::ranges::count_if(
-          node->inputs, [&](Value value) { return origin_of({value}) != Origin::constant; });
+          node->inputs, [&, this](Value value) { return origin_of({value}) != Origin::constant; });
       if (is_layer(*node) || !node->keeps_float32 || (!is_named && computed > 1)) continue;
       for (const Value input : node->inputs) spared_.insert(input.id());
     }

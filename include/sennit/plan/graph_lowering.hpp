@@ -76,7 +76,7 @@ class GraphLowering final : Lowering {
   void add_branch(const GraphBody& body) override {
     for (const GraphNode& node : body.nodes) {
       if (context_.liveness.is_needed(node)) {
-        blaming(&node, [&] { add_traced(node); });
+        blaming(&node, [&, this] { add_traced(node); });
       } else if (keeps_unused_ && can_lower_unused(node)) {
         try {
           add_traced(node);

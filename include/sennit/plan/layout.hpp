@@ -184,7 +184,7 @@ class LayoutPass final : LayoutSite {
     if ((first.constant == nullptr) != (second.constant == nullptr))
       return first.constant == nullptr;
     if (first.size() != second.size()) return first.size() > second.size();
-    const auto is_nhwc = [&](Id id) {
+    const auto is_nhwc = [&, this](Id id) {
       return shape_of(id).size() == 4 && infos_[id].strides[1] == 1;
     };
     return is_nhwc(a) && !is_nhwc(b);
@@ -220,7 +220,7 @@ class LayoutPass final : LayoutSite {
 
   /// Returns whether a reshape merges or splits axes, and does more than add or drop those of 1.
   [[nodiscard]] bool regroups(const Step& step) const {
-    const auto without_ones = [&](Id id) {
+    const auto without_ones = [&, this](Id id) {
       Extents extents;
       for (const Extent& extent : shape_of(id)) {
         if (extent != 1) extents.push_back(extent);
@@ -237,7 +237,7 @@ class LayoutPass final : LayoutSite {
   [[nodiscard]] Dims order_for_reshape(const Step& step) const {
     const std::size_t axis = to_size(order(0).back());
     if (shape(0)[axis].current() < 16) return row_major(in(0));
-    const auto suits = [&](const Dims& axes) {
+    const auto suits = [&, this](const Dims& axes) {
       return place_view(step, {0, dense_strides(shape(0), axes)}).has_value();
     };
     Dims kept = order_ending_in(axis, shape(0).size());

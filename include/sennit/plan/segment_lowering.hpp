@@ -56,14 +56,14 @@ class SegmentLowering final : Lowering {
 
   void add(const GraphNode& node) {
     const GraphNode* outer = std::exchange(node_, &node);
-    blaming(&node, [&] { add_node(node); });
+    blaming(&node, [&, this] { add_node(node); });
     node_ = outer;
   }
 
   void add_outputs(const std::vector<Id>& awaited) {
     SegmentEdges& edges = result_.edges;
     const std::size_t end = edges.next.node;
-    const auto give = [&](std::size_t index, Id id) {
+    const auto give = [&, this](std::size_t index, Id id) {
       edges.outputs.push_back(index);
       program().outputs.push_back(id);
     };

@@ -104,7 +104,7 @@ struct BackwardPass : Pass {
   [[gnu::noinline]] void multiply(const PackedMatrix& matrix, int64_t t, Range ranks, Range panels,
                                   Route route, std::byte* scratch) const {
     if (panels.size() == 0) return;
-    schedule.for_each_block({t, t + 1}, ranks, [&](std::span<const StepRow> rows) {
+    schedule.for_each_block({t, t + 1}, ranks, [&, this](std::span<const StepRow> rows) {
       const int64_t count = std::ssize(rows);
       RowList from;
       RowList to;
@@ -121,7 +121,7 @@ struct BackwardPass : Pass {
   /// Runs the cell's gradient `kernel` for step `t`, on the units of `panels`.
   [[gnu::noinline]] void differentiate(void (*kernel)(const BackwardBlock&), int64_t t, Range ranks,
                                        Range panels, const float* outputs) const {
-    schedule.for_each_block({t, t + 1}, ranks, [&](std::span<const StepRow> rows) {
+    schedule.for_each_block({t, t + 1}, ranks, [&, this](std::span<const StepRow> rows) {
       std::array<RowFrames, max_block_rows> frames;  // NOLINT(*-member-init): `cells` writes it
       BackwardBlock block{cells(rows, output_gradient, frames), outputs,
                           carried + rows.front().rank * geometry.state_step, deltas(rows.front()),

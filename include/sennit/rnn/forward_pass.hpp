@@ -50,16 +50,16 @@ struct ForwardPass : Pass {
   }
 
   [[gnu::noinline]] void multiply_inputs(Range ranks, Part part, std::byte* scratch) const {
-    schedule.for_each_block(chunk, ranks, [&](std::span<const StepRow> rows) {
+    schedule.for_each_block(chunk, ranks, [&, this](std::span<const StepRow> rows) {
       RowList from;
       RowList to;
-      const auto anchor = [&](StepRow row) {
+      const auto anchor = [&, this](StepRow row) {
         const Segment frames = segment(row);
         return input.at(frames.anchor, frames.sequence);
       };
       const RowBlockProduct product{weights.forward.input, std::ssize(rows), from.of(rows, anchor),
                                     scratch};
-      const Rows<float> c = to.of(rows, [&](StepRow row) { return sums(row); });
+      const Rows<float> c = to.of(rows, [&, this](StepRow row) { return sums(row); });
       for (const Section& section : geometry.sections()) {
         const Range own = section.panels_of(part);
         const int64_t before = section.first_column / geometry.panel_columns();
@@ -102,7 +102,7 @@ struct ForwardPass : Pass {
 
   [[gnu::noinline]] void step(int64_t t, int64_t stage, Range ranks, Part part,
                               std::byte* scratch) const {
-    schedule.for_each_block({t, t + 1}, ranks, [&](std::span<const StepRow> rows) {
+    schedule.for_each_block({t, t + 1}, ranks, [&, this](std::span<const StepRow> rows) {
       if (stage == 1 && geometry.projects()) return project(rows, part, scratch);
       update(rows, stage, part, scratch);
     });

@@ -162,7 +162,7 @@ class Schedule {
   /// Hands the rows of some steps and ranks to `visit`, in blocks of nearly equal size.
   template <class Visit>
   void for_each_block(Range steps, Range ranks, const Visit& visit) const {
-    const auto end_of = [&](int64_t step) {
+    const auto end_of = [&, this](int64_t step) {
       return std::clamp(active(step), ranks.begin, ranks.end);
     };
     int64_t left = 0;

@@ -154,7 +154,7 @@ class SegmentedRun {
       const bool host_is_next = run_segment(start);
       if (!host_is_next && start.node == body.nodes.size()) break;
       if (!host_is_next) continue;
-      blaming(&body.nodes[start.node], [&] { run_on_host(body, start.node); });
+      blaming(&body.nodes[start.node], [&, this] { run_on_host(body, start.node); });
       ++start.node;
     }
     for (const Value result : body.results) {

@@ -41,7 +41,7 @@ class CpuSession final : public SessionEngine {
   }
 
   void reserve(std::span<const ShapeRange> listed, std::span<const TensorRef> known) override {
-    naming(graph_.name, [&] {
+    naming(graph_.name, [&, this] {
       last_run_ = nullptr;
       std::vector<InputView> inputs;
       inputs.reserve(graph_.inputs.size());
@@ -65,13 +65,14 @@ class CpuSession final : public SessionEngine {
       };
       for (const int64_t set : {int64_t{0}, grid.sets() - 1})
         with_set(set, [&] { varying_.note(inputs); });
-      for (int64_t set = 0; set < grid.sets(); ++set) with_set(set, [&] { reserve_for(inputs); });
+      for (int64_t set = 0; set < grid.sets(); ++set)
+        with_set(set, [&, this] { reserve_for(inputs); });
       if (only_reserved_) grids_.push_back(std::move(grid));
     });
   }
 
   void run(std::span<const TensorRef> given, std::span<const OutputBuffer> buffers) override {
-    naming(graph_.name, [&] {
+    naming(graph_.name, [&, this] {
       match_inputs(given_ports_, given, [&](std::size_t i, const InputView& view) {
         inputs_[given_indices_[i]] = view;
       });
@@ -93,7 +94,7 @@ class CpuSession final : public SessionEngine {
   }
 
   [[nodiscard]] TensorRef output(std::string_view name) const override {
-    return naming(graph_.name, [&] {
+    return naming(graph_.name, [&, this] {
       const std::size_t index = index_of_output(name);
       if (results_[index].is_state)
         fail({"the output \"", name, "\" is fed back; read it with state."});
@@ -104,11 +105,11 @@ class CpuSession final : public SessionEngine {
   }
 
   [[nodiscard]] Tensor state(std::string_view input) const override {
-    return naming(graph_.name, [&] { return states_[index_of_state(input)].get(); });
+    return naming(graph_.name, [&, this] { return states_[index_of_state(input)].get(); });
   }
 
   void set_state(std::string_view input, const TensorRef& value) override {
-    naming(graph_.name, [&] {
+    naming(graph_.name, [&, this] {
       State& state = states_[index_of_state(input)];
       require_fits(graph_.inputs[state.input], value.type(), value.shape());
       state.set(value);

@@ -139,7 +139,7 @@ class BatchOpener {
 
   [[nodiscard]] Value data_input(const GraphNode& node) const {
     const auto found = std::ranges::find_if(
-        node.inputs, [&](Value input) { return is(input, Dependence::on_data); });
+        node.inputs, [&, this](Value input) { return is(input, Dependence::on_data); });
     return found != node.inputs.end() ? *found : Value{};
   }
 
@@ -147,7 +147,7 @@ class BatchOpener {
   [[nodiscard]] bool needs_shapes(const GraphNode& node) const {
     if (node.outputs.size() != 1 || !node.outputs[0] || !data_input(node)) return false;
     if (node.op == "Reshape") return node.inputs.size() == 2 && data_input(node) == node.inputs[0];
-    return node.op == "Concat" && std::ranges::any_of(node.inputs, [&](Value input) {
+    return node.op == "Concat" && std::ranges::any_of(node.inputs, [&, this](Value input) {
              return is(input, Dependence::none);
            });
   }

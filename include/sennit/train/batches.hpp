@@ -77,7 +77,7 @@ class Batches {
           std::span{order_}.subspan(detail::to_size(cut.begin), detail::to_size(cut.size()));
       padded += static_cast<double>(
           cut.size() *
-          length(std::ranges::max(items, {}, [&](std::int64_t i) { return length(i); })));
+          length(std::ranges::max(items, {}, [&, this](std::int64_t i) { return length(i); })));
     }
     return padded > 0 ? 1 - std::accumulate(lengths_.begin(), lengths_.end(), 0.0) / padded : 0;
   }

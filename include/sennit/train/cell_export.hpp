@@ -174,7 +174,7 @@ class PassExporter {
       states.insert(states.end(), 2, add.zeros(add.list({1})));
       sequences.push_back(starts);
     }
-    const Values results = add.scan(states, sequences, 1, reverse, [&](const Values& given) {
+    const Values results = add.scan(states, sequences, 1, reverse, [&, this](const Values& given) {
       return step(given, states.size());
     });
     Values wanted(results.begin(), results.begin() + cell_.traits.states);

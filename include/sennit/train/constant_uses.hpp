@@ -298,7 +298,7 @@ class ConstantUseFinder {
     if (!flow_.reads_constant(node, 0)) return no_input;
     // A propagation over several hops reads the same adjacency matrix for each.
     const bool is_adjacency =
-        std::ranges::any_of(flow_.readers(node.inputs[0]), [&](const GraphNode* reader) {
+        std::ranges::any_of(flow_.readers(node.inputs[0]), [&, this](const GraphNode* reader) {
           return reader->inputs[0] == node.inputs[0] && is_graph_convolution(*reader);
         });
     return is_adjacency ? no_input : 0;
@@ -309,7 +309,7 @@ class ConstantUseFinder {
     return has_op(node, {"MatMul", "Gemm"}) &&
            (is_dense_layer(flow_.producer(input_of(node, 1))) ||
             std::ranges::any_of(flow_.readers(node.outputs[0]),
-                                [&](auto* next) { return is_dense_layer(next); }));
+                                [&, this](auto* next) { return is_dense_layer(next); }));
   }
 
   /// True for a `MatMul` by zeros and ones alone, such as a causal mask or an adjacency matrix.

@@ -212,8 +212,8 @@ class DataFlow {
   }
 
   [[nodiscard]] bool computes_weights(const GraphNode& node) const {
-    return std::ranges::any_of(node.outputs,
-                               [&](Value output) { return output && at(output).computes_weights; });
+    return std::ranges::any_of(
+        node.outputs, [&, this](Value output) { return output && at(output).computes_weights; });
   }
 
   /// True for a layer norm, or a product with a bias. Those are layers even if their results go on
@@ -221,8 +221,8 @@ class DataFlow {
   [[nodiscard]] bool is_evident_layer(const GraphNode& node) const {
     if (node.op == "LayerNormalization" || (node.op == "Gemm" && input_of(node, 2))) return true;
     if (node.op != "MatMul" || node.outputs.empty() || !node.outputs[0]) return false;
-    return std::ranges::any_of(readers(node.outputs[0]), [&](const GraphNode* next) {
-      return next->op == "Add" && std::ranges::any_of(next->inputs, [&](Value operand) {
+    return std::ranges::any_of(readers(node.outputs[0]), [&, this](const GraphNode* next) {
+      return next->op == "Add" && std::ranges::any_of(next->inputs, [&, this](Value operand) {
                const Tensor* bias = stored(operand);
                return bias != nullptr && bias->shape().size() == 1;
              });

@@ -43,7 +43,7 @@ class GateGradient {
     const int64_t width = inputs[0].shape()[2];
     const int64_t row = by_input + 2 * width;
     float* sums = run.output(1).data();
-    run.for_each_tile(batch, [&](int64_t i, std::span<std::byte> /*scratch*/) {
+    run.for_each_tile(batch, [&, this](int64_t i, std::span<std::byte> /*scratch*/) {
       add_sequence(rules::sequence_in(inputs[0], inputs[2], i),
                    inputs[1].values().data() + i * width, sums + i * row);
     });
@@ -73,7 +73,7 @@ class GateGradient {
     if (sequence.count == 0) return;
     const auto at = [&](int64_t frame) { return sequence.first + frame * sequence.step; };
     int64_t anchor = 0;
-    const auto close_segment = [&](int64_t end) {
+    const auto close_segment = [&, this](int64_t end) {
       const float* own = gradient + anchor * sequence.step;
       for (int64_t t = anchor + 1; t < end; ++t) {
         const float share = static_cast<float>(end - t) / static_cast<float>(end - anchor);

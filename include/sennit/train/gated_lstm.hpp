@@ -116,11 +116,12 @@ class GateInserter {
     const auto hidden = node.attributes.get<int64_t>("hidden_size");
     const int64_t passes = passes_of(node);
     const bool batch_first = node.attributes.get<int64_t>("layout", 0) != 0;
-    const auto swapped = [&](Value x) {
+    const auto swapped = [&, this](Value x) {
       return batch_first && x ? add("Transpose", {x}, {{"perm", {1, 0, 2}}}) : x;
     };
     // ONNX's gates are i, o, f, g, and its second bias follows the first.
-    const auto reordered = [&](Value x, const Shape& gates, int64_t count, const Shape& shape) {
+    const auto reordered = [&, this](Value x, const Shape& gates, int64_t count,
+                                     const Shape& shape) {
       const Value apart = add("Reshape", {x, list({passes, count, -1})});
       return add("Reshape", {add("Gather", {apart, list(gates)}, {{"axis", 1}}), list(shape)});
     };

@@ -83,7 +83,7 @@ class LostNames {
       if (original != name && graph.parameters.contains(original)) merged_.insert({original, name});
     }
     // A node's name leaves out containers that are never called, such as a ModuleDict.
-    nodes_tell_modules_ = std::ranges::all_of(first_readers_, [&](const auto& weight) {
+    nodes_tell_modules_ = std::ranges::all_of(first_readers_, [&, this](const auto& weight) {
       const auto& [name, reader] = weight;
       return is_renamed(name) || merged_.contains(name) || covers(module_of(*reader), name);
     });

@@ -170,7 +170,7 @@ class QuantisedExport {
               ? multiply_by_groups(x, matrix)
               : multiply("MatMulInteger", x, add("Transpose", {codes_of(matrix)}), scales);
     }
-    const auto times = [&](Value term, const char* name) {
+    const auto times = [&, this](Value term, const char* name) {
       const float factor = node.attributes.get(name, 1.0F);
       return factor == 1 ? term : add("Mul", {term, scalar(factor)});
     };

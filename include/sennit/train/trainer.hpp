@@ -103,7 +103,7 @@ class Trainer {
   /// then change nothing. Every call that reads or changes the results of training first waits for
   /// the enqueued steps.
   void enqueue_step(const Inputs& inputs) {
-    detail::naming(name(), [&] { unsettled().enqueue_step(inputs); });
+    detail::naming(name(), [&, this] { unsettled().enqueue_step(inputs); });
   }
 
   /// Waits for the enqueued steps, and gives the reports that have not been collected, in order.
@@ -114,35 +114,36 @@ class Trainer {
   /// Adds one batch's gradient to those accumulated, and returns its loss. The next update uses
   /// their mean.
   float accumulate(const Inputs& inputs) {
-    return named([&] { return session().accumulate(inputs); });
+    return named([&, this] { return session().accumulate(inputs); });
   }
 
   /// Also gives the network's outputs, as `step` does.
   float accumulate(const Inputs& inputs, Outputs& outputs) {
-    return named([&] { return session().accumulate(inputs, &outputs); });
+    return named([&, this] { return session().accumulate(inputs, &outputs); });
   }
 
   /// Changes the weights and the running statistics, unless something is not finite. The 50th such
   /// skipped update in a row throws, and so does each further one; its batches are dropped too.
   UpdateReport update() {
-    return named([&] { return session().update(); });
+    return named([&, this] { return session().update(); });
   }
 
   /// Returns a batch's loss in inference mode, for validation. It changes nothing.
   [[nodiscard]] float evaluate(const Inputs& inputs) {
-    return named([&] { return session().evaluate(inputs); });
+    return named([&, this] { return session().evaluate(inputs); });
   }
 
   /// Returns the network's outputs in inference mode. It takes only the network's own inputs.
   [[nodiscard]] Outputs predict(const Inputs& inputs) {
-    return named([&] { return session().predict(inputs); });
+    return named([&, this] { return session().predict(inputs); });
   }
 
   /// Measures the time and the device of each step of one batch, forward and backward. It changes
   /// nothing.
   [[nodiscard]] Profile profile(const Inputs& inputs) {
     Profile result;
-    named([&] { session().differentiate(inputs, session().state.more_gradients(), &result); });
+    named(
+        [&, this] { session().differentiate(inputs, session().state.more_gradients(), &result); });
     return result;
   }
 
@@ -182,7 +183,7 @@ class Trainer {
   /// optimiser's state is kept.
   void set_weights(const TensorDict& weights) {
     detail::FlatState& state = session().state;
-    named([&] {
+    named([&, this] {
       const detail::GraphData& graph = detail::data_of(session().network);
       TensorDict plain = detail::plain_weights(weights);
       detail::add_missing_copies(plain, graph);
@@ -197,7 +198,7 @@ class Trainer {
   [[nodiscard]] TensorDict gradients() const {
     TensorDict dict;
     const detail::FlatState& state = session().state;
-    named([&] {
+    named([&, this] {
       state.store(state.gradients(), Role::trained, "", dict, session().gradient_factor());
     });
     return dict;
@@ -229,7 +230,7 @@ class Trainer {
   /// `store` and `load` serve `save_checkpoint` and `load_checkpoint`. The learning rate and the
   /// seed are restored, and another network, loss, optimiser or precision is refused.
   void store(TensorDict& dict) const {
-    named([&] { detail::store_session(session(), dict); });
+    named([&, this] { detail::store_session(session(), dict); });
   }
   void load(const TensorDict& dict) { detail::load_session(session(), dict); }
 

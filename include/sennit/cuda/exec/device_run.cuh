@@ -67,7 +67,7 @@ class DeviceRun {
         // The first run loads the kernels, which a capture should not have to.
         enqueue(turn, context.stream());
         context.synchronize();
-        turn.graph = capture([&](cudaStream_t stream) { enqueue(turn, stream); });
+        turn.graph = capture([&, this](cudaStream_t stream) { enqueue(turn, stream); });
       }
     }
     report_fallbacks(context);

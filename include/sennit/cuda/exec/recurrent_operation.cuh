@@ -80,7 +80,8 @@ class RecurrentOperation final : public DeviceOperation {
   }
 
   void enqueue(cuda::Context& context, const Operands& operands) const override {
-    places_.run(context, operands, [&](auto&&... arguments) { layer_.run(context, arguments...); });
+    places_.run(context, operands,
+                [&, this](auto&&... arguments) { layer_.run(context, arguments...); });
   }
 
  private:

@@ -53,7 +53,7 @@ class BackwardPass {
   [[nodiscard]] Steps steps(int chunk) const {
     const ChunkWork work = pass_.chunk(chunk);
     const auto [main, extra] = backward_matrices(pass_.packed());
-    const auto to_h = [&](const Matrix& weights) {
+    const auto to_h = [&, this](const Matrix& weights) {
       return PhaseProduct{weights, widths_.state_width, early_deltas(), 1};
     };
     Steps steps = pass_.forward_steps(work, {});

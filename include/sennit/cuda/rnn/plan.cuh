@@ -110,7 +110,7 @@ struct RecurrentPlan {
       }
     }
     require_weights(geometry.cell, geometry.shape, geometry.format, on_host);
-    run_and_wait([&](cudaStream_t stream) { pack(stream, on_device); });
+    run_and_wait([&, this](cudaStream_t stream) { pack(stream, on_device); });
   }
 
   void pack(cudaStream_t stream, std::span<const cuda::RecurrentWeights> weights) {
@@ -157,8 +157,9 @@ struct RecurrentPlan {
   /// The plan of a run's forward sweep, which also decides its chunks.
   [[nodiscard]] const StepPlan& forward_plan(const Extent& extent,
                                              std::optional<MemoryReuse> reuse) const {
-    return forward.choose(device, geometry, extent,
-                          [&](const StepPlan& steps) { return chunk_steps(steps, extent, reuse); });
+    return forward.choose(device, geometry, extent, [&, this](const StepPlan& steps) {
+      return chunk_steps(steps, extent, reuse);
+    });
   }
 
   /// The plan of the backward sweep over the chunks that `extent` has.

@@ -140,7 +140,7 @@ class RecurrentState {
 
   [[nodiscard]] Span<float> part(int index) const {
     detail::require_state_index("the index of the state", index, data_.geometry.cell.states);
-    const auto offset = [&](int state) {
+    const auto offset = [&, this](int state) {
       return detail::gpu::StateLayout::offset(data_.geometry, batch(), state);
     };
     return {data_.layout().values + offset(index), offset(index + 1) - offset(index)};

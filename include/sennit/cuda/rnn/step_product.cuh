@@ -146,7 +146,7 @@ class StepProduct {
     for (int at = 0; at < rows * parts(operands.count, mma_columns); ++at) {
       const int row = at % rows;
       const int first = at / rows * mma_columns;
-      const auto weights = [&](int round, int /*tile*/) {
+      const auto weights = [&, this](int round, int /*tile*/) {
         return round < held_rounds ? streamed()(round, row) : rest(round, row);
       };
       float sums[1][1][chains][4] = {};

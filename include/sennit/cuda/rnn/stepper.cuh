@@ -219,7 +219,7 @@ class Stepper {
   cudaGraphExec_t graph(Resources& resources, int turns, bool tiled) const {
     auto* state = resources.slot<StepwiseState>();
     const int kind = 4 * turns + (has_extra_ ? 2 : 0) + (tiled ? 1 : 0);
-    return resources.graph({kernels_.main.fused.address, kind}, [&](cudaStream_t stream) {
+    return resources.graph({kernels_.main.fused.address, kind}, [&, this](cudaStream_t stream) {
       enqueue(resources, stream, turns, tiled);
       for_each_warp(stream, 1, AdvanceStepwise{state, turns});
     });

@@ -53,7 +53,7 @@ class GpuDevice final : public TrainingDevice {
 
   double sum_of_squares(const float* values, int64_t count) override {
     const auto claim = enter();
-    return sum_of_parts(SumSquares::parts(count), [&](double* sums) {
+    return sum_of_parts(SumSquares::parts(count), [&, this](double* sums) {
       SumSquares{values, count, sums}.enqueue(stream());
     });
   }
@@ -72,7 +72,7 @@ class GpuDevice final : public TrainingDevice {
 
   bool update(const FlatUpdate& update) override {
     const auto claim = enter();
-    const auto enqueue = [&](double* excesses) {
+    const auto enqueue = [&, this](double* excesses) {
       setting_.policies.update(stream(), update, excesses, nullptr);
     };
     return sum_of_parts(ceil_div(update.count, update_part_values), enqueue) == 0;

@@ -74,7 +74,7 @@ class GpuStepQueue final : public StepQueue {
       copy(stream, bytes.data(), scratch.inputs[i], std::ssize(bytes));
     }
     begin(step, stream);
-    const auto enqueue = [&](cudaStream_t origin) {
+    const auto enqueue = [&, this](cudaStream_t origin) {
       scratch_.note_use(origin);
       enqueue_gradient(step, planned.run, scratch, origin);
       enqueue_update(step.state, update, scratch, origin);
@@ -187,12 +187,14 @@ class GpuStepQueue final : public StepQueue {
     flat.for_each_rounding(
         [&](auto... matrix) { Rounding{matrix...}.enqueue(stream, scratch.rounding); });
     step.execution.set_addresses(
-        [&](std::size_t i) -> const std::byte* {
+        [&, this](std::size_t i) -> const std::byte* {
           const std::size_t given = scratch.inputs.size();
           if (i < given) return scratch.inputs[i];
           return flat.added_input(i - given, &state()->settings.key, &state()->counts.loss_scale);
         },
-        [&](std::size_t i) { return flat.training_output(i, &state()->loss, flat.gradients()); });
+        [&, this](std::size_t i) {
+          return flat.training_output(i, &state()->loss, flat.gradients());
+        });
     run.enqueue_all(stream);
     run.report_fallbacks(setting_.context);
     for (const Plan::Call& call : step.execution.plan().calls) {

@@ -40,7 +40,7 @@ class TrainedLayerOf final : public TrainedLayer {
     layer_.set_weights(
         context,
         places.weights.cut([&](std::size_t i) { return operands.at(Recurrence::w + i); }, passes));
-    places.run(context, operands, [&](auto&&... arguments) {
+    places.run(context, operands, [&, this](auto&&... arguments) {
       records ? layer_.forward(context, arguments..., tape_) : layer_.run(context, arguments...);
     });
   }

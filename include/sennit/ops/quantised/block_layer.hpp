@@ -54,7 +54,7 @@ class BlockOperation final : public Operation {
       if (site.constants[input] == nullptr) return;
       key.add(site.constants[input]->serial, site.inputs[input].shape);
     }
-    packed_ = site.store.remember<AlignedArray<Word>>(key, [&] {
+    packed_ = site.store.remember<AlignedArray<Word>>(key, [&, this] {
       AlignedArray<Word> packed(plan_.packed_words());
       BlockSource source = source_of(site);
       source.codes.data = reinterpret_cast<const Code*>(site.values(weights).bytes().data());

@@ -102,7 +102,7 @@ class NarrowOperation final : public Operation {
                   layer.transposed, conv.groups, conv.stride.height, conv.stride.width,
                   conv.dilation.height, conv.dilation.width, zeros != nullptr ? zeros->serial : 0);
     // The first plan's method serves all later ones, which then need not read the weights.
-    packed_ = site.store.remember<Packed>(key, [&] {
+    packed_ = site.store.remember<Packed>(key, [&, this] {
       const std::byte* codes = site.values(weights).bytes().data();
       method_ = choose_method(site, codes);
       State state;

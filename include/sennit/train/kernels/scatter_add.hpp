@@ -52,7 +52,7 @@ class ScatterAddOperation final : public Operation {
         keeping_subnormals(TwoPhaseJob{{1, tiles},
                                        static_cast<double>(values) / 2,
                                        {(rows_.extent + rows_.count) * int64_t{sizeof(int64_t)}},
-                                       [&](int64_t phase, int64_t tile, Worker& worker) {
+                                       [&, this](int64_t phase, int64_t tile, Worker& worker) {
                                          auto* first = reinterpret_cast<int64_t*>(worker.shared);
                                          const Lists lists{first, first + rows_.extent};
                                          if (phase == 0) return link(lists, operands.addresses[1]);

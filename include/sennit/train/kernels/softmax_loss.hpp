@@ -26,7 +26,7 @@ class SoftmaxLossOperation final : public Operation {
 
   void run(Context& context, const Operands& operands) const override {
     const int64_t tiles = std::min(rows_, ceil_div(rows_ * (classes_ + 64), 16384));
-    run_tiles(context, tiles, 4 * rows_ * (classes_ + 64), [&](int64_t tile) {
+    run_tiles(context, tiles, 4 * rows_ * (classes_ + 64), [&, this](int64_t tile) {
       const Range mine = share(rows_, tiles, tile);
       for (int64_t row = mine.begin; row < mine.end; ++row) {
         operands.at(3)[row] =
