@@ -93,14 +93,20 @@ std::string describe_gpu(const Operator& schema) try {
 
 constexpr const char* introduction = R"(# Operators
 
-This page is the output of `operators_page`, which reads the library's own table, and tries a small node of each operator.
-The names and meanings are those of ONNX's opset 29. A node with any other attribute or value is refused.
-Names that start with `sennit.` are reserved: they may change, and a file that has one is refused.
+Look up an operator here to see whether Sennit can run it, train through it, and run it on a GPU. The names and meanings
+are those of ONNX's opset 29. Operator names that start with `sennit.` are reserved: they may change, and a file that
+uses one is refused.
 
-- **Types** are those of the operator's data, not of its indices. *Narrow floats* are float16, bfloat16 and float32, and *floats*
-  adds float64. *Integers* have 8 to 64 bits.
-- **Gradient** says whether a `Trainer` can pass one back to the first input, in float32.
-- **GPU** says whether `cuda::Model` has kernels for all or part of the operator, in float32. [The rest](executors.md) runs on the CPU.
+- **Types** are those of the operator's data, not of its indices. *Narrow floats* are float16, bfloat16 and float32, and
+  *floats* are those and float64. *Integers* have 8 to 64 bits, and may be *signed* or *unsigned*.
+- **Gradient** says whether a `Trainer` can pass a gradient back to the operator's first input, in float32.
+- **GPU** says whether `cuda::Model` has float32 kernels for all of the operator ("yes") or for a part of it ("part").
+  [The rest](executors.md#on-a-gpu) runs on the CPU.
+- **Attributes** are those that a node may have. Where values follow in brackets, only those values are allowed. A node
+  with any other attribute or value is refused.
+
+The program `operators_page` writes this page. It reads the library's own table of operators, and tries a small node of
+each.
 
 | Operator | Types | Gradient | GPU | Attributes | Limits |
 |---|---|---|---|---|---|
