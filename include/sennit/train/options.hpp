@@ -48,7 +48,8 @@ struct TrainOptions {
   MemoryReuse memory_reuse = MemoryReuse::keep_all;
   /// How many sets of input shapes the trainer keeps plans for. The plans share one arena.
   std::int64_t max_plans = 512;
-  std::vector<CustomOperator> operators{};  ///< Custom operators. They have no gradient.
+  /// Custom operators. Only one whose `prepare` gives a `gradient` can be trained through.
+  std::vector<CustomOperator> operators{};
   std::optional<Isa> isa{};  ///< The highest instruction set to use, as in `ModelOptions`.
   /// Parameters to train after all. A full name adds a constant, such as an imported table of
   /// positions. Any entry also overrides a shorter one of `frozen`, and the other way round.

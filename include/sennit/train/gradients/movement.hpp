@@ -65,7 +65,8 @@ inline void number_taps(Window& window) {
     for (int64_t i = 0; i < std::ssize(taps->weights); ++i)
       taps->weights[to_size(i)] = static_cast<float>(i * step);
     step *= std::max<int64_t>(std::ssize(taps->weights), 1);
-    if (step > 1 << 24) fail({"a window has more than the limit of 2^24 taps."});
+    if (step > 1 << 24)
+      fail(ErrorCode::limit_exceeded, {"a window has more than the limit of 2^24 taps."});
   }
 }
 
