@@ -94,7 +94,6 @@ struct UnitGradient {
   SENNIT_DEVICE void load(const Steps& steps, int row, const BackwardUnit<Cell>& mine) {
     values.template load_rounded<T, 0, End>(steps.widths, mine.unit, steps.record.sums, row);
     values.load_states(steps.widths, mine.unit, steps.states_of(row));
-    values.take(mine.weights);
   }
 
   /// Writes the deltas of the gates from `First` to `End`.
@@ -130,6 +129,7 @@ class CellGradientPhase {
   /// Recomputes the cell's forward values.
   SENNIT_DEVICE void prepare(const Steps& steps, const Unit& mine) {
     if (duty_.row < 0) return;
+    step_.values.take(mine.weights);
     step_.values.previous_duration = static_cast<float>(segment_.previous_duration);
     nodes_.begin(step_.values);
     nodes_.clear();
@@ -225,6 +225,7 @@ class RelayGradientPhase {
 
   SENNIT_DEVICE void exchange(const Steps& steps, const Unit& mine, const float (&products)[1]) {
     if (row_ < 0) return;
+    step_.values.take(mine.weights);
     Evaluation<relay_formula<Cell>> nodes;
     nodes.begin(step_.values);
     nodes.go_to(step_.values, 1);
