@@ -90,6 +90,17 @@ within accuracy 0.5 1 "$work/job.out"
 "$examples/train_neuron_parallel" --nodes 2 "${video[@]}" "$work/threads" >/dev/null 2>&1
 cmp "$work"/{spark,threads}/weights.safetensors
 
+# A file of jobs is checked before any job starts.
+refuses_jobs() {
+  echo "$1" >"$work/jobs.json"
+  if spark-submit --master 'local[1]' "$launchers/order_jobs.py" --file "$work/jobs.json" >"$work/out" 2>&1 ||
+    ! grep -qF -- "$2" "$work/out"; then
+    give_up "order_jobs.py did not refuse $1 with: $2"
+  fi
+}
+refuses_jobs '[{"kind": "a", "command": ["true"], "arival": 9}]' 'job 0 has "arival"'
+refuses_jobs '[{"kind": null, "command": ["true"]}]' '"kind" is null'
+
 expect 0 '"fifo-t": {"mean_completion"' "${spark[@]}" "$launchers/order_jobs.py" --examples "$examples"
 cat "$work/out"
 python3 - "$work/out" <<'END'
