@@ -30,7 +30,8 @@ using namespace nb::literals;
 
 /// Returns text from a model's file or from a path, neither of which need be valid UTF-8.
 nb::str to_text(std::string_view bytes) {
-  PyObject* text = PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace");
+  PyObject* text =
+      PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "backslashreplace");
   if (text == nullptr) throw nb::python_error{};
   return nb::steal<nb::str>(text);
 }

@@ -1,5 +1,6 @@
 """The examples of docs/python.md run, and a type checker understands them and the stubs."""
 
+import ast
 import os
 import re
 import subprocess
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sennit import _core
 
 PAGE = (Path(__file__).resolve().parents[2] / "docs/python.md").read_text()
 BLOCKS = re.findall(r"^```(\w+)\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
@@ -71,3 +73,18 @@ def test_the_stubs_accept_the_programs_and_refuse_mistakes(tmp_path):
     for number, program in enumerate([*PROGRAMS, TYPED]):
         (tmp_path / f"program_{number}.py").write_text(program)
     subprocess.run([sys.executable, "-m", "mypy", "--strict", "."], cwd=tmp_path, check=True)
+
+
+def test_the_stubs_have_every_public_name():
+    def declared(scope):
+        names = (getattr(node, "name", "_") for node in scope.body)
+        return {name for name in names if not name.startswith("_")}
+
+    def present(scope):
+        return {name for name in vars(scope) if not name.startswith("_")}
+
+    stubs = ast.parse(Path(_core.__file__).with_name("_core.pyi").read_text())
+    classes = {node.name: node for node in stubs.body if isinstance(node, ast.ClassDef)}
+    assert declared(stubs) == present(_core)
+    assert declared(classes["Model"]) == present(_core.Model)
+    assert declared(classes["Port"]) == present(_core.Port)

@@ -3,6 +3,7 @@
 import importlib.metadata
 import os
 import pickle
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -248,4 +249,18 @@ def test_weights_come_from_a_second_file(tmp_path):
     header = b'{"w":{"dtype":"F32","shape":[2],"data_offsets":[0,8]}}'
     weights = tmp_path / "net.safetensors"
     weights.write_bytes(len(header).to_bytes(8, "little") + header + B.tobytes())
-    assert_array_equal(sennit.Model(tmp_path / "net.relay", weights).run(A)["output_0"], A - B)
+    model = sennit.Model(path=tmp_path / "net.relay", weights=weights)
+    assert_array_equal(model.run(A)["output_0"], A - B)
+
+
+def test_bf16_rounds_the_middle_layers_where_the_cpu_has_it(write_model):
+    generator = np.random.default_rng(2)
+    x, w = generator.random((2, 64, 64), np.float32)
+    graph = f"""(float[64, 64] x) => (float[64, 64] y)
+                <float[64, 64] w = {{{", ".join(map(str, w.ravel()))}}}>
+                {{ a = MatMul(x, w) b = MatMul(a, w) y = MatMul(b, w) }}"""
+    path = write_model(graph)
+    exact, rounded = (sennit.Model(path, precision=p).run(x)["y"] for p in ("fp32", "bf16"))
+    assert_allclose(rounded, exact, rtol=1e-2)
+    if sennit.instruction_set() == "avx512" and "avx512_bf16" in Path("/proc/cpuinfo").read_text():
+        assert not np.array_equal(rounded, exact)
