@@ -1,4 +1,7 @@
 sennit_add_program(quickstart SOURCES quickstart.cpp LIBRARIES sennit::sennit)
+# It compiles the planner once more, so it is built only when it is asked for by name.
+sennit_add_program(quickstart_model SOURCES quickstart_model.cpp LIBRARIES sennit::sennit)
+set_target_properties(quickstart_model PROPERTIES EXCLUDE_FROM_ALL ON)
 sennit_add_program(custom_cell SOURCES custom_cell.cpp LIBRARIES sennit::sennit)
 if(SENNIT_PRECOMPILE_MODELS)
   sennit_add_program(compose SOURCES compose.cpp LIBRARIES sennit::precompiled)
