@@ -84,7 +84,8 @@ def fault_in_text(block: Block) -> str | None:
 
 def lines_of_idle_functions(folder: str) -> list[int]:
     """A template counts as run if any of its instances ran."""
-    gcov = ["gcov", "--json-format", "--stdout", "snippet.gcda"]
+    (counts,) = Path(folder).glob("*.gcda")
+    gcov = ["gcov", "--json-format", "--stdout", counts.name]
     report = json.loads(subprocess.check_output(gcov, cwd=folder))
     (file,) = (file for file in report["files"] if file["file"] == "snippet.cpp")
     defined, ran = set(), set()
