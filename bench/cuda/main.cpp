@@ -1,4 +1,4 @@
-// The GPU's layers, beside cuDNN and im2col. docs/performance.md has the method.
+// The GPU's layers, beside cuDNN and im2col. README.md has the method.
 
 #include <algorithm>
 #include <iostream>

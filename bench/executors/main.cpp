@@ -1,4 +1,4 @@
-// The executors beside each other and ONNX Runtime. docs/performance.md has the method.
+// The executors beside each other and ONNX Runtime. README.md has the method.
 
 #include <algorithm>
 #include <cmath>
