@@ -43,6 +43,10 @@ set(unit_test_sources
   rnn/behaviour_test.cpp rnn/cell_test.cpp rnn/d_lstm_test.cpp rnn/engine_test.cpp
   rnn/refusal_test.cpp rnn/torch_test.cpp simd/isa_test.cpp)
 set(SENNIT_TEST_FILES "." CACHE STRING "A regular expression for the files to build into unit_tests")
+if(WIN32)
+  list(REMOVE_ITEM unit_test_sources io/replace_file_test.cpp) # windows/files_test.cpp stands for it
+  add_subdirectory(windows)
+endif()
 list(FILTER unit_test_sources INCLUDE REGEX "${SENNIT_TEST_FILES}")
 sennit_add_test(unit_tests SOURCES ${unit_test_sources} LIBRARIES sennit::precompiled NEEDS bf16 amx)
 # Several files as one, which then share their headers and their layers' code.

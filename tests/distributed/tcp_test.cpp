@@ -2,19 +2,26 @@
 
 #include <atomic>
 
-#include <sennit/distributed/tls.hpp>
-
 #include "distributed/ranks.hpp"
 #include "distributed/transport_laws.hpp"
 #include "support/matchers.hpp"
+
+#ifndef SENNIT_TEST_WITHOUT_TLS
+#include <sennit/distributed/tls.hpp>
+
 #include "surface/tls.hpp"
+#endif
 
 namespace sennit::test {
 namespace {
 
 using detail::Side;
 
+#ifdef SENNIT_TEST_WITHOUT_TLS
+Encryption each_encryption() { return {}; }
+#else
 Encryption each_encryption() { return GENERATE(false, true) ? tls() : Encryption{}; }
+#endif
 
 /// The two ends of a channel after their handshake, and all that crossed the wire in it.
 struct ChannelEnds {
@@ -149,8 +156,10 @@ TEST_CASE("TCP admits only holders of the token, and no stranger holds them up",
     return TcpTransport{options};
   };
   CHECK_REFUSED(with([](auto& own) { own.token = make_token(); }), "refused", "token");
+#ifndef SENNIT_TEST_WITHOUT_TLS
   CHECK_REFUSED(with([&](auto& own) { own.encryption = encryption ? Encryption{} : tls(); }),
                 "refused", "encryption");
+#endif
   CHECK_REFUSED(with([](auto& own) { own.size = 3; }), "refused", "size is 2");
   {
     TcpTransport end = with([](auto& own) { own.max_message_bytes = 200; });

@@ -1,5 +1,7 @@
+#ifndef _WIN32
 #include <sys/resource.h>
 #include <unistd.h>
+#endif
 
 #include <algorithm>
 #include <bit>
@@ -178,6 +180,7 @@ TEST_CASE("a path that cannot be used is named", "[files]") {
   CHECK(fs::is_empty(folder.path));
 }
 
+#ifndef _WIN32
 TEST_CASE("a write that fails leaves the old file whole, and a link stays a link", "[files]") {
   const TemporaryFolder folder;
   const fs::path path = folder.path / "kept.npy";
@@ -204,6 +207,7 @@ TEST_CASE("a write that fails leaves the old file whole, and a link stays a link
   CHECK(read_npy(path) == counting());
   CHECK(std::distance(fs::directory_iterator{folder.path}, {}) == 2);
 }
+#endif
 
 }  // namespace
 }  // namespace sennit::test

@@ -45,26 +45,38 @@ TEST_CASE("ONNX weights come in f16 or a file beside the model, and no other fil
   std::filesystem::create_directory(folder / "model");
   const Floats stored{7, 8, 9};
   for (const char* name : {"model/data", "secret"})
-    std::ofstream{folder / name} << detail::as_text(std::as_bytes(std::span{stored}));
-  std::filesystem::create_symlink("../secret", folder / "model/link");
+    std::ofstream{folder / name, std::ios::binary}
+        << detail::as_text(std::as_bytes(std::span{stored}));
   const auto read = [&](const std::string& location, const char* offset = "4") {
     const auto entry = [](const char* key, const std::string& value) {
       return Message{}.add(1, key).add(2, value);
     };
-    std::ofstream{folder / "model/m.onnx"} << adding(weights(1)
-                                                         .add(13, entry("location", location))
-                                                         .add(13, entry("offset", offset))
-                                                         .add(14, 1))
-                                                  .text();
+    std::ofstream{folder / "model/m.onnx", std::ios::binary}
+        << adding(weights(1)
+                      .add(13, entry("location", location))
+                      .add(13, entry("offset", offset))
+                      .add(14, 1))
+               .text();
     return read_model(folder / "model/m.onnx");
   };
   CHECK(run_on(read("data"), zero) == Floats{8, 9});
   CHECK_REFUSED(read("data", "8"), "m.onnx", "needs 8 bytes");
   CHECK_REFUSED(read("gone"), "m.onnx", "gone", "cannot read");
-  for (const std::string& outside :
-       {std::string{"../secret"}, std::string{"link"}, (folder / "secret").string()}) {
+  for (const std::string& outside : {std::string{"../secret"}, (folder / "secret").string()}) {
     CHECK_REFUSED(read(outside), "outside the model's folder");
   }
+  fs::create_directory(folder / u8"model/\u6a21\u578b");
+  fs::copy_file(folder / "model/data", folder / u8"model/\u6a21\u578b/gr\u00f6\u00dfe");
+  CHECK(run_on(read("\u6a21\u578b/gr\u00f6\u00dfe"), zero) == Floats{8, 9});
+  CHECK_REFUSED(read("not UTF-8: \xff"), "m.onnx", "cannot read");
+#ifdef _WIN32
+  for (const char* outside : {"..\\secret", "\\secret", "C:secret"})
+    CHECK_REFUSED(read(outside), "outside the model's folder");
+  CHECK_REFUSED(read("NUL"), "cannot read");
+#else  // Wine makes no links.
+  fs::create_symlink("../secret", folder / "model/link");
+  CHECK_REFUSED(read("link"), "outside the model's folder");
+#endif
 
   Message tied;
   std::vector<std::string> names;
@@ -76,11 +88,12 @@ TEST_CASE("ONNX weights come in f16 or a file beside the model, and no other fil
                     .add(13, Message{}.add(1, "location").add(2, "data"))
                     .add(14, 1));
   }
-  std::ofstream{folder / "model/m.onnx"}
+  std::ofstream{folder / "model/m.onnx", std::ios::binary}
       << onnx_model(tied.add(1, onnx_node("Sum", names, "y"))).text();
   CHECK_REFUSED(read_model(folder / "model/m.onnx"), "16 times over");
 }
 
+#ifndef _WIN32
 TEST_CASE("a model that is a link may have its weights in its target's folder, and in no other",
           "[model]") {
   // As in Hugging Face's cache, where each file is a link into one folder of blobs.
@@ -110,6 +123,7 @@ TEST_CASE("a model that is a link may have its weights in its target's folder, a
     CHECK_REFUSED(read(location), "outside the model's folder");
   CHECK_REFUSED(read("model.onnx_data", "no_link.onnx"), "outside the model's folder");
 }
+#endif
 
 TEST_CASE("a Split cuts a part for each output, named or not", "[model]") {
   const Tensor six{Floats{1, 2, 3, 4, 5, 6}, {6}};

@@ -136,8 +136,8 @@ TEST_CASE("a file that is changed in place leaves the graph whole, and is not re
   fs::last_write_time(path, written);
   const Graph graph = read_model(path);
   SECTION("with the same size") {
-    std::ofstream{path} << model_reading(
-        {initializer("w0", large_count).add(9, counting(large_count, 1))});
+    std::ofstream{path, std::ios::binary}
+        << model_reading({initializer("w0", large_count).add(9, counting(large_count, 1))});
   }
   SECTION("with the same time") {
     fs::resize_file(path, GENERATE(0U, 1'000'000U));

@@ -17,13 +17,21 @@ class IsaVariable {
  public:
   explicit IsaVariable(const char* value) {
     if (const char* old = std::getenv("SENNIT_ISA")) old_ = old;
-    setenv("SENNIT_ISA", value, 1);
+    set(value);
   }
   IsaVariable(const IsaVariable&) = delete;
   IsaVariable& operator=(const IsaVariable&) = delete;
-  ~IsaVariable() { setenv("SENNIT_ISA", old_.c_str(), 1); }
+  ~IsaVariable() { set(old_.c_str()); }
 
  private:
+  static void set(const char* value) {
+#ifdef _WIN32
+    _putenv_s("SENNIT_ISA", value);
+#else
+    setenv("SENNIT_ISA", value, 1);
+#endif
+  }
+
   std::string old_;
 };
 // NOLINTEND(concurrency-mt-unsafe)

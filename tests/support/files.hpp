@@ -1,11 +1,11 @@
 #pragma once
 
-#include <unistd.h>
-
 #include <filesystem>
 #include <fstream>
 #include <iterator>
 #include <string>
+
+#include <sennit/os/cpus.hpp>
 
 namespace sennit::test {
 
@@ -17,7 +17,8 @@ inline std::string contents(const fs::path& path) {
 }
 
 struct TemporaryFolder {
-  fs::path path = fs::temp_directory_path() / ("sennit-test-" + std::to_string(getpid()));
+  fs::path path =
+      fs::temp_directory_path() / ("sennit-test-" + std::to_string(detail::os::process_id()));
   TemporaryFolder() { fs::create_directory(path); }
   TemporaryFolder(const TemporaryFolder&) = delete;
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;

@@ -29,8 +29,9 @@ class SignedChannel final : public Channel {
 
   static const os::SystemHmac& hmac() {
     if (const os::SystemHmac* found = os::SystemHmac::find()) return *found;
-    fail(ErrorCode::unsupported, {"messages are authenticated by OpenSSL 3, but its ",
-                                  os::SystemHmac::library, " cannot be loaded; install it."});
+    fail(ErrorCode::unsupported,
+         {"messages are authenticated by ", os::SystemHmac::provider, ", but its ",
+          os::SystemHmac::library, " cannot be loaded; install it."});
   }
 
   [[nodiscard]] bool is_ready() const override { return is_ready_; }
@@ -75,7 +76,8 @@ class SignedChannel final : public Channel {
 
   static Tag tag_of(std::span<const std::byte> key, const Bytes& message) {
     Tag tag{};
-    if (!hmac().sign(key, message, tag)) fail(ErrorCode::network, {"OpenSSL's HMAC has failed."});
+    if (!hmac().sign(key, message, tag))
+      fail(ErrorCode::network, {"the system's HMAC has failed."});
     return tag;
   }
 

@@ -2,7 +2,6 @@
 
 #include <memory>
 #include <optional>
-#include <random>
 #include <string>
 #include <utility>
 
@@ -13,9 +12,8 @@ namespace sennit {
 
 /// 128 random bits from the system, as text.
 [[nodiscard]] inline std::string make_token() {
-  std::random_device source;
   std::string token(32, '0');
-  for (char& digit : token) digit = "0123456789abcdef"[source() % 16];
+  for (char& digit : token) digit = "0123456789abcdef"[detail::random_word() % 16];
   return token;
 }
 

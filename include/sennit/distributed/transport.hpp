@@ -5,11 +5,11 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
-#include <random>
 #include <utility>
 #include <vector>
 
 #include <sennit/core/seconds.hpp>
+#include <sennit/os/random.hpp>
 
 namespace sennit {
 
@@ -87,8 +87,9 @@ namespace detail {
 
 /// Returns 64 random bits from the system.
 inline std::uint64_t random_word() {
-  std::random_device source;
-  return std::uniform_int_distribution<std::uint64_t>{}(source);
+  const std::optional<std::uint64_t> word = os::random_word();
+  if (!word) fail(ErrorCode::unsupported, {"the system gives no random numbers."});
+  return *word;
 }
 
 inline void require_peer(const char* transport, int to, int rank, int size) {

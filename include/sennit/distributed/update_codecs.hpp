@@ -143,7 +143,7 @@ struct TopKCodec {
     Bytes bytes;
     detail::append_bytes(bytes, largest);
     if (largest == 0) return bytes;
-    const auto kept = std::lround(std::ceil(share * static_cast<double>(values.size())));
+    const auto kept = std::llround(std::ceil(share * static_cast<double>(values.size())));
     const auto last_kept = sizes.begin() + kept - 1;
     std::ranges::nth_element(sizes, last_kept, std::greater{});
     auto ties_left = 1 + std::count(sizes.begin(), last_kept, *last_kept);

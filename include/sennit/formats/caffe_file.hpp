@@ -54,8 +54,10 @@ namespace sennit {
 [[nodiscard, gnu::cold]] inline Graph read_caffe(const std::filesystem::path& path,
                                                  const std::filesystem::path& weights = {}) {
   const detail::FileContents network = detail::FileContents::of_file(path);
-  if (weights.empty()) return detail::import_prototxt(path.string(), network.text(), nullptr);
-  return detail::import_caffe_contents(path.string(), network.text(), weights.string(),
+  if (weights.empty())
+    return detail::import_prototxt(detail::os::path_text(path), network.text(), nullptr);
+  return detail::import_caffe_contents(detail::os::path_text(path), network.text(),
+                                       detail::os::path_text(weights),
                                        detail::FileContents::of_file(weights));
 }
 

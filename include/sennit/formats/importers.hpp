@@ -35,8 +35,8 @@ SENNIT_COMPILED_ONCE Graph import_relay_tensors(ThisBuild /*build*/, std::string
 
 SENNIT_COMPILED_ONCE Graph import_file(ThisBuild /*build*/, const std::filesystem::path& path,
                                        const std::filesystem::path& weights) {
-  const std::string name = path.string();
-  const std::string extension = lower_case(path.extension().string());
+  const std::string name = detail::os::path_text(path);
+  const std::string extension = lower_case(detail::os::path_text(path.extension()));
   if (extension == ".prototxt") return read_caffe(path, weights);
   if (extension == ".relay") return read_relay(path, weights);
   if (extension != ".onnx")

@@ -42,7 +42,7 @@ class ExternalFiles {
 
   /// Opens the file that `data` names, and checks that it holds all `bytes` of the tensor.
   [[gnu::cold]] ByteRange locate(const ExternalData& data, int64_t bytes) {
-    Use& use = use_of(find(data.location).string());
+    Use& use = use_of(find(data.location));
     const auto file = use.file ? use.file : std::make_shared<const InputFile>(use.path);
     const int64_t length = data.length.value_or(bytes);
     if (data.offset < 0 || length != bytes || bytes > file->size() - data.offset) {
@@ -75,14 +75,14 @@ class ExternalFiles {
   static constexpr int most_kept_files = 32;
 
   struct Use {
-    std::string path;
+    std::filesystem::path path;
     int64_t bytes_read = 0;
     std::shared_ptr<const InputFile> file{};  ///< Null unless the file is kept open.
   };
 
-  Use& use_of(const std::string& path) {
+  Use& use_of(const std::filesystem::path& path) {
     for (Use& use : uses_) {
-      if (use.path == path) return use;
+      if (use.path.native() == path.native()) return use;
     }
     uses_.push_back({path});
     return uses_.back();
@@ -99,13 +99,13 @@ class ExternalFiles {
     const auto refuse_outside = [&] {
       fail({"its values are in \"", location, "\", which is outside the model's folder."});
     };
-    const fs::path relative{location};
+    const fs::path relative = os::path_from_text(location);
     if (relative.empty() || relative.has_root_path() || location.find('\0') != std::string::npos ||
         std::ranges::count(relative, "..") > 0)
       refuse_outside();
     std::error_code error;
     const auto resolved = [&](const fs::path& path) {
-      fs::path real = fs::canonical(path, error);
+      fs::path real = os::real_path(path, error);
       if (error) fail_on_file(path, "read", error);
       return real;
     };

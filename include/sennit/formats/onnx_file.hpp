@@ -37,7 +37,8 @@ namespace sennit {
 
 /// Imports the ONNX model at `path`, with its external data.
 [[nodiscard, gnu::cold]] inline Graph read_onnx(const std::filesystem::path& path) {
-  return detail::import_onnx_contents(path.string(), detail::FileContents::of_file(path));
+  return detail::import_onnx_contents(detail::os::path_text(path),
+                                      detail::FileContents::of_file(path));
 }
 
 }  // namespace sennit

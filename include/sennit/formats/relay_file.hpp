@@ -47,12 +47,15 @@ namespace sennit {
 [[nodiscard, gnu::cold]] inline Graph read_relay(const std::filesystem::path& path,
                                                  const std::filesystem::path& weights = {}) {
   const detail::FileContents program = detail::FileContents::of_file(path);
-  if (weights.empty()) return detail::import_relay_text(path.string(), program.text(), nullptr);
+  if (weights.empty())
+    return detail::import_relay_text(detail::os::path_text(path), program.text(), nullptr);
   detail::FileContents file = detail::FileContents::of_file(weights);
   const detail::SafetensorsIndex index =
-      detail::SafetensorsParser{weights.string(), std::as_bytes(std::span{file.text()})}.index();
+      detail::SafetensorsParser{detail::os::path_text(weights),
+                                std::as_bytes(std::span{file.text()})}
+          .index();
   const detail::relay::Weights tensors{index, file};
-  return detail::import_relay_text(path.string(), program.text(), &tensors);
+  return detail::import_relay_text(detail::os::path_text(path), program.text(), &tensors);
 }
 
 }  // namespace sennit

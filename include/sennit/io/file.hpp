@@ -25,7 +25,8 @@ inline std::string_view as_text(std::span<const std::byte> bytes) {
 
 [[noreturn]] inline void fail_on_file(const std::filesystem::path& path, const char* action,
                                       std::error_code cause) {
-  fail(ErrorCode::io, {path.string(), ": cannot ", action, " the file: ", cause.message(), "."});
+  fail(ErrorCode::io,
+       {os::path_text(path), ": cannot ", action, " the file: ", cause.message(), "."});
 }
 
 /// A regular file that is open for reading. It stays the same file if its name is changed or
@@ -60,20 +61,19 @@ class InputFile {
   void read(int64_t offset, std::span<std::byte> to) const {
     // A write sets the time before the bytes, so one check after the reading covers all of it.
     if (read_some(offset, to) == to.size() && is_unchanged()) return;
-    fail(ErrorCode::io,
-         {path_.string(), ": the file was changed in place while it was in use; load it again. ",
-          "To replace a file that is in use, write a new one and rename it."});
+    fail(ErrorCode::io, {os::path_text(path_),
+                         ": the file was changed in place while it was in use; load it again. ",
+                         "To replace a file that is in use, write a new one and rename it."});
   }
 
  private:
   /// Returns `path` if it names a regular file. That is checked before it is opened, since opening
   /// a device can have effects.
   static std::filesystem::path regular_file(const std::filesystem::path& path) {
-    std::error_code error;
-    static_cast<void>(std::filesystem::file_size(path, error));
+    const std::error_code error = os::check_regular_file(path);
     if (error == std::errc::not_supported) {
       fail(ErrorCode::io,
-           {path.string(), ": this is a pipe or a device, but must be a regular file."});
+           {os::path_text(path), ": this is a pipe or a device, but must be a regular file."});
     }
     if (error) fail_on_file(path, "read", error);
     return path;

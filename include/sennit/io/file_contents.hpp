@@ -73,7 +73,7 @@ class FileContents {
       text_ = mapping_.text();
       return;
     }
-    naming(file_->path().string(), [&] { copy_.resize(to_size(file_->size())); });
+    naming(os::path_text(file_->path()), [&] { copy_.resize(to_size(file_->size())); });
     copy_.resize(file_->read_some(0, std::as_writable_bytes(std::span{copy_})));
     text_ = copy_;
   }

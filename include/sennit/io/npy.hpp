@@ -27,7 +27,7 @@ namespace sennit {
 /// floating-point type. A value outside `T`'s range is refused, as are floats read as integers.
 template <detail::FileValue T = float>
 [[nodiscard]] Array<T> read_npy(const std::filesystem::path& path) {
-  return detail::decode_npy<T>(path.string(), detail::read_file(path));
+  return detail::decode_npy<T>(detail::os::path_text(path), detail::read_file(path));
 }
 
 /// Reads an array as `read_npy` does, from a file's bytes in memory.

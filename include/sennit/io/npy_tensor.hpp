@@ -60,7 +60,7 @@ Tensor decode_npy_tensor(const std::string& name, std::span<const std::byte> fil
 /// type. A value beyond the type's range is refused, and so are floats that are read as integers.
 [[nodiscard]] inline Tensor read_npy_tensor(const std::filesystem::path& path,
                                             std::optional<DataType> type = {}) {
-  const std::string name = path.string();
+  const std::string name = detail::os::path_text(path);
   const std::vector<std::byte> file = detail::read_file(path);
   const std::string_view text{reinterpret_cast<const char*>(file.data()), file.size()};
   const DataType to =

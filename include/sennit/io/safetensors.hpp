@@ -223,7 +223,7 @@ inline std::string quoted_name(std::string_view text) {
 /// Reads all of a safetensors file. Its header and its size must agree exactly, and so
 /// must its checksum if it has one.
 [[nodiscard]] inline TensorDict read_safetensors(const std::filesystem::path& path) {
-  return detail::SafetensorsParser{path.string(), detail::read_file(path)}.parse();
+  return detail::SafetensorsParser{detail::os::path_text(path), detail::read_file(path)}.parse();
 }
 
 /// Reads tensors as `read_safetensors` does, from a file's bytes in memory.

@@ -321,7 +321,7 @@ class Table {
 /// Reads a CSV file, or one with semicolons, tabs or bars.
 [[nodiscard]] inline Table read_table(const std::filesystem::path& path) {
   const auto contents = detail::FileContents::of_file(path);
-  return Table{contents.text(), path.string()};
+  return Table{contents.text(), detail::os::path_text(path)};
 }
 
 }  // namespace sennit

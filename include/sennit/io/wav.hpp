@@ -113,7 +113,7 @@ inline Audio decode_wav(std::string_view source, std::span<const std::byte> byte
 
 /// Reads a WAV file of 8- to 32-bit PCM, or of 32- or 64-bit floats, with any number of channels.
 [[nodiscard]] inline Audio read_wav(const std::filesystem::path& path) {
-  return detail::decode_wav(path.string(), detail::read_file(path));
+  return detail::decode_wav(detail::os::path_text(path), detail::read_file(path));
 }
 
 /// Reads audio as `read_wav` does, from a file's bytes in memory.

@@ -115,7 +115,7 @@ inline Chip chip_from(const Json& json) {
   return detail::read_json("parse_chip", text, detail::chip_from);
 }
 [[nodiscard]] inline Chip read_chip(const std::filesystem::path& path) {
-  return detail::read_json(path.string(), detail::read_text(path), detail::chip_from);
+  return detail::read_json(detail::os::path_text(path), detail::read_text(path), detail::chip_from);
 }
 
 [[nodiscard]] inline std::string to_json(const Chip& chip) {

@@ -132,7 +132,8 @@ class ProfiledReader {
   return detail::read_json("parse_profiled_graph", text, detail::ProfiledReader::read);
 }
 [[nodiscard]] inline ProfiledCostModel read_profiled_graph(const std::filesystem::path& path) {
-  return detail::read_json(path.string(), detail::read_text(path), detail::ProfiledReader::read);
+  return detail::read_json(detail::os::path_text(path), detail::read_text(path),
+                           detail::ProfiledReader::read);
 }
 
 }  // namespace sennit

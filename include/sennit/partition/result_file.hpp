@@ -128,7 +128,8 @@ inline Partition partition_from(const Json& json) {
   return detail::read_json("parse_partition", text, detail::partition_from);
 }
 [[nodiscard]] inline Partition read_partition(const std::filesystem::path& path) {
-  return detail::read_json(path.string(), detail::read_text(path), detail::partition_from);
+  return detail::read_json(detail::os::path_text(path), detail::read_text(path),
+                           detail::partition_from);
 }
 
 /// Writes `result` as JSON. A crash or a full disk leaves the old file whole.

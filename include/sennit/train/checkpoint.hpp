@@ -51,7 +51,7 @@ template <Checkpointed First, Checkpointed... Others>
   requires(std::copyable<Others> && ...)
 void load_checkpoint(const std::filesystem::path& path, First& first, Others&... others) {
   const TensorDict dict = read_safetensors(path);
-  detail::naming(path.string(), [&] {
+  detail::naming(detail::os::path_text(path), [&] {
     if (detail::checkpoint_format.version_of(dict) == 0)
       detail::fail(ErrorCode::malformed_file, {"it is no checkpoint of Sennit's."});
     std::tuple<Others...> copies{others...};

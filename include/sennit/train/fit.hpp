@@ -169,7 +169,7 @@ inline void resume(Trainer& trainer, Batches& batches, const FitOptions& options
                    RunSettings& settings) {
   load_checkpoint(options.checkpoint, trainer, batches, best, settings);
   if (settings.trains_others() && batches.epochs_done() >= options.epochs)
-    fail({options.checkpoint.string(), ": its run has done ", batches.epoch(),
+    fail({os::path_text(options.checkpoint), ": its run has done ", batches.epoch(),
           " epochs, so none is left for the layers that are now trained. Raise the epochs."});
   if (settings.trains_others() || best.epochs_since >= static_cast<double>(options.patience))
     best.epochs_since = 0;
@@ -186,7 +186,7 @@ inline void require_valid(const FitOptions& options, const DataSet& validation) 
     fail({"fit: resumes is set, but there is no checkpoint."});
   std::error_code ignored;
   if (!options.resumes && std::filesystem::exists(options.checkpoint, ignored))
-    fail(ErrorCode::io, {options.checkpoint.string(),
+    fail(ErrorCode::io, {os::path_text(options.checkpoint),
                          ": it holds an earlier run. Resume that, or save this one elsewhere."});
 }
 

@@ -195,7 +195,7 @@ inline void require_taken(const TensorDict& weights, const GraphData& graph) {
 /// codes come back as the floats that they stand for.
 [[nodiscard]] inline TensorDict read_weights(const std::filesystem::path& path) {
   const TensorDict dict = read_safetensors(path);
-  return detail::naming(path.string(), [&] { return detail::plain_weights(dict); });
+  return detail::naming(detail::os::path_text(path), [&] { return detail::plain_weights(dict); });
 }
 
 /// Returns a copy of each of the graph's parameters, by name.
