@@ -13,7 +13,7 @@
 #include <sennit/distributed/worker.hpp>
 #include <sennit/schedule.hpp>
 #include <sennit/train.hpp>
-#if __has_include(<sys/socket.h>)
+#if defined(_WIN32) || __has_include(<sys/socket.h>)
 #include <sennit/distributed/tcp.hpp>
 #endif
 //

@@ -57,10 +57,12 @@ TEST_CASE("a file that changes and keeps its size and time never lends its new w
   const TemporaryFolder folder;
   const fs::path path = folder.path / "net.onnx";
   std::ofstream{path, std::ios::binary} << layers_file("Conv", {64, 64, 3, 3}, 1, 1);
+  // MinGW's library keeps only whole seconds, so the time is set once before it is compared.
+  const fs::file_time_type time = fs::last_write_time(path);
+  fs::last_write_time(path, time);
   const Model model{path};
   Context context;
   static_cast<void>(model.run(context, {Tensor{DataType::float32, Shape{1, 64, 3, 3}}}));
-  const fs::file_time_type time = fs::last_write_time(path);
   std::ofstream{path, std::ios::binary} << layers_file("Conv", {64, 64, 3, 3}, 1, 2);
   fs::last_write_time(path, time);
   CHECK_CODE(model.run(context, {Tensor{DataType::float32, Shape{1, 64, 60, 60}}}), io);

@@ -2,11 +2,11 @@
 
 #include <windows.h>
 
-// Microsoft's own headers define this one too.
+// Microsoft's own headers define these too, while MinGW's leave them out beside libstdc++.
 #define small char
-
-#if !defined(min) || !defined(max) || !defined(near) || !defined(far)
-#error "This test needs the macros of <windows.h>."
+#ifndef min
+#define min(a, b) (((a) < (b)) ? (a) : (b))
+#define max(a, b) (((a) > (b)) ? (a) : (b))
 #endif
 
 #include "every_header.hpp"
