@@ -101,8 +101,9 @@ class TcpMesh {
       if (os::is_ready(*watch++)) hear_caller(caller);
     }
     std::erase_if(callers_, [](const SecureConnection& caller) { return !caller.is_open(); });
-    for (const Socket& listener : listeners_) {
-      if (os::is_ready(*watch++)) accept(listener);
+    // Serving rank 0 may have opened a listener, which was not watched.
+    for (std::size_t i = 0; watch != watched_.end(); ++i) {
+      if (os::is_ready(*watch++)) accept(listeners_[i]);
     }
   }
 
