@@ -292,7 +292,8 @@ TEST_CASE("B-APU's levels are just large enough for the server's link", "[distri
   const auto levels_after = [](const BApu& policy, double transfer_seconds) {
     Coordinator coordinator = coordinator_of(16, policy);
     Round& round = *coordinator.find(coordinator.start()->id);
-    REQUIRE(round.members.size() == 16);  // nothing is known of the link yet
+    // Nothing is known of the link yet.
+    REQUIRE(round.members.size() == std::min<std::size_t>(policy.max_level, 16));
     for (Round::Member& member : round.members) member.times = {Seconds{1}};
     coordinator.observe_transfer(Seconds{transfer_seconds});
     coordinator.observe_transfer(Seconds{transfer_seconds < 0.02 ? 1000 : transfer_seconds});

@@ -9,13 +9,14 @@ namespace {
 using Kind = TrainingEvent::Kind;
 using Texts = std::vector<std::string>;
 
-TEST_CASE("with one local step and equal speeds, averaging and B-APU equal one process",
+TEST_CASE("with one local step, averaging and B-APU with a single level equal one process",
           "[distributed][threads]") {
   for (const Wire wire : {Wire::threads, Wire::tcp}) {
     for (const int workers : {1, 2, 3, 6}) {
       CAPTURE(wire, workers);
       const Cluster plain{.wire = wire, .workers = workers, .items = 48};
-      for (const Cluster& done : {Cluster{plain}.run(Synchronous{}), Cluster{plain}.run(BApu{})}) {
+      for (const Cluster& done :
+           {Cluster{plain}.run(Synchronous{}), Cluster{plain}.run(BApu{.max_link_load = 0})}) {
         REQUIRE(done.errors == no_errors(workers + 1));
         require_near(done.weights, plain.joined_weights(), model_tolerance);
       }
