@@ -87,7 +87,8 @@ TEST_CASE("each policy learns with unequal workers, local steps and batch norm",
   };
   plain.options.overlaps_transfers = GENERATE(false, true);
   const std::array all{Cluster{plain}.run(Synchronous{}), Cluster{plain}.run(Proportional{}),
-                       Cluster{plain}.run(Asynchronous{}), Cluster{plain}.run(BApu{})};
+                       Cluster{plain}.run(Asynchronous{}),
+                       Cluster{plain}.run(BApu{.max_link_load = 0})};
   for (const Cluster& done : all) {
     REQUIRE(done.errors == no_errors(5));
     CHECK(done.samples() == 1920);
@@ -99,6 +100,17 @@ TEST_CASE("each policy learns with unequal workers, local steps and batch norm",
   }
   CHECK(all[3].tree.levels.size() == 3);
   CHECK(std::ranges::is_permutation(all[3].tree.levels[0].workers, std::array{1, 2}));
+}
+
+TEST_CASE("B-APU groups equal workers only if their steps are short beside the measured transfers",
+          "[distributed][threads]") {
+  // The steps only report these times, which are hours or nanoseconds, and take no longer for it.
+  for (const auto& [slowdown, levels] : {std::pair{1e7, 4U}, {1e-6, 1U}}) {
+    Cluster cluster{.workers = 4, .items = 240, .options = {.batches = {.size = 4}}};
+    cluster.slowdown = [factor = slowdown](int /*worker*/) { return factor; };
+    REQUIRE(cluster.run(BApu{}).errors == no_errors(5));
+    CHECK(cluster.tree.levels.size() == levels);
+  }
 }
 
 TEST_CASE("partitions that are alike each go through their own items, at their own speeds",
