@@ -2,6 +2,7 @@
 
 // What the CUDA tests share. Each builds for the emulator, and with nvcc for a GPU.
 
+#include <atomic>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -88,11 +89,14 @@ struct Rig {
   // NOLINTNEXTLINE(bugprone-exception-escape): only a context that was moved from throws
   ~Rig() { CHECK(context.fallbacks() == expected_fallbacks); }
 
-  /// So that nothing can rely on what an earlier run left there.
+  /// So that nothing can rely on what an earlier run left there. Bytes of 0xff are NaN in every
+  /// precision, but also mark an operand as unpublished, so every third call takes another byte.
   void poison_workspace() const {
+    static std::atomic<int> calls;
+    const int byte = ++calls % 3 == 1 ? 0xfe : 0xff;
     const gpu::GrowingMemory& memory = detail::resources_of(context).workspace();
     if (memory.bytes() > 0)
-      gpu::check(cudaMemsetAsync(memory.data(), 0xff, memory.bytes(), stream.get()), "poisoning");
+      gpu::check(cudaMemsetAsync(memory.data(), byte, memory.bytes(), stream.get()), "poisoning");
   }
 
   /// The graph of what `enqueue()` gives the context.

@@ -134,7 +134,7 @@ TEST_CASE("the optimiser's state moves to the workers when a run goes on with lo
   const TensorDict saved = saved_after(3, restartable(0.9F));
   Cluster cluster = restartable(0.9F);
   cluster.start_from = &saved;
-  REQUIRE(cluster.run(BApu{}).errors == no_errors(4));
+  REQUIRE(cluster.run(BApu{.max_link_load = 0}).errors == no_errors(4));
   require_near(cluster.weights, cluster.joined_weights(), model_tolerance);
 }
 

@@ -159,7 +159,7 @@ class Coordinator {
   void free_link() { transfer_.reset(); }
 
   /// Takes the time of one transfer into a moving average. A sample counts as at most four times
-  /// that, since a worker that stalls says nothing of the link.
+  /// the average, since a worker that stalls says nothing of the link.
   void observe_transfer(Seconds time) {
     const Seconds usual = transfer_time_.value_or(time);
     transfer_time_ = std::max(usual + (std::min(time, 4 * usual) - usual) / 16, Seconds{1e-9});

@@ -210,7 +210,11 @@ class ParameterServer {
     while (const Round* round = coordinator_.start()) give_orders(*round);
     // A transfer that is slow, or whose worker has stalled, no longer keeps the others off the
     // link.
-    if (members_.now() - transfer_started_ > members_.interval) coordinator_.free_link();
+    if (const Seconds time = members_.now() - transfer_started_;
+        coordinator_.transfer() && time > members_.interval) {
+      coordinator_.observe_transfer(time);
+      coordinator_.free_link();
+    }
     while (coordinator_.start_transfer()) start_transfer(coordinator_.transfer().value());
     if (const std::optional<Message> message = members_.receive()) hear(*message);
     if (members_.beat()) check_on_workers();

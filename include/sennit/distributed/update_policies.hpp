@@ -22,7 +22,8 @@ struct WorkerSpeed {
   /// The time that its recent steps took beyond what was expected, as a share of the expected time.
   double delay = 0;
   /// The share of the server's link that it would take in a level of its own: the time of a pull
-  /// and a push, over that of its whole round. It is 1 until a transfer has been measured.
+  /// and a push, over that of its whole round. It is 1 until a transfer has been measured,
+  /// and under `overlaps_transfers`, where none is.
   double link_share = 1;
 };
 
@@ -109,8 +110,8 @@ struct BApu {
   /// A larger level is split. Its tree would be deep, and each lost worker would cost all of them a
   /// round.
   std::size_t max_level = 32;
-  /// Levels are just large enough to keep the share of time in which the server's link is busy
-  /// below this. With 0 they are as large as `spread` and `max_level` allow.
+  /// Levels are no larger than they must be for full ones to keep the server's link busy for less
+  /// than this share of the time. With 0 they are as large as `spread` and `max_level` allow.
   double max_link_load = 1;
 
   [[nodiscard]] std::vector<Level> levels(std::span<const WorkerSpeed> workers) const {

@@ -128,6 +128,9 @@ SENNIT_DEVICE void mma_f16_k8(float (&c)[4], std::uint32_t a0, std::uint32_t a1,
 
 // Blocks of a cooperative launch pass values on through memory that starts with all bits set. A
 // reader polls the values themselves, so there is no flag to order them with, and no fence.
+//
+// A 16-bit store is polled by a wider load. That relies on the hardware showing each aligned 16
+// bits whole, and in the end: PTX's memory model promises it only for accesses of one size.
 
 /// Stores a value that other blocks may be polling. It must not have all bits set.
 SENNIT_DEVICE void publish(void* address, std::uint16_t bits) {

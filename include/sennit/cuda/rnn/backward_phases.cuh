@@ -144,7 +144,8 @@ class CellGradientPhase {
     nodes_.go_to(step_.values, segment_.frames);
   }
 
-  /// Brings into L2 what the next turn will load, supposing that it has as many rows as this one.
+  /// Brings into L2 what the next turn will load. That is the step before this one, which is
+  /// supposed to have as many rows.
   /// Neighbouring units share lines, so each asks for the sums of one gate.
   SENNIT_DEVICE static void prefetch_next(const Steps& steps, const Turn& turn, const Unit& mine) {
     const int row = mine.row_in(turn.rows) - turn.rows.count;

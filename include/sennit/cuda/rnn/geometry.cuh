@@ -22,8 +22,8 @@ inline constexpr int most_passes_in_flight = 4;
 /// fill a device anyway, and each pass in flight takes scratch memory.
 inline constexpr int most_sequences_in_flight = 256;
 
-/// Above this batch, a step whose weights are not on chip may take the tiled product, which reads
-/// them once for 128 sequences and not for 16.
+/// Above this batch, a step whose weights are not on chip may take cuBLAS or the tiled product,
+/// which read them once for 128 sequences or more, and not for 16.
 inline constexpr int most_streamed_batch = 32;
 
 /// The sizes of the engine's rows, in values. A `_step` is the stride of a row. The rows hold:

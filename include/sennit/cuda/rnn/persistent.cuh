@@ -5,7 +5,7 @@
 // A block keeps the weights of a few units in registers and shared memory. A *group* of blocks
 // covers all units of a pass, and the pass's groups share its tiles of sequences.
 //
-// The blocks never meet. Each step's operands have rows of their own, which are marked as
+// There is no grid-wide barrier. Each step's operands have rows of their own, which are marked as
 // unpublished before the launch, and a lane polls its operands until they have come. So a step
 // costs one store and one load in L2, where a counter would add a fence and a second trip.
 //

@@ -2,7 +2,8 @@
 
 // The stepwise path: each launch runs one phase of one step, with the weights read from L2 or
 // memory. The kernels find their `Steps` in the device's memory and stride over their work, so one
-// graph of them serves every layer, size and chunk, and can be made before the first run.
+// graph of them serves every layer, size and chunk, and can be made before the first run. Where
+// cuBLAS computes the products, the host launches each step instead, with no graph.
 
 #include <string_view>
 
@@ -87,7 +88,7 @@ SENNIT_DEVICE void run_tiles(const StepwiseArguments& arguments, const Multiply&
   }
 }
 
-/// The kernel that finishes a phase from the products that `StepwiseProduct` left.
+/// The kernel that finishes a phase from the products that `StepwiseProduct` or cuBLAS left.
 template <class Loop, class Phase>
 struct StepwisePhase {
   using Arguments = StepwiseArguments;
