@@ -61,7 +61,7 @@ class Runner:
 def sweep(runner: Runner) -> None:
     rates = {"adam": (0.001, 0.003, 0.01), "rmsprop": (0.001, 0.003), "sgd": (0.1, 0.3)}
     rows = [f"--optimiser {name} --learning-rate {rate}" for name in rates for rate in rates[name]]
-    rows += [f"--hidden {hidden}" for hidden in (64, 128, 256)]
+    rows += [f"--hidden {hidden} --learning-rate 0.003" for hidden in (64, 128, 256)]
     runner.table("train_speech", rows, ["validation_loss", "validation_accuracy", "seconds"], 1)
 
 
