@@ -8,7 +8,7 @@ set(sources
   number_types_test.cpp numbers_test.cpp onnx_features_test.cpp operator_test.cpp passes_test.cpp
   random_test.cpp rebinding_test.cpp recurrent_test.cpp relay_test.cpp sampling_test.cpp
   session_test.cpp signal_test.cpp transformers_test.cpp volumes_test.cpp weights_test.cpp
-  conv_patterns_test.cpp
+  address_width_test.cpp conv_patterns_test.cpp
   block_weights_test.cpp integer_operators_test.cpp precision_test.cpp quantised_groups_test.cpp)
 sennit_add_test(model_tests SOURCES ${sources} LIBRARIES sennit::precompiled NEEDS bf16)
 set_target_properties(model_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -275,7 +275,8 @@ TEST_CASE("blocks that are alive together never share a byte, by either way of p
     std::vector<detail::Lifetime> all;
     all.reserve(40);
     for (std::size_t step = 0; step < 40; ++step)
-      all.push_back({64 * random.between(1, 5), step, step + random.between(0, 8)});
+      all.push_back(
+          {64 * random.between(1, 5), step, step + detail::to_size(random.between(0, 8))});
     if (seed % 2 == 0) REQUIRE(detail::place_tightly(all));
     if (seed % 2 == 1) detail::place_in_turn(all);
     int clashes = 0;

@@ -5,6 +5,7 @@
 #include <new>
 #include <vector>
 
+#include <sennit/core/sizes.hpp>
 #include <sennit/os/memory.hpp>
 
 namespace sennit::detail {
@@ -22,7 +23,7 @@ struct AlignedAllocator {
   explicit AlignedAllocator(const AlignedAllocator<Other>& /*other*/) {}
 
   T* allocate(std::size_t count) {
-    const std::size_t bytes = count * sizeof(T);
+    const std::size_t bytes = to_size_of<T>(static_cast<int64_t>(count)) * sizeof(T);
     void* memory = ::operator new(bytes, alignment(count));
     if (bytes >= os::huge_page_bytes) os::advise_huge_pages(memory, bytes);
     return static_cast<T*>(memory);

@@ -25,7 +25,7 @@ class Array {
   /// Makes an array of zeros. An empty `shape` makes a scalar.
   explicit Array(std::vector<std::int64_t> shape)
       : shape_(std::move(shape)),
-        values_(detail::to_size(detail::count_values({"Array", "the array"}, shape_))) {}
+        values_(detail::to_size_of<T>(detail::count_values({"Array", "the array"}, shape_))) {}
 
   template <std::size_t Rank>
   explicit Array(const std::array<std::int64_t, Rank>& shape)

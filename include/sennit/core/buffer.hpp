@@ -31,7 +31,8 @@ class Buffer {
   std::byte* hold(int64_t bytes, int64_t kept = 0) {
     if (data_ != nullptr && bytes <= bytes_) return data_;
     Buffer larger;
-    const int64_t room = std::max({bytes, bytes_ + bytes_ / 2, cache_line_bytes});
+    const int64_t room =
+        std::max({bytes, std::min(bytes_ + bytes_ / 2, max_block_bytes), cache_line_bytes});
     if (kept == 0) *this = Buffer{};  // so that the old and the new memory are not held at once
     larger.data_ = AlignedAllocator<std::byte>{}.allocate(to_size(room));
     larger.bytes_ = room;

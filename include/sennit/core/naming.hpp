@@ -1,6 +1,7 @@
 #pragma once
 
 #include <new>
+#include <stdexcept>
 #include <string_view>
 
 #include <sennit/core/error.hpp>
@@ -15,6 +16,9 @@ decltype(auto) naming(std::string_view name, const Body& body) {
   } catch (const Error& error) {
     fail(error.code(), {name, ": ", error.what()});
   } catch (const std::bad_alloc&) {
+    fail(ErrorCode::out_of_memory, {name, ": there is not enough memory."});
+  } catch (const std::length_error&) {
+    // A container was asked for more bytes than there are addresses, as 32 bits soon are.
     fail(ErrorCode::out_of_memory, {name, ": there is not enough memory."});
   }
 }

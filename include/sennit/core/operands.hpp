@@ -91,7 +91,7 @@ class Footprint {
     return result;
   }
 
-  std::uintptr_t address_;
+  std::uint64_t address_;  ///< In 64 bits, so that the distance of two keeps its sign in 32.
   int64_t value_bytes_;
   std::span<const int64_t> shape_;
   std::span<const int64_t> strides_;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <utility>
 
 #include <sennit/core/error.hpp>
 
@@ -47,7 +48,35 @@ constexpr Range share(int64_t total, int64_t parts, int64_t index) {
   return {begin, begin + size + (index < longer ? 1 : 0)};
 }
 
-constexpr std::size_t to_size(int64_t count) { return static_cast<std::size_t>(count); }
+/// The most bytes in one block of memory. It matters only where addresses have 32 bits, as in
+/// WebAssembly.
+inline constexpr int64_t max_block_bytes = PTRDIFF_MAX;
+
+[[noreturn, gnu::cold, gnu::noinline]] inline void refuse_size(int64_t size) {
+  fail(ErrorCode::limit_exceeded,
+       {"a size of ", size, " is needed, but the limit in a 32-bit program is ", max_block_bytes,
+        "; use less data at once, or a 64-bit build."});
+}
+
+/// Converts a count or an index to an iterator's offset. Refuses a value that would lose bits.
+constexpr std::ptrdiff_t to_offset(int64_t count) {
+  const auto offset = static_cast<std::ptrdiff_t>(count);
+#if PTRDIFF_MAX < INT64_MAX
+  if (offset != count) refuse_size(count);
+#endif
+  return offset;
+}
+
+/// Converts a count or an index to a container's type. Refuses a value that would lose bits. A
+/// negative one becomes larger than any container's size.
+constexpr std::size_t to_size(int64_t count) { return static_cast<std::size_t>(to_offset(count)); }
+
+/// Like `to_size`, for `count` values of `T` that are about to be allocated. Their bytes must fit
+/// too.
+template <class T>
+constexpr std::size_t to_size_of(int64_t count) {
+  return to_size(count * int64_t{sizeof(T)}) / sizeof(T);
+}
 
 /// Names an argument in messages: "Conv2d" and "input".
 struct Subject {
@@ -89,7 +118,7 @@ inline int64_t count_values(Subject subject, std::span<const int64_t> shape) {
 inline void require_size(Subject subject, std::size_t size, std::span<const int64_t> shape,
                          std::string_view layout) {
   const int64_t needed = count_values(subject, shape);
-  if (size != to_size(needed)) {
+  if (std::cmp_not_equal(size, needed)) {
     fail({subject.operation, ": the buffer for ", subject.name, " holds ", size, " values, but ",
           layout, " = ", shape, " needs ", needed, "."});
   }

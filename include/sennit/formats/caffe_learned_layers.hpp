@@ -77,7 +77,7 @@ inline Value axis_weights(LayerSite& site, int64_t axis, int64_t count, double m
   Shape shape = blob.shape();
   if (count > 1) {
     shape.insert(shape.begin(), to_size(count), 1);
-    shape.erase(shape.begin(), shape.end() - count);
+    shape.erase(shape.begin(), shape.end() - to_offset(count));
   }
   return site.learned(site.shaped(std::move(blob), shape));
 }

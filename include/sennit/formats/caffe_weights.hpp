@@ -66,7 +66,7 @@ inline Blobs index_blobs(FileContents& file) {
 /// `doubles`.
 inline Tensor blob_ending_in(const std::vector<double>& doubles, std::size_t float_count,
                              const Shape& shape) {
-  if (to_size(size_of(shape)) != float_count + doubles.size())
+  if (std::cmp_not_equal(size_of(shape), float_count + doubles.size()))
     fail({"a blob has ", float_count + doubles.size(), " values, but the shape ", {shape}, "."});
   Tensor tensor = unfilled_tensor(DataType::float32, shape);
   const std::span<float> rounded = tensor.values().subspan(float_count);

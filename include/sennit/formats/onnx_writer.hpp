@@ -34,9 +34,10 @@ inline ProtoWriter tensor_message(const Tensor& tensor, const std::string& name)
 
 /// Packs the low `bits` of each byte, the first in the lowest place.
 inline std::vector<std::byte> pack_bits(std::span<const std::byte> values, std::size_t bits) {
-  std::vector<std::byte> packed((values.size() * bits + 7) / 8);
+  const std::size_t per_byte = 8 / bits;
+  std::vector<std::byte> packed((values.size() + per_byte - 1) / per_byte);
   for (std::size_t i = 0; i < values.size(); ++i)
-    packed[i * bits / 8] |= (values[i] & ~(std::byte{0xff} << bits)) << (i * bits % 8);
+    packed[i / per_byte] |= (values[i] & ~(std::byte{0xff} << bits)) << (i % per_byte * bits);
   return packed;
 }
 

@@ -54,8 +54,8 @@ inline Tensor decode_ndarray(std::string_view bytes) {
   if (take(8) != 0xdd5e40f096b4a13fU) fail({"its tensor does not start as TVM's do."});
   take(8);  // reserved
   take(8);  // the device
-  const std::uint64_t rank = take(4);
-  const std::uint64_t code = take(1);
+  const auto rank = static_cast<std::uint32_t>(take(4));
+  const auto code = static_cast<std::uint8_t>(take(1));
   const std::uint64_t bits = take(1);
   const std::uint64_t lanes = take(2);
   // The names of DLPack's type codes. TVM's bool is also an unsigned integer of one bit.
@@ -70,7 +70,7 @@ inline Tensor decode_ndarray(std::string_view bytes) {
   Shape shape(rank);
   for (int64_t& extent : shape) extent = static_cast<int64_t>(take(8));
   const std::uint64_t size = take(8);
-  if (size != bytes.size() || size != to_size(tensor_bytes(*type, shape)))
+  if (size != bytes.size() || std::ssize(bytes) != tensor_bytes(*type, shape))
     fail({"its tensor has ", bytes.size(), " bytes, but the shape ", {shape}, "."});
   return tensor_of_bytes({*type, shape}, std::as_bytes(std::span{bytes}));
 }

@@ -119,7 +119,7 @@ class NpyDictionaryParser {
 
 /// Parses the header at the start of `file`. `source` names the file in messages.
 inline NpyHeader parse_npy_header(std::string_view source, std::string_view file) {
-  const auto require_bytes = [&](std::size_t count) {
+  const auto require_bytes = [&](std::uint64_t count) {
     if (file.size() < count) {
       fail(ErrorCode::malformed_file, {source, ": the file is cut off: it has ", file.size(),
                                        " bytes, but its header needs ", count, "."});
@@ -141,7 +141,7 @@ inline NpyHeader parse_npy_header(std::string_view source, std::string_view file
   require_bytes(start);
   std::size_t length = 0;
   for (std::size_t i = start; i-- > 8;) length = length << 8U | byte(i);
-  require_bytes(start + length);
+  require_bytes(std::uint64_t{start} + length);
   NpyHeader header = NpyDictionaryParser{source, file.substr(start, length)}.parse();
   header.data_offset = start + length;
   return header;

@@ -64,8 +64,9 @@ class ColumnMajorWalk {
 /// Converts the file's `data`, which are `Stored` values, to an array of `T`.
 template <class T, class Stored>
 Array<T> convert_npy(std::string_view source, const NpyHeader& header, std::string_view data) {
-  const std::size_t count = to_size(count_values({source, "the array"}, header.shape));
-  if (data.size() != count * sizeof(Stored)) {
+  const int64_t needed =
+      count_values({source, "the array"}, header.shape) * int64_t{sizeof(Stored)};
+  if (std::ssize(data) != needed) {
     fail(ErrorCode::malformed_file,
          {source,
           ": shape ",
@@ -73,10 +74,10 @@ Array<T> convert_npy(std::string_view source, const NpyHeader& header, std::stri
           " of '",
           header.descr,
           "' needs ",
-          count * sizeof(Stored),
+          needed,
           " bytes of data, but the file has ",
           data.size(),
-          data.size() < count * sizeof(Stored) ? "; it may have been cut off." : "."});
+          std::ssize(data) < needed ? "; it may have been cut off." : "."});
   }
   if constexpr (std::integral<T> && !std::integral<Stored>) {
     fail({source, ": the type is '", header.descr, "', but must be an integer type to be read as '",
@@ -86,7 +87,7 @@ Array<T> convert_npy(std::string_view source, const NpyHeader& header, std::stri
     const bool swapped = (order == '<' || order == '>') && order != native_byte_order;
     Array<T> array{header.shape};
     ColumnMajorWalk walk{header.shape};
-    for (std::size_t i = 0; i < count; ++i) {
+    for (std::size_t i = 0; i < array.size(); ++i) {
       std::array<char, sizeof(Stored)> bytes{};
       std::memcpy(bytes.data(), data.data() + i * sizeof(Stored), sizeof(Stored));
       if (swapped) std::reverse(bytes.begin(), bytes.end());

@@ -122,8 +122,8 @@ inline std::vector<double> working_days(const std::vector<std::chrono::sys_days>
   // In under two weeks, only a weekend can be told from absent rows.
   constexpr std::array monday_to_friday{false, true, true, true, true, true, false};
   if (common_step > 1 || (days_in(last) < 14 && is_used != monday_to_friday)) is_used.fill(true);
-  std::rotate(is_used.begin(), is_used.begin() + std::chrono::weekday{first}.c_encoding(),
-              is_used.end());
+  std::rotate(is_used.begin(),
+              is_used.begin() + to_offset(std::chrono::weekday{first}.c_encoding()), is_used.end());
   std::vector<double> times;
   times.reserve(days.size());
   for (const std::chrono::sys_days day : days) {

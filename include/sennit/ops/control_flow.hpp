@@ -88,7 +88,7 @@ inline void run_scan(HostCall& call) {
   const auto count = call.node.attributes.get<int64_t>("num_scan_inputs");
   if (count < 1 || count > std::ssize(call.inputs))
     fail({"num_scan_inputs is ", count, ", but must be from 1 to ", call.inputs.size(), "."});
-  std::vector<RunValue> values(call.inputs.begin(), call.inputs.end() - count);
+  std::vector<RunValue> values(call.inputs.begin(), call.inputs.end() - to_offset(count));
   std::vector<TensorStack> stacks = make_stacks(call, values.size());
   const Shape given_axes = scan_settings(call, "scan_input_axes", to_size(count));
   const Shape reversed = scan_settings(call, "scan_input_directions", to_size(count));
@@ -117,7 +117,7 @@ inline void run_scan(HostCall& call) {
   if (length == 0) {
     for (std::size_t i = 0; i < scanned.size(); ++i) {
       Shape shape = shape_of(scanned[i]);
-      shape.erase(shape.begin() + static_cast<int64_t>(axes[i]));
+      shape.erase(shape.begin() + static_cast<std::ptrdiff_t>(axes[i]));
       const RunTensor zeros = call.allocate(scanned[i].type, shape);
       std::fill_n(zeros.owner->data(), zeros.bytes(), std::byte{});
       values.push_back({zeros});

@@ -24,7 +24,7 @@ inline RunTensor cut_part(HostCall& call, const RunTensor& whole, std::size_t ax
   const int64_t rows = size_of(std::span{shape}.first(axis));
   const int64_t step = tensor_bytes(whole.type, std::span{shape}.subspan(axis + 1));
   shape[axis] = indices.size();
-  if (!keeps_axis) shape.erase(shape.begin() + static_cast<int64_t>(axis));
+  if (!keeps_axis) shape.erase(shape.begin() + static_cast<std::ptrdiff_t>(axis));
   if (rows == 1) return {whole.type, Dims{shape}, whole.values + indices.begin * step, whole.owner};
   RunTensor part = call.allocate(whole.type, shape);
   const int64_t bytes = indices.size() * step;
@@ -95,7 +95,7 @@ class TensorStack {
     const std::size_t place = Site::axis(axis, shape.size() + 1);
     const int64_t rows = size_of(std::span{shape}.first(place));
     const int64_t bytes = tensor_bytes(each_.type, std::span{shape}.subspan(place));
-    shape.insert(shape.begin() + static_cast<int64_t>(place), count_);
+    shape.insert(shape.begin() + static_cast<std::ptrdiff_t>(place), count_);
     RunTensor result = call.allocate(each_.type, shape);
     for (int64_t i = 0; bytes > 0 && i < rows * count_; ++i) {
       const int64_t index = reversed ? count_ - 1 - i % count_ : i % count_;

@@ -77,7 +77,8 @@ inline void missing_weights(Site& site) {
   Constant* weights = store.intern(Key{}.add('r', &site.node(), seed.has_value(), shape), type);
   if (seed) store.allow(bytes);
   if (seed && !weights->stored) {
-    const auto stream = to_size(site.integer("stream", site.node().outputs[0].id()));
+    const auto stream =
+        static_cast<std::uint64_t>(site.integer("stream", site.node().outputs[0].id()));
     const std::uint64_t state = (*seed + 1) * 0x9e3779b97f4a7c15U + stream * 0xd1342543de82ef95U;
     weights->stored = std::make_shared<RandomWeights>(type, state, site.number("mean", 0), spread);
   }

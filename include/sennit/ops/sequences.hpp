@@ -54,7 +54,7 @@ inline void insert_tensor(RunSequence& sequence, int64_t position, const RunValu
     fail({"a sequence holds ", to_string(sequence[0].type), ", so it cannot take ",
           to_string(tensor.type), "."});
   require_sequence_limit(std::ssize(sequence) + 1);
-  sequence.insert(sequence.begin() + position, tensor);
+  sequence.insert(sequence.begin() + to_offset(position), tensor);
 }
 
 inline void sequence_construct(HostCall& call) {
@@ -71,7 +71,7 @@ inline void sequence_insert(HostCall& call) {
 inline void sequence_erase(HostCall& call) {
   RunSequence& sequence = give_changed_sequence(call);
   const int64_t size = std::ssize(sequence);
-  sequence.erase(sequence.begin() + position_input(call, 1, size, size - 1));
+  sequence.erase(sequence.begin() + to_offset(position_input(call, 1, size, size - 1)));
 }
 
 inline void sequence_at(HostCall& call) {

@@ -60,7 +60,7 @@ class RecurrentParameters {
     detail::for_each_named(traits, detail::as_named(dict, prefix, shape_), prefix,
                            [&](const std::string& name, const detail::TensorRule& rule) {
                              if (dict.contains(name)) std::ranges::copy(dict.get<float>(name), to);
-                             to += rule.size();
+                             to += detail::to_offset(rule.size());
                            });
   }
 

@@ -41,7 +41,7 @@ class FlatState {
     std::vector<float> all(to_size(table.floats()));
     for (const Parameter& one : table.list)
       std::ranges::copy(graph.constants[to_size(one.value.id())]->values(),
-                        all.begin() + one.offset);
+                        all.data() + one.offset);
     write(all, weights());
     set_missed_updates(std::vector<int64_t>(table.count(Role::trained)));
   }
@@ -210,7 +210,7 @@ class FlatState {
     std::vector<float> all(to_size(table.floats(last)));
     for (const Parameter& one : std::span{table.list}.first(table.count(last)))
       std::ranges::copy(checked_weights(dict, prefix + one.name, one.shape),
-                        all.begin() + one.offset);
+                        all.data() + one.offset);
     return all;
   }
 

@@ -123,7 +123,7 @@ inline OptimiserState read_optimiser_state(const TrainingSession& session, const
     result.missed_updates.push_back(missed);
     for (int i = 0; i < session.optimiser.states && !is_fresh; ++i) {
       std::ranges::copy(checked_weights(dict, state_prefix(i) + one.name, one.shape),
-                        result.buffers[to_size(i)].begin() + one.offset);
+                        result.buffers[to_size(i)].data() + one.offset);
     }
   }
   return result;

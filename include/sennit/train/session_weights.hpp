@@ -36,7 +36,7 @@ inline std::vector<float> gather_weights(const TrainingSession& session, const s
   for (const Parameter& one : state.table.list) {
     const Array<float> values =
         checked_weights(dict, prefix + one.name, one.shape, FlatState::part(all, one));
-    std::ranges::copy(values, all.begin() + one.offset);
+    std::ranges::copy(values, all.data() + one.offset);
   }
   const GraphData& graph = data_of(session.network);
   for (const auto& [name, value] : graph.parameters) {
