@@ -61,6 +61,8 @@ TEST_CASE("text is read and written alike under a locale with decimal commas", "
   const GermanNumbers german;
   REQUIRE(std::to_string(0.5) == "0,500000");
   CHECK(read_and_write() == plain);
+  CHECK(detail::parse_with_strtod<double>("1234.5") == 1234.5);
+  CHECK(!detail::parse_with_strtod<double>("1234,5"));
 }
 
 }  // namespace

@@ -143,9 +143,9 @@ TEST_CASE("threads share a model while its plans come and go", "[model][threads]
   const Model model{graph, {.max_plans = 2}};
   std::atomic<int> right = 0;
   {
-    std::vector<std::jthread> threads(4);
+    std::vector<std::thread> threads(4);
     for (std::size_t t = 0; t < 4; ++t) {
-      threads[t] = std::jthread{[&, t] {
+      threads[t] = std::thread{[&, t] {
         Context context;
         for (std::size_t i = 0; i < 50; ++i) {
           const auto& [x, y] = cases[(i / 3 + t) % cases.size()];
@@ -153,6 +153,7 @@ TEST_CASE("threads share a model while its plans come and go", "[model][threads]
         }
       }};
     }
+    for (std::thread& thread : threads) thread.join();
   }
   CHECK(right == 200);
 }

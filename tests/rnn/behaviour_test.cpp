@@ -161,7 +161,7 @@ TEST_CASE("new weights replace the old, and threads share a layer", "[threads]")
   lstm.set_weights(problem.parameters<LstmCell>().weights());
   std::array<Floats, 3> outputs;
   {
-    std::vector<std::jthread> threads;
+    std::vector<std::thread> threads;
     threads.reserve(outputs.size());
     for (Floats& output : outputs) {
       threads.emplace_back([&] {
@@ -169,6 +169,7 @@ TEST_CASE("new weights replace the old, and threads share a layer", "[threads]")
         output = run(lstm, problem, context);
       });
     }
+    for (std::thread& thread : threads) thread.join();
   }
   for (const Floats& output : outputs) CHECK_THAT(output, IsCloseTo(problem.reference().output));
 }

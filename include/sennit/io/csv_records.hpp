@@ -3,7 +3,6 @@
 // Splits delimited text into records, and reads the numbers in its cells.
 
 #include <algorithm>
-#include <charconv>
 #include <cstddef>
 #include <optional>
 #include <string>
@@ -12,6 +11,7 @@
 #include <vector>
 
 #include <sennit/core/error.hpp>
+#include <sennit/io/real_numbers.hpp>
 #include <sennit/io/sniff.hpp>
 
 namespace sennit::detail::csv {
@@ -106,10 +106,7 @@ inline std::optional<double> number_in(std::string cell, char mark) {
     if (!is_grouper) plain += cell[i] == mark ? '.' : cell[i];
   }
   if (plain.find_first_not_of("0123456789.eE+-") != std::string::npos) return {};
-  double value = 0;
-  const auto [stop, error] = std::from_chars(plain.data(), plain.data() + plain.size(), value);
-  if (error != std::errc{} || stop != plain.data() + plain.size()) return {};
-  return value;
+  return parse_real<double>(plain);
 }
 
 inline bool is_number(const std::string& cell) {

@@ -11,6 +11,8 @@
 #include <string_view>
 #include <type_traits>
 
+#include <sennit/io/real_numbers.hpp>
+
 namespace sennit::detail {
 
 /// Parses all of `text` as a decimal number, in any locale. A floating-point number may end in `f`
@@ -24,10 +26,11 @@ std::optional<T> parse_number(std::string_view text) {
     if (has_suffix) text.remove_suffix(1);
   }
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
-  T value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc{} || end != text.data() + text.size()) return std::nullopt;
-  return value;
+  if constexpr (std::is_floating_point_v<T>) {
+    return parse_real<T>(text);
+  } else {
+    return parse_with_from_chars<T>(text);
+  }
 }
 
 /// Parses as `parse_number` does, but a number past a float's range is an infinity, and one below
