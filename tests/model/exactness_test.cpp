@@ -33,6 +33,8 @@ TEST_CASE("means, norms and logarithms of integers are exact", "[model]") {
   CHECK(run_node("ReduceLogSum", {int32s({485'165'195, 1})}) == int32s({20}));
   CHECK(run_node("ReduceLogSum", {list_of({235385266837019985})}) == list_of({39}));
   CHECK(run_node("ReduceLogSum", {list_of({235385266837019986})}) == list_of({40}));
+  CHECK(run_node("ReduceLogSum", {list_of({1})}) == list_of({0}));
+  CHECK(run_node("ReduceLogSum", {list_of(Shape(4, INT64_MAX))}) == list_of({45}));
   CHECK_REFUSED(run_node("ReduceLogSum", {list_of({-1})}), "negative");
   CHECK(run_node("ReduceLogSumExp", {list_of({big + 1, big + 1, big + 1})}) == list_of({big + 2}));
   CHECK(run_node("ReduceLogSumExp", {int32s({-5, -5})}) == int32s({-4}));

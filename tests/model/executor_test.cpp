@@ -182,7 +182,9 @@ TEST_CASE("branches and stages really run at once, in the caller's rounding mode
   std::fesetround(FE_TONEAREST);
   CHECK(branches_met);
   CHECK(met);
+#ifndef __wasm__  // which always rounds to nearest
   CHECK(rounds_up);
+#endif
   CHECK(std::ranges::max(profile.activities, {}, &Activity::worker).worker == 1);
   const detail::Json trace = detail::JsonParser{"the trace", to_trace(profile)}.parse();
   CHECK(trace.items.at(0).items.size() == 41);

@@ -5,6 +5,7 @@
 // result rounded toward zero.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <limits>
@@ -60,12 +61,28 @@ inline Int128 integer_norm(const IntegerRow& row) {
   return static_cast<Int128>(root);
 }
 
+// clang-format off
+/// e^k rounded up, for each k at which that fits in 64 bits.
+inline constexpr std::array<std::uint64_t, 45> powers_of_e{
+    1, 3, 8, 21, 55, 149, 404, 1097, 2981, 8104, 22027, 59875, 162755, 442414, 1202605, 3269018,
+    8886111, 24154953, 65659970, 178482301, 485165196, 1318815735, 3584912847, 9744803447,
+    26489122130, 72004899338, 195729609429, 532048240602, 1446257064292, 3931334297145,
+    10686474581525, 29048849665248, 78962960182681, 214643579785917, 583461742527455,
+    1586013452313431, 4311231547115196, 11719142372802612, 31855931757113757, 86593400423993747,
+    235385266837019986, 639843493530054950, 1739274941520501048, 4727839468229346562,
+    12851600114359308276U};
+// clang-format on
+
 /// Returns the logarithm of the sum, rounded down. The lowest int64 stands for minus infinity.
 inline Int128 integer_log_sum(const IntegerRow& row) {
   const Int128 sum = wide_sum(row);
   if (sum < 0) fail({"a sum of integers is negative, so it has no logarithm."});
   if (sum == 0) return std::numeric_limits<int64_t>::min();
   // Neighbouring large integers have one rounded logarithm, so the nearest power of e decides.
+  // `std::exp` is too coarse for that where it works in doubles, as in WebAssembly.
+  if (sum <= UINT64_MAX)
+    return std::ranges::upper_bound(powers_of_e, static_cast<std::uint64_t>(sum)) -
+           powers_of_e.begin() - 1;
   const auto real = static_cast<long double>(sum);
   const long double nearest = std::round(std::log(real));
   return static_cast<int64_t>(nearest) - (real < std::exp(nearest) ? 1 : 0);

@@ -1,7 +1,8 @@
 #pragma once
 
-// The vector primitives in the compiler's generic vectors, which become SSE2 or NEON. Every target
-// defines the same primitives. `+ - *`, comparisons and `?:` are the compiler's own, lane by lane.
+// The vector primitives in the compiler's generic vectors, which become SSE2, NEON or WebAssembly's
+// SIMD. Every target defines the same primitives. `+ - *`, comparisons and `?:` are the compiler's
+// own, lane by lane.
 
 #include <cstdint>
 
@@ -49,6 +50,8 @@ SENNIT_INLINE Vec in_register(Vec value) {
   asm("" : "+x"(value));
 #elif defined(__aarch64__)
   asm("" : "+w"(value));
+#elif defined(__wasm_simd128__)
+  asm("" : "+r"(value));
 #else
   asm("" : "+m"(value));
 #endif
@@ -99,7 +102,14 @@ SENNIT_INLINE Vec sqrt_of(Vec value) {
 }
 
 /// `1 / value` to about an ulp, for values that are finite and not zero.
-SENNIT_INLINE Vec reciprocal(Vec value) { return 1.0F / value; }
+SENNIT_INLINE Vec reciprocal(Vec value) {
+#ifdef __wasm__
+  // No mode flushes a subnormal result there, and a saturated sigmoid must still be zero.
+  return value > broadcast(0x1p126F) ? Vec{} : 1.0F / value;
+#else
+  return 1.0F / value;
+#endif
+}
 
 /// Loads `lanes` finite f16 values, and widens them to float32.
 SENNIT_INLINE Vec load_f16(const void* from) {
@@ -147,6 +157,9 @@ SENNIT_INLINE IntVec add_short_products(IntVec sum, Vec a, Vec b) {
   const int16x8_t right = vreinterpretq_s16_f32(b);
   const IntVec products =
       vpaddq_s32(vmull_s16(vget_low_s16(left), vget_low_s16(right)), vmull_high_s16(left, right));
+#elif defined(__wasm_simd128__)
+  const IntVec products = __builtin_wasm_dot_s_i32x4_i16x8(reinterpret_cast<ShortVec>(a),
+                                                           reinterpret_cast<ShortVec>(b));
 #else
   const auto left = reinterpret_cast<IntVec>(a);
   const auto right = reinterpret_cast<IntVec>(b);
