@@ -75,7 +75,7 @@ TEST_CASE("memory past 32 bits is refused, and not allocated short", "[sizes]") 
   CHECK(code_thrown_by([] { return detail::to_size(two_to_32); }) == "limit_exceeded");
   CHECK(code_thrown_by([] { return detail::to_size(-two_to_32); }) == "limit_exceeded");
   std::vector<float> values;
-  const auto resize = [&] { values.resize(detail::to_size(count)); };
+  const auto resize = [&] { values.resize(detail::to_size(two_to_32 / 4 + 2)); };
   CHECK(code_thrown_by([&] { detail::naming("a model", resize); }) == "out_of_memory");
 }
 
