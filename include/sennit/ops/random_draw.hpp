@@ -7,7 +7,6 @@
 // seed draw the same sequence.
 
 #include <algorithm>
-#include <atomic>
 #include <bit>
 #include <cstdint>
 #include <memory>
@@ -34,7 +33,7 @@ class RandomStream {
   [[nodiscard]] std::uint64_t seed() const { return seed_; }
   /// Counts a run, and returns the number of runs before it.
   [[nodiscard]] std::uint64_t next_run() const {
-    return std::atomic_ref{*runs_}.fetch_add(1, std::memory_order_relaxed);
+    return __atomic_fetch_add(runs_.get(), 1, __ATOMIC_RELAXED);  // libc++ 18 has no atomic_ref
   }
 
  private:
