@@ -39,6 +39,7 @@ set(unit_test_sources
   gemm/dense_test.cpp gemm/precision_test.cpp host/guest_test.cpp
   io/file_format_test.cpp io/layout_test.cpp io/npy_test.cpp io/replace_file_test.cpp
   io/safetensors_test.cpp io/table_test.cpp io/time_series_test.cpp
+  core/address_width_test.cpp io/real_numbers_test.cpp
   core/tensor_test.cpp io/error_code_test.cpp io/wav_test.cpp math/functions_test.cpp
   rnn/behaviour_test.cpp rnn/cell_test.cpp rnn/d_lstm_test.cpp rnn/engine_test.cpp
   rnn/refusal_test.cpp rnn/torch_test.cpp simd/isa_test.cpp)

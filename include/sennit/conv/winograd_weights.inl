@@ -37,9 +37,9 @@ inline void transform_weights(const WeightPass& pass) {
     }
     for (int64_t q = 0; q < pass.x.points; ++q) {
       for (int64_t i = 0; i < pass.y.taps; ++i)
-        combine_weights(pass.x.g[q].data(), taps[i * pass.x.taps], pass.x.taps, half[i]);
+        combine_weights(pass.x.g[to_size(q)].data(), taps[i * pass.x.taps], pass.x.taps, half[i]);
       for (int64_t p = 0; p < pass.y.points; ++p) {
-        combine_weights(pass.y.g[p].data(), half[0], pass.y.taps, point);
+        combine_weights(pass.y.g[to_size(p)].data(), half[0], pass.y.taps, point);
         auto* to = reinterpret_cast<HalfVec*>(pass.tile +
                                               (p * pass.x.points + q) * pass.tap_floats + first);
         for (int v = 0; v < weight_vectors; ++v) to[v] = __builtin_convertvector(point[v], HalfVec);

@@ -226,10 +226,10 @@ class Importer {
       fail({"the node \"", call.name, "\" has ", call.inputs.size(),
             " inputs, but its function takes ", function.inputs.size(), "."});
     // Calls within calls multiply, so a short file could ask for any amount of time and memory.
-    inlined_bytes_ += 256 + function.bytes + (function.nodes.size() + 1) * call.name.size();
-    for (const NamedAttribute& given : attributes)
-      inlined_bytes_ += given.message.size() * function.nodes.size();
-    if (inlined_bytes_ > 16 * file_.size() + (std::size_t{1} << 28U))
+    const std::uint64_t nodes = function.nodes.size();
+    inlined_bytes_ += 256 + function.bytes + (nodes + 1) * call.name.size();
+    for (const NamedAttribute& given : attributes) inlined_bytes_ += given.message.size() * nodes;
+    if (inlined_bytes_ > std::uint64_t{16} * file_.size() + (1U << 28U))
       fail(ErrorCode::limit_exceeded,
            {"the inlined functions take more than the limit of 256 MiB and 16 times the file."});
     for (const NamedAttribute& fallback : resolve_attributes(function.default_attributes, {}))
@@ -427,7 +427,7 @@ class Importer {
   std::unordered_map<std::string, std::size_t> function_indices_;
   Frame frame_;
   int depth_ = 0;
-  std::size_t inlined_bytes_ = 0;
+  std::uint64_t inlined_bytes_ = 0;
 };
 
 }  // namespace sennit::detail::onnx

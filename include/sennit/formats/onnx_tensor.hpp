@@ -242,9 +242,9 @@ class TensorReader {
         narrowed.append(reinterpret_cast<const char*>(&integer), to_size(width));
       encoded.bytes = ByteRange::in_memory(narrowed);
     }
-    if (encoded.bytes.size != to_size(size)) {
-      fail({"it has ", encoded.bytes.size * 8 / to_size(bits), " values, but its shape ",
-            std::span{fields.shape}, " needs ", count, "."});
+    if (const auto given = static_cast<int64_t>(encoded.bytes.size); given != size) {
+      fail({"it has ", given * 8 / bits, " values, but its shape ", std::span{fields.shape},
+            " needs ", count, "."});
     }
 
     DecodedTensor result{encoded.decode()};

@@ -141,8 +141,9 @@ class SafetensorsParser {
            {source_, ": the header's length is ", std::to_string(size), ", but the file has ",
             file_.size(), " bytes; it was cut off, or is no safetensors file."});
     }
-    data_ = file_.substr(sizeof(size) + size);
-    return file_.substr(sizeof(size), size);
+    const std::string_view header = file_.substr(sizeof(size), static_cast<std::size_t>(size));
+    data_ = file_.substr(sizeof(size) + header.size());
+    return header;
   }
 
   [[noreturn]] void refuse(const Json& entry, std::string_view fault,

@@ -101,9 +101,10 @@ inline Audio decode_wav(std::string_view source, std::span<const std::byte> byte
            {source, ": the chunk \"", printable(name), "\" has ", size, " bytes, but only ",
             rest.size(), " are left; the file may have been cut off."});
     }
-    if (name == "data") return decode_wav_samples(source, format, rest.substr(0, size));
-    if (name == "fmt ") format = rest.substr(0, size);
-    rest.remove_prefix(std::min<std::uint64_t>(size + size % 2, rest.size()));
+    const std::string_view chunk = rest.substr(0, static_cast<std::size_t>(size));
+    if (name == "data") return decode_wav_samples(source, format, chunk);
+    if (name == "fmt ") format = chunk;
+    rest.remove_prefix(std::min(chunk.size() + chunk.size() % 2, rest.size()));
   }
   fail(ErrorCode::malformed_file,
        {source, ": there is no \"data\" chunk; the file may have been cut off."});

@@ -105,7 +105,7 @@ class QueryMasks {
   float largest_query() {
     if (largest_query_ >= 0) return largest_query_;
     const AttentionProblem& p = problem_;
-    for (int64_t r = 0; r < std::min(p.group, std::ssize(rows_)); ++r) {
+    for (int64_t r = 0; r < std::min<int64_t>(p.group, std::ssize(rows_)); ++r) {
       const TokenRows head{rows_[to_size(r)].values, p.query.token_step,
                            ceil_div(std::ssize(rows_) - r, p.group), p.width};
       largest_query_ = std::max(largest_query_, kernels_.largest_magnitude(head));

@@ -38,7 +38,8 @@ template <class T> SENNIT_INLINE T atan_of(T x) { return std::atan(x); }
 template <class T> SENNIT_INLINE T sinh_of(T x) { return std::sinh(x); }
 template <class T> SENNIT_INLINE T cosh_of(T x) { return std::cosh(x); }
 template <class T> SENNIT_INLINE T asinh_of(T x) { return std::asinh(x); }
-template <class T> SENNIT_INLINE T acosh_of(T x) { return std::acosh(x); }
+// Every x below 1 has a NaN, but musl's `acosh`, which Emscripten uses, misses large negative ones.
+template <class T> SENNIT_INLINE T acosh_of(T x) { return std::acosh(x < 0 ? T{0} : x); }
 template <class T> SENNIT_INLINE T atanh_of(T x) { return std::atanh(x); }
 template <class T> SENNIT_INLINE T tanh_of(T x) { return std::tanh(x); }
 template <class T> SENNIT_INLINE T full_sigmoid_of(T x) { return 1 / (1 + std::exp(-x)); }

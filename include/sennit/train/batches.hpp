@@ -47,7 +47,7 @@ class Batches {
   /// Returns the item indices of the next batch. After an epoch's last batch the next epoch begins.
   std::vector<std::int64_t> next() {
     const detail::Range mine = cuts_[detail::to_size(position_)];
-    std::vector<std::int64_t> items(order_.begin() + mine.begin, order_.begin() + mine.end);
+    std::vector<std::int64_t> items(order_.data() + mine.begin, order_.data() + mine.end);
     if (++position_ == count()) {
       ++epoch_;
       position_ = 0;
