@@ -72,7 +72,14 @@ class OpenFile {
 
   /// Takes an exclusive lock until the file is closed. False if another holds one, or if the file
   /// system has no locks.
-  [[nodiscard]] bool try_lock() const { return ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0; }
+  [[nodiscard]] bool try_lock() const {
+#ifdef __EMSCRIPTEN__  // whose `flock` always succeeds, and locks nothing
+    errno = ENOLCK;
+    return false;
+#else
+    return ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0;
+#endif
+  }
 
   /// Returns the file's present size and time of modification, or nothing if the system fails.
   [[nodiscard]] std::optional<FileVersion> version() const {

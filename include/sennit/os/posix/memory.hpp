@@ -22,7 +22,8 @@ inline void advise_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] st
 }
 
 /// False under AddressSanitizer, which guards the bounds of the heap's blocks but not of pages.
-#if defined(__SANITIZE_ADDRESS__) || !defined(MAP_ANONYMOUS)
+/// False in Emscripten too, whose pages come from the heap and can be freed only all at once.
+#if defined(__SANITIZE_ADDRESS__) || defined(__EMSCRIPTEN__) || !defined(MAP_ANONYMOUS)
 inline constexpr bool gives_pages = false;
 #elif defined(__has_feature)
 inline constexpr bool gives_pages = !__has_feature(address_sanitizer);
