@@ -34,7 +34,7 @@ class LocalSteps {
            [&](const Inputs& batch) { return take_gradient(trainer_, batch, values); });
     report.weight = static_cast<double>(report.samples);
     if (report.samples > 0 && orders.partition_size > 0) report.weight = orders.partition_size;
-    scale(values, static_cast<float>(report.weight));
+    scale_values(values, static_cast<float>(report.weight));
     return {{report}, std::move(values)};
   }
 
@@ -52,7 +52,7 @@ class LocalSteps {
     std::vector<float> values = read_weights_of(session_);
     report.weight = static_cast<double>(report.samples);
     blend(std::span{values}.first(to_size(session_.state.trained)), 1, start, -1);
-    scale(values, static_cast<float>(report.weight));
+    scale_values(values, static_cast<float>(report.weight));
     if (!all_finite(values)) {
       std::ranges::fill(values, 0.0F);
       write_optimiser(std::vector<float>(optimiser_floats(session_)), session_);

@@ -28,7 +28,7 @@ inline UpdateReport take_gradient(Trainer& trainer, const Inputs& batch,
     return trainer.update();  // skips the step, lowers the loss scale, and throws after too many
   }
   const std::span gradient = std::span{values}.first(to_size(session.state.trained));
-  scale(gradient, session.gradient_factor());
+  scale_values(gradient, session.gradient_factor());
   session.pending = 0;
   session.progress.note_update(false);
   return {.loss = loss};
@@ -39,7 +39,7 @@ inline UpdateReport take_gradient(Trainer& trainer, const Inputs& batch,
 inline bool apply_gradient(TrainingSession& session, const Sum& sum, double rate_factor) {
   FlatState& state = session.state;
   std::vector<float> mean = sum.values;
-  scale(mean, static_cast<float>(1 / sum.weight()));
+  scale_values(mean, static_cast<float>(1 / sum.weight()));
   if (!all_finite(mean)) return false;
   state.write(mean, state.gradients());
   const double norm = std::sqrt(session.device->sum_of_squares(state.gradients(), state.trained));

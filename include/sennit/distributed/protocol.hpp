@@ -204,7 +204,9 @@ inline void blend(std::span<float> to, float a, std::span<const float> from, flo
   }
 }
 
-inline void scale(std::span<float> values, float factor) { blend(values, factor, values, 0); }
+inline void scale_values(std::span<float> values, float factor) {
+  blend(values, factor, values, 0);
+}
 
 inline bool all_finite(std::span<const float> values) {
   std::uint32_t carries = 0;  // only the largest exponent carries into the sign

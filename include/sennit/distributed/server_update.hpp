@@ -32,7 +32,7 @@ class ServerUpdate {
   /// Applies the mean in `sum` with the level's `weight`, unless a result would not be finite.
   bool apply(Sum sum, double weight, double staleness) {
     if (takes_gradients) return apply_gradient(session_, sum, weight);
-    scale(sum.values, static_cast<float>(1 / sum.weight()));
+    scale_values(sum.values, static_cast<float>(1 / sum.weight()));
     if (!all_finite(sum.values)) return false;
     std::vector<float> weights = read_weights_of(session_);
     std::vector<float> state = state_;

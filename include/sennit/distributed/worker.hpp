@@ -131,7 +131,7 @@ class RoundWorker {
     if (mode.overlaps != 0 && sum.weight() > 0) {
       last_round_ = round;
       last_change_ = sum.values;
-      scale(last_change_, static_cast<float>(orders.level_weight / sum.weight()));
+      scale_values(last_change_, static_cast<float>(orders.level_weight / sum.weight()));
     }
     parts_.at(round).sum = std::move(sum);
     advance();

@@ -95,7 +95,8 @@ struct ByteBlocks {
       __builtin_memcpy(bytes + i, &eight, 8);
     }
     facts[0] = sum_of_lanes(sums);
-    facts[1] = (tops < 0x7f800000 ? from_bits(tops) / 127.0F : not_numbers())[0];
+    const Vec steps = tops < 0x7f800000 ? from_bits(tops) / 127.0F : not_numbers();
+    facts[1] = steps[0];
   }
 
   /// The product of a whole zero point and a sum is exact, so fusing it changes nothing.
