@@ -33,7 +33,7 @@ class DataParallelTrainer {
   /// It throws if it needs a lost worker that does not come back; the weights and `store` are then
   /// as after the last update.
   std::optional<TrainingEvent> next() {
-    return detail::naming(name, [&] { return server().next(); });
+    return detail::naming(name, [&, this] { return server().next(); });
   }
 
   /// The progress so far, in epochs with their fraction.

@@ -78,7 +78,7 @@ class JobQueue {
 
   void enter(auto& team, bool until_closed) {
     // NOLINTNEXTLINE(bugprone-exception-escape): a job's exception goes to its future
-    const auto worker = [&](int /*worker*/) noexcept { work(until_closed); };
+    const auto worker = [&, this](int /*worker*/) noexcept { work(until_closed); };
     team.run(Task{worker});
   }
 

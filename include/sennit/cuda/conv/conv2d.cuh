@@ -64,7 +64,7 @@ class Conv2d {
     const detail::gpu::Mirror both_biases{device_, {"Conv2d", "bias"}, addresses(bias)};
     detail::require_storable({"Conv2d", "weights"}, detail::format_of<Precision>,
                              both_weights.on_host());
-    detail::gpu::run_and_wait([&](cudaStream_t stream) {
+    detail::gpu::run_and_wait([&, this](cudaStream_t stream) {
       pack(stream, both_weights.on_device(), both_biases.on_device());
     });
   }
@@ -161,7 +161,7 @@ class Conv2d {
     const gpu::ConvCall call =
         call_of<Native>(input_view(Span<const Native>{input.data<Native>(), inputs}),
                         output_view("output", Span{output.data<Native>(), outputs}), std::nullopt);
-    auto times = gpu::time_variants("Conv2d", resources, variants(), [&](const ConvVariant& each) {
+    auto times = gpu::time_variants("Conv2d", resources, variants(), [&, this](const ConvVariant& each) {
       enqueue(resources, candidate(each), call);
     });
     set_variant(gpu::fastest(times));
