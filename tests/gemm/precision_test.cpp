@@ -7,7 +7,9 @@
 #include <utility>
 #include <vector>
 
+#include <sennit/core/hash.hpp>
 #include <sennit/dense.hpp>
+#include <sennit/quantised.hpp>
 
 #include "support/effort.hpp"
 #include "support/epilogue.hpp"
@@ -147,6 +149,42 @@ TEST_CASE("8-bit products do not saturate", "[kernels]") {
         if (depth == 64) CHECK(std::abs(output[1]) == 2'072'640);
       }
     }
+  });
+}
+
+/// Returns values from `least` to 255 more, which are the same on every platform.
+template <class T>
+std::vector<T> fixed_values(std::int64_t count, int least) {
+  std::vector<T> values;
+  for (std::int64_t i = 0; i < count; ++i)
+    values.push_back(static_cast<T>((i * i * 31 + i * 17) % 257 % 256 + least));
+  return values;
+}
+
+// The checksums are those of x86-64. The sizes reach every height and width of tile, and the depth
+// leaves steps over after whole vectors of them.
+TEST_CASE("integer products give the same bits on every kind of processor", "[kernels][bits]") {
+  const DenseShape shape{171, 45};
+  const Floats weights = fixed_values<float>(shape.inputs * shape.outputs, -128);
+  const std::vector<i8> codes = fixed_values<i8>(shape.inputs * shape.outputs, -128);
+  const Floats scale{0.01F};
+  Context context;
+  const auto checksum_of = [&]<class Input>(const auto& dense, Input /*type*/, int least) {
+    Floats all;
+    for (std::int64_t rows = 1; rows <= 17; ++rows) {
+      Floats output(detail::to_size(rows * shape.outputs), not_a_number);
+      dense.run(context, fixed_values<Input>(rows * shape.inputs, least), output);
+      all.insert(all.end(), output.begin(), output.end());
+    }
+    return detail::hex_digits(detail::checksum(std::as_bytes(std::span{all})));
+  };
+  on_every_kernel([&](Isa isa) {
+    CHECK(checksum_of(Dense<u8>{shape, {codes, scale}, {.input = {0.5F, 77}, .isa = isa}}, u8{},
+                      0) == "bdff8936861f8867");
+    CHECK(checksum_of(Dense<i8>{shape, weights, {}, {.isa = isa}}, float{}, -100) ==
+          "75f8f1dd588d6a24");
+    CHECK(checksum_of(Dense<i4>{shape, weights, {}, {.isa = isa}}, float{}, -100) ==
+          "7c9bce04e1196473");
   });
 }
 

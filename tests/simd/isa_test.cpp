@@ -48,6 +48,8 @@ TEST_CASE("detection agrees with the compiler's", "[kernels]") {
     expected.push_back(Isa::avx2);
   if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw"))
     expected.push_back(Isa::avx512);
+#elif defined(__aarch64__)
+  expected.push_back(Isa::neon);
 #endif
   CHECK(supported_isas() == expected);
   CHECK(planned_isa({}) == expected.back());
@@ -64,10 +66,19 @@ TEST_CASE("the lower of SENNIT_ISA and the option caps the target") {
   }
 }
 
+TEST_CASE("a cap that names another kind of processor allows what ranks below it") {
+  const IsaVariable unset{""};
+#ifdef __aarch64__
+  CHECK(planned_isa(Isa::avx2) == Isa::neon);
+#else
+  CHECK(planned_isa(Isa::neon) == Isa::portable);
+#endif
+}
+
 TEST_CASE("an unknown SENNIT_ISA is refused") {
   const IsaVariable variable{"avx-512"};
   CHECK_REFUSED(planned_isa(Isa::portable), "SENNIT_ISA is \"avx-512\"",
-                "avx512, avx2 or portable");
+                "neon, avx512, avx2 or portable");
   CHECK_REFUSED(Dense<float>({}, std::vector<float>{1}), "SENNIT_ISA");
 }
 

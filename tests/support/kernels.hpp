@@ -19,8 +19,8 @@ void on_every_kernel(const Check& check) {
   for (const detail::Extensions& extensions : {restore.before, detail::Extensions{}}) {
     detail::extensions() = extensions;
     for (const Isa isa : tested_isas()) {
-      INFO(to_string(isa) << ", VNNI " << extensions.vnni(isa) << ", BF16 "
-                          << extensions.bf16(isa));
+      INFO(to_string(isa) << ", VNNI " << extensions.vnni(isa) << ", sdot " << extensions.sdot(isa)
+                          << ", BF16 " << extensions.bf16(isa));
       check(isa);
     }
   }

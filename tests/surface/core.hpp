@@ -42,7 +42,7 @@ inline void teams() {
   use(Context{}, Context{Serial{}}, Context{OpenMp{}}, Context{OpenMp{2}}, Context{OwnTeam{}});
   const Context context{ThreadPool{2}};
   are<int64_t>(pool.size(), context.workers(), context.workspace_bytes());
-  are<Isa>(Isa::portable, Isa::avx2, Isa::avx512, supported_isas()[0]);
+  are<Isa>(Isa::portable, Isa::avx2, Isa::avx512, Isa::neon, supported_isas()[0]);
   are<std::string_view>(to_string(Isa::avx2), to_string(DataType::boolean));
   are<std::chrono::duration<double>>(Seconds{1});
   are<float>(f16{}, f16{1.0F}, f16::from_bits(f16{}.bits()), bf16{}, bf16{1.0F},

@@ -9,9 +9,10 @@ namespace sennit {
 
 /// The instruction sets that the kernels are compiled for. A plan takes the best that the CPU has.
 enum class Isa {
-  portable,  ///< 128-bit vectors on any CPU: SSE2, NEON.
+  portable,  ///< 128-bit vectors on any CPU, in the compiler's generic form.
   avx2,      ///< AVX2 with FMA and F16C.
   avx512,    ///< AVX-512 F, VL, BW and DQ.
+  neon,      ///< AArch64's NEON, with dotprod and i8mm where the CPU has them.
 };
 
 /// Returns the instruction set's name, as the environment variable `SENNIT_ISA` takes it.
@@ -20,6 +21,7 @@ enum class Isa {
     case Isa::portable: return "portable";
     case Isa::avx2: return "avx2";
     case Isa::avx512: return "avx512";
+    case Isa::neon: return "neon";
   }
   return "unknown";
 }

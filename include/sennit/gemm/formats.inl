@@ -49,6 +49,7 @@ struct F32Weights : FloatWeights, FloatActivations {
 struct WidenedBf16Weights : FloatWeights, FloatActivations {
   static constexpr WeightFormat format = WeightFormat::bf16;
   static constexpr int parts = 2;
+  static constexpr int scratch_registers = 1;
 
   SENNIT_INLINE static Vec weights(const Word* b, int part, const Word* /*group*/,
                                    bool /*reloads*/) {
@@ -101,12 +102,15 @@ struct I8Weights : ByteActivations<Vnni ? 128 : 0> {
   using Sum = IntVec;
   static constexpr WeightFormat format = WeightFormat::i8;
   static constexpr int parts = 1;
+  static constexpr bool is_vnni = Vnni;
+  static constexpr bool has_lane_form = Vnni;
+  static constexpr int scratch_registers = 0;
 
   SENNIT_INLINE static Vec weights(const Word* b, int /*part*/, const Word* /*group*/,
                                    bool /*reloads*/) {
     return load(b);
   }
-  SENNIT_INLINE static Sum add_product(Sum sum, Vec a, Vec b) {
+  SENNIT_INLINE static Sum add_product(Sum sum, auto a, Vec b) {
     if constexpr (Vnni) {
       return vnni_products(sum, a, b);
     } else {
@@ -121,6 +125,7 @@ template <bool Vnni>
 struct I4Weights : I8Weights<Vnni> {
   static constexpr WeightFormat format = WeightFormat::i4;
   static constexpr int parts = 2;
+  static constexpr int scratch_registers = 5;
 
   SENNIT_INLINE static Vec weights(const Word* b, int part, const Word* group, bool reloads) {
     using Pairs = std::uint16_t __attribute__((vector_size(sizeof(Vec))));

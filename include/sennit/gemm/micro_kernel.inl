@@ -1,6 +1,8 @@
 // Kernel text: the micro-kernel, for every format of weights and both kinds of panel. A tile starts
 // its sums, adds the products of each run, and goes through the epilogue.
 
+#include <sennit/gemm/lane_products.inl>
+
 /// The vectors across a fitted panel. Six rows of that many sums, one row of B and one value of A
 /// fill the register file.
 inline constexpr int panel_vectors = registers / 8;
@@ -61,6 +63,9 @@ SENNIT_INLINE void add_fitted_run(typename Format::Sum (&sums)[Height][Vectors],
     SENNIT_UNROLL
     for (int i = 0; i < Height * Vectors; ++i)
       add_sums(sums[i / Vectors][i % Vectors], odd[i / Vectors][i % Vectors]);
+  } else if constexpr (multiplies_by_lane<Format, Height, Vectors>()) {
+    add_steps_by_lane<Format, width>(sums, a, k, step, b, b + (end - k) / step * width, panel,
+                                     walk);
   } else if (Vectors == 1 && (end - k <= 16 || walk.step == 0)) {
     // A tile this narrow is bound by its loads, of which a prefetch is one. The hardware's own
     // keeps up with runs as short as a cache line (Zen 4).
@@ -91,12 +96,12 @@ SENNIT_INLINE void add_uniform_block(typename Format::Sum (&sums)[Height][Vector
   const Word* b = panel + header_rows(Format::format, product.b_depth) * width;
   const Word* end = b + (to_size(product.b_depth) + per_word - 1) / per_word * width;
   const int64_t a_step = can_stage<Format> ? product.a_step : Format::parts;
+  if constexpr (multiplies_by_lane<Format, Height, Vectors>())
+    return add_steps_by_lane<Format, width>(sums, a, 0, a_step, b, end, panel, walk);
   for (int64_t k = 0; b != end;
        b += width, k = opaque(k + a_step)) {  // or GCC gives each row a pointer to step
     const Word* group = b;
-    if constexpr (Format::format == WeightFormat::i4) {
-      group = panel + (2 + (k >> 4)) * width;  // 16 words of A to a group
-    }
+    if constexpr (Format::format == WeightFormat::i4) group = group_row(panel, k, width);
     add_outer_product<Format>(sums, a, k, b, group);
     if constexpr (Height > 2) {
       prefetch(walk.address);
@@ -288,12 +293,14 @@ void multiply_tiles(const Product& product, const TileGrid& grid, PrefetchWalk& 
         SENNIT_UNROLL
         for (int r = 0; r < Height; ++r) sums[r][v] = first;
       }
+      if constexpr (multiplies_by_pairs<Format, Height, Vectors>()) pair_rows(sums);
       if constexpr (uniform) {
         add_uniform_block<Format>(sums, a, panel, product, walk);
       } else {
         for (const Run* run = product.runs; run != product.runs_end; ++run)
           add_fitted_run<Format>(sums, a, *run, panel, walk);
       }
+      if constexpr (multiplies_by_pairs<Format, Height, Vectors>()) pair_rows(sums);
       if constexpr (integer && !uniform) {
         store_sums(sums, product.c, {row, row + height}, column);
       } else if constexpr (integer) {

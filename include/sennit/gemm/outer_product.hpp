@@ -3,6 +3,7 @@
 // The kernel text that every product shares.
 
 #include <cstdint>
+#include <type_traits>
 
 #include <sennit/gemm/activation.hpp>
 #include <sennit/gemm/product.hpp>

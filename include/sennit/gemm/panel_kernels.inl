@@ -4,10 +4,12 @@
 #include <sennit/gemm/formats.inl>
 
 /// The most rows in a tile. Integer products need extra registers, so with 16 registers their tiles
-/// are shorter.
+/// are shorter. NEON holds a vector for each row too, and has none to spare for 4-bit weights.
 template <class Format>
 inline constexpr int tallest_panel_tile =
-    registers < 32 && is_integer(Format::format) ? 4 : tile_rows;
+    registers < 32 && is_integer(Format::format)                    ? 4
+    : target_isa == Isa::neon && Format::format == WeightFormat::i4 ? 5
+                                                                    : tile_rows;
 
 /// Returns the kernel for tiles of `Rows` rows. With 16 registers a tall tile takes half a panel.
 template <class Format, int Rows>
@@ -123,6 +125,9 @@ const GemmKernels& choose_panel_kernels(const Extensions& cpu) {
   } else {
     if constexpr (may_have_vnni) {
       if (cpu.vnni(target_isa)) return panel_table<IntegerWeights<Format, true>>;
+    }
+    if constexpr (target_isa == Isa::neon) {
+      if (cpu.sdot(target_isa)) return panel_table<WithSdot<IntegerWeights<Format, false>>>;
     }
     return panel_table<IntegerWeights<Format, false>>;
   }

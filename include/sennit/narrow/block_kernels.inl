@@ -10,6 +10,7 @@ template <int Bits>
 struct FloatBlocks : FloatWeights {
   static constexpr int parts = 32 / Bits;
   static constexpr int step_depth = parts;
+  static constexpr int scratch_registers = 6;
 
   SENNIT_INLINE static Vec weights(const Word* b, int part, const Word* /*group*/,
                                    bool /*reloads*/) {
@@ -44,6 +45,9 @@ struct ByteBlocks {
   static constexpr WeightFormat format = WeightFormat::i4;
   static constexpr int parts = 2;
   static constexpr int step_depth = 8;
+  static constexpr bool is_vnni = Vnni;
+  static constexpr bool has_lane_form = false;
+  static constexpr int scratch_registers = 1;
 
   SENNIT_INLINE static Vec weights(const Word* b, int part, const Word* /*group*/,
                                    bool /*reloads*/) {
@@ -141,7 +145,11 @@ void multiply_block_tile(const BlockPanel& panel, const Word* staged, int64_t ro
       // A row or two wait for their weights. The headers take a share of the distance.
       SENNIT_UNROLL
       for (int64_t i = 0; i < panel_columns; i += 16) prefetch_near(b, 1024 + i);
-      add_outer_product<Format>(sums, a, k, b, b);
+      if constexpr (multiplies_by_lane<Format, Height, panel_vectors>()) {
+        add_words<Format, panel_columns, Format::parts>(sums, a, k, b, b);
+      } else {
+        add_outer_product<Format>(sums, a, k, b, b);
+      }
     }
     SENNIT_UNROLL
     for (int v = 0; v < panel_vectors; ++v) {
@@ -189,5 +197,7 @@ constexpr const BlockKernels* block_table_for(BlockArithmetic arithmetic) {
   if (arithmetic == BlockArithmetic::floats_by_8_bits) return &block_table<FloatBlocks<8>>;
   if (may_have_vnni && arithmetic == BlockArithmetic::vnni_by_4_bits)
     return &block_table<ByteBlocks<may_have_vnni>>;
+  if (arithmetic == BlockArithmetic::sdot_by_4_bits)
+    return &block_table<WithSdot<ByteBlocks<false>>>;
   return &block_table<ByteBlocks<false>>;
 }

@@ -132,7 +132,7 @@ SENNIT_INLINE bool can_slide(const DepthwiseArea& area) {
 
 /// Sums one row of 3 x 3 windows with no staging. Each column of input is added to the sums of all
 /// the windows that have it, while it is in registers.
-template <int Vectors, int Stride, bool IsWhole>
+template <class Format, int Vectors, int Stride, bool IsWhole>
 SENNIT_INLINE void slide_window(const DepthwiseArea& area, const TapRows& rows,
                                 const FilterStrip& strip, CodeVec padding,
                                 const IntVec (&starts)[Vectors], float* sums) {
@@ -151,16 +151,18 @@ SENNIT_INLINE void slide_window(const DepthwiseArea& area, const TapRows& rows,
       load_column<IsWhole>(rows, x++, area.x.inputs, columns, padding, taps);
       SENNIT_UNROLL
       for (int v = 0; v < Vectors; ++v)
-        after_two[v] = vnni_products(after_one[v], reinterpret_cast<Vec>(taps[v]), weights[1][v]);
+        after_two[v] =
+            Format::add_product(after_one[v], reinterpret_cast<Vec>(taps[v]), weights[1][v]);
     }
     load_column<IsWhole>(rows, x++, area.x.inputs, columns, padding, taps);
     float* to = sums + (done > 0 ? done : 0) * spill_step;
     SENNIT_UNROLL
     for (int v = 0; v < Vectors; ++v) {
       const auto column = reinterpret_cast<Vec>(taps[v]);
-      store(to + v * lanes, from_bits(vnni_products(after_two[v], column, weights[2][v])));
-      if constexpr (Stride == 1) after_two[v] = vnni_products(after_one[v], column, weights[1][v]);
-      after_one[v] = vnni_products(starts[v], column, weights[0][v]);
+      store(to + v * lanes, from_bits(Format::add_product(after_two[v], column, weights[2][v])));
+      if constexpr (Stride == 1)
+        after_two[v] = Format::add_product(after_one[v], column, weights[1][v]);
+      after_one[v] = Format::add_product(starts[v], column, weights[0][v]);
     }
   }
 }
@@ -175,7 +177,7 @@ void depthwise_strip(const DepthwiseArea& given, const FilterStrip& strip, const
   SENNIT_UNROLL
   for (int v = 0; v < Vectors; ++v) {
     const WordVec offsets = reinterpret_cast<WordVec>(load(weight_sums + v * lanes)) *
-                            static_cast<std::uint32_t>(area.input_zero);
+                            static_cast<std::uint32_t>(area.input_zero - Format::input_shift);
     starts[v] = reinterpret_cast<IntVec>(filter_words(to.filters.sum_bias, strip, v) - offsets);
   }
   const CodeVec padding = CodeVec{} + static_cast<Code>(area.input_zero);
@@ -187,13 +189,13 @@ void depthwise_strip(const DepthwiseArea& given, const FilterStrip& strip, const
         const TapRows rows = tap_rows(area, row, 0, padding);
         const bool is_whole = Vectors == 4 && strip.columns == codes_per_vector;
         if (is_whole && area.x.stride == 1) {
-          slide_window<Vectors, 1, true>(area, rows, strip, padding, starts, next);
+          slide_window<Format, Vectors, 1, true>(area, rows, strip, padding, starts, next);
         } else if (is_whole) {
-          slide_window<Vectors, 2, true>(area, rows, strip, padding, starts, next);
+          slide_window<Format, Vectors, 2, true>(area, rows, strip, padding, starts, next);
         } else if (area.x.stride == 1) {
-          slide_window<Vectors, 1, false>(area, rows, strip, padding, starts, next);
+          slide_window<Format, Vectors, 1, false>(area, rows, strip, padding, starts, next);
         } else {
-          slide_window<Vectors, 2, false>(area, rows, strip, padding, starts, next);
+          slide_window<Format, Vectors, 2, false>(area, rows, strip, padding, starts, next);
         }
         continue;
       }

@@ -87,7 +87,7 @@ struct StripShape {
 inline constexpr int64_t amx_slack_words = 1024;
 
 /// The instructions that multiply codes.
-enum class CodeProducts { widened, vnni, amx };
+enum class CodeProducts { widened, vnni, amx, sdot };
 
 /// The weights of some filters, as they lie in a tensor. Steps count bytes.
 struct NarrowWeights {
@@ -193,6 +193,8 @@ struct IntegerWinogradKernels {
   void (*transform)(const WinogradPatch& patch, Word* to, int64_t point_step);
   void (*multiply)(const Product& product);
   void (*restore)(const WinogradSums& sums, const FilterStrip& strip, const OutputRows& to);
+  /// False where products of 16-bit values are too slow, against those of bytes, to ever win.
+  bool can_pay = true;
 };
 
 /// One target's kernels for layers whose data and weights are both codes, or both bf16. Only codes
@@ -255,7 +257,13 @@ struct BlockKernels {
   void (*multiply)(const BlockPanel& panel, const Word* staged, const Product& results);
 };
 
-enum class BlockArithmetic { floats_by_4_bits, floats_by_8_bits, bytes_by_4_bits, vnni_by_4_bits };
+enum class BlockArithmetic {
+  floats_by_4_bits,
+  floats_by_8_bits,
+  bytes_by_4_bits,
+  vnni_by_4_bits,
+  sdot_by_4_bits
+};
 
 /// The least and the largest of some floats and zero, as bits. Those of a NaN are beyond
 /// infinity's.

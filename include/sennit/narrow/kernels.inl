@@ -8,6 +8,10 @@
 #include <sennit/narrow/depthwise.inl>
 #include <sennit/narrow/winograd.inl>
 
+/// True if `Format` takes a dot product of bytes that has no twin for 16-bit values, as on Arm.
+template <class Format>
+inline constexpr bool dots_only_bytes = Format::parts == 1 && target_isa == Isa::neon;
+
 template <class Format>
 inline constexpr NarrowKernels integer_table{
     target_isa,
@@ -18,9 +22,10 @@ inline constexpr NarrowKernels integer_table{
     pack_strip<Format>,
     stage_pixels<Format>,
     sum_windows<Format>,
-    multiply_codes<multiply_panels<Format>>,
+    multiply_codes<multiply_panels<Format>, Format::input_shift>,
     convolve_depthwise<Format>,
-    {transform_codes, multiply_panels<ShortPairs<Format::parts == 1>>, restore_tiles}};
+    {transform_codes, multiply_panels<ShortPairs<Format::parts == 1 && !dots_only_bytes<Format>>>,
+     restore_tiles, !dots_only_bytes<Format>}};
 
 #ifdef __x86_64__
 #include <sennit/narrow/amx_product.inl>
@@ -40,9 +45,11 @@ constexpr NarrowKernels with_matrix_unit() {
 }
 
 using VnniCodes = std::conditional_t<may_have_vnni, ByteCodes, WidenedCodes>;
+using SdotCodes = std::conditional_t<target_isa == Isa::neon, ShiftedCodes, WidenedCodes>;
 inline constexpr NarrowKernels amx_integer_table = with_matrix_unit<VnniCodes>();
 
 constexpr const NarrowKernels* integer_table_for(CodeProducts products) {
   if (products == CodeProducts::widened) return &integer_table<WidenedCodes>;
+  if (products == CodeProducts::sdot) return &integer_table<SdotCodes>;
   return products == CodeProducts::vnni ? &integer_table<VnniCodes> : &amx_integer_table;
 }

@@ -29,7 +29,8 @@ struct NarrowMethod {
 };
 
 inline CodeProducts best_code_products(Isa isa) {
-  if (!extensions().vnni(isa)) return CodeProducts::widened;
+  if (!extensions().vnni(isa))
+    return extensions().sdot(isa) ? CodeProducts::sdot : CodeProducts::widened;
 #ifdef __x86_64__
   if (isa == Isa::avx512 && extensions().amx_int8 && amx::is_permitted()) return CodeProducts::amx;
 #endif
@@ -67,9 +68,9 @@ inline NarrowMethod choose_integer_method(ThisBuild build, Isa isa, ConvAlgorith
   // Winograd's weights take eight times the memory, so a small gain is not worth it.
   const double direct =
       narrow_cost(kernels, size_of(geometry.output_shape()), 9 * geometry.group_channels);
-  const bool pays =
-      wanted == ConvAlgorithm::winograd ||
-      (!kernels.has_matrix_unit && 1.25 * IntegerWinograd::cost_of(kernels, geometry) < direct);
+  const bool pays = wanted == ConvAlgorithm::winograd ||
+                    (!kernels.has_matrix_unit && kernels.winograd.can_pay &&
+                     1.25 * IntegerWinograd::cost_of(kernels, geometry) < direct);
   return {&kernels, pays && IntegerWinograd::is_exact(geometry, *problem.weights)
                         ? ConvAlgorithm::winograd
                         : ConvAlgorithm::mec};

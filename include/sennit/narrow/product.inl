@@ -11,13 +11,30 @@ struct ByteCodes {
   using Sum = IntVec;
   static constexpr WeightFormat format = WeightFormat::i8;
   static constexpr int parts = 1;
+  static constexpr bool is_vnni = true;
+  static constexpr bool has_lane_form = true;
+  static constexpr int scratch_registers = 0;
+  /// What `add_product` takes off each code of the input before it multiplies.
+  static constexpr int input_shift = 0;
 
   SENNIT_INLINE static Vec weights(const Word* b, int /*part*/, const Word* /*group*/,
                                    bool /*reloads*/) {
     return load(b);
   }
 
-  SENNIT_INLINE static Sum add_product(Sum sum, Vec a, Vec b) { return vnni_products(sum, a, b); }
+  SENNIT_INLINE static Sum add_product(Sum sum, auto a, Vec b) { return vnni_products(sum, a, b); }
+};
+
+/// `ByteCodes` for Arm's `sdot`, which takes only signed bytes. The input's codes are shifted by
+/// 128 in registers, and 128 times the sum of the weights is added to the sums' start.
+struct ShiftedCodes : ByteCodes {
+  static constexpr bool is_vnni = false;
+  static constexpr int scratch_registers = 1;
+  static constexpr int input_shift = 128;
+
+  SENNIT_INLINE static Sum add_product(Sum sum, auto a, Vec b) {
+    return sdot_products(sum, signed_bytes(a), b);
+  }
 };
 
 /// Codes that are widened to 16 bits: the input's ahead of time, and the weights' in registers. The
@@ -27,6 +44,10 @@ struct WidenedCodes {
   using Sum = IntVec;
   static constexpr WeightFormat format = WeightFormat::i8;
   static constexpr int parts = 2;
+  static constexpr bool is_vnni = false;
+  static constexpr bool has_lane_form = true;
+  static constexpr int scratch_registers = 1;
+  static constexpr int input_shift = 0;
 
   SENNIT_INLINE static Vec weights(const Word* b, int part, const Word* /*group*/,
                                    bool /*reloads*/) {
@@ -35,15 +56,16 @@ struct WidenedCodes {
     return reinterpret_cast<Vec>(reinterpret_cast<ShortVec>(part == 0 ? pairs << 8 : pairs) >> 8);
   }
 
-  SENNIT_INLINE static Sum add_product(Sum sum, Vec a, Vec b) {
+  SENNIT_INLINE static Sum add_product(Sum sum, auto a, Vec b) {
     return add_short_products(sum, a, b);
   }
 };
 
-/// Returns a word of the input or of the weights whose codes are all 1.
+/// Returns a word of the input or of the weights whose codes are all 1 more than `shift`.
 template <class Format>
-SENNIT_INLINE Vec unit_codes() {
-  return from_bits(in_all_lanes(Format::parts == 1 ? 0x01010101 : 0x00010001));
+SENNIT_INLINE Vec unit_codes(std::uint32_t shift = 0) {
+  const std::uint32_t ones = Format::parts == 1 ? 0x01010101 : 0x00010001;
+  return from_bits(in_all_lanes(static_cast<std::int32_t>(ones * (1 + shift))));
 }
 
 /// Loads one weight of each of `columns` filters, as signed codes.
@@ -79,7 +101,7 @@ void pack_strip(const NarrowWeights& weights, const StripShape& shape, int64_t c
         Word* words = to + (first * steps + step * width + v - first) * lanes;
         store(words, reinterpret_cast<Vec>(rows[v]));
         for (int part = 0; part < Format::parts; ++part)
-          sums[v] = Format::add_product(sums[v], unit_codes<Format>(),
+          sums[v] = Format::add_product(sums[v], unit_codes<Format>(Format::input_shift),
                                         Format::weights(words, part, words, false));
       }
     }
@@ -150,8 +172,10 @@ void sum_windows(const NarrowWindows& windows, int64_t rows, std::int32_t* sums)
       const float* from =
           as_floats(windows.input.base + (windows.input.offsets[row] + run->offset));
       const int64_t words = int64_t{run->length} / 4 * Format::parts;
-      for (int64_t i = 0; i < words; i += lanes)
+      for (int64_t i = 0; i < words; i += lanes) {
         parts = Format::add_product(parts, load_next(from + i, words - i), unit_codes<Format>());
+        if constexpr (Format::input_shift != 0) parts += 4 * Format::input_shift;
+      }
     }
     std::uint32_t sum = 0;
     for (int lane = 0; lane < lanes; ++lane) sum += static_cast<std::uint32_t>(parts[lane]);
@@ -159,7 +183,8 @@ void sum_windows(const NarrowWindows& windows, int64_t rows, std::int32_t* sums)
   }
 }
 
-/// Writes the values from which a strip's sums start.
+/// Writes the values from which a strip's sums start, for a format whose `input_shift` is `Shift`.
+template <std::uint32_t Shift>
 SENNIT_INLINE void start_sums(const NarrowWindows& windows, const FilterStrip& strip,
                               const FilterValues& filters, float* starts) {
   const StripShape& shape = windows.shape;
@@ -169,7 +194,7 @@ SENNIT_INLINE void start_sums(const NarrowWindows& windows, const FilterStrip& s
       static_cast<std::uint32_t>(windows.y_taps.size() * windows.x_taps.size() * shape.channels);
   for (int64_t v = 0; v < vectors; ++v) {
     WordVec start = filter_words(filters.sum_bias, strip, v);
-    if (windows.input_zero != 0) {
+    if (Shift != 0 || windows.input_zero != 0) {
       WordVec sum = -(filter_words(filters.weight_zeros, strip, v) * depth);
       for (int64_t y = windows.y_taps.begin; y < windows.y_taps.end; ++y) {
         for (int64_t x = windows.x_taps.begin; x < windows.x_taps.end; ++x)
@@ -177,6 +202,8 @@ SENNIT_INLINE void start_sums(const NarrowWindows& windows, const FilterStrip& s
               load(tap_sums + ((y * shape.taps.width + x) * vectors + v) * lanes));
       }
       start -= sum * static_cast<std::uint32_t>(windows.input_zero);
+      if constexpr (Shift != 0)
+        start += (sum + filter_words(filters.weight_zeros, strip, v) * depth) * Shift;
     }
     store(starts + v * lanes, reinterpret_cast<Vec>(start));
   }
@@ -228,11 +255,11 @@ SENNIT_INLINE Product strip_product(const NarrowWindows& windows, const FilterSt
                                                 : Upcoming{strip.weights}};
 }
 
-template <void (*Multiply)(const Product&)>
+template <void (*Multiply)(const Product&), std::uint32_t Shift = 0>
 void multiply_codes(const NarrowWindows& windows, const FilterStrip& strip, const OutputRows& to) {
   alignas(Vec) float sums[max_narrow_rows * spill_step];
   alignas(Vec) float starts[codes_per_vector];
-  start_sums(windows, strip, to.filters, starts);
+  start_sums<Shift>(windows, strip, to.filters, starts);
   Multiply(strip_product(windows, strip, to.rows, starts, sums));
   if (to.filters.weight_zeros != nullptr) subtract_weight_zeros(windows, strip, to, sums);
   finish_strip(sums, strip, to);

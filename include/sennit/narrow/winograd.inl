@@ -5,8 +5,9 @@ template <bool Vnni>
 struct ShortPairs : FloatWeights {
   using Sum = IntVec;
   static constexpr WeightFormat format = WeightFormat::bf16;  // only for its two values to a word
+  static constexpr int scratch_registers = 1;
 
-  SENNIT_INLINE static Sum add_product(Sum sum, Vec a, Vec b) {
+  SENNIT_INLINE static Sum add_product(Sum sum, auto a, Vec b) {
     if constexpr (Vnni) {
       return vnni_short_products(sum, a, b);
     } else {

@@ -8,6 +8,7 @@
 #include <sennit/simd/avx2.hpp>
 #include <sennit/simd/avx512.hpp>
 #include <sennit/simd/hints.hpp>
+#include <sennit/simd/neon.hpp>
 #include <sennit/simd/portable.hpp>
 
 // GCC 12 takes an array bound that is a signed template parameter for a conversion.
@@ -26,6 +27,13 @@ namespace SENNIT_KERNELS::avx2 {
 #include SENNIT_KERNEL_TEXT
 }
 SENNIT_END_TARGET
+#endif
+
+// NEON is part of AArch64's baseline, so it needs no region.
+#ifdef __aarch64__
+namespace SENNIT_KERNELS::neon {
+#include SENNIT_KERNEL_TEXT
+}
 #endif
 
 namespace SENNIT_KERNELS::portable {

@@ -35,6 +35,8 @@
   ((isa) == Isa::avx512 ? avx512::__VA_ARGS__ \
    : (isa) == Isa::avx2 ? avx2::__VA_ARGS__   \
                         : portable::__VA_ARGS__)
+#elif defined(__aarch64__)
+#define SENNIT_FOR_ISA(isa, ...) ((isa) == Isa::neon ? neon::__VA_ARGS__ : portable::__VA_ARGS__)
 #else
 #define SENNIT_FOR_ISA(isa, ...) (static_cast<void>(isa), portable::__VA_ARGS__)
 #endif

@@ -124,6 +124,7 @@ class BlockOperation final : public Operation {
 
   [[nodiscard]] BlockArithmetic arithmetic(Isa isa) const {
     using enum BlockArithmetic;
+    if (layer_.rounds_data && extensions().sdot(isa)) return sdot_by_4_bits;
     if (layer_.rounds_data) return extensions().vnni(isa) ? vnni_by_4_bits : bytes_by_4_bits;
     return layer_.blocks.bits == 4 ? floats_by_4_bits : floats_by_8_bits;
   }
