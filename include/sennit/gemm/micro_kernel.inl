@@ -96,16 +96,18 @@ SENNIT_INLINE void add_uniform_block(typename Format::Sum (&sums)[Height][Vector
   const Word* b = panel + header_rows(Format::format, product.b_depth) * width;
   const Word* end = b + (to_size(product.b_depth) + per_word - 1) / per_word * width;
   const int64_t a_step = can_stage<Format> ? product.a_step : Format::parts;
-  if constexpr (multiplies_by_lane<Format, Height, Vectors>())
-    return add_steps_by_lane<Format, width>(sums, a, 0, a_step, b, end, panel, walk);
-  for (int64_t k = 0; b != end;
-       b += width, k = opaque(k + a_step)) {  // or GCC gives each row a pointer to step
-    const Word* group = b;
-    if constexpr (Format::format == WeightFormat::i4) group = group_row(panel, k, width);
-    add_outer_product<Format>(sums, a, k, b, group);
-    if constexpr (Height > 2) {
-      prefetch(walk.address);
-      walk.address += walk.step;
+  if constexpr (multiplies_by_lane<Format, Height, Vectors>()) {
+    add_steps_by_lane<Format, width>(sums, a, 0, a_step, b, end, panel, walk);
+  } else {
+    for (int64_t k = 0; b != end;
+         b += width, k = opaque(k + a_step)) {  // or GCC gives each row a pointer to step
+      const Word* group = b;
+      if constexpr (Format::format == WeightFormat::i4) group = group_row(panel, k, width);
+      add_outer_product<Format>(sums, a, k, b, group);
+      if constexpr (Height > 2) {
+        prefetch(walk.address);
+        walk.address += walk.step;
+      }
     }
   }
 }
