@@ -53,7 +53,7 @@ class WireWriter {
     if constexpr (WireScalar<T>) {
       append(&value, sizeof(value));
     } else if constexpr (WireRecord<T>) {
-      std::apply([&, this](const auto&... field) { (put(field), ...); }, T::fields(value));
+      std::apply([&, this](const auto&... field) { (this->put(field), ...); }, T::fields(value));
     } else if constexpr (std::same_as<T, std::vector<int64_t>>) {  // indices, which are small
       put(std::ssize(value));
       for (const int64_t item : value) append_varint(bytes, static_cast<std::uint64_t>(item));
@@ -89,7 +89,7 @@ class WireReader {
     if constexpr (WireScalar<T>) {
       std::memcpy(static_cast<void*>(&value), take(1, sizeof(T)).data(), sizeof(T));
     } else if constexpr (WireRecord<T>) {
-      std::apply([&, this]<class... F>(F&... field) { ((field = get<F>()), ...); },
+      std::apply([&, this]<class... F>(F&... field) { ((field = this->get<F>()), ...); },
                  T::fields(value));
     } else if constexpr (std::same_as<T, std::vector<int64_t>>) {
       for (auto left = get<std::uint64_t>(); left > 0; --left) {

@@ -8,6 +8,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <memory>
 #include <numbers>
 #include <utility>
 #include <vector>
@@ -92,14 +93,15 @@ class Fft {
   }
 
   void prepare_chirp() {
-    std::vector<Value> buffers(to_size(2 * size_));
+    // nvcc refuses a `std::vector` of vector types.
+    const auto buffers = std::make_unique<Value[]>(to_size(2 * size_));
     for (int64_t k = 0; k < length_; ++k) {
       const Complex<double> root = unit_root(k * k % (2 * length_), 2 * length_);
       chirp_.push_back(root);
       const Value tap{Lanes{} + root.re, Lanes{} - root.im};
       buffers[to_size(k)] = buffers[to_size((size_ - k) % size_)] = tap;
     }
-    const Value* spectrum = run_passes(buffers.data(), buffers.data() + size_);
+    const Value* spectrum = run_passes(buffers.get(), buffers.get() + size_);
     const auto count = static_cast<double>(size_);
     for (int64_t k = 0; k < size_; ++k)
       filter_.push_back({spectrum[k].re[0] / count, spectrum[k].im[0] / count});

@@ -9,6 +9,9 @@ SENNIT_INLINE IntVec load_integers(const void* from) {
   return value;
 }
 
+/// Returns a vector's bytes. nvcc 13 rejects this cast in a template, if its operand is dependent.
+SENNIT_INLINE CodeVec bytes_in(Vec value) { return reinterpret_cast<CodeVec>(value); }
+
 /// Loads the next vector of a row that has `left` codes left. The other bytes are zero.
 SENNIT_INLINE CodeVec load_codes(const Code* from, int64_t left) {
   if (left >= codes_per_vector) return reinterpret_cast<CodeVec>(load_integers(from));

@@ -71,6 +71,10 @@ SENNIT_INLINE void stage_taps(const DepthwiseArea& area, int64_t row, int64_t co
   }
 }
 
+/// Returns a vector of sums with its bits unchanged. nvcc rejects the cast in a template.
+SENNIT_INLINE Vec bits_of_sums(IntVec sums) { return from_bits(sums); }
+SENNIT_INLINE Vec bits_of_sums(Vec sums) { return sums; }
+
 /// Sums the windows of one staged row. It goes on to a whole number of `depthwise_pixels`.
 template <class Format, int Vectors>
 SENNIT_INLINE void sum_taps(const DepthwiseArea& area, int64_t parts, const Word* weights,
@@ -105,7 +109,7 @@ SENNIT_INLINE void sum_taps(const DepthwiseArea& area, int64_t parts, const Word
     SENNIT_UNROLL
     for (int i = 0; i < depthwise_pixels * Vectors; ++i)
       store(sums + i / Vectors * spill_step + i % Vectors * lanes,
-            reinterpret_cast<Vec>(tile[i / Vectors][i % Vectors]));
+            bits_of_sums(tile[i / Vectors][i % Vectors]));
     sums += depthwise_pixels * spill_step;
     staged += depthwise_pixels * pixel_step;
   }

@@ -80,6 +80,9 @@ class FixedIntegerLayer {
                         shape[3] / geometry.groups};
     };
     constexpr bool gives_codes = std::is_same_v<T, u8>;
+    // nvcc 13 crashes if this choice stands inside the braces below.
+    NarrowEpilogue epilogue{NarrowEpilogue::Output::floats, rule_of(options_.activation)};
+    if constexpr (gives_codes) epilogue = to_codes();
     return {.input = input,
             .input_zero = options_.input.zero_point,
             .output = reinterpret_cast<std::byte*>(output),
@@ -87,9 +90,7 @@ class FixedIntegerLayer {
             .output_steps = steps_of(geometry.output_shape()),
             .filters = {.sum_bias = bias_.empty() ? nullptr : bias_.data(),
                         .scale = (gives_codes ? code_scales_ : scales_).data()},
-            .epilogue = gives_codes ? to_codes()
-                                    : NarrowEpilogue{NarrowEpilogue::Output::floats,
-                                                     rule_of(options_.activation)}};
+            .epilogue = epilogue};
   }
 
  private:

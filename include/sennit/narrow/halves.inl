@@ -38,8 +38,7 @@ template <int Vectors>
 SENNIT_INLINE void store_halves(Code* to, const Vec (&values)[Vectors], int64_t columns) {
   SENNIT_UNROLL
   for (int v = 0; v < Vectors; v += 2)
-    store_codes(to + 2 * v * lanes,
-                reinterpret_cast<CodeVec>(to_bf16(values[v], values[(v + 1) % Vectors])),
+    store_codes(to + 2 * v * lanes, bytes_in(to_bf16(values[v], values[(v + 1) % Vectors])),
                 2 * (columns - v * lanes));
 }
 

@@ -114,12 +114,15 @@ void pack_strip(const NarrowWeights& weights, const StripShape& shape, int64_t c
 template <class Format>
 SENNIT_INLINE void put_codes(Word* to, CodeVec codes, int64_t left) {
   auto* bytes = reinterpret_cast<Code*>(to);
-  if constexpr (Format::parts == 1) return store_codes(bytes, codes, left);
-  for (int64_t i = 0; i < codes_per_vector && i < left; i += 2 * lanes) {
-    store_codes(
-        bytes + 2 * i,
-        reinterpret_cast<CodeVec>(load_as_shorts(reinterpret_cast<const Code*>(&codes) + i)),
-        2 * (left - i));
+  if constexpr (Format::parts == 1) {
+    store_codes(bytes, codes, left);
+  } else {
+    for (int64_t i = 0; i < codes_per_vector && i < left; i += 2 * lanes) {
+      store_codes(
+          bytes + 2 * i,
+          reinterpret_cast<CodeVec>(load_as_shorts(reinterpret_cast<const Code*>(&codes) + i)),
+          2 * (left - i));
+    }
   }
 }
 
@@ -241,6 +244,9 @@ SENNIT_INLINE Product strip_product(const NarrowWindows& windows, const FilterSt
                                     int64_t rows, const float* starts, float* sums) {
   const int64_t width = round_up(strip.columns, lanes);
   const int64_t steps = windows.shape.steps();
+  // nvcc 13 crashes if this choice stands inside the braces below.
+  Upcoming upcoming{strip.weights};
+  if (strip.upcoming != nullptr) upcoming = {strip.upcoming, 0, steps * width};
   return {.rows = rows,
           .columns = width,
           .a = windows.input,
@@ -251,8 +257,7 @@ SENNIT_INLINE Product strip_product(const NarrowWindows& windows, const FilterSt
           .b_step = steps,
           .c = {sums, sum_offsets.rows},
           .bias = starts,
-          .upcoming = strip.upcoming != nullptr ? Upcoming{strip.upcoming, 0, steps * width}
-                                                : Upcoming{strip.weights}};
+          .upcoming = upcoming};
 }
 
 template <void (*Multiply)(const Product&), std::uint32_t Shift = 0>

@@ -43,7 +43,7 @@ class GatherRows {
     run_tiles(context, tiles, rows * (row_bytes_ / 2 + 2), [&, this](int64_t tile) {
       indices_.with_values(operands.addresses[1], [&, this](const auto* indices) {
         with_fixed_size(row_bytes_, [&, this](auto size) {
-          copy<decltype(size)::value>(share(rows, tiles, tile), indices, operands);
+          this->copy<decltype(size)::value>(share(rows, tiles, tile), indices, operands);
         });
       });
     });

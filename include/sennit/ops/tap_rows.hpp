@@ -71,24 +71,25 @@ inline void combine_taps(const OpKernels& kernels, WindowKind kind, const TapRow
     return sum_lone_channel(row);
   const int64_t no_offset = 0;
   const float neutral = kind == WindowKind::sum ? 1 : 0;
-  const TapList<float>* down = row.vertical;
-  kernels.window[static_cast<int>(kind)](
-      {.input = row.input,
-       .choices = row.input,
-       .origin = 0,
-       .output = row.output,
-       .channels = row.channels,
-       .vertical = down != nullptr ? Taps{down->offsets, down->weights, down->count}
-                                   : Taps{&no_offset, &neutral, 1},
-       .divisor = 1,
-       .offsets = row.taps.offsets,
-       .weights = row.taps.weights,
-       .stretches = row.outputs.data(),
-       .outputs = {0, std::ssize(row.outputs)},
-       .input_step = 0,
-       .output_step = row.channels,
-       .outputs_are_lanes = false,
-       .empty = 0});
+  // nvcc 13 crashes if this choice stands inside the braces below.
+  Taps vertical{&no_offset, &neutral, 1};
+  if (const TapList<float>* down = row.vertical)
+    vertical = {down->offsets, down->weights, down->count};
+  kernels.window[static_cast<int>(kind)]({.input = row.input,
+                                          .choices = row.input,
+                                          .origin = 0,
+                                          .output = row.output,
+                                          .channels = row.channels,
+                                          .vertical = vertical,
+                                          .divisor = 1,
+                                          .offsets = row.taps.offsets,
+                                          .weights = row.taps.weights,
+                                          .stretches = row.outputs.data(),
+                                          .outputs = {0, std::ssize(row.outputs)},
+                                          .input_step = 0,
+                                          .output_step = row.channels,
+                                          .outputs_are_lanes = false,
+                                          .empty = 0});
 }
 
 /// Computes one value of a float64 row. `input` is the row's input at that value's channel.

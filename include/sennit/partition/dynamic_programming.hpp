@@ -34,7 +34,7 @@ class ChainTable {
     int hosts = hosts_;
     int cores = cores_;
     for (std::size_t place = 0;
-         place + 1 < places_.size() && entry(place, hosts, cores).time < infinity;) {
+         place + 1 < places_.size() && infinity > entry(place, hosts, cores).time;) {
       const Entry& first = entry(place, hosts, cores);
       result.stage_of.resize(places_[place = first.end], static_cast<int>(result.cores.size()));
       result.cores.push_back(first.cores);
