@@ -1,6 +1,7 @@
 // libFuzzer's entry points. `fuzz --target=NAME --seeds=FOLDER` writes a target's seeds, and
 // `fuzz --target=NAME FOLDER` fuzzes it. Without a target it lists them.
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <new>
@@ -74,7 +75,8 @@ void replace_an_integer(std::string& text, std::minstd_rand& random) {
 
 void* allocate(std::size_t size, std::size_t alignment) {
   void* memory = nullptr;
-  if (size > largest_allocation || posix_memalign(&memory, alignment, size) != 0)
+  if (size > largest_allocation ||
+      posix_memalign(&memory, std::max(alignment, sizeof(void*)), size) != 0)
     throw std::bad_alloc{};
   return memory;
 }
