@@ -161,9 +161,9 @@ class Conv2d {
     const gpu::ConvCall call =
         call_of<Native>(input_view(Span<const Native>{input.data<Native>(), inputs}),
                         output_view("output", Span{output.data<Native>(), outputs}), std::nullopt);
-    auto times = gpu::time_variants("Conv2d", resources, variants(), [&, this](const ConvVariant& each) {
-      enqueue(resources, candidate(each), call);
-    });
+    auto times = gpu::time_variants(
+        "Conv2d", resources, variants(),
+        [&, this](const ConvVariant& each) { enqueue(resources, candidate(each), call); });
     set_variant(gpu::fastest(times));
     return times;
   }
