@@ -156,6 +156,7 @@ TEST_CASE("8-bit products do not saturate", "[kernels]") {
 template <class T>
 std::vector<T> fixed_values(std::int64_t count, int least) {
   std::vector<T> values;
+  values.reserve(static_cast<std::size_t>(count));
   for (std::int64_t i = 0; i < count; ++i)
     values.push_back(static_cast<T>((i * i * 31 + i * 17) % 257 % 256 + least));
   return values;
