@@ -71,6 +71,10 @@ TEST_CASE("other text is no real number, and nor is one out of range", "[numbers
     CHECK(!real_in<float>(text));
   CHECK(detail::parse_saturated_float("-1e400") == -std::numeric_limits<float>::infinity());
   CHECK(detail::parse_saturated_float("1e-400") == 0);
+  CHECK(detail::parse_saturated_float("+0.001e+42f") == std::numeric_limits<float>::infinity());
+  CHECK(detail::parse_saturated_float("0." + std::string(60, '0') + "1") == 0);
+  for (const char* text : {"1e400.0", "1fe400", "1e", "e400", "infe400", "1e400ff", "inff", "f"})
+    CHECK(!detail::parse_saturated_float(text));
 }
 
 TEST_CASE("the shortest text of any number is read as that number", "[numbers]") {

@@ -37,10 +37,18 @@ std::optional<T> parse_number(std::string_view text) {
 /// it is zero.
 inline std::optional<float> parse_saturated_float(std::string_view text) {
   if (const std::optional<float> value = parse_number<float>(text)) return value;
-  const std::optional<long double> wide = parse_number<long double>(text);
-  if (!wide) return std::nullopt;
-  const float magnitude = std::abs(*wide) > 1 ? std::numeric_limits<float>::infinity() : 0;
-  return *wide < 0 ? -magnitude : magnitude;
+  // The exponent is read apart, since the number may be past the range of every other type too.
+  if (text.ends_with('f') || text.ends_with('F')) text.remove_suffix(1);
+  const std::size_t mark = text.find_first_of("eE");
+  const std::string_view digits = text.substr(0, mark);
+  if (digits.find_first_not_of("+-.0123456789") != std::string_view::npos) return std::nullopt;
+  const std::optional<double> mantissa = parse_number<double>(digits);
+  const std::optional<std::int64_t> exponent =
+      mark == std::string_view::npos ? 0 : parse_number<std::int64_t>(text.substr(mark + 1));
+  if (!mantissa || !exponent) return std::nullopt;
+  const bool is_large = std::log10(std::abs(*mantissa)) + static_cast<double>(*exponent) > 0;
+  const float magnitude = is_large ? std::numeric_limits<float>::infinity() : 0;
+  return *mantissa < 0 ? -magnitude : magnitude;
 }
 
 /// Whether the digits start with a 0 that marks an octal or a hexadecimal number.
