@@ -3,6 +3,7 @@
 // it.
 
 #include <cstddef>
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -32,7 +33,9 @@ struct Lane {
   [[nodiscard]] bool can_run() const {
     if (state != State::sleeping) return state == State::ready;
     const auto& [address, bytes] = thread.awaited;
-    return std::memcmp(address, "\xff\xff\xff\xff", bytes) != 0;
+    // ThreadSanitizer would see a call of memcmp, though this file is not instrumented.
+    if (bytes == 2) return *static_cast<const std::uint16_t*>(address) != UINT16_MAX;
+    return *static_cast<const std::uint32_t*>(address) != UINT32_MAX;
   }
 };
 
