@@ -92,9 +92,10 @@ inline Id add_integer_bias(PatternSite& site, LayerCopy& copy, Id term) {
       !site.is_constant(bias->scale))
     return no_id;
   const std::vector<double> own = constant_numbers(site, bias->scale);
-  const std::vector<double> scales = copy.has(LayerCopy::scale)
-                                         ? constant_numbers(site, copy.input(LayerCopy::scale))
-                                         : std::vector<double>{};
+  const std::vector<double> scales =
+      copy.has(QuantisedLayer::Input::scale)
+          ? constant_numbers(site, copy.input(QuantisedLayer::Input::scale))
+          : std::vector<double>{};
   bool agree = !scales.empty();
   for (std::size_t i = 0; i < scales.size(); ++i)
     agree = agree && is_near(own[i % own.size()], scales[i]);
@@ -113,15 +114,16 @@ inline Id absorb_function(PatternSite& site, std::size_t side) {
   const bool adds = applies(site, &site.step, Function::add);
   if (!adds && !applies(site, &site.step, Function::multiply)) return no_id;
   const Id other = site.step.inputs[1 - side];
-  const bool is_bare = !copy->has(LayerCopy::bias) && !copy->has(LayerCopy::residual) &&
-                       (adds || !copy->has(LayerCopy::scale));
+  const bool is_bare = !copy->has(QuantisedLayer::Input::bias) &&
+                       !copy->has(QuantisedLayer::Input::residual) &&
+                       (adds || !copy->has(QuantisedLayer::Input::scale));
   const Id values = is_bare ? copy->by_filter(other) : no_id;
   // With one row, a residual looks like a bias. Both are added alike.
   if (values == no_id) return adds && copy->set_residual(other) ? copy->emit() : no_id;
   if (adds && copy->integer_layer() != nullptr) {
     if (const Id result = add_integer_bias(site, *copy, other); result != no_id) return result;
   }
-  copy->input(adds ? LayerCopy::bias : LayerCopy::scale) = values;
+  copy->input(adds ? QuantisedLayer::Input::bias : QuantisedLayer::Input::scale) = values;
   return copy->emit();
 }
 
@@ -129,13 +131,14 @@ inline Id absorb_function(PatternSite& site, std::size_t side) {
 inline Id absorb_quantise(PatternSite& site, Coding coding) {
   std::optional<LayerCopy> copy = LayerCopy::before(site, 0, LayerCopy::Output::floats);
   IntegerLayer* layer = copy ? copy->integer_layer() : nullptr;
-  if (layer == nullptr || copy->has(LayerCopy::residual)) return no_id;
+  if (layer == nullptr || copy->has(QuantisedLayer::Input::residual)) return no_id;
   const ActivationRule activation = rule_of(std::exchange(layer->activation, Activation::none));
   if (!activation.is_clamp_at_most()) return no_id;
   if (activation.kind == ActivationRule::Kind::clamp)
     coding = after_clamp(coding, activation.low, activation.high);
-  if (!copy->has(LayerCopy::scale)) copy->input(LayerCopy::scale) = copy->by_filter(site.scalar(1));
-  for (const auto index : {LayerCopy::scale, LayerCopy::bias}) {
+  if (!copy->has(QuantisedLayer::Input::scale))
+    copy->input(QuantisedLayer::Input::scale) = copy->by_filter(site.scalar(1));
+  for (const auto index : {QuantisedLayer::Input::scale, QuantisedLayer::Input::bias}) {
     if (copy->has(index) && coding.scale != 1)
       copy->input(index) =
           map(site, Function::divide, copy->input(index), site.scalar(coding.scale));
