@@ -176,7 +176,9 @@ class MoveFeatures {
 
   struct Memory {
     int64_t at = -1'000'000;  ///< The step at which the move was last tried.
-    float surprise = 0;  ///< Its real rise in cost then, less the estimated one, both squashed.
+    /// How much more the move raised the cost at that step than was estimated. Both rises are
+    /// divided by the temperature, and passed through `squash`.
+    float surprise = 0;
     int64_t barred_until = 0;
   };
 
