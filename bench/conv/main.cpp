@@ -1,5 +1,4 @@
-// Convolution layers, beside oneDNN, im2col and the paper's MEC. docs/performance.md has the
-// method.
+// Convolution layers, beside oneDNN, im2col and the paper's MEC. README.md has the method.
 //
 // A Google Benchmark iteration is one round, in which every contender takes a turn, so that a
 // change in the machine's speed hits them alike.

@@ -1,4 +1,4 @@
-"""Times whole models beside ONNX Runtime and OpenVINO. docs/performance.md has the method.
+"""Times whole models beside ONNX Runtime and OpenVINO. README.md has the method.
 
 Each FOLDER holds model.onnx and input_0.npy, input_1.npy, ..., and perhaps the right output_0.npy,
 output_1.npy, ... The contenders take turns, each in a process of its own, so that one's idle

@@ -2,7 +2,7 @@
 
 A FOLDER named NAME-STYLE is quantise.py's, and NAME is the model in floats. With --bf16, a FOLDER
 is the model in floats, and the peer is OpenVINO in bf16. An error is the relative distance of the
-outputs from ours in fp32. docs/performance.md has the method.
+outputs from ours in fp32. README.md has the method.
 """
 
 import argparse

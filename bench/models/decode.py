@@ -1,4 +1,4 @@
-"""Times greedy decoding with a cache beside ONNX Runtime. docs/performance.md has the method.
+"""Times greedy decoding with a cache beside ONNX Runtime. README.md has the method.
 
 MODEL is distilgpt2.onnx from export_open.py, or another file that `generate` takes. The contenders
 take turns, each in a process of its own, and must give the same tokens.

@@ -1,5 +1,4 @@
-// What a new shape costs a model, and what a token costs a session. docs/performance.md has the
-// method.
+// What a new shape costs a model, and what a token costs a session. README.md has the method.
 
 #include <algorithm>
 #include <atomic>

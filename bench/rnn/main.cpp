@@ -1,4 +1,4 @@
-// Recurrent layers, beside ONNX Runtime, PyTorch and oneDNN. docs/performance.md has the method.
+// Recurrent layers, beside ONNX Runtime, PyTorch and oneDNN. README.md has the method.
 //
 // A Google Benchmark iteration is one round, in which every contender takes a turn.
 

@@ -1,6 +1,6 @@
 """A training step of each example's model, beside PyTorch's; and bf16 beside fp32.
 
-Run it with the Python of scripts/install-peers --python. docs/performance.md has the method.
+Run it with the Python of scripts/install-peers --python. README.md has the method.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """A step of fine-tuning an exported ResNet-18 and a 4-layer encoder, beside PyTorch's.
 
-Run it with the Python of scripts/install-peers --python. docs/performance.md has the method.
+Run it with the Python of scripts/install-peers --python. README.md has the method.
 """
 
 import argparse

@@ -67,7 +67,7 @@ case $route in
   pkg_config)
     install_and_move
     export PKG_CONFIG_PATH=$work/moved/share/pkgconfig
-    pkg-config --atleast-version=0.1 sennit
+    pkg-config --atleast-version=0.2 sennit
     read -ra flags < <(pkg-config --cflags --libs sennit)
     with_compiler "${flags[@]}"
     ;;
