@@ -39,12 +39,13 @@ struct Fusable {
   std::int64_t steps_saved_by(std::string_view name, Value result) const {
     Graph whole = graph;
     whole.output(whole.add("Transpose", {result}, {{"perm", {0, 2, 3, 1}}}));
-    OperatorSet one = all_operators(detail::ThisBuild{});
-    one.library.operators.push_back(&multiply_add);
-    one.library.patterns.clear();
-    std::erase_if(one.library.rewrites,
+    detail::Library library = detail::library_of(all_operators(detail::ThisBuild{}));
+    library.operators.push_back(&multiply_add);
+    library.patterns.clear();
+    std::erase_if(library.rewrites,
                   [&](const detail::Rewrite* rewrite) { return rewrite->name != name; });
-    REQUIRE(one.library.rewrites.size() == 1);
+    REQUIRE(library.rewrites.size() == 1);
+    const OperatorSet one = detail::make_operator_set(library);
     const Model fused{one, whole};
     const Model plain{one, whole, {.passes = {.fuse = false}}};
     Context context;

@@ -259,7 +259,8 @@ inline ExampleGraph example_of(std::string_view op, DataType type, bool as_param
 
 /// Returns the operators that a user may name, in alphabetical order.
 inline std::vector<const detail::Operator*> public_operators() {
-  std::vector<const detail::Operator*> all = all_operators(detail::ThisBuild{}).library.operators;
+  std::vector<const detail::Operator*> all =
+      detail::library_of(all_operators(detail::ThisBuild{})).operators;
   std::erase_if(all, [](const detail::Operator* one) { return one->name.starts_with("sennit."); });
   std::ranges::sort(all, {}, &detail::Operator::name);
   return all;

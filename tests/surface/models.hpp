@@ -81,7 +81,8 @@ inline void running(Context& context, const Path& path, const Tensor& tensor) {
               Outputs{}[0]);
   are<std::span<const Tensor>>(outputs.sequence(0), outputs.sequence("name"));
   are<std::vector<Port>>(model.replaceable_constants());
-  context.set_stop_flag(context.stop_flag());
+  static const std::atomic<bool> stop{false};
+  context.set_stop_flag(&stop);
   model.run(context, {tensor}, outputs);
   model.run(context, std::vector{tensor}, outputs);
   const PlanStatistics statistics = model.plan_statistics();

@@ -20,6 +20,8 @@ namespace detail {
 inline Runner& runner_of(const Context& context);
 /// Makes a context that hands its jobs to `runner`.
 inline Context make_context(std::unique_ptr<Runner> runner);
+/// Returns the flag that `set_stop_flag` was given, or null.
+inline const std::atomic<bool>* stop_flag_of(const Context& context);
 
 }  // namespace detail
 
@@ -58,11 +60,11 @@ class Context {
   /// next trip of any loop. Any thread or signal handler may set the flag, which must outlive the
   /// runs. Null removes it.
   void set_stop_flag(const std::atomic<bool>* flag) { stop_flag_ = flag; }
-  [[nodiscard]] const std::atomic<bool>* stop_flag() const { return stop_flag_; }
 
  private:
   friend detail::Runner& detail::runner_of(const Context& context);
   friend Context detail::make_context(std::unique_ptr<detail::Runner> runner);
+  friend const std::atomic<bool>* detail::stop_flag_of(const Context& context);
 
   explicit Context(std::unique_ptr<detail::Runner> runner) : runner_(std::move(runner)) {}
 
@@ -80,6 +82,8 @@ namespace detail {
 inline Runner& runner_of(const Context& context) { return context.runner(); }
 
 inline Context make_context(std::unique_ptr<Runner> runner) { return Context{std::move(runner)}; }
+
+inline const std::atomic<bool>* stop_flag_of(const Context& context) { return context.stop_flag_; }
 
 }  // namespace detail
 

@@ -216,9 +216,9 @@ SENNIT_COMPILED_ONCE OperatorSet all_operators(ThisBuild build) {
   std::vector<const Operator*> all;
   for (const OperatorFamily& family : operator_families(build))
     all.insert(all.end(), family.members.begin(), family.members.end());
-  OperatorSet set = with_bfloat16({make_library(all)});
-  set.library.is_complete = true;
-  return set;
+  Library library = make_library(all);
+  library.is_complete = true;
+  return with_bfloat16(make_operator_set(std::move(library)));
 }
 
 }  // namespace SENNIT_KERNELS

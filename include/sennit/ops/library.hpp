@@ -47,7 +47,7 @@ namespace ops = detail::operators;
 /// Returns a set of just these operators, such as `{&ops::Conv, &ops::Relu}`.
 [[nodiscard]] inline OperatorSet choose_operators(
     std::initializer_list<const detail::Operator*> chosen) {
-  return {detail::make_library({chosen.begin(), chosen.size()})};
+  return detail::make_operator_set(detail::make_library({chosen.begin(), chosen.size()}));
 }
 
 }  // namespace sennit

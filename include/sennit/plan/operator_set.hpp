@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include <sennit/core/data_type.hpp>
@@ -11,6 +12,7 @@
 namespace sennit {
 
 struct CustomOperator;
+class OperatorSet;
 
 namespace detail {
 
@@ -37,12 +39,29 @@ struct Library {
   bool is_complete = false;  ///< Whether these are all the built-in operators.
 };
 
+inline OperatorSet make_operator_set(Library library);
+inline const Library& library_of(const OperatorSet& operators);
+
 }  // namespace detail
 
 /// The built-in operators that a model may use. `choose_operators` makes one, so that a program
 /// compiles only what its models need.
-struct OperatorSet {
-  detail::Library library;  ///< No part of the interface.
+class OperatorSet {
+ private:
+  friend OperatorSet detail::make_operator_set(detail::Library library);
+  friend const detail::Library& detail::library_of(const OperatorSet& operators);
+
+  explicit OperatorSet(detail::Library library) : library_(std::move(library)) {}
+
+  detail::Library library_;
 };
+
+namespace detail {
+
+inline OperatorSet make_operator_set(Library library) { return OperatorSet{std::move(library)}; }
+
+inline const Library& library_of(const OperatorSet& operators) { return operators.library_; }
+
+}  // namespace detail
 
 }  // namespace sennit

@@ -117,7 +117,7 @@ SENNIT_COMPILED_ONCE void run_model(ThisBuild build, Engine& engine, Context& co
     return;
   naming(engine.graph.name, [&] {
     run_in_segments(engine, context, tensors_of(inputs), outputs,
-                    {engine.executor, context.stop_flag(), profile});
+                    {engine.executor, stop_flag_of(context), profile});
   });
 }
 
@@ -160,7 +160,7 @@ SENNIT_COMPILED_ONCE void run_pipeline(ThisBuild /*build*/, Engine& engine, Cont
       if (pipeline_stage != place % stages + 1) return true;
       const ScopedFloatMode mode{callers_mode};
       naming(engine.graph.name, [&] {
-        run_in_segments(engine, lane, item.refs, item.outputs, {in_order, context.stop_flag()});
+        run_in_segments(engine, lane, item.refs, item.outputs, {in_order, stop_flag_of(context)});
       });
     } else if (pipeline_stage <= stages) {
       Execution& execution = item.run.value().execution();

@@ -110,8 +110,8 @@ class ModelBase {
   template <class Build>
   ModelBase(Build build, const OperatorSet& operators, Graph&& graph, ModelOptions&& options,
             const Target& target, const RunSteps& executor = {})
-      : engine_(make_engine(build, operators.library, std::move(data_of(graph)), std::move(options),
-                            target, executor)) {}
+      : engine_(make_engine(build, library_of(operators), std::move(data_of(graph)),
+                            std::move(options), target, executor)) {}
 
   [[nodiscard]] const std::shared_ptr<Engine>& engine() const {
     if (!engine_) fail({"Model: it has been moved from."});

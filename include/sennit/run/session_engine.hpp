@@ -253,7 +253,7 @@ class CpuSession final : public SessionEngine {
                            : TensorRef{inputs_[i].type, inputs_[i].shape, inputs_[i].bytes()});
     }
     run_in_segments(*engine_, context_, inputs, computed_,
-                    {engine_->executor, context_.stop_flag()});
+                    {engine_->executor, stop_flag_of(context_)});
     computed_types_.clear();
     for (std::size_t i = 0; i < computed_.size(); ++i)
       computed_types_.push_back({computed_[i].type(), computed_[i].shape()});

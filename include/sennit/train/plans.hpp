@@ -43,7 +43,7 @@ class TrainingPlans {
                        table.list.size(), trains,
                        device.multiplies_in(format) ? format : WeightFormat::f32, is_resident_},
                       options, target.backend != nullptr);
-    planner_ = make_planner(build, all_operators(build).library, graph_, options_, target);
+    planner_ = make_planner(build, library_of(all_operators(build)), graph_, options_, target);
   }
 
   /// Returns the inputs that a caller gives.
