@@ -128,8 +128,8 @@ TEST_CASE("tuning times every variant and keeps the fastest, but not during a ca
 
   conv.set_variant(variants.back());
   const auto times = conv.tune(rig.context);
-  REQUIRE(std::ranges::equal(times, variants, {}, &cuda::Timed<cuda::ConvVariant>::variant));
-  const auto best = std::ranges::min(times, {}, &cuda::Timed<cuda::ConvVariant>::seconds);
+  REQUIRE(std::ranges::equal(times, variants, {}, &cuda::TimedVariant<cuda::ConvVariant>::variant));
+  const auto best = std::ranges::min(times, {}, &cuda::TimedVariant<cuda::ConvVariant>::seconds);
   CHECK(best.seconds > 0);
   CHECK(conv.variant() == best.variant);
   check_runs(conv, problem, problem.reference(), true);

@@ -148,9 +148,9 @@ TEST_CASE("tuning a recurrent layer times each variant, and keeps the fastest", 
       layer.tune(gpu.context, {}, gpu.input, MemoryReuse::checkpoints);
   for (const cuda::Sweep sweep : {cuda::Sweep::forward, cuda::Sweep::backward}) {
     const auto& times = sweep == cuda::Sweep::forward ? tuning.forward : tuning.backward;
-    using Timed = cuda::Timed<cuda::RecurrentVariant>;
-    CHECK(std::ranges::equal(times, layer.variants(sweep), {}, &Timed::variant));
-    CHECK(layer.variant({}, sweep) == std::ranges::min(times, {}, &Timed::seconds).variant);
+    using TimedVariant = cuda::TimedVariant<cuda::RecurrentVariant>;
+    CHECK(std::ranges::equal(times, layer.variants(sweep), {}, &TimedVariant::variant));
+    CHECK(layer.variant({}, sweep) == std::ranges::min(times, {}, &TimedVariant::seconds).variant);
   }
   Expected{problem, random}.require(gpu.train());
 

@@ -293,7 +293,7 @@ TEST_CASE("B-APU's levels are just large enough for the server's link", "[distri
     Coordinator coordinator = coordinator_of(16, policy);
     Round& round = *coordinator.find(coordinator.start()->id);
     // Nothing is known of the link yet.
-    REQUIRE(round.members.size() == std::min<std::size_t>(policy.max_level, 16));
+    REQUIRE(round.members.size() == std::min<std::size_t>(policy.max_level_size, 16));
     for (Round::Member& member : round.members) member.times = {Seconds{1}};
     coordinator.observe_transfer(Seconds{transfer_seconds});
     coordinator.observe_transfer(Seconds{transfer_seconds < 0.02 ? 1000 : transfer_seconds});
@@ -305,7 +305,7 @@ TEST_CASE("B-APU's levels are just large enough for the server's link", "[distri
   CHECK(levels_after({}, 0.25) == 2);   // 16 * 0.5 / 1.5 = 5.3
   CHECK(levels_after({.max_link_load = 0.5}, 0.05) == 4);
   CHECK(levels_after({.max_link_load = 0}, 0.01) == 1);
-  CHECK(levels_after({.max_level = 4, .max_link_load = 0}, 0.01) == 4);
+  CHECK(levels_after({.max_level_size = 4, .max_link_load = 0}, 0.01) == 4);
 }
 
 TEST_CASE("a policy that makes no sense is refused", "[distributed]") {

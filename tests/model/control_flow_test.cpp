@@ -143,9 +143,9 @@ TEST_CASE("a scan follows its axes and directions", "[model]") {
 TEST_CASE("sequences and optional values go in and out", "[model]") {
   Graph graph;
   const Value list =
-      graph.input_like({.name = "list", .type = DataType::int64, .is_sequence = true});
+      graph.input_from({.name = "list", .type = DataType::int64, .is_sequence = true});
   const Value extra =
-      graph.input_like({.name = "extra", .type = DataType::int64, .is_optional = true});
+      graph.input_from({.name = "extra", .type = DataType::int64, .is_optional = true});
   const auto insert = [&] {
     const Value item = graph.add("OptionalGetElement", {extra});
     return Values{graph.add("SequenceInsert", {list, item, graph.constant(whole_number(-1))})};

@@ -37,7 +37,7 @@ inline void cuda_convolution(cudaStream_t stream, float* data, __half* halves) {
   const std::vector<ConvVariant> variants = conv.variants();
   conv.set_variant(ConvVariant{
       .algorithm = ConvAlgorithm::fused, .tile_pixels = 64, .tile_filters = 64, .depth_parts = 1});
-  const std::vector<Timed<ConvVariant>> times = conv.tune(context);
+  const std::vector<TimedVariant<ConvVariant>> times = conv.tune(context);
   use(times[0].variant == variants[0], times[0].seconds, to_string(conv.variant()));
   are<std::int64_t>(span.empty(), Context{}.stream() == stream, context.workspace_bytes(),
                     conv.workspace_bytes(), conv.shape().batch);

@@ -130,7 +130,7 @@ inline void data_parallel(Trainer& trainer) {
            .max_staleness = 1,
            .max_delay = 1,
            .max_alone = 1,
-           .max_level = 1,
+           .max_level_size = 1,
            .max_link_load = 1},
       OuterSgd{.learning_rate = 1},
       StalenessCorrected<OuterNesterov>{.inner = {.learning_rate = 1, .momentum = 0},

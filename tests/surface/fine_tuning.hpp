@@ -48,7 +48,7 @@ inline void gates(Graph& graph, Value x) {
   const FoundGate found = find_mask_gate(
       graph, [](const Graph&) { return 1.0; },
       GateGoal{.max_loss = 0, .max_duration = 1, .layers = {"a"}});
-  are<double>(found.score, found.score_without);
+  are<double>(found.score, found.score_without_gate);
   are<Graph>(with_mask_gate(graph, found.gate), with_mask_gate(graph, found.gate, {"a"}));
 }
 

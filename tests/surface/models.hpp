@@ -37,7 +37,7 @@ inline void graphs(const Path& path, Raw bytes, const Tensor& tensor, const Tens
   are<Value>(Value{}, graph.constant(tensor), graph.parameter("w", tensor), graph.find("w"),
              graph.add("Relu", {x}, attributes, "name"),
              graph.add_many(2, "Split", {x}, {}, "name")[0], graph.branch(x, side, side, "name")[0],
-             graph.input_like({.name = "list", .is_sequence = true, .is_optional = true}),
+             graph.input_from({.name = "list", .is_sequence = true, .is_optional = true}),
              graph.add_with_body(1, "Loop", {x}, 2, std::identity{}, attributes, "name")[0]);
   attributes.erase("a");
   graph.output(x && x.id() > 0 && x != Value{} ? x : Value{}, "y");

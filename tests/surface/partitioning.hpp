@@ -23,8 +23,8 @@ struct OwnCosts {
     are<double>(stage.work, stage.least_work, stage.host_work, stage.weight_bytes,
                 stage.largest_activations, stage.all_activations, stage.exchanged, stage.at_cuts,
                 stage.gathered, stage.gathers, stage.host_layers, stage.later_stages,
-                stage.layer_activations, stage.all_tiles, stage.largest_tile, stage.most_tiles,
-                stage.halo_bytes, stage.single_use_weights);
+                stage.layer_activation_bytes, stage.all_tile_bytes, stage.largest_tile_bytes,
+                stage.most_tiles, stage.halo_bytes, stage.single_use_weight_bytes);
     return {.compute = 1,
             .communication = 1,
             .bytes = 1,
@@ -74,7 +74,7 @@ inline void partitioning(const Analysis& analysis, const Path& path) {
           .by = LayerGraph::Tiling::none, .count = 1, .bytes = 1, .halo_bytes = 0}};
   use(LayerGraph::Tiling::rows, LayerGraph::Tiling::channels);
   const NodeAnalysis node = analysis.nodes[0];
-  are<double>(layer.least_bytes(), node.window_rows, node.weights[0].stored_bytes,
+  are<double>(layer.least_activation_bytes(), node.window_rows, node.weights[0].stored_bytes,
               node.weights[0].stored_floats);
   const LayerGraph::Flow flow{.from = 0,
                               .to = {0},

@@ -34,9 +34,8 @@ struct Message {
 /// - `needs_all_peers()` is true if the transport cannot go on without a lost peer.
 /// - `reconnects()` is true if a rank that is gone may come back. Messages that were on their way
 ///   when a connection ended may be lost, but both ends are then given the notice of its end.
-/// - `quorum()` is the number of ranks, rank 0 included, that must be there at the start. Without
-/// it
-///   all must.
+/// - `quorum()` is the number of ranks, rank 0 included, that must be there at the start.
+///   Without it, all must.
 template <class T>
 concept Transport = requires(T transport, int to, Bytes bytes, Seconds patience) {
   { transport.rank() } -> std::convertible_to<int>;

@@ -109,15 +109,15 @@ struct BApu {
   std::size_t max_alone = 8;
   /// A larger level is split. Its tree would be deep, and each lost worker would cost all of them a
   /// round.
-  std::size_t max_level = 32;
+  std::size_t max_level_size = 32;
   /// Levels are no larger than they must be for full ones to keep the server's link busy for less
-  /// than this share of the time. With 0 they are as large as `spread` and `max_level` allow.
+  /// than this share of the time. With 0 they are as large as `spread` and `max_level_size` allow.
   double max_link_load = 1;
 
   [[nodiscard]] std::vector<Level> levels(std::span<const WorkerSpeed> workers) const {
     if (!(spread >= 1))
       detail::fail({"BApu: spread is ", std::to_string(spread), ", but must be at least 1."});
-    if (max_level == 0) detail::fail({"BApu: max_level is 0, but must be at least 1."});
+    if (max_level_size == 0) detail::fail({"BApu: max_level_size is 0, but must be at least 1."});
     if (!(max_link_load >= 0))
       detail::fail(
           {"BApu: max_link_load is ", std::to_string(max_link_load), ", but must be at least 0."});
@@ -150,10 +150,10 @@ struct BApu {
     double load = 0;
     for (const WorkerSpeed& one : workers) load += one.link_share;
     std::size_t size = 1;
-    while (size < std::min(max_level, workers.size()) &&
+    while (size < std::min(max_level_size, workers.size()) &&
            load >= max_link_load * static_cast<double>(size))
       size *= 2;
-    return std::min(size, max_level);
+    return std::min(size, max_level_size);
   }
 
   /// Returns the delay above which a worker gets a level of its own.

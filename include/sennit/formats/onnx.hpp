@@ -203,7 +203,7 @@ class Importer {
           fail({"a branch has the input \"", port.name, "\", but must have none."});
         define(port.name, {(*arguments)[i]});
       } else if (port.type) {
-        define(port.name, {graph_.input_like(port)});
+        define(port.name, {graph_.input_from(port)});
       } else {
         define(port.name,
                {refuse("Input", port.name, unsupported.empty() ? "no type" : unsupported)});

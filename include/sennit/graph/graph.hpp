@@ -175,11 +175,11 @@ class Graph {
   /// be empty, or have a name or "" for each axis.
   Value input(std::string name, DataType type = DataType::float32, std::optional<Shape> shape = {},
               std::vector<std::string> axis_names = {}) {
-    return input_like({std::move(name), type, std::move(shape), std::move(axis_names)});
+    return input_from({std::move(name), type, std::move(shape), std::move(axis_names)});
   }
 
   /// Adds an input as `port` describes it, which may be a sequence or optional.
-  Value input_like(Port port) {
+  Value input_from(Port port) {
     if (port.shape) detail::require_rank_limit(port.shape->size());
     if (!port.type) detail::fail({"Graph: the input \"", port.name, "\" has no type."});
     if (!port.axis_names.empty() && (!port.shape || port.axis_names.size() != port.shape->size())) {

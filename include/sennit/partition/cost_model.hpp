@@ -44,12 +44,13 @@ struct StageWork {
   int gathers = 0;  ///< The number of flows that are all-gathered. `gathered` is their total size.
   int host_layers = 0;  ///< The number of layers that need a host.
   int later_stages = 0;
-  double layer_activations = 0;  ///< The sum of the layers' `activation_bytes`.
-  double all_tiles = 0;          ///< The sum of the layers' `least_bytes()`.
-  double largest_tile = 0;       ///< The largest `least_bytes()` of any one layer.
-  double most_tiles = 1;         ///< The largest count of tiles of any one layer.
+  double layer_activation_bytes = 0;  ///< The sum of the layers' `activation_bytes`.
+  double all_tile_bytes = 0;          ///< The sum of the layers' `least_activation_bytes()`.
+  double largest_tile_bytes = 0;      ///< The largest `least_activation_bytes()` of any one layer.
+  double most_tiles = 1;              ///< The largest count of tiles of any one layer.
   double halo_bytes = 0;
-  double single_use_weights = 0;  ///< The bytes of weights of the layers that are not cut by rows.
+  /// The size of the weights of the layers that are not cut by rows.
+  double single_use_weight_bytes = 0;
 };
 
 /// The cost of one stage. Times are for one sample, in milliseconds.

@@ -36,7 +36,7 @@ struct LayerGraph {
     Tiles tiles{};
 
     /// The least bytes of activations that the layer can run in.
-    [[nodiscard]] double least_bytes() const {
+    [[nodiscard]] double least_activation_bytes() const {
       return tiles.by == Tiling::none ? activation_bytes : tiles.bytes;
     }
   };
@@ -98,7 +98,7 @@ struct LayerLinks {
         fail({"the layer \"", layer.name,
               "\" needs a node, a useful core, and figures from 0 to 1e30."});
       const auto tiles = {layer.tiles.count - 1, layer.tiles.bytes, layer.tiles.halo_bytes,
-                          layer.activation_bytes - layer.least_bytes()};
+                          layer.activation_bytes - layer.least_activation_bytes()};
       if (!std::ranges::all_of(tiles, is_figure))
         fail({"the layer \"", layer.name,
               "\" needs at least one tile, of 0 bytes up to its activation_bytes."});

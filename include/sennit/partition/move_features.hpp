@@ -194,9 +194,9 @@ class MoveFeatures {
     double host_layers = 0;
     double core_bytes = 0;
     /// The figures of `StageWork` with these names, on a machine that tiles its layers.
-    double layer_activations = 0;
-    double all_tiles = 0;
-    double largest_tile = 0;
+    double layer_activation_bytes = 0;
+    double all_tile_bytes = 0;
+    double largest_tile_bytes = 0;
     double correction = 0;  ///< The evaluated time of the stage, less the estimated one.
   };
 
@@ -236,9 +236,9 @@ class MoveFeatures {
               load.capacity / std::max(cores, 1)};
     if (scorer_.machine.tiles) {
       side.activations = work.largest_activations;
-      side.layer_activations = work.layer_activations;
-      side.all_tiles = work.all_tiles;
-      side.largest_tile = work.largest_tile;
+      side.layer_activation_bytes = work.layer_activation_bytes;
+      side.all_tile_bytes = work.all_tile_bytes;
+      side.largest_tile_bytes = work.largest_tile_bytes;
     }
     side.correction = load.time() - guess(side).time;
     return side;
@@ -253,9 +253,9 @@ class MoveFeatures {
     double held = side.activations;
     double spilled = 0;
     if (scorer_.machine.tiles && held + resident > capacity) {
-      const bool spills = streams && side.all_tiles > capacity;
-      held = spills ? side.largest_tile : std::min(held, side.all_tiles);
-      spilled = spills ? side.layer_activations : 0;
+      const bool spills = streams && side.all_tile_bytes > capacity;
+      held = spills ? side.largest_tile_bytes : std::min(held, side.all_tile_bytes);
+      spilled = spills ? side.layer_activation_bytes : 0;
     }
     const double time = per_work_ * std::max(side.work / side.cores, side.least_work) +
                         per_size_ * (side.traffic + gathered(side.gathered, side.cores) + spilled);
@@ -309,11 +309,11 @@ class MoveFeatures {
     other.weights += layer.weight_bytes;
     other.activations = std::max(other.activations, layer.activation_bytes);
     if (scorer_.machine.tiles) {
-      own.layer_activations -= layer.activation_bytes;
-      other.layer_activations += layer.activation_bytes;
-      own.all_tiles -= layer.least_bytes();
-      other.all_tiles += layer.least_bytes();
-      other.largest_tile = std::max(other.largest_tile, layer.least_bytes());
+      own.layer_activation_bytes -= layer.activation_bytes;
+      other.layer_activation_bytes += layer.activation_bytes;
+      own.all_tile_bytes -= layer.least_activation_bytes();
+      other.all_tile_bytes += layer.least_activation_bytes();
+      other.largest_tile_bytes = std::max(other.largest_tile_bytes, layer.least_activation_bytes());
     }
     own.host_layers -= layer.needs_host ? 1 : 0;
     other.host_layers += layer.needs_host ? 1 : 0;

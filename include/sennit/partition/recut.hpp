@@ -73,7 +73,7 @@ class StageRun {
       const double time = cores == 0 ? layer.work
                                      : load.compute * share(layer.work, work.work) +
                                            load.communication * share(layer.activation_bytes,
-                                                                      work.layer_activations);
+                                                                      work.layer_activation_bytes);
       time_before_.push_back(time_before_.back() + share(time, score_.period) + 1e-9);
       cores_before_.push_back(cores_before_.back() + cores * share(time, score_.period) + 1e-9);
     }

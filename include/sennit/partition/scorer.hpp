@@ -22,12 +22,13 @@ inline void add_layer(StageWork& stage, const LayerGraph::Layer& layer) {
   stage.weight_bytes += layer.weight_bytes;
   stage.largest_activations = std::max(stage.largest_activations, layer.activation_bytes);
   stage.host_layers += layer.needs_host ? 1 : 0;
-  stage.layer_activations += layer.activation_bytes;
-  stage.all_tiles += layer.least_bytes();
-  stage.largest_tile = std::max(stage.largest_tile, layer.least_bytes());
+  stage.layer_activation_bytes += layer.activation_bytes;
+  stage.all_tile_bytes += layer.least_activation_bytes();
+  stage.largest_tile_bytes = std::max(stage.largest_tile_bytes, layer.least_activation_bytes());
   stage.most_tiles = std::max(stage.most_tiles, layer.tiles.count);
   stage.halo_bytes += layer.tiles.halo_bytes;
-  stage.single_use_weights += layer.tiles.by == LayerGraph::Tiling::rows ? 0 : layer.weight_bytes;
+  stage.single_use_weight_bytes +=
+      layer.tiles.by == LayerGraph::Tiling::rows ? 0 : layer.weight_bytes;
 }
 
 /// Returns how far a stage is from fitting: the bytes over its capacity, as a multiple of that

@@ -28,8 +28,8 @@ inline StageLoad hold_in_memory(double activations, double weights, double capac
 ///
 /// If none of them fits, the result has the least memory that the stage could do with.
 inline StageLoad hold_in_tiles(const StageWork& stage, double capacity, bool streams) {
-  const double least =
-      streams ? stage.largest_tile : std::min(stage.all_tiles, stage.largest_activations);
+  const double least = streams ? stage.largest_tile_bytes
+                               : std::min(stage.all_tile_bytes, stage.largest_activations);
   StageLoad best = hold_in_memory(least, stage.weight_bytes, capacity, streams);
   bool has_way = false;
   // Tensors of `whole` bytes take `tile + (whole - tile) / n` in n tiles, which allows for the halo
@@ -43,19 +43,19 @@ inline StageLoad hold_in_tiles(const StageWork& stage, double capacity, bool str
     StageLoad load = hold_in_memory(held, stage.weight_bytes, capacity, streams);
     load.bytes = std::min(load.bytes, capacity);  // rounding must not undo the fit
     load.tiles = n;
-    const double reloaded =
-        std::max(std::min(stage.weight_bytes - stage.single_use_weights, load.streamed_bytes), 0.0);
-    load.tile_traffic =
-        (n - 1) * reloaded + (spills ? stage.layer_activations + (n - 1) * stage.halo_bytes : 0);
+    const double reloaded = std::max(
+        std::min(stage.weight_bytes - stage.single_use_weight_bytes, load.streamed_bytes), 0.0);
+    load.tile_traffic = (n - 1) * reloaded +
+                        (spills ? stage.layer_activation_bytes + (n - 1) * stage.halo_bytes : 0);
     if (!has_way ||
         load.streamed_bytes + load.tile_traffic < best.streamed_bytes + best.tile_traffic)
       best = load;
     has_way = true;
   };
-  offer(stage.layer_activations, stage.all_tiles, capacity - stage.weight_bytes, false);
+  offer(stage.layer_activation_bytes, stage.all_tile_bytes, capacity - stage.weight_bytes, false);
   if (streams && !has_way) {
-    offer(stage.layer_activations, stage.all_tiles, capacity, false);
-    offer(stage.largest_activations, stage.largest_tile, capacity, true);
+    offer(stage.layer_activation_bytes, stage.all_tile_bytes, capacity, false);
+    offer(stage.largest_activations, stage.largest_tile_bytes, capacity, true);
   }
   return best;
 }

@@ -102,6 +102,7 @@ class ModelBase {
     return split_model(ThisBuild{}, *engine(), stages, {nullptr, shapes});
   }
 
+  /// Like `split`, but for a model whose shapes or branches depend on the inputs' values.
   [[nodiscard]] std::vector<Subgraph> split_for(const Stages& stages, const Inputs& inputs) const {
     return split_model(ThisBuild{}, *engine(), stages, {&inputs});
   }

@@ -175,8 +175,8 @@ struct GateGoal {
 
 struct FoundGate {
   MaskGate gate;
-  double score;          ///< The score with that gate.
-  double score_without;  ///< The score of the graph as it was given.
+  double score;               ///< The score with that gate.
+  double score_without_gate;  ///< The score of the graph as it was given.
 };
 
 /// Finds a large threshold at which `score(with_mask_gate(graph, gate))`, such as the accuracy on

@@ -148,7 +148,7 @@ class Conv2d {
 
   /// Times each of `variants()` on tensors of its own, in `Precision`, and then sets the fastest.
   /// It allocates, and waits for the context's stream. Returns the times in the variants' order.
-  std::vector<Timed<ConvVariant>> tune(Context& context) {
+  std::vector<TimedVariant<ConvVariant>> tune(Context& context) {
     namespace gpu = detail::gpu;
     gpu::Resources& resources = detail::resources_of(context);
     const auto claim = resources.enter("Conv2d", device_);

@@ -17,7 +17,7 @@ namespace cuda {
 
 /// What a layer's `tune` measured for one of its variants.
 template <class Variant>
-struct Timed {
+struct TimedVariant {
   Variant variant;
   double seconds;  ///< The median time of one run, by the device's clock.
 };
@@ -48,9 +48,10 @@ inline void require_tunable(std::string_view operation, const Resources& resourc
 /// A first run, which may load kernels and allocate, does not count. The variants then take turns,
 /// so that a change of the device's clock rate falls on all alike. The results keep their order.
 template <class Variant, class Enqueue>
-std::vector<cuda::Timed<Variant>> time_variants(std::string_view operation, Resources& resources,
-                                                const std::vector<Variant>& variants,
-                                                const Enqueue& enqueue) {
+std::vector<cuda::TimedVariant<Variant>> time_variants(std::string_view operation,
+                                                       Resources& resources,
+                                                       const std::vector<Variant>& variants,
+                                                       const Enqueue& enqueue) {
   constexpr std::size_t turns = 5;
   // Events resolve about a microsecond, so a turn repeats a short run.
   constexpr double turn_seconds = 1e-3;
@@ -79,7 +80,7 @@ std::vector<cuda::Timed<Variant>> time_variants(std::string_view operation, Reso
     for (std::size_t i = 0; i < variants.size(); ++i)
       samples[i][turn] = seconds_per_run(variants[i], repeats[i]);
   }
-  std::vector<cuda::Timed<Variant>> times;
+  std::vector<cuda::TimedVariant<Variant>> times;
   times.reserve(variants.size());
   for (std::size_t i = 0; i < variants.size(); ++i) {
     std::sort(samples[i].begin(), samples[i].end());
@@ -90,7 +91,7 @@ std::vector<cuda::Timed<Variant>> time_variants(std::string_view operation, Reso
 
 /// The variant with the least time. `times` must not be empty.
 template <class Variant>
-Variant fastest(const std::vector<cuda::Timed<Variant>>& times) {
+Variant fastest(const std::vector<cuda::TimedVariant<Variant>>& times) {
   const auto is_faster = [](const auto& a, const auto& b) { return a.seconds < b.seconds; };
   return std::min_element(times.begin(), times.end(), is_faster)->variant;
 }

@@ -11,8 +11,8 @@ namespace cuda {
 
 /// What a recurrent layer's `tune` measured.
 struct RecurrentTuning {
-  std::vector<Timed<RecurrentVariant>> forward;
-  std::vector<Timed<RecurrentVariant>> backward;  ///< Empty unless the layer is trainable.
+  std::vector<TimedVariant<RecurrentVariant>> forward;
+  std::vector<TimedVariant<RecurrentVariant>> backward;  ///< Empty unless the layer is trainable.
 };
 
 }  // namespace cuda
