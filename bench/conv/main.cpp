@@ -19,6 +19,7 @@
 #include "conv/report.hpp"
 #include "support/machine.hpp"
 #include "support/program.hpp"
+#include "support/run_benchmarks.hpp"
 
 namespace sennit::bench {
 namespace {
@@ -94,9 +95,7 @@ void run(const Settings& settings) {
     }
   }
 
-  benchmark::ConsoleReporter progress{benchmark::ConsoleReporter::OO_None};
-  progress.SetOutputStream(&std::cerr);
-  benchmark::RunSpecifiedBenchmarks(&progress, settings.filter);
+  run_benchmarks(settings.filter);
   if (report.results.empty()) throw std::runtime_error("no layer matches " + settings.filter);
   (settings.json ? print_json : print_markdown)(report);
 }
@@ -105,9 +104,8 @@ void run(const Settings& settings) {
 }  // namespace sennit::bench
 
 int main(int argc, char** argv) {
-  int only_the_name = 1;
-  benchmark::Initialize(&only_the_name, argv);
   using namespace sennit::bench;
+  start_benchmarks(argv);
   return run_program(argc, argv,
                      "Times convolution layers beside their peers, and prints tables of speed-ups.",
                      describe_options, run);

@@ -17,6 +17,7 @@
 #include "rnn/suites.hpp"
 #include "support/machine.hpp"
 #include "support/program.hpp"
+#include "support/run_benchmarks.hpp"
 #include "support/timing.hpp"
 
 namespace sennit::bench {
@@ -123,9 +124,7 @@ void run(const Settings& settings) {
     }
   }
 
-  benchmark::ConsoleReporter progress{benchmark::ConsoleReporter::OO_None};
-  progress.SetOutputStream(&std::cerr);
-  benchmark::RunSpecifiedBenchmarks(&progress, settings.filter);
+  run_benchmarks(settings.filter);
   if (report.results.empty()) throw std::runtime_error("no problem matches " + settings.filter);
   for (const auto& [name, version] : python.versions())
     report.peers.emplace_back(name).append(" ").append(version);
@@ -142,9 +141,8 @@ void run(const Settings& settings) {
 }  // namespace sennit::bench
 
 int main(int argc, char** argv) {
-  int only_the_name = 1;
-  benchmark::Initialize(&only_the_name, argv);
   using namespace sennit::bench;
+  start_benchmarks(argv);
   return run_program(argc, argv,
                      "Times recurrent layers beside their peers, and prints tables of speed-ups.",
                      describe_options, run);

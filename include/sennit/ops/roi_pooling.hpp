@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include <sennit/ops/map.hpp>
+#include <sennit/ops/real_kernel.hpp>
 #include <sennit/ops/roi_bins.hpp>
 #include <sennit/ops/scratch_tiles.hpp>
 #include <sennit/ops/window_axes.hpp>
@@ -159,17 +160,7 @@ struct RegionPooling final : Primitive {
   explicit RegionPooling(const RegionRule& how) : Primitive(kind), rule(how) {}
 
   [[nodiscard]] std::unique_ptr<Operation> make_kernel(const KernelSite& site) const override {
-    return site.inputs[0].type == DataType::float64 ? kernel_for<double>(site)
-                                                    : kernel_for<float>(site);
-  }
-
- private:
-  template <class Real>
-  [[nodiscard]] std::unique_ptr<Operation> kernel_for(const KernelSite& site) const {
-    return operation_from(
-        [how = rule, kernels = &op_kernels(ThisBuild{}, site.cpu.isa)](const StepShapes& shapes) {
-          return RegionKernel<Real>{*kernels, how, shapes};
-        });
+    return real_operation<RegionKernel>(site, rule);
   }
 };
 

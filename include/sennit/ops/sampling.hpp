@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include <sennit/ops/real_kernel.hpp>
 #include <sennit/ops/sample_taps.hpp>
 #include <sennit/plan/kernel_site.hpp>
 #include <sennit/plan/site.hpp>
@@ -161,17 +162,7 @@ struct Sampling final : Primitive {
   explicit Sampling(const SamplingRule& how) : Primitive(kind), rule(how) {}
 
   [[nodiscard]] std::unique_ptr<Operation> make_kernel(const KernelSite& site) const override {
-    return site.inputs[0].type == DataType::float64 ? kernel_for<double>(site)
-                                                    : kernel_for<float>(site);
-  }
-
- private:
-  template <class Real>
-  [[nodiscard]] std::unique_ptr<Operation> kernel_for(const KernelSite& site) const {
-    return operation_from(
-        [how = rule, kernels = &op_kernels(ThisBuild{}, site.cpu.isa)](const StepShapes& shapes) {
-          return SamplingKernel<Real>{*kernels, how, shapes};
-        });
+    return real_operation<SamplingKernel>(site, rule);
   }
 };
 

@@ -7,40 +7,29 @@
 #include <array>
 #include <atomic>
 #include <cstddef>
-#include <mutex>
 
 namespace sennit::detail::os {
 
-/// While any of these lives, Ctrl-C and a request to terminate are only counted. The program's own
-/// handlers come back when the last one ends.
-class InterruptCatcher {
+/// Signal handlers that count Ctrl-C and requests to terminate.
+class InterruptHandlers {
  public:
-  InterruptCatcher() {
-    const std::scoped_lock lock{mutex};
-    if (catchers++ > 0) return;
+  static void install() {
     struct sigaction action {};
     action.sa_handler = [](int /*signal*/) { ++count; };
     action.sa_flags = SA_RESTART;
     for (std::size_t i = 0; i < signals.size(); ++i) sigaction(signals[i], &action, &earlier[i]);
   }
-  InterruptCatcher(const InterruptCatcher&) = delete;
-  InterruptCatcher& operator=(const InterruptCatcher&) = delete;
-  ~InterruptCatcher() {
-    const std::scoped_lock lock{mutex};
-    if (--catchers > 0) return;
+
+  static void restore() {
     for (std::size_t i = 0; i < signals.size(); ++i) sigaction(signals[i], &earlier[i], nullptr);
   }
 
-  [[nodiscard]] bool has_caught() const { return count != count_at_start_; }
+  [[nodiscard]] static unsigned caught() { return count; }
 
  private:
   static constexpr std::array signals{SIGINT, SIGTERM};
   static inline std::atomic<unsigned> count{0};
-  static inline std::mutex mutex;
-  static inline int catchers = 0;
   static inline std::array<struct sigaction, 2> earlier{};
-
-  unsigned count_at_start_ = count;
 };
 
 }  // namespace sennit::detail::os
