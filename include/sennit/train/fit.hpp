@@ -1,7 +1,6 @@
 #pragma once
 
-// The loop over epochs. It uses only public calls of the trainer, so a program that needs another
-// loop can start from a copy.
+// The loop over epochs, with validation, early stopping and checkpoints.
 
 #include <algorithm>
 #include <array>
