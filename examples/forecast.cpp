@@ -46,8 +46,7 @@ struct Series {
   void fit_scale(std::int64_t end) {
     double sum = 0, count = 0;
     for (std::int64_t row = horizon; row < end; ++row) {
-      const std::int64_t distance = 1 + row % horizon;
-      const double change = std::abs(at(row) - at(row - distance));
+      const double change = std::abs(at(row) - at(row - 1 - row % horizon));
       if (change > 0) sum += change, ++count;  // a gap's NaN fails this test too
     }
     if (count == 0) throw Error("the column has too few values, or they never change.");
@@ -89,7 +88,9 @@ static std::string plot(std::span<const double> values, std::int64_t known) {
 }
 
 int main(int argc, char** argv) try {
-  std::string file = "data/series/series.csv", out = "forecast_out";
+  const char* named = std::getenv("SENNIT_DATA");  // NOLINT(concurrency-mt-unsafe)
+  const std::string root = named != nullptr && *named != '\0' ? named : "data";
+  std::string file = root + "/series/series.csv", out = "forecast_out";
   Series series;
   SeriesOptions reading;
   FitOptions options{.epochs = 40, .patience = 10};
@@ -118,7 +119,6 @@ int main(int argc, char** argv) try {
   const std::int64_t known = std::ssize(series.values), split = known * 4 / 5;
   const DataSet training = series.data(0, split), validation = series.data(split, known);
   series.fit_scale(split);
-
   Graph graph;
   const auto lstm = Layers{graph}.recurrent("lstm", LstmCell{}, {2, 64}, {graph.input("past")});
   const Value state = graph.add("Flatten", {lstm.states[0]}, {{"axis", 2}});

@@ -82,7 +82,9 @@ static Graph network(std::int64_t height, std::int64_t width, std::int64_t class
 }
 
 int main(int argc, char** argv) try {
-  std::string folder = "data/fashion-mnist", out = "images_out";
+  const char* named = std::getenv("SENNIT_DATA");  // NOLINT(concurrency-mt-unsafe)
+  const std::string root = named != nullptr && *named != '\0' ? named : "data";
+  std::string folder = root + "/fashion-mnist", out = "images_out";
   FitOptions options{.epochs = 6, .patience = 3, .catches_interrupts = true};
   CLI::App app{"Trains a CNN on grey images, such as those of scripts/get-data fashion-mnist."};
   app.option_defaults()->always_capture_default();

@@ -99,7 +99,9 @@ static Graph network(std::int64_t hidden) {
 }
 
 int main(int argc, char** argv) try {
-  std::string folder = "data/speech", out = "speech_out";
+  const char* named = std::getenv("SENNIT_DATA");  // NOLINT(concurrency-mt-unsafe)
+  const std::string root = named != nullptr && *named != '\0' ? named : "data";
+  std::string folder = root + "/speech", out = "speech_out";
   FitOptions options{.epochs = 25, .catches_interrupts = true};
   CLI::App app{"Trains an LSTM to transcribe speech, such as that of scripts/get-data speech."};
   app.option_defaults()->always_capture_default();

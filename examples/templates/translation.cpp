@@ -98,7 +98,9 @@ static std::string translate(Trainer& trainer, const std::vector<Tensor>& one, c
 }
 
 int main(int argc, char** argv) try {
-  std::string folder = "data/translation", source = "de", target = "en", out = "translation_out";
+  const char* named = std::getenv("SENNIT_DATA");  // NOLINT(concurrency-mt-unsafe)
+  const std::string root = named != nullptr && *named != '\0' ? named : "data";
+  std::string folder = root + "/translation", source = "de", target = "en", out = "translation_out";
   FitOptions options{.epochs = 4, .catches_interrupts = true};
   CLI::App app{"Trains a translator on sentences, such as those of scripts/get-data translation."};
   app.option_defaults()->always_capture_default();

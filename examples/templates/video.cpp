@@ -71,7 +71,9 @@ static Graph network(const Normaliser& normaliser, std::int64_t classes, double 
 }
 
 int main(int argc, char** argv) try {
-  std::string folder = "data/video/50salads", out = "video_out";
+  const char* named = std::getenv("SENNIT_DATA");  // NOLINT(concurrency-mt-unsafe)
+  const std::string root = named != nullptr && *named != '\0' ? named : "data";
+  std::string folder = root + "/video/50salads", out = "video_out";
   double kept_share = 0.125;
   FitOptions options{.epochs = 20, .catches_interrupts = true};
   CLI::App app{"Trains a D-LSTM to label frames, such as those of scripts/get-data video."};

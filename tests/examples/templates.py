@@ -21,6 +21,7 @@ from xml.etree import ElementTree
 from tiny_onnx import INT64, constant, node, port, write_model
 
 TEMPLATE, BUILD = (Path(path).resolve() for path in sys.argv[1:3])
+os.environ["SENNIT_DATA"] = "elsewhere"  # It does not exist, and the messages must name it.
 
 
 def expect(status, text, *command):
@@ -116,7 +117,7 @@ def check_forecast(program):
     saved = "".join(f'"{day}";{value.replace(".", ",")};x\r\n;;\r\n' for day, value in rows[::-1])
     assert forecast("\ufeffLevels;;\r\nDay;Level;Note\r\n" + saved, "--column", "level") == clean
     expect(1, "not empty", program, "series.csv")
-    expect(1, "scripts/get-data series", program)
+    assert "elsewhere/series" in expect(1, "scripts/get-data series", program)
     Path("marks.csv").write_text("t;n\n" + "".join(f"{t};1.{t:03}\n" for t in range(100)))
     marks = [program, "marks.csv", "--out", "marks", "--window", 4, "--epochs", 1]
     expect(1, "thousands", *marks)
@@ -130,7 +131,7 @@ def check_forecast(program):
 def check_run(program, learnt, *arguments):
     """Checks what the templates of a task have in common."""
     expect(1, "scripts/get-data", program, "nowhere")
-    expect(1, "scripts/get-data", program)
+    assert "elsewhere/" in expect(1, "scripts/get-data", program)
     expect(2, "--help", program, "--unknown")
     run = [program, "data", "--out", "run", *arguments]
     said = expect(0, learnt, *run)
