@@ -37,7 +37,7 @@ inline void graphs(const Path& path, Raw bytes, const Tensor& tensor, const Tens
   are<Value>(Value{}, graph.constant(tensor), graph.parameter("w", tensor), graph.find("w"),
              graph.add("Relu", {x}, attributes, "name"),
              graph.add_many(2, "Split", {x}, {}, "name")[0], graph.branch(x, side, side, "name")[0],
-             graph.input_like({.name = "list", .is_sequence = true, .is_optional = true}),
+             graph.input_from({.name = "list", .is_sequence = true, .is_optional = true}),
              graph.add_with_body(1, "Loop", {x}, 2, std::identity{}, attributes, "name")[0]);
   attributes.erase("a");
   graph.output(x && x.id() > 0 && x != Value{} ? x : Value{}, "y");
@@ -81,7 +81,8 @@ inline void running(Context& context, const Path& path, const Tensor& tensor) {
               Outputs{}[0]);
   are<std::span<const Tensor>>(outputs.sequence(0), outputs.sequence("name"));
   are<std::vector<Port>>(model.replaceable_constants());
-  context.set_stop_flag(context.stop_flag());
+  static const std::atomic<bool> stop{false};
+  context.set_stop_flag(&stop);
   model.run(context, {tensor}, outputs);
   model.run(context, std::vector{tensor}, outputs);
   const PlanStatistics statistics = model.plan_statistics();

@@ -102,6 +102,7 @@ class ModelBase {
     return split_model(ThisBuild{}, *engine(), stages, {nullptr, shapes});
   }
 
+  /// Like `split`, but for a model whose shapes or branches depend on the inputs' values.
   [[nodiscard]] std::vector<Subgraph> split_for(const Stages& stages, const Inputs& inputs) const {
     return split_model(ThisBuild{}, *engine(), stages, {&inputs});
   }
@@ -110,8 +111,8 @@ class ModelBase {
   template <class Build>
   ModelBase(Build build, const OperatorSet& operators, Graph&& graph, ModelOptions&& options,
             const Target& target, const RunSteps& executor = {})
-      : engine_(make_engine(build, operators.library, std::move(data_of(graph)), std::move(options),
-                            target, executor)) {}
+      : engine_(make_engine(build, library_of(operators), std::move(data_of(graph)),
+                            std::move(options), target, executor)) {}
 
   [[nodiscard]] const std::shared_ptr<Engine>& engine() const {
     if (!engine_) fail({"Model: it has been moved from."});
