@@ -24,7 +24,7 @@ PAIRS = {
     "vs OpenVINO": ("ours", "openvino"),
     "vs MEC": ("ours", "mec"),
 }
-PRODUCTS = {"conv", "conv chain", "product", "gated product", "attention", "recurrence"}
+PRODUCTS = {"conv", "conv chain", "product", "gated product", "attention", "recurrent"}
 
 
 def measure(command: list[object]) -> dict[str, Any]:

@@ -27,15 +27,15 @@ TRAINED_MODELS = {
 
 
 def machine(outputs: dict[str, str]) -> tuple[str, str]:
-    """Returns the CPU's description, and a sentence that also gives the peers' versions."""
-    cpu, _, libraries = outputs["layers"].splitlines()[0].partition("; ")
+    """Returns the CPU's description, and a list that also gives the peers' versions."""
+    cpu, onednn, *_ = outputs["layers"].splitlines()[0].split("; ")
     peak = re.search(r"1 thread \(FMA peak (\d+)", outputs["layers"])
     assert peak is not None
     packages = {"ONNX Runtime": "onnxruntime", "OpenVINO": "openvino", "PyTorch": "torch"}
     peers = ", ".join(f"{name} {version(package)}" for name, package in packages.items())
     return cpu, (
-        f"The CPU is: {cpu}. One core's peak is {peak[1]} GFLOP/s.\n"
-        f"The peers are {peers}, {libraries.replace('; ', ' and ')}."
+        f"- The CPU and its instruction set: {cpu}. One core's peak is {peak[1]} GFLOP/s.\n"
+        f"- The peers: {peers} and {onednn}."
     )
 
 
@@ -122,12 +122,12 @@ def write_pages(outputs: dict[str, str]) -> None:
     lstms = with_mean(select(forward, "ms", "% of peak", "vs the fastest"))
     lstms = beside(lstms, backward, "vs PyTorch, with set_weights", "Training vs PyTorch")
     training = with_mean(training_steps(results["training"][0] + results["fine_tuning"][0]))
-    cpu, sentence = machine(outputs)
+    cpu, setting = machine(outputs)
 
     fill(
         ROOT / "docs/performance.md",
         {
-            "machine": sentence,
+            "machine": setting,
             "models": [row for table in models.values() for row in table],
             "narrow models": quantised + bf16,
             "convolutions": convolution_suites(results["mec"][-1] + results["layers"][-1]),

@@ -57,7 +57,8 @@ def markdown(table: Table) -> str:
         is_mean = cells[0] == MEAN
         return "| " + " | ".join(f"**{one}**" if is_mean and one else one for one in cells) + " |"
 
-    rule = "|---|" + "--:|" * (len(table[0]) - 1)
+    _, *cells = table[0].values()
+    rule = "|---|" + "".join("--:|" if cell[:1].isdigit() else "---|" for cell in cells)
     return "\n".join([line(list(table[0])), rule, *(line(list(row.values())) for row in table)])
 
 
