@@ -5,7 +5,7 @@ list(TRANSFORM sennit_version REPLACE "^.* " "")
 list(JOIN sennit_version "." sennit_version)
 
 project(sennit VERSION ${sennit_version} LANGUAGES CXX
-        DESCRIPTION "Header-only convolutional and recurrent networks")
+        DESCRIPTION "A header-only C++20 library that runs and trains neural networks")
 
 include(GNUInstallDirs)
 include(cmake/sennit-extras.cmake)

@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 import chart
 from runs import ROOT, run_all
-from tables import Table, cell_of, fill, name_of, numbers, parse, select, with_mean
+from tables import MEAN, Table, cell_of, fill, name_of, numbers, parse, select, with_mean
 
 PEERS = ("vs ONNX Runtime", "vs OpenVINO", "vs the faster")
 SUITES = {
@@ -39,12 +39,13 @@ def machine(outputs: dict[str, str]) -> tuple[str, str]:
     )
 
 
-def narrow_models(table: Table, peer: str) -> Table:
+def narrow_models(table: Table, precision: str, peer: str) -> Table:
+    """A quantised model's name ends in a hyphen and its style, which is dropped."""
     return with_mean(
         [
             {
                 "Model": name_of(row).partition("-")[0],
-                "Precision": "8 bits" if "-" in name_of(row) else "bf16",
+                "Precision": precision,
                 "ms": row["ms"],
                 "vs the faster": row[peer],
                 "vs our fp32": row["vs fp32"],
@@ -66,17 +67,15 @@ def convolution_suites(means: Table) -> Table:
     ]
 
 
-def paper_layers(one_thread: Table, two_threads: Table) -> Table:
-    return with_mean(
-        [
-            {
-                heading: f"{cell}, {two[heading]}" if "vs" in heading.split() else cell
-                for heading, cell in one.items()
-                if heading != "ms"
-            }
-            for one, two in zip(one_thread, two_threads, strict=True)
-        ]
-    )
+def paper_layers(one_thread: Table, two_threads: Table, means: Table) -> Table:
+    gains = [heading for heading in one_thread[0] if "vs" in heading.split()]
+    rows = [
+        {heading: cell for heading, cell in one.items() if heading != "ms"}
+        | {heading: f"{one[heading]}, {two[heading]}" for heading in gains}
+        for one, two in zip(one_thread, two_threads, strict=True)
+    ]
+    mean = {heading: ", ".join(row[heading] for row in means) for heading in gains}
+    return [*rows, dict.fromkeys(rows[0], "") | {"Layer": MEAN} | mean]
 
 
 def beside(table: Table, other: Table, heading: str, new_heading: str) -> Table:
@@ -114,8 +113,8 @@ def write_pages(outputs: dict[str, str]) -> None:
         for name in ("convolutional", "attention", "trained")
         if name in results
     }
-    quantised = narrow_models(results["quantised"][0], "vs the faster")
-    bf16 = narrow_models(results["bf16"][0], "vs openvino_bf16")
+    quantised = narrow_models(results["quantised"][0], "8 bits", "vs the faster")
+    bf16 = narrow_models(results["bf16"][0], "bf16", "vs openvino_bf16")
     forward, backward, ragged, ragged_backward, narrow, skipping, skipping_backward, memory = (
         results["recurrent"]
     )
@@ -128,7 +127,7 @@ def write_pages(outputs: dict[str, str]) -> None:
         ROOT / "docs/performance.md",
         {
             "machine": setting,
-            "models": [row for table in models.values() for row in table],
+            "models": models["convolutional"] + models["attention"],
             "narrow models": quantised + bf16,
             "convolutions": convolution_suites(results["mec"][-1] + results["layers"][-1]),
             "recurrent layers": lstms,
@@ -136,7 +135,7 @@ def write_pages(outputs: dict[str, str]) -> None:
             "builds": results["builds"][0],
         },
     )
-    fill(ROOT / "bench/conv/README.md", {"paper's layers": paper_layers(*results["mec"][:2])})
+    fill(ROOT / "bench/conv/README.md", {"paper's layers": paper_layers(*results["mec"])})
     fill(
         ROOT / "bench/rnn/README.md",
         {
@@ -150,6 +149,8 @@ def write_pages(outputs: dict[str, str]) -> None:
         ROOT / "bench/models/README.md",
         {"loading": select(results["convolutional"][0], "Load, ms", "Peak MB", "Arena / live")},
     )
+    if "trained" in models:
+        fill(ROOT / "bench/models/README.md", {"trained": models["trained"]})
 
     faster = "The faster of ONNX Runtime and OpenVINO"
     summary = [

@@ -9,6 +9,7 @@ if none could be compared.
 
 import contextlib
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -298,6 +299,23 @@ def optimised(model: Path) -> Path:
     return path
 
 
+def check_manual(run_model: str) -> str:
+    """Runs the calls that docs/exporting.md gives for PyTorch. Returns the worse verdict."""
+    page = (Path(__file__).resolve().parents[2] / "docs/exporting.md").read_text()
+    blocks = [one for one in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "torch" in one]
+    assert len(blocks) == len(EXPORTERS)
+    model = torch.nn.Sequential(torch.nn.Embedding(VOCABULARY, 8), torch.nn.Linear(8, 3))
+    ids, verdicts = Input("ids", ("batch", "tokens")), []
+    for block in blocks:
+        with tempfile.TemporaryDirectory() as name, contextlib.chdir(name):
+            with output_to(Path("export.log")), warnings.catch_warnings(action="ignore"):
+                exec(block, {"torch": torch, "model": model, "ids": ids.sample(SIZES[0])})
+            for run, sizes in enumerate(SIZES[1:]):
+                np.save(f"run_{run}_input_0.npy", ids.sample(sizes).numpy())
+            verdicts.append(compare(run_model, Path("model.onnx"), Path()))
+    return min(verdicts, key=lambda verdict: verdict.startswith("equal"))
+
+
 def main(run_model: str, cache: Path, names: list[str]) -> int:
     print("| Model | Exporter | As exported | After ONNX Runtime's optimiser |\n|---|---|---|---|")
     verdicts = []
@@ -314,7 +332,9 @@ def main(run_model: str, cache: Path, names: list[str]) -> int:
                 cells = ["does not export", ""]
                 print(f"{failure}: {first_line(failure.read_text())}", file=sys.stderr)
             print(f"| {name} | {exporter} | {' | '.join(cells)} |", flush=True)
-    return 0 if verdicts and all(verdict.startswith("equal") for verdict in verdicts) else 1
+    manual = check_manual(str(Path(run_model).resolve()))
+    print(f"The manual's calls: {manual}", file=sys.stderr)
+    return 0 if verdicts and all(one.startswith("equal") for one in [*verdicts, manual]) else 1
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds and runs the quickstart as a user would, outside the checkout.
-# Usage: run.sh script|include|find_package|fetch_content|pkg_config|conan [--with-model]
+# Usage: run.sh script|include|find_package|fetch_content|pkg_config|conan|template [--with-model]
 # With --with-model it also builds the quickstart's model program, which takes much longer.
 set -euo pipefail
 route=$1
@@ -79,6 +79,16 @@ case $route in
     # A debug build compiles soonest.
     conan install user --output-folder build --no-remote -s build_type=Debug
     with_cmake --toolchain "$work/build/conan_toolchain.cmake" -DCMAKE_BUILD_TYPE=Debug
+    ;;
+  template)
+    # A copy of a template, with the CMakeLists.txt that the manual gives for it.
+    install_and_move
+    cp "$root/examples/forecast.cpp" user
+    # shellcheck disable=SC2016 # the backticks are the fences of a code block
+    sed -n '/^```cmake/,/^```$/{/^```/!p}' "$root/docs/templates.md" >user/CMakeLists.txt
+    cmake -S user -B build -DCMAKE_PREFIX_PATH="$work/moved"
+    cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-2}"
+    build/forecast --help | grep -e --horizon
     ;;
   *) exit 2 ;;
 esac

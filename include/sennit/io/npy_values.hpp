@@ -80,8 +80,8 @@ Array<T> convert_npy(std::string_view source, const NpyHeader& header, std::stri
           std::ssize(data) < needed ? "; it may have been cut off." : "."});
   }
   if constexpr (std::integral<T> && !std::integral<Stored>) {
-    fail({source, ": the type is '", header.descr, "', but must be an integer type to be read as '",
-          npy_type<T>(), "'; read it as float or double."});
+    fail({source, ": the values have the floating-point type '", header.descr,
+          "', but an integer type is needed; save them as integers, or read them as floats."});
   } else {
     const char order = header.descr.front();
     const bool swapped = (order == '<' || order == '>') && order != native_byte_order;

@@ -19,7 +19,8 @@ SENNIT_INLINE CodeVec load_codes(const Code* from, int64_t left) {
     return reinterpret_cast<CodeVec>(
         load(reinterpret_cast<const float*>(from), first_lanes(left / 4)));
   CodeVec codes{};
-  __builtin_memcpy(&codes, from, to_size(left));
+  // The remainder changes nothing, but shows GCC that the size is never a negative number.
+  __builtin_memcpy(&codes, from, to_size(left) % sizeof(codes));
   return codes;
 }
 

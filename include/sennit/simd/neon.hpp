@@ -14,6 +14,7 @@
 // An assembler refuses an extension's instructions unless the whole file is built for it, so they
 // are written as numbers. `SENNIT_NEON_REGISTER(1)` is the number of operand 1's register: the
 // compiler prints a name from d0 to d31, which reads as a hexadecimal number with decimal digits.
+// In d0 to d9 the place of the tens holds the digit d, or 13, which the remainder turns into 0.
 #define SENNIT_NEON_REGISTER(operand) \
   "((0x%d" #operand " & 15) + ((((0x%d" #operand " >> 4) & 15) %% 13) * 10))"
 

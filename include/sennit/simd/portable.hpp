@@ -22,7 +22,8 @@ inline constexpr int registers = 32;
 inline constexpr int registers = 16;
 #endif
 /// Whether this target compiles every specialised kernel. SSE2 does not: it is the last resort of
-/// x86 programs, and not worth their compile time.
+/// x86 programs, and not worth their compile time. Nor does WebAssembly, whose programs must be
+/// small.
 inline constexpr bool has_every_kernel = registers > 16;
 /// Whether a partial load or store is as fast as a whole one.
 inline constexpr bool masks_are_free = false;

@@ -96,7 +96,6 @@ class OpenFile {
   /// end. Returns nothing if the system fails. Several threads may read at once.
   [[nodiscard]] std::optional<std::size_t> read(std::int64_t offset,
                                                 std::span<std::byte> to) const {
-    constexpr std::size_t most_at_once = std::size_t{1} << 30U;  // macOS refuses 2 GiB
     std::size_t done = 0;
     while (done < to.size()) {
       const auto count = ::pread(descriptor_, &to[done], std::min(to.size() - done, most_at_once),
@@ -111,7 +110,7 @@ class OpenFile {
   [[nodiscard]] std::error_code write(FileParts parts) const {
     for (std::span<const std::byte> rest : parts) {
       while (!rest.empty()) {
-        const auto written = ::write(descriptor_, rest.data(), rest.size());
+        const auto written = ::write(descriptor_, rest.data(), std::min(rest.size(), most_at_once));
         if (written < 0 && errno != EINTR) return last_error();
         if (written > 0) rest = rest.subspan(static_cast<std::size_t>(written));
       }
@@ -120,6 +119,9 @@ class OpenFile {
   }
 
  private:
+  /// macOS refuses to read or write 2 GiB in one call.
+  static constexpr std::size_t most_at_once = std::size_t{1} << 30U;
+
   int descriptor_;
 };
 
