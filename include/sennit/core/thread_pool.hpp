@@ -14,6 +14,7 @@
 
 #include <sennit/core/claim.hpp>
 #include <sennit/core/error.hpp>
+#include <sennit/core/sizes.hpp>
 #include <sennit/core/team.hpp>
 #include <sennit/core/wait.hpp>
 #include <sennit/os/cpus.hpp>

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <string>
 
+#include <sennit/core/float_class.hpp>
 #include <sennit/ops/cumulative.hpp>
 #include <sennit/ops/random_draw.hpp>
 #include <sennit/ops/reduce.hpp>
