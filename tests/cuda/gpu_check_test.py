@@ -16,7 +16,7 @@ from gpu_check import programs  # noqa: E402
 TESTS = r"""
 case "$*" in
   '[alone]'*) printf "$HIDDEN"; exit 0 ;;
-  hidden) ;;
+  first | hidden) ;;
   *--list-test-names-only) printf "$CASES"; exit 3 ;;
   'plain\, with \[marks\]') echo "path: persistent"; echo "path: persistent" ;;
   last) [ -z "$SENNIT_SAY_PATHS" ] || echo "path: stepwise" ;;
@@ -123,9 +123,10 @@ class GpuCheck(unittest.TestCase):
     def test_a_kill_loses_no_result_and_leaves_no_process(self):
         hung = self.work / "hung"
         hung.unlink(missing_ok=True)
-        with self.start("tests benchmarks", CASES=r"last\nhangs\n") as process:
+        # Cases start in the order of their names, so even one core ends "first" before it hangs.
+        with self.start("tests benchmarks", CASES=r"first\nhangs\n") as process:
             while not (
-                hung.exists() and hung.read_text() and "| last |" in self.report.read_text()
+                hung.exists() and hung.read_text() and "| first |" in self.report.read_text()
             ):
                 self.assertIsNone(process.poll())
                 time.sleep(0.02)
