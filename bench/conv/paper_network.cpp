@@ -80,7 +80,8 @@ double speed_up(const std::function<Graph(const char*)>& network, std::int64_t s
   const Outputs found = ours.run(context, inputs);
   test::Deviation deviation;
   for (std::size_t i = 0; i < found[0].values().size(); ++i)
-    deviation.add(found[0].values()[i], static_cast<double>(expected[0].values()[i]));
+    deviation.add(static_cast<double>(found[0].values()[i]),
+                  static_cast<double>(expected[0].values()[i]));
   if (!deviation.within(1e-4)) throw std::runtime_error{"the two networks disagree."};
 
   const auto seconds = [&](const BasicModel<Sequential>& model) {

@@ -161,7 +161,8 @@ void time_tokens(const Settings& settings, const Model& model, Context& context)
     const TensorRef logits = session.output(model.outputs()[0].name);
     test::Deviation deviation;
     for (std::size_t i = 0; i < logits.values().size(); ++i)
-      deviation.add(logits.values()[i], outputs[0].values()[i]);
+      deviation.add(static_cast<double>(logits.values()[i]),
+                    static_cast<double>(outputs[0].values()[i]));
     if (!deviation.within(1e-4))
       throw std::runtime_error{"the session's logits differ from the model's."};
     token[0] = std::ranges::max_element(logits.values()) - logits.values().begin();
