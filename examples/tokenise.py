@@ -1,7 +1,7 @@
 """Turns lines of text into the token ids that embed_text and generate read, or ids into text.
 
     tokenise.py sentence-transformers/all-MiniLM-L6-v2 < sentences.txt > ids.txt
-    generate distilgpt2.onnx ids.txt | tokenise.py distilbert/distilgpt2 --decode
+    generate distilgpt2/model.onnx ids.txt | tokenise.py distilbert/distilgpt2 --decode
 
 It needs the `tokenizers` package.
 """
